@@ -1,0 +1,84 @@
+"""The tools on offer, and the rules that a tool must meet to be among them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from counterfoil.registry.arguments import Checker
+from counterfoil.registry.contract import Backend
+from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.tool import EffectClass, Tool, parameter
+from counterfoil.registry.values import clip
+
+WRITE_PARAMETERS = {
+    "run": parameter("string", "From begin_run."),
+    "idempotency_key": parameter("string", "Makes a repeat safe.", minLength=1, maxLength=200),
+    "depends_on": parameter("array", "Effects that this builds on.", maxItems=1000),
+}
+
+# One name outside this form can hide every tool in some clients.
+_PORTABLE_NAME = re.compile(r"[a-z0-9_]{1,40}")
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    tool: Tool
+    """As clients see it: a write tool includes the parameters that every write takes."""
+    backend: Backend
+    checker: Checker
+
+
+class Catalogue:
+    def __init__(self, hidden: Sequence[str] = ()) -> None:
+        self._hidden = hidden
+        self._offers: dict[str, Offer] = {}
+
+    def register(self, backend: Backend) -> None:
+        for tool in backend.tools:
+            if problem := self._problem(tool):
+                raise Failure("invalid_tool", f"The tool '{tool.name}' {problem}.", state="")
+            if self.hides(tool.name):
+                continue
+            offered = _with_shared_parameters(tool)
+            self._offers[tool.name] = Offer(
+                offered, backend, Checker(tool.name, offered.input_schema)
+            )
+
+    def hides(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self._hidden)
+
+    def _problem(self, tool: Tool) -> str | None:
+        profile = tool.profile
+        if not _PORTABLE_NAME.fullmatch(tool.name):
+            return "needs a name of at most 40 lower-case letters, digits and underscores"
+        if tool.name in self._offers:
+            return "is registered twice"
+        if tool.input_schema.get("type") != "object":
+            return "needs an input schema of type object"
+        if profile.effect_class.promises_undo and not profile.compensation:
+            return f"is declared {profile.effect_class} but names no undo"
+        if profile.effect_class is EffectClass.TIME_BOUNDED and not profile.window_seconds:
+            return "is declared time_bounded but names no window"
+        if taken := WRITE_PARAMETERS.keys() & tool.input_schema.get("properties", {}):
+            return f"has a parameter named '{min(taken)}', which is reserved"
+        return None
+
+    def __iter__(self) -> Iterator[Offer]:
+        return iter(self._offers.values())
+
+    def find(self, name: str) -> Offer:
+        if name not in self._offers:
+            raise Failure(
+                "not_found",
+                f"There is no tool named '{clip(name, 80)}'.",
+                hint=did_you_mean(name, self._offers),
+            )
+        return self._offers[name]
+
+
+def _with_shared_parameters(tool: Tool) -> Tool:
+    if tool.profile.effect_class is EffectClass.READ:
+        return tool
+    properties = {**tool.input_schema.get("properties", {}), **WRITE_PARAMETERS}
+    return replace(tool, input_schema={**tool.input_schema, "properties": properties})

@@ -1,0 +1,189 @@
+"""The contract between the engine and a backend.
+
+The engine calls, in order: `Backend.begin`, `UnitOfWork.prepare` (once or more), then
+`UnitOfWork.apply` for each batch whose intents it has made durable. The process can die
+between any two instructions; `UnitOfWork.probe` must then tell what happened.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.resources import Resource
+from counterfoil.registry.tool import EffectClass, Tool
+from counterfoil.registry.values import Json, JsonObject
+from counterfoil.registry.workspace import Workspace
+
+
+class LostBlob(Exception):
+    """A saved copy is missing, or no longer has its digest."""
+
+
+class Blobs(Protocol):
+    """Content-addressed storage by SHA-256. Calls block, so make large ones in a thread.
+
+    What is put here is durable once an intent or outcome that names its digest is.
+    """
+
+    def put(self, data: bytes) -> str: ...
+
+    def put_file(self, path: str) -> str:
+        """Save a file of any size without holding it in memory."""
+
+    def open(self, digest: str) -> BinaryIO:
+        """Open a blob after checking its digest. Raises `LostBlob`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    tool: str
+    arguments: JsonObject
+    effect: str = ""
+    """The id that the effect will have. Empty for a read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """An effect as the ledger holds it, perhaps written by an older version of the backend."""
+
+    effect: str
+    tool: str
+    undo: Json
+    result: Json = None
+
+
+@dataclass(frozen=True, slots=True)
+class Undo:
+    of: Recorded
+    effect: str
+    """The id of the new effect that does the undoing."""
+    force: bool = False
+    """Overwrite later work, after saving it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What a step will do, worked out before anything outside has changed."""
+
+    effect: str
+    effect_class: EffectClass
+    summary: str
+    resources: tuple[Resource, ...]
+    undo: Json = None
+    """All that `probe`, `diff` and a later undo need, with the backend's format version."""
+    blobs: tuple[str, ...] = ()
+    """The digests that `undo` refers to. They are kept for as long as it is."""
+    result: Json = None
+    """The call's result, where it is known beforehand."""
+    residue: tuple[str, ...] = ()
+    basis: str = ""
+    """A digest of the prior state that the change overwrites or relies on."""
+    measures: Mapping[str, int] = field(default_factory=dict)
+    """The size of the change, such as `files`, `bytes` or `rows`."""
+    idle: bool = False
+    """The world is already as asked."""
+    waits: bool = False
+    """Starts a new batch: every earlier step of the unit gets its receipt first."""
+
+
+class Verdict(StrEnum):
+    APPLIED = "applied"
+    MISMATCHED = "mismatched"
+    REJECTED = "rejected"
+    NOT_SENT = "not_sent"
+    UNKNOWN = "unknown"
+    ABSENT = "absent"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    verdict: Verdict
+    evidence: str
+    result: Json = None
+    undo: Json = None
+    """Replaces the intent's undo data when what happened differs from what was prepared."""
+    blobs: tuple[str, ...] = ()
+    residue: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A read's result, for programs and for the model."""
+
+    value: JsonObject
+    text: str = ""
+    media: JsonObject | None = None
+    """An MCP content block to send in place of the text."""
+
+
+class UnitOfWork(Protocol):
+    """Holds a domain's locks or its transaction. Leaving it without `apply` is a preview."""
+
+    async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
+        """Work out each step on top of those before it. Nothing outside changes.
+
+        A step that fails leaves the unit's view as it was.
+        """
+
+    async def read(self, call: Call) -> Reading:
+        """Read the world as the prepared steps would leave it."""
+
+    async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
+        """Make one batch real and read it back.
+
+        A step is `rejected` or `not_sent` only if it surely changed nothing.
+        """
+
+    async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:
+        """Judge one batch that has no receipts. May remove its scratch files, nothing more."""
+
+
+class Backend(Protocol):
+    @property
+    def target(self) -> str:
+        """What it acts on, without credentials: a host and database, or a base URL."""
+
+    @property
+    def definition(self) -> Json:
+        """What `Plugin.reopen` needs. It is stored in the ledger, so it holds no credential."""
+
+    @property
+    def tools(self) -> Sequence[Tool]: ...
+
+    def reaches(self, resource: Resource) -> bool:
+        """Whether this backend, as configured, may look at the resource."""
+
+    async def read(self, call: Call) -> Reading: ...
+
+    def begin(self, blobs: Blobs) -> AbstractAsyncContextManager[UnitOfWork]: ...
+
+    def diff(self, undo: Json, blobs: Blobs) -> str:
+        """Show a change to a person, from its undo data alone. Blocks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A backend's part of the configuration, with its variables filled in."""
+
+    name: str
+    values: Json
+    folder: Path
+    """Where relative paths start."""
+    origin: str
+    """The file's name, for error messages."""
+
+
+class Plugin(Protocol):
+    """The object behind a `counterfoil.backends` entry point, which is named for its section."""
+
+    def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
+        """Check the section and build its backends, without connecting to anything."""
+
+    def reopen(
+        self, definition: Json, workspace: Workspace, today: Callable[[], Section]
+    ) -> Backend:
+        """Rebuild a recorded backend. `today` reads the current configuration, for credentials."""

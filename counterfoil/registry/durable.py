@@ -1,0 +1,61 @@
+"""Getting bytes and names onto the disk, for saved copies and for the files themselves."""
+
+import hashlib
+import os
+import sys
+from typing import BinaryIO
+
+CHUNK_BYTES = 1 << 20
+_HOLE = bytes(CHUNK_BYTES)
+
+BINARY = getattr(os, "O_BINARY", 0)
+
+
+def sync_folder(path: str) -> None:
+    """Make a folder's entries durable. Windows offers no way to, and journals them itself."""
+    if sys.platform == "win32":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":
+            import contextlib
+            import fcntl
+
+            # There, fsync stops at the drive's cache. Network volumes refuse the full flush.
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    finally:
+        os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(descriptor, view) :]
+
+
+def copy_sparsely(source: BinaryIO, descriptor: int) -> None:
+    """Fill a new file, leaving holes for runs of zeros so that a sparse file stays small."""
+    holes = False
+    while chunk := source.read(CHUNK_BYTES):
+        if chunk == _HOLE:
+            holes = True
+            os.lseek(descriptor, CHUNK_BYTES, os.SEEK_CUR)
+        else:
+            write_all(descriptor, chunk)
+    if holes:
+        os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR))
+
+
+def digest_stream(source: BinaryIO) -> str:
+    # `hashlib.file_digest` clears a 256 KiB buffer first, which is most of a small file's cost.
+    digest = hashlib.sha256()
+    while chunk := source.read(1 << 16):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def digest_file(path: str) -> str:
+    with open(path, "rb", buffering=0) as source:
+        return digest_stream(source)

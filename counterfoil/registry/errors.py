@@ -1,0 +1,46 @@
+"""Failures that an agent or a person can act on."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from counterfoil.registry.resources import Resource
+
+UNCHANGED = "Nothing was changed."
+
+
+class Failure(Exception):
+    """What happened, what state things are in, and what to do next.
+
+    Agents follow hints literally, so a hint never leads with the destructive choice.
+    """
+
+    def __init__(self, code: str, message: str, *, state: str = UNCHANGED, hint: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.state = state
+        self.hint = hint
+
+    def __str__(self) -> str:
+        lines = (f"error[{self.code}]: {self.message}", self.state, self.hint)
+        return "\n".join(line for line in lines if line)
+
+
+class Conflict(Failure):
+    """An undo would overwrite someone's later work, or has lost what it needs."""
+
+    def __init__(
+        self, message: str, resources: Sequence[Resource] = (), *, forceable: bool = True
+    ) -> None:
+        super().__init__("conflict", message)
+        self.resources = tuple(resources)
+        self.forceable = forceable
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or lists them all if none is near."""
+    names = sorted(known)
+    near = get_close_matches(word, names, n=1)
+    if near:
+        return f"Did you mean '{near[0]}'?"
+    return f"The known ones are: {', '.join(names)}." if names else ""

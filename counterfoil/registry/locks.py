@@ -1,0 +1,82 @@
+"""Mutual exclusion between processes whose folders overlap."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from counterfoil.registry.errors import Failure
+
+WAIT_SECONDS = 40.0
+
+
+class FolderLock:
+    """Locks each root exclusively and the folders above it shared.
+
+    Two sets of roots then collide exactly when one holds a folder inside the other's, whatever
+    ledger each process uses, and no lock file lands in the user's folders. Where a folder cannot
+    be locked (Windows, some network volumes), one lock file stands in for all of them.
+    """
+
+    def __init__(self, lock_file: Path) -> None:
+        self._lock_file = lock_file
+        self._turn = anyio.Lock(fast_acquire=True)
+
+    @asynccontextmanager
+    async def hold(self, roots: Sequence[str]) -> AsyncIterator[None]:
+        async with self._turn:
+            deadline = anyio.current_time() + WAIT_SECONDS
+            pause_seconds = 0.001
+            while (held := self._try(roots)) is None:
+                if anyio.current_time() > deadline:
+                    raise Failure(
+                        "busy",
+                        f"Another process has held {', '.join(roots)} for {WAIT_SECONDS:g} s.",
+                        hint="Try again when its work has finished.",
+                    )
+                await anyio.sleep(pause_seconds)
+                pause_seconds = min(pause_seconds * 2, 0.01)
+            with held:
+                yield
+
+    def _try(self, roots: Sequence[str]) -> ExitStack | None:
+        """Take every lock or none, so that two processes cannot wait on each other."""
+        with ExitStack() as held:
+            try:
+                if not _lock_folders(roots, held):
+                    self._lock_stand_in(held)
+            except (BlockingIOError, TimeoutError):
+                return None
+            return held.pop_all()
+
+    def _lock_stand_in(self, held: ExitStack) -> None:
+        from filelock import FileLock
+
+        held.enter_context(FileLock(self._lock_file, timeout=0, mode=0o600))
+
+
+def _lock_folders(roots: Sequence[str], held: ExitStack) -> bool:
+    """Return whether every root could be locked. Raises `BlockingIOError` if one is taken."""
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    modes: dict[str, int] = {}
+    for folder in roots:
+        while (outer := os.path.dirname(folder)) != folder:
+            modes[folder := outer] = fcntl.LOCK_SH
+    modes.update(dict.fromkeys(roots, fcntl.LOCK_EX))
+    complete = True
+    for folder, mode in modes.items():
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:
+            complete = complete and mode == fcntl.LOCK_SH
+    return complete

@@ -1,0 +1,72 @@
+"""A tool and its effect profile."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from counterfoil.registry.values import Json, JsonObject
+
+
+class EffectClass(StrEnum):
+    READ = "read"
+    REVERSIBLE = "reversible"
+    COMPENSATABLE = "compensatable"
+    TIME_BOUNDED = "time_bounded"
+    IRREVERSIBLE = "irreversible"
+
+    @property
+    def promises_undo(self) -> bool:
+        return self not in (EffectClass.READ, EffectClass.IRREVERSIBLE)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """What a tool usually does to the world. One call may turn out stricter."""
+
+    effect_class: EffectClass = EffectClass.IRREVERSIBLE
+    compensation: str | None = None
+    """How an effect is undone, in a few words."""
+    verification: str | None = None
+    """How an effect is read back, in a few words."""
+    window_seconds: float | None = None
+    destructive: bool = True
+    idempotent: bool = False
+    open_world: bool = False
+
+
+READ = Profile(EffectClass.READ, destructive=False, idempotent=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    input_schema: JsonObject
+    profile: Profile = Profile()
+    dry_run_argument: str | None = None
+    """A boolean argument that turns a call of this write tool into a read."""
+
+    def only_reads(self, arguments: JsonObject) -> bool:
+        if self.profile.effect_class is EffectClass.READ:
+            return True
+        return self.dry_run_argument is not None and bool(arguments.get(self.dry_run_argument))
+
+
+def parameter(kind: str, description: str = "", **keywords: Json) -> JsonObject:
+    """One property of an input schema. An array holds strings unless `items` says otherwise."""
+    if kind == "array":
+        keywords.setdefault("items", {"type": "string"})
+    if description:
+        keywords["description"] = description
+    return {"type": kind, **keywords}
+
+
+def parameters(required: JsonObject | None = None, /, **optional: JsonObject) -> JsonObject:
+    """An object schema that refuses unknown properties."""
+    schema: dict[str, Json] = {
+        "type": "object",
+        "properties": {**(required or {}), **optional},
+        "additionalProperties": False,
+    }
+    if required:
+        schema["required"] = list(required)
+    return schema

@@ -1,0 +1,35 @@
+"""Plain JSON values, and the one way that they are written down and hashed."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+Json: TypeAlias = Any
+"""Whatever `json.loads` can return. Its shape belongs to the code that wrote it."""
+
+JsonObject: TypeAlias = Mapping[str, Json]
+
+# ASCII output keeps a file name that is not valid Unicode intact.
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def fingerprint(value: Json) -> str:
+    return digest_of(canonical(value).encode())
+
+
+def encodable(text: str) -> str:
+    """Spell out the lone surrogates that stand for undecodable bytes in a file name."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
