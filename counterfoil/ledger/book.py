@@ -1,0 +1,109 @@
+"""The ledger, and the book that one transaction sees of it."""
+
+import json
+from collections.abc import Callable
+
+from counterfoil.ledger.effects import Effects
+from counterfoil.ledger.entries import Entries
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.payloads import SAVE_PAYLOAD, Payloads
+from counterfoil.ledger.proposals import Proposals
+from counterfoil.ledger.runs import Runs
+from counterfoil.ledger.store import Sql, Store, T
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json, canonical, clip, digest_of
+
+_TABLES = {
+    "run": "runs",
+    "effect": "effects",
+    "checkpoint": "checkpoints",
+    "draft": "proposals",
+    "plan": "proposals",
+}
+
+
+class Definition:
+    """A small description that many intents share. It is never pruned."""
+
+    def __init__(self, value: Json) -> None:
+        self.value = value
+        self.text = canonical(value)
+        self.digest = digest_of(self.text.encode())
+
+
+class Book:
+    """The tables within one transaction. Every change to them also appends an entry."""
+
+    def __init__(self, sql: Sql, now: float) -> None:
+        self.sql = sql
+        self.now = now
+        self.entries = Entries(sql, now)
+        self.runs = Runs(sql, self.entries)
+        self.effects = Effects(sql, self.entries, now)
+        self.proposals = Proposals(sql, self.entries)
+
+    def define(self, definition: Definition) -> None:
+        self.sql.execute(
+            "INSERT INTO definitions VALUES (?, ?) ON CONFLICT DO NOTHING",
+            (definition.digest, definition.text),
+        )
+
+    def definition(self, digest: str) -> Json:
+        ((body,),) = self.sql.execute("SELECT body FROM definitions WHERE digest = ?", (digest,))
+        return json.loads(body)
+
+    def save(self, payloads: Payloads) -> None:
+        if rows := payloads.take():
+            self.sql.executemany(SAVE_PAYLOAD, rows)
+
+    def complete(self, prefix: str, *kinds: str) -> str:
+        """The one id that starts with `prefix`, which must be of one of the given kinds."""
+        kind = kind_of(prefix)
+        wanted = " or ".join(kinds)
+        found: list[str] = []
+        if kind is not None and kind in kinds:
+            query = f"SELECT id FROM {_TABLES[kind]} WHERE id >= ? AND id < ? ORDER BY id LIMIT 6"
+            found = [row[0] for row in self.sql.execute(query, (prefix, f"{prefix}~"))]
+        if len(found) > 1:
+            raise Failure(
+                "invalid_arguments",
+                f"'{prefix}' starts several ids, among them {', '.join(found)}.",
+                hint="Give more of the id.",
+            )
+        if not found:
+            raise Failure(
+                "not_found",
+                f"No {wanted} has the id '{clip(prefix, 80)}'.",
+                hint="List the runs or effects to find it.",
+            )
+        return found[0]
+
+
+class Ledger:
+    def __init__(
+        self, store: Store, clock: Callable[[], float], new_id: Callable[[str], str]
+    ) -> None:
+        self.store = store
+        self.clock = clock
+        self.new_id = new_id
+        self.process = store.liveness.process
+        self.alive = store.liveness.alive
+
+    def payloads(self, *, preview: bool = False) -> Payloads:
+        return Payloads(self.store.shelf, self.clock, preview=preview)
+
+    async def read(self, work: Callable[[Book], T]) -> T:
+        return await self.store.read(lambda sql: work(Book(sql, self.clock())))
+
+    async def write(self, work: Callable[[Book], T], *, durable: bool = True) -> T:
+        """Run `work` in one transaction. It must not wait for anything outside the ledger."""
+
+        def run(sql: Sql) -> T:
+            # Before any row names this process, or a sibling would take it for dead.
+            self.store.liveness.announce()
+            book = Book(sql, self.clock())
+            result = work(book)
+            book.entries.flush()
+            return result
+
+        return await self.store.write(run, durable=durable)

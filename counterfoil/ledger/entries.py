@@ -1,0 +1,72 @@
+"""Append-only entries, hash-chained per run."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from counterfoil.ledger.store import Row, Sql, first
+from counterfoil.registry.values import Json, digest_of
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    run: str
+    position: int
+    at: float
+    kind: str
+    subject: str
+    """The id of the run, effect, checkpoint or proposal that the entry is about."""
+    text: str
+    hash: str
+
+    @property
+    def body(self) -> Json:
+        return json.loads(self.text)
+
+
+def link(previous: str, run: str, position: int, at: float, *fields: str) -> str:
+    """The hash of an entry whose last fields are its kind, subject and body."""
+    return digest_of("\n".join((previous, run, str(position), f"{at:.6f}", *fields)).encode())
+
+
+class Entries:
+    """Collects one transaction's entries, and writes them together when it ends."""
+
+    def __init__(self, sql: Sql, now: float) -> None:
+        self._sql = sql
+        self._now = now
+        self._rows: list[Row] = []
+        self._heads: dict[str, tuple[int, str]] = {}
+
+    def append(self, run: str, kind: str, subject: str, text: str) -> None:
+        position, previous = self._heads.get(run) or self.head(run)
+        digest = link(previous, run, position, self._now, kind, subject, text)
+        self._rows.append((run, position, self._now, kind, subject, text, digest))
+        self._heads[run] = (position + 1, digest)
+
+    def head(self, run: str) -> tuple[int, str]:
+        """The stored length and last hash of a run's chain."""
+        row = first(self._sql.execute("SELECT length, head FROM chains WHERE run = ?", (run,)))
+        return (row[0], row[1]) if row else (0, "")
+
+    def last_at(self, run: str) -> float:
+        row = first(self._sql.execute("SELECT at FROM chains WHERE run = ?", (run,)))
+        return self._now if row is None or run in self._heads else float(row[0])
+
+    def flush(self) -> None:
+        if not self._rows:
+            return
+        self._sql.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", self._rows)
+        self._sql.executemany(
+            "INSERT INTO chains VALUES (?, ?, ?, ?) ON CONFLICT (run) DO UPDATE "
+            "SET length = excluded.length, head = excluded.head, at = excluded.at",
+            [(run, length, head, self._now) for run, (length, head) in self._heads.items()],
+        )
+
+    def of(self, run: str, subject: str | None = None) -> Iterator[Entry]:
+        rows = self._sql.execute(
+            "SELECT run, position, at, kind, subject, body, hash FROM entries "
+            "WHERE run = ? AND subject = coalesce(?, subject) ORDER BY position",
+            (run, subject),
+        )
+        return (Entry(*row) for row in rows)

@@ -1,0 +1,52 @@
+"""Which processes are alive, told by the operating-system lock that each one holds."""
+
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+_SETTLING_SECONDS = 60
+
+
+class LockFiles:
+    def __init__(self, folder: Path) -> None:
+        self.process = secrets.token_hex(8)
+        self._folder = folder
+        self._own: BaseFileLock | None = None
+
+    def _lock(self, process: str, wait_seconds: float = 0) -> BaseFileLock:
+        return FileLock(self._folder / process, wait_seconds, mode=0o600, thread_local=False)
+
+    def announce(self) -> None:
+        if self._own is None and self._folder.is_dir():
+            lock = self._lock(self.process, wait_seconds=5)
+            lock.acquire()
+            self._own = lock
+            self._forget_the_dead()
+
+    def alive(self, process: str) -> bool:
+        if process == self.process:
+            return True
+        if not (self._folder / process).exists():
+            return False
+        try:
+            with self._lock(process):
+                return False
+        except TimeoutError:
+            return True
+
+    def retire(self) -> None:
+        if self._own is not None:
+            self._own.release()
+            with suppress(OSError):
+                (self._folder / self.process).unlink()
+
+    def _forget_the_dead(self) -> None:
+        for path in self._folder.iterdir():
+            with suppress(OSError):
+                # A new file may belong to a process that is about to lock it.
+                settled = time.time() - path.stat().st_mtime > _SETTLING_SECONDS
+                if settled and not self.alive(path.name):
+                    path.unlink()

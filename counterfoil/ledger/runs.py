@@ -1,0 +1,132 @@
+"""Runs and their checkpoints."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from counterfoil.ledger.entries import Entries
+from counterfoil.ledger.states import RunKind, RunStatus
+from counterfoil.ledger.store import Row, Sql, first, marks
+from counterfoil.registry.values import canonical
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    kind: RunKind
+    goal: str
+    caller: str
+    started_at: float
+    process: str
+    """The process that last worked in it."""
+    status: RunStatus = RunStatus.ACTIVE
+    notes: str | None = None
+    owner: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    invariants: Sequence[str] = ()
+    outcome: str | None = None
+    """How it ended or went quiet: `completed`, `failed` or `abandoned`."""
+    summary: str | None = None
+    closed: bool = False
+    """It takes no more writes."""
+    rolled_back: bool = False
+    """The latest thing done to it was to take some of it back."""
+    fence: str | None = None
+    """The plan that is being carried out on it. No write starts meanwhile."""
+    stuck: Sequence[str] = ()
+    """The effects that its latest rollback set out to undo and did not."""
+    target: str | None = None
+    """For a rollback: what it rolls back."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    id: str
+    run: str
+    label: str
+    notes: str | None
+    at: float
+    after: int
+    """The sequence number of the last effect before it."""
+
+
+def _run(row: Row) -> Run:
+    fields = json.loads(row[0])
+    return Run(**{**fields, "kind": RunKind(fields["kind"]), "status": RunStatus(fields["status"])})
+
+
+class Runs:
+    def __init__(self, sql: Sql, entries: Entries) -> None:
+        self._sql = sql
+        self._entries = entries
+
+    def add(self, run: Run) -> Run:
+        body = canonical(vars(run))
+        self._sql.execute(
+            "INSERT INTO runs (id, kind, status, body) VALUES (?, ?, ?, ?)",
+            (run.id, run.kind, run.status, body),
+        )
+        self._entries.append(run.id, "run", run.id, body)
+        return run
+
+    def update(self, run: Run, **changes: Any) -> Run:
+        changes = {name: value for name, value in changes.items() if getattr(run, name) != value}
+        if not changes:
+            return run
+        run = replace(run, **changes)
+        self._sql.execute(
+            "UPDATE runs SET status = ?, body = ? WHERE id = ?",
+            (run.status, canonical(vars(run)), run.id),
+        )
+        self._entries.append(run.id, "run", run.id, canonical(changes))
+        return run
+
+    def get(self, run: str) -> Run | None:
+        return first(map(_run, self._sql.execute("SELECT body FROM runs WHERE id = ?", (run,))))
+
+    def __getitem__(self, run: str) -> Run:
+        if (found := self.get(run)) is None:
+            raise KeyError(run)
+        return found
+
+    def newest_first(
+        self, statuses: Sequence[str] = (), before: str | None = None
+    ) -> Iterator[Run]:
+        conditions, values = ["TRUE"], [*statuses]
+        if statuses:
+            conditions.append(f"status IN ({marks(statuses)})")
+        if before:
+            conditions.append("seq < (SELECT seq FROM runs WHERE id = ?)")
+            values.append(before)
+        query = f"SELECT body FROM runs WHERE {' AND '.join(conditions)} ORDER BY seq DESC"
+        return map(_run, self._sql.execute(query, values))
+
+    def around(self, run: str, reach: int) -> list[Run]:
+        rows = self._sql.execute(
+            "SELECT near.body FROM runs this JOIN runs near "
+            "ON near.seq BETWEEN this.seq - ? AND this.seq + ? AND near.seq != this.seq "
+            "WHERE this.id = ? ORDER BY near.seq",
+            (reach, reach, run),
+        )
+        return [_run(row) for row in rows]
+
+    def counts(self) -> dict[str, int]:
+        rows = self._sql.execute("SELECT status, count(*) FROM runs GROUP BY status")
+        return {row[0]: row[1] for row in rows}
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        body = canonical(vars(checkpoint))
+        self._sql.execute(
+            "INSERT INTO checkpoints VALUES (?, ?, ?)", (checkpoint.id, checkpoint.run, body)
+        )
+        self._entries.append(checkpoint.run, "checkpoint", checkpoint.id, body)
+
+    def checkpoint(self, checkpoint: str) -> Checkpoint:
+        ((body,),) = self._sql.execute("SELECT body FROM checkpoints WHERE id = ?", (checkpoint,))
+        return Checkpoint(**json.loads(body))
+
+    def checkpoints(self, run: str) -> list[Checkpoint]:
+        rows = self._sql.execute("SELECT body FROM checkpoints WHERE run = ?", (run,))
+        found = [Checkpoint(**json.loads(row[0])) for row in rows]
+        return sorted(found, key=lambda each: (each.after, each.at))

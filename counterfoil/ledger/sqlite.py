@@ -1,0 +1,220 @@
+"""The store for one machine: a SQLite file and a folder of large payloads."""
+
+import io
+import os
+import secrets
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import aiosqlite
+import anyio
+from filelock import FileLock
+
+from counterfoil.ledger.liveness import LockFiles
+from counterfoil.ledger.payloads import SAVE_PAYLOAD
+from counterfoil.ledger.schema import MIGRATIONS
+from counterfoil.ledger.store import Row, Sql, T
+from counterfoil.registry.durable import BINARY, copy_sparsely, digest_file, sync_folder
+from counterfoil.registry.errors import Failure
+
+FILE_NAME = "ledger.sqlite3"
+_BUSY_SECONDS = 30.0
+
+
+class _Connection(aiosqlite.Connection):
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Run a whole transaction in one hop, which also keeps two tasks' statements apart."""
+        result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
+        return result
+
+
+class SqliteStore:
+    def __init__(self, folder: Path, connection: _Connection) -> None:
+        self.location = str(folder / FILE_NAME)
+        self.shelf = _Shelf(folder)
+        self.liveness = LockFiles(folder / "processes")
+        self._connection = connection
+        self._durable: bool | None = None
+
+    @classmethod
+    async def open(cls, folder: Path, *, create: bool) -> "SqliteStore":
+        """Open the folder's ledger. If there is none and `create` is off, it reads as empty."""
+        connect = _connect_empty
+        if create or os.path.exists(folder / FILE_NAME):
+            connect = partial(_connect_and_migrate, folder)
+        with _explained(str(folder / FILE_NAME)):
+            connection = _Connection(connect, iter_chunk_size=64)
+            await connection
+        return cls(folder, connection)
+
+    async def read(self, work: Callable[[Sql], T]) -> T:
+        with _explained(self.location):
+            return await self._connection.run(lambda db: _transact(db, "BEGIN", work))
+
+    async def write(self, work: Callable[[Sql], T], *, durable: bool) -> T:
+        def run(db: sqlite3.Connection) -> T:
+            if durable != self._durable:
+                db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._durable = durable
+            return _transact(db, "BEGIN IMMEDIATE", work)
+
+        # The thread would commit even if this task were cancelled, and nobody would know.
+        with _explained(self.location), anyio.CancelScope(shield=True):
+            return await self._connection.run(run)
+
+    async def damage(self) -> list[str]:
+        rows = await self.read(lambda sql: list(sql.execute("PRAGMA integrity_check")))
+        return [row[0] for row in rows if row[0] != "ok"]
+
+    async def close(self) -> None:
+        self.shelf.close()
+        await self._connection.close()
+        self.liveness.retire()
+
+
+class _Shelf:
+    """Has a connection of its own, because backends save and load from worker threads."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._turn = threading.Lock()
+        self._db: sqlite3.Connection | None = None
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        with self._turn, _explained(str(self._folder / FILE_NAME)):
+            if self._db is None:
+                self._db = _connect(self._folder)
+            yield self._db
+
+    def _path(self, digest: str) -> Path:
+        return self._folder / "payloads" / digest
+
+    def load(self, digest: str) -> BinaryIO | None:
+        with self._database() as db:
+            row = db.execute(
+                "SELECT CAST(data AS BLOB) FROM payloads WHERE digest = ?", (digest,)
+            ).fetchone()
+        if row is not None and row[0] is not None:
+            return io.BytesIO(row[0])
+        with suppress(FileNotFoundError):
+            return self._path(digest).open("rb")
+        return None
+
+    def store_rows(self, rows: Sequence[Row]) -> None:
+        with self._database() as db:
+            _transact(db, "BEGIN IMMEDIATE", lambda sql: sql.executemany(SAVE_PAYLOAD, rows))
+
+    def store_large(self, digest: str, source: BinaryIO) -> None:
+        path = self._path(digest)
+        with _explained(str(path.parent)):
+            # A damaged copy must not stand in for the one that this write relies on.
+            if not (path.exists() and digest_file(str(path)) == digest):
+                _write_payload(path, digest, source)
+
+    def close(self) -> None:
+        with self._turn:
+            if self._db is not None:
+                self._db.close()
+
+
+def _write_payload(path: Path, digest: str, source: BinaryIO) -> None:
+    scratch = path.with_name(f"incoming-{secrets.token_hex(8)}")
+    try:
+        descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600)
+        try:
+            copy_sparsely(source, descriptor)
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        if digest_file(str(scratch)) != digest:
+            raise Failure(
+                "conflict", "A file changed while it was being saved.", hint="Try the call again."
+            )
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+    sync_folder(str(path.parent))
+
+
+def _transact(db: sqlite3.Connection, begin: str, work: Callable[[Sql], T]) -> T:
+    db.execute(begin)
+    try:
+        result = work(db)
+        db.execute("COMMIT")
+    finally:
+        if db.in_transaction:
+            db.execute("ROLLBACK")
+    return result
+
+
+def _connect(folder: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(
+        folder / FILE_NAME, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    db.execute("PRAGMA fullfsync = ON")
+    return db
+
+
+def _connect_empty() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    _migrate(db)
+    return db
+
+
+def _connect_and_migrate(folder: Path) -> sqlite3.Connection:
+    for each in (folder, folder / "payloads", folder / "processes"):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    # Switching to WAL ignores the busy timeout, so servers that start together take turns.
+    with FileLock(folder / "setup.lock", timeout=_BUSY_SECONDS, mode=0o600):
+        if not (folder / FILE_NAME).exists():
+            # SQLite gives its side files the mode of this one.
+            (folder / FILE_NAME).touch(mode=0o600)
+            sync_folder(str(folder))
+            sync_folder(str(folder.parent))
+        with closing(_connect(folder)) as db:
+            if _format_of(db, folder) < len(MIGRATIONS):
+                db.execute("PRAGMA journal_mode = WAL")
+                _migrate(db)
+    return _connect(folder)
+
+
+def _format_of(db: sqlite3.Connection, folder: Path) -> int:
+    found: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if found > len(MIGRATIONS):
+        raise Failure(
+            "newer_ledger",
+            f"{folder / FILE_NAME} has format {found}, from a newer Counterfoil. "
+            f"This one reads up to format {len(MIGRATIONS)}.",
+            hint="Upgrade Counterfoil to use this ledger.",
+        )
+    return found
+
+
+def _migrate(db: sqlite3.Connection) -> None:
+    def run(sql: Sql) -> None:
+        ((found,),) = sql.execute("PRAGMA user_version")
+        for migration in MIGRATIONS[found:]:
+            for statement in migration:
+                sql.execute(statement)
+        sql.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    _transact(db, "BEGIN IMMEDIATE", run)
+
+
+@contextmanager
+def _explained(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, OSError) as error:
+        raise Failure(
+            "ledger_unavailable",
+            f"The ledger at {location} cannot be used: {error}.",
+            hint="No write runs without its record. Check the free space and permissions there.",
+        ) from error

@@ -1,0 +1,93 @@
+"""The states of effects, runs and proposals, and the legal moves of an effect."""
+
+from enum import StrEnum
+from typing import Final
+
+
+class State(StrEnum):
+    SCHEDULED = "scheduled"
+    IN_FLIGHT = "in_flight"
+    NOT_SENT = "not_sent"
+    REJECTED = "rejected"
+    APPLIED = "applied"
+    UNKNOWN = "unknown"
+    ABSENT = "absent"
+    MISMATCHED = "mismatched"
+    UNDONE = "undone"
+    COMPENSATED = "compensated"
+    CANCELLED = "cancelled"
+
+
+class Event(StrEnum):
+    """The first six are a backend's verdicts."""
+
+    APPLIED = "applied"
+    MISMATCHED = "mismatched"
+    REJECTED = "rejected"
+    NOT_SENT = "not_sent"
+    UNKNOWN = "unknown"
+    ABSENT = "absent"
+    UNDONE = "undone"
+    COMPENSATED = "compensated"
+    REDONE = "redone"
+    FIXED = "fixed"
+
+
+NEXT: Final = {
+    (State.IN_FLIGHT, Event.APPLIED): State.APPLIED,
+    (State.IN_FLIGHT, Event.MISMATCHED): State.MISMATCHED,
+    (State.IN_FLIGHT, Event.REJECTED): State.REJECTED,
+    (State.IN_FLIGHT, Event.NOT_SENT): State.NOT_SENT,
+    (State.IN_FLIGHT, Event.UNKNOWN): State.UNKNOWN,
+    (State.UNKNOWN, Event.APPLIED): State.APPLIED,
+    (State.UNKNOWN, Event.MISMATCHED): State.MISMATCHED,
+    (State.UNKNOWN, Event.ABSENT): State.ABSENT,
+    (State.UNKNOWN, Event.FIXED): State.UNDONE,
+    (State.APPLIED, Event.UNDONE): State.UNDONE,
+    (State.APPLIED, Event.COMPENSATED): State.COMPENSATED,
+    (State.APPLIED, Event.FIXED): State.UNDONE,
+    (State.MISMATCHED, Event.APPLIED): State.APPLIED,
+    (State.MISMATCHED, Event.UNDONE): State.UNDONE,
+    (State.MISMATCHED, Event.COMPENSATED): State.COMPENSATED,
+    (State.MISMATCHED, Event.FIXED): State.UNDONE,
+    (State.UNDONE, Event.REDONE): State.APPLIED,
+}
+
+STANDING: Final = (State.APPLIED, State.MISMATCHED)
+"""It happened and has not been taken back."""
+UNSETTLED: Final = (State.IN_FLIGHT, State.UNKNOWN)
+"""Nobody knows yet whether it happened."""
+TAKEN_BACK: Final = (State.UNDONE, State.COMPENSATED, State.CANCELLED)
+NEVER_HAPPENED: Final = (State.NOT_SENT, State.REJECTED, State.ABSENT)
+
+
+class RunKind(StrEnum):
+    NAMED = "named"
+    AUTOMATIC = "automatic"
+    ROLLBACK = "rollback"
+
+
+class RunStatus(StrEnum):
+    ACTIVE = "active"
+    PAUSED = "paused"
+    RETRYING = "retrying"
+    RECONCILING = "reconciling"
+    COMPENSATING = "compensating"
+    NEEDS_ATTENTION = "needs_attention"
+    RECOVERED = "recovered"
+    PARTLY_RECOVERED = "partly_recovered"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    ABANDONED = "abandoned"
+
+
+class ProposalStatus(StrEnum):
+    OPEN = "open"
+    AWAITING_APPROVAL = "awaiting_approval"
+    APPROVED = "approved"
+    DENIED = "denied"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    DISCARDED = "discarded"
+    EXPIRED = "expired"
