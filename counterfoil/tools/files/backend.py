@@ -1,0 +1,164 @@
+"""The files backend and its unit of work."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from anyio import to_thread
+
+from counterfoil.registry.contract import (
+    Backend,
+    Blobs,
+    Call,
+    Change,
+    LostBlob,
+    Outcome,
+    Reading,
+    Recorded,
+    Section,
+    Undo,
+    Verdict,
+)
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.resources import Footprint, Resource
+from counterfoil.registry.settings import Settings, misconfigured, parse
+from counterfoil.registry.values import Json, encodable
+from counterfoil.registry.workspace import Workspace, within
+from counterfoil.tools.files import diffs, evidence, listings, reads
+from counterfoil.tools.files.apply import apply
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.definitions import TOOLS
+from counterfoil.tools.files.nodes import describe, system_errors
+from counterfoil.tools.files.paths import Paths, portable
+from counterfoil.tools.files.script import Script
+from counterfoil.tools.files.undo import prepare_undo
+from counterfoil.tools.files.view import View
+from counterfoil.tools.files.writes import WRITES
+
+_BATCH_STEPS = 1000
+_READS = {
+    "read_text_file": reads.read_text_file,
+    "read_media_file": reads.read_media_file,
+    "read_multiple_files": reads.read_multiple_files,
+    "get_file_info": reads.get_file_info,
+    "edit_file": reads.preview_edit,
+    "list_allowed_directories": listings.list_allowed_directories,
+    "list_directory": listings.list_directory,
+    "list_directory_with_sizes": listings.list_directory_with_sizes,
+    "directory_tree": listings.directory_tree,
+    "search_files": listings.search_files,
+}
+
+
+class _FilesSettings(Settings):
+    roots: list[str]
+
+
+class FilesPlugin:
+    def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
+        for number, given in enumerate(parse(_FilesSettings, section).roots, 1):
+            folder = section.folder / os.path.expanduser(given)
+            problem = None
+            if not given or not os.path.isdir(folder):
+                problem = f"{folder if given else 'an empty path'} is not a folder"
+            elif any(within(os.path.realpath(folder), own) for own in workspace.protected):
+                problem = f"{folder} is inside Counterfoil's own state"
+            if problem:
+                raise misconfigured(section.origin, f"files.roots[{number}]", problem)
+            workspace.add_root(folder)
+        return [Files(workspace)] if workspace.roots else []
+
+    def reopen(
+        self, definition: Json, workspace: Workspace, today: Callable[[], Section]
+    ) -> Backend:
+        return Files(workspace)
+
+
+class Files:
+    target = "local files"
+    definition: Json = None
+    tools = TOOLS
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._root_keys = tuple(portable(root).rstrip("/") + "/" for root in workspace.roots)
+
+    def reaches(self, resource: Resource) -> bool:
+        return f"{resource.key}/".startswith(self._root_keys)
+
+    async def read(self, call: Call) -> Reading:
+        return await to_thread.run_sync(_read, Paths(self._workspace, View()), call)
+
+    @asynccontextmanager
+    async def begin(self, blobs: Blobs) -> AsyncIterator["_Unit"]:
+        async with self._workspace.lock():
+            yield _Unit(Paths(self._workspace, View(blobs)), blobs)
+
+    def diff(self, undo: Json, blobs: Blobs) -> str:
+        return diffs.show(Script.from_json(undo), blobs)
+
+
+def _read(paths: Paths, call: Call) -> Reading:
+    with system_errors():
+        return _READS[call.tool](paths, call.arguments)
+
+
+class _Unit:
+    def __init__(self, paths: Paths, blobs: Blobs) -> None:
+        self._paths = paths
+        self._blobs = blobs
+        self._scripts: dict[str, Script] = {}
+        self._batch = Footprint()
+        self._batch_steps = 0
+
+    async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
+        return await to_thread.run_sync(lambda: [self._prepare(step) for step in steps])
+
+    def _prepare(self, step: Call | Undo) -> Change | Failure:
+        build = Builder(step.effect, self._paths)
+        try:
+            with system_errors(), self._paths.view.attempt():
+                if isinstance(step, Undo):
+                    change = prepare_undo(build, step)
+                else:
+                    change = WRITES[step.tool](build, step.arguments)
+        except Failure as failure:
+            return failure
+        except LostBlob as lost:
+            return Failure("conflict", f"A saved copy that this step needs is {lost}.")
+        self._scripts[step.effect] = build.script
+        return self._batched(change, build.script)
+
+    def _batched(self, change: Change, script: Script) -> Change:
+        """Keep the steps of a batch independent, so that each can be judged alone after a crash."""
+        # Two names of one file overlap although their paths do not.
+        shares = any(op.twin or (op.before and op.before.links > 1) for op in script.ops)
+        if shares or self._batch_steps >= _BATCH_STEPS or self._batch.overlaps(change.resources):
+            self._batch, self._batch_steps = Footprint(), 0
+            change = replace(change, waits=True)
+        self._batch.add(change.resources)
+        self._batch_steps += 1
+        return change
+
+    async def read(self, call: Call) -> Reading:
+        return await to_thread.run_sync(_read, self._paths, call)
+
+    async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
+        scripts = [self._scripts.pop(change.effect) for change in changes]
+        return await to_thread.run_sync(apply, scripts, self._blobs)
+
+    async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:
+        return await to_thread.run_sync(lambda: [self._probe(intent) for intent in intents])
+
+    def _probe(self, intent: Recorded) -> Outcome:
+        script = Script.from_json(intent.undo)
+        try:
+            for root in filter(None, map(self._paths.root_of, script.subjects)):
+                # A volume that is not mounted would pass for "nothing was created".
+                os.stat(root)
+            outcome = evidence.judge(script, self._blobs)
+            evidence.sweep(script)
+        except OSError as error:
+            return Outcome(Verdict.UNKNOWN, encodable(f"No read-back: {describe(error)}."))
+        return outcome

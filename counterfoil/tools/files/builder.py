@@ -1,0 +1,116 @@
+"""Putting a script together, op by op, on top of the view."""
+
+import os
+
+from counterfoil.registry.contract import Change
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import Json, fingerprint
+from counterfoil.tools.files.nodes import FOLDER, Node
+from counterfoil.tools.files.paths import Paths
+from counterfoil.tools.files.script import Op, Script
+
+MAX_TREE_ENTRIES = 200_000
+
+
+class Builder:
+    def __init__(self, effect: str, paths: Paths) -> None:
+        self.paths = paths
+        self.view = paths.view
+        self.script = Script(effect)
+        self.residue: list[str] = []
+        self._writable: set[str] = set()
+
+    def about(self, *subjects: str) -> None:
+        self.script.subjects += [each for each in subjects if each not in self.script.subjects]
+
+    def add(self, op: Op) -> None:
+        if op.before is None or op.after is None:
+            for path in filter(None, (op.path, op.source)):
+                self._check_folder_writable(os.path.dirname(path))
+        self.view.stage(op)
+        self.script.ops.append(op)
+
+    def _check_folder_writable(self, folder: str) -> None:
+        """Find out now, and not half-way through a tree."""
+        if folder not in self._writable:
+            if (origin := self.view.origin(folder)) and not os.access(origin, os.W_OK | os.X_OK):
+                raise Failure("rejected", f"The folder {folder} is not writable.")
+            self._writable.add(folder)
+
+    def make_folders(self, folder: str) -> str | None:
+        """Create a folder and those missing above it. Returns the outermost that was missing."""
+        missing = []
+        while self.view.kind(folder) is None:
+            missing.append(folder)
+            folder = os.path.dirname(folder)
+        self.paths.expect(folder, "folder")
+        if missing and self.paths.root_of(folder) is None:
+            raise Failure("not_found", f"The allowed directory at {missing[-1]} is gone.")
+        for path in reversed(missing):
+            self.add(Op(path, None, FOLDER))
+        if missing:
+            self.about(missing[-1])
+        return missing[-1] if missing else None
+
+    def write(self, path: str, data: bytes) -> None:
+        """Create a file, or give one new contents and keep its metadata."""
+        before = self.view.capture(path)
+        content = self.view.blobs.put(data)
+        if before is None:
+            self.add(Op(path, None, Node("file", content, len(data))))
+        elif before.content != content:
+            self.rewrite(path, before, content, len(data))
+
+    def rewrite(
+        self, path: str, before: Node, content: str, size: int, mtime_ns: int | None = None
+    ) -> None:
+        after = before._replace(content=content, size=size, mtime_ns=mtime_ns, ctime_ns=None)
+        self.add(Op(path, before, after))
+
+    def capture_tree(self, top: str) -> list[tuple[str, Node]]:
+        """Save all that is at a path: folders first, outer before inner, then the rest."""
+        found = []
+        for path in self.view.walk(top):
+            found.append(path)
+            if len(found) > MAX_TREE_ENTRIES:
+                raise Failure(
+                    "too_large",
+                    f"{top} holds more than {MAX_TREE_ENTRIES:,} files and folders.",
+                    hint="Work on its subfolders one at a time.",
+                )
+            if self.view.kind(path) == "special":
+                raise Failure(
+                    "rejected", f"{path} is a device, pipe or socket, which cannot be saved."
+                )
+        tree = [(path, node) for path in found if (node := self.view.capture(path))]
+        return sorted(tree, key=lambda each: each[1].kind != "folder")
+
+    def remove(self, path: str, node: Node) -> None:
+        if node.kind == "folder" and node.mtime_ns is not None:
+            self.script.prior_dates[path] = node.mtime_ns
+        self.add(Op(path, node, None))
+
+    def remove_tree(self, top: str) -> None:
+        for path, node in reversed(self.capture_tree(top)):
+            self.remove(path, node)
+
+    def change(self, summary: str, result: Json = None) -> Change:
+        ops = self.script.ops
+        files = [op for op in ops if (node := op.after or op.before) and node.kind != "folder"]
+        sizes = (max(node.size for node in (op.before, op.after) if node) for op in files)
+        # Contents only: a file that was touched or saved again unchanged is still the same.
+        basis = [(op.path, op.source, op.before and op.before[:2]) for op in ops]
+        return Change(
+            effect=self.script.effect,
+            effect_class=EffectClass.REVERSIBLE,
+            summary=summary,
+            resources=tuple(map(self.paths.resource, self.script.subjects)),
+            undo=self.script.to_json(),
+            blobs=self.script.blobs(),
+            result=result,
+            residue=tuple(self.residue),
+            basis=fingerprint(basis),
+            measures={"files": len(files), "bytes": sum(sizes)},
+            idle=not ops and not self.script.dates,
+        )

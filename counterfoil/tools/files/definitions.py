@@ -1,0 +1,134 @@
+"""The file tools as a model sees them."""
+
+from dataclasses import replace
+
+from counterfoil.registry.tool import READ, EffectClass, Profile, Tool, parameter, parameters
+
+_TEXT = parameter("string")
+_PATH = {"path": _TEXT}
+_ENDS = {"source": _TEXT, "destination": parameter("string", "The whole new path.")}
+_OFFSET = parameter("integer", "next_offset from a result that was cut.", minimum=0)
+_ENCODING = parameter("string", "Such as cp1252. Default: UTF-8, or what a BOM says.")
+_EXCLUDE = parameter("array", "Globs to leave out.", maxItems=200)
+_EDIT = parameters(
+    {
+        "oldText": parameter("string", "Must match exactly one place."),
+        "newText": _TEXT,
+    }
+)
+
+
+def _undone_by(how: str, *, destructive: bool = True, idempotent: bool = False) -> Profile:
+    profile = Profile(EffectClass.REVERSIBLE, how, "read back from the disk")
+    return replace(profile, destructive=destructive, idempotent=idempotent)
+
+
+TOOLS = (
+    Tool(
+        "read_text_file",
+        "Read a text file, or only its first or last lines. A long result is cut and says how "
+        "to get the rest.",
+        parameters(
+            _PATH,
+            head=parameter("integer", "Only the first N lines.", minimum=0),
+            tail=parameter("integer", "Only the last N lines.", minimum=0),
+            encoding=_ENCODING,
+            offset=_OFFSET,
+        ),
+        READ,
+    ),
+    Tool(
+        "read_media_file",
+        "Read an image, a sound or any other binary file as base64, with its media type.",
+        parameters(_PATH),
+        READ,
+    ),
+    Tool(
+        "read_multiple_files",
+        "Read several text files at once. One that fails does not stop the others.",
+        parameters(
+            {"paths": parameter("array", minItems=1, maxItems=1000)},
+            encoding=_ENCODING,
+            offset=_OFFSET,
+        ),
+        READ,
+    ),
+    Tool(
+        "list_directory",
+        "List a folder, marking each entry [FILE] or [DIR].",
+        parameters(_PATH, offset=_OFFSET),
+        READ,
+    ),
+    Tool(
+        "list_directory_with_sizes",
+        "List a folder with each file's size, and totals.",
+        parameters(_PATH, sortBy=parameter("string", enum=["name", "size"]), offset=_OFFSET),
+        READ,
+    ),
+    Tool(
+        "directory_tree",
+        "List a folder and all below it as JSON: name, type and, for folders, children.",
+        parameters(_PATH, excludePatterns=_EXCLUDE, offset=_OFFSET),
+        READ,
+    ),
+    Tool(
+        "search_files",
+        "Find files and folders by a glob relative to path: '*.py' in it, '**/*.py' at any depth.",
+        parameters(
+            {**_PATH, "pattern": parameter("string", maxLength=1000)},
+            excludePatterns=_EXCLUDE,
+            offset=_OFFSET,
+        ),
+        READ,
+    ),
+    Tool("get_file_info", "Give a path's size, times, kind and mode.", parameters(_PATH), READ),
+    Tool(
+        "list_allowed_directories",
+        "List the folders that the file tools may use. Relative paths start at the first.",
+        parameters(),
+        READ,
+    ),
+    Tool(
+        "write_file",
+        "Create a text file or replace all of its contents. Missing folders are created. To "
+        "change part of a file, use edit_file.",
+        parameters({**_PATH, "content": _TEXT}, encoding=parameter("string", "Default: UTF-8.")),
+        _undone_by("restoring the saved contents around later edits", idempotent=True),
+    ),
+    Tool(
+        "edit_file",
+        "Replace pieces of a text file, in order, all or none. Line endings and everything "
+        "outside the pieces are kept. Returns a diff.",
+        parameters(
+            {**_PATH, "edits": parameter("array", items=_EDIT, maxItems=1000)},
+            dryRun=parameter("boolean", "Only show the diff."),
+            encoding=_ENCODING,
+        ),
+        _undone_by("restoring the changed lines around later edits"),
+        dry_run_argument="dryRun",
+    ),
+    Tool(
+        "create_directory",
+        "Create a folder and any missing above it. One that exists is left as it is.",
+        parameters(_PATH),
+        _undone_by("removing the folders if they are empty", destructive=False, idempotent=True),
+    ),
+    Tool(
+        "move_file",
+        "Move or rename a file, link or folder.",
+        parameters(_ENDS, overwrite=parameter("boolean", "Replace what is at the destination.")),
+        _undone_by("moving it back and restoring what it replaced"),
+    ),
+    Tool(
+        "copy_path",
+        "Copy a file or a whole folder to a path that is free.",
+        parameters(_ENDS),
+        _undone_by("removing the copy if it is unchanged", destructive=False),
+    ),
+    Tool(
+        "delete_path",
+        "Delete a file, a link (not its target) or a folder.",
+        parameters(_PATH, recursive=parameter("boolean", "Needed if a folder is not empty.")),
+        _undone_by("restoring it from a saved copy"),
+    ),
+)

@@ -1,0 +1,144 @@
+"""Telling from the disk alone how much of a script has happened."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from counterfoil.registry.contract import Blobs, LostBlob, Outcome, Verdict
+from counterfoil.registry.values import encodable
+from counterfoil.tools.files.diffs import contents
+from counterfoil.tools.files.merge import MAX_MERGE_BYTES, Unmergeable, merge
+from counterfoil.tools.files.nodes import Node, holds, look
+from counterfoil.tools.files.script import Op, Script
+from counterfoil.tools.files.text import MAX_TEXT_BYTES
+
+_PAGE_BYTES = 4096
+_COARSEST_CLOCK_NS = 2_000_000_000
+
+Seen = Op | bool | None
+"""Of one op: whether it happened, `None` if that is unclear, or what happened in its place."""
+
+
+def judge(script: Script, blobs: Blobs) -> Outcome:
+    seen = _observe(script, blobs)
+    if None in seen:
+        path = encodable(script.ops[seen.index(None)].path)
+        return Outcome(Verdict.UNKNOWN, f"{path} is neither as it was nor as it was to become.")
+    undated = [path for path, mtime_ns in script.dates.items() if not _dated(path, mtime_ns)]
+    if all(each is True for each in seen) and not undated:
+        return Outcome(Verdict.APPLIED, "Read back: the change is there.")
+    if not any(seen):
+        return Outcome(Verdict.ABSENT, "Read back: none of the change is there.")
+    pairs = list(zip(script.ops, seen, strict=True))
+    happened = replace(script, ops=[op if s is True else s for op, s in pairs if s], dates={})
+    short = next((op.path for op, each in pairs if each is not True), None) or undated[0]
+    return Outcome(
+        Verdict.MISMATCHED,
+        f"Read back: {seen.count(True):,} of {len(seen):,} parts are there; "
+        f"{encodable(short)} is not as intended.",
+        undo=happened.to_json(),
+        blobs=happened.blobs(),
+    )
+
+
+def _observe(script: Script, blobs: Blobs) -> list[Seen]:
+    ops = script.ops
+    seen: list[Seen] = [None] * len(ops)
+    open_to_doubt = range(len(ops))
+    # A move changes what the paths of its neighbours mean, so it is judged first.
+    for index, op in enumerate(ops):
+        if op.source is not None:
+            seen[index] = moved = _moved(op, ops[:index], ops[index + 1 :])
+            ranges = {True: range(index + 1, len(ops)), False: range(index), None: range(0)}
+            open_to_doubt = ranges[moved]
+    for index in open_to_doubt:
+        seen[index] = _happened(script, index, blobs)
+    # Ops run in order, which settles those that someone has edited over since.
+    last_done = max((index for index, each in enumerate(seen) if each), default=-1)
+    first_not_done = next((index for index, each in enumerate(seen) if each is False), len(ops))
+    for index, each in enumerate(seen):
+        if each is None and (index < last_done or index > first_not_done):
+            seen[index] = index < last_done
+    return seen
+
+
+def _moved(op: Op, earlier: list[Op], later: list[Op]) -> bool | None:
+    assert op.source is not None and op.after is not None
+    left, arrived = look(op.source), look(op.path)
+    if left is None or arrived is None:
+        return None if left is arrived else left is None
+    if (left.inode == op.after.inode) != (arrived.inode == op.after.inode):
+        return arrived.inode == op.after.inode
+    was_occupied = any(each.path == op.path for each in earlier)
+    is_refilled = any(each.path == op.source for each in later)
+    return None if was_occupied == is_refilled else is_refilled
+
+
+def _happened(script: Script, index: int, blobs: Blobs) -> Seen:
+    op = script.ops[index]
+    found = look(op.path)
+    if holds(op.path, found, op.after):
+        return True
+    if holds(op.path, found, op.before) or os.path.lexists(script.scratch(index)):
+        return False
+    if found and found.kind == "file" and op.before and op.after:
+        with suppress(LostBlob):
+            return _rewritten(op, found, op.before, op.after, blobs)
+    return None
+
+
+def _rewritten(op: Op, found: Node, before: Node, after: Node, blobs: Blobs) -> Seen:
+    """Judge a file that holds neither version: it was torn, or someone has edited it since."""
+    largest = max(found.size, before.size, after.size)
+    if largest > MAX_TEXT_BYTES:
+        return None
+    with open(op.path, "rb") as source:
+        now = source.read()
+    old, new = contents(before, blobs), contents(after, blobs)
+    if in_place(op.path, found) and torn(now, old, new):
+        return op._replace(after=after._replace(content=blobs.put(now), size=len(now)))
+    if largest > MAX_MERGE_BYTES:
+        return None
+    can_be_undone, can_be_done = _would_alter(now, new, old), _would_alter(now, old, new)
+    return can_be_undone if can_be_undone != can_be_done else None
+
+
+def _would_alter(now: bytes, base: bytes, goal: bytes) -> bool:
+    try:
+        return merge(base, goal, now) != now
+    except Unmergeable:
+        return False
+
+
+def in_place(path: str, found: Node) -> bool:
+    """Whether a file has to be rewritten where it is, because a new one could not replace it."""
+    if found.links > 1 or not os.access(os.path.dirname(path), os.W_OK):
+        return True
+    if not hasattr(os, "geteuid") or os.geteuid() == 0:
+        return False
+    return found.uid != os.geteuid() or found.gid not in (os.getegid(), *os.getgroups())
+
+
+def torn(now: bytes, old: bytes, new: bytes, *, on_a_page: bool = False) -> bool:
+    """Whether `now` is what writing `new` over `old` leaves if it stops part of the way."""
+    reached = len(os.path.commonprefix([now, new]))  # noqa: RUF071 - bytes, not paths
+    if on_a_page and reached < len(new):
+        reached -= reached % _PAGE_BYTES
+    return reached > 0 and now[reached:] == old[reached:]
+
+
+def _dated(path: str, mtime_ns: int) -> bool:
+    found = look(path)
+    if found is None or found.mtime_ns is None:
+        return False
+    # A volume with a coarse clock rounds to whole hundredths of a second, or more.
+    slack_ns = _COARSEST_CLOCK_NS if found.mtime_ns % 10_000_000 == 0 else 100
+    return abs(found.mtime_ns - mtime_ns) <= slack_ns
+
+
+def sweep(script: Script) -> None:
+    """Remove the scratch files that an interrupted script left."""
+    for index, op in enumerate(script.ops):
+        if op.after is not None and op.source is None:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (os.rmdir if op.after.kind == "folder" else os.unlink)(script.scratch(index))

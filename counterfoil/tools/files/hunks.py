@@ -1,0 +1,51 @@
+"""The differences between two lists of lines."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel, Levenshtein
+
+# The longest common subsequence takes a bit of memory for each pair of lines.
+_MAX_PAIRS = 400_000_000
+
+
+class Hunk(NamedTuple):
+    """Replaces the old lines from `start` up to `end`."""
+
+    start: int
+    end: int
+    lines: tuple[str, ...]
+
+
+def hunks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
+    numbers: dict[str, int] = {}
+    ours = [numbers.setdefault(line, len(numbers)) for line in old]
+    theirs = [numbers.setdefault(line, len(numbers)) for line in new]
+    # A line on one side only can match nothing. Leaving those out keeps a rewrite cheap.
+    shared = set(ours) & set(theirs)
+    left = [index for index, number in enumerate(ours) if number in shared]
+    right = [index for index, number in enumerate(theirs) if number in shared]
+    a, b = [ours[index] for index in left], [theirs[index] for index in right]
+    if len(a) * len(b) <= _MAX_PAIRS:
+        steps = Indel.editops(a, b)
+    else:
+        steps = Levenshtein.editops(a, b, score_hint=64)
+    matched = [
+        (left[block.a + offset], right[block.b + offset])
+        for block in steps.as_matching_blocks()
+        for offset in range(block.size)
+    ]
+    found, start, new_start = [], 0, 0
+    for end, new_end in (*matched, (len(old), len(new))):
+        if (start, new_start) != (end, new_end):
+            found.append(Hunk(start, end, tuple(new[new_start:new_end])))
+        start, new_start = end + 1, new_end + 1
+    return found
+
+
+def hunks_from_the_end(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
+    """The same differences, with repeated lines paired up the other way."""
+    return [
+        Hunk(len(old) - end, len(old) - start, lines[::-1])
+        for start, end, lines in reversed(hunks(old[::-1], new[::-1]))
+    ]

@@ -1,0 +1,158 @@
+"""Listing and searching folders. The results are those of the reference filesystem server."""
+
+import json
+import os
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from decimal import ROUND_HALF_UP, Decimal
+
+from counterfoil.registry.contract import Reading
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject
+from counterfoil.tools.files.nodes import Kind
+from counterfoil.tools.files.paths import Paths
+from counterfoil.tools.files.reads import page
+
+_MAX_DEPTH = 200
+# The order in which the Unicode collation algorithm puts these, ahead of digits and letters.
+_PUNCTUATION = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
+
+
+def list_allowed_directories(paths: Paths, arguments: JsonObject) -> Reading:
+    return page(["\n".join(("Allowed directories:", *paths.roots))], arguments)
+
+
+def list_directory(paths: Paths, arguments: JsonObject) -> Reading:
+    listing = paths.view.listing(paths.existing(arguments["path"], "folder"))
+    return page(["\n".join(f"{_tag(kind)} {name}" for name, kind in listing.items())], arguments)
+
+
+def list_directory_with_sizes(paths: Paths, arguments: JsonObject) -> Reading:
+    folder = paths.existing(arguments["path"], "folder")
+    kinds = paths.view.listing(folder)
+    sizes = {name: _size(paths, os.path.join(folder, name)) for name in kinds}
+    by_size = arguments.get("sortBy") == "size"
+    names = (
+        sorted(kinds, key=lambda name: -sizes[name]) if by_size else sorted(kinds, key=_collated)
+    )
+    files = {name for name in kinds if kinds[name] != "folder"}
+    lines = [
+        f"{_tag(kinds[name])} {name:<30} {f'{_human(sizes[name]):>10}' if name in files else ''}"
+        for name in names
+    ]
+    lines += [
+        f"\nTotal: {len(files)} files, {len(kinds) - len(files)} directories",
+        f"Combined size: {_human(sum(sizes[name] for name in files))}",
+    ]
+    return page(["\n".join(lines)], arguments)
+
+
+def _tag(kind: Kind) -> str:
+    return "[DIR]" if kind == "folder" else "[FILE]"
+
+
+def _size(paths: Paths, path: str) -> int:
+    with suppress(Failure, OSError):
+        real = paths.existing(path)
+        node, origin = paths.view.node(real), paths.view.origin(real)
+        return os.stat(origin).st_size if origin else node.size if node else 0
+    return 0
+
+
+def _human(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    if power == 0:
+        return f"{size} B"
+    amount = (Decimal(size) / 1024**power).quantize(Decimal("0.01"), ROUND_HALF_UP)
+    return f"{amount} {'KMGT'[power - 1]}B"
+
+
+def _collated(name: str) -> tuple[list[int], str, str]:
+    """Dictionary order: by letters first, then accents, then lower case before upper."""
+    parts = unicodedata.normalize("NFD", name)
+    letters = [
+        _PUNCTUATION.index(each) if each in _PUNCTUATION else ord(each)
+        for each in parts.casefold()
+        if not unicodedata.combining(each)
+    ]
+    return letters, parts.casefold(), parts.swapcase()
+
+
+def directory_tree(paths: Paths, arguments: JsonObject) -> Reading:
+    patterns = list(arguments.get("excludePatterns", ()))
+    # A pattern without a star also excludes that name at any depth.
+    patterns += [f"**/{each}" for each in patterns if "*" not in each]
+    excluded = _matcher(patterns)
+
+    def pieces(folder: str, relative: str, depth: int) -> Iterator[str]:
+        """JSON indented by two spaces, produced only as far as it is read."""
+        pad, opening = "    " * depth, "["
+        for name, kind in _entries(paths, folder, depth):
+            if excluded(relative + name):
+                continue
+            quoted = json.dumps(name, ensure_ascii=False)
+            yield f'{opening}\n{pad}  {{\n{pad}    "name": {quoted},\n'
+            yield f'{pad}    "type": "{"directory" if kind == "folder" else "file"}"'
+            if kind == "folder":
+                yield f',\n{pad}    "children": '
+                yield from pieces(os.path.join(folder, name), f"{relative}{name}/", depth + 1)
+            yield f"\n{pad}  }}"
+            opening = ","
+        yield "[]" if opening == "[" else f"\n{pad}]"
+
+    return page(pieces(paths.existing(arguments["path"], "folder"), "", 0), arguments)
+
+
+def search_files(paths: Paths, arguments: JsonObject) -> Reading:
+    wanted = _matcher([arguments["pattern"]])
+    excluded = _matcher(arguments.get("excludePatterns", ()))
+
+    def matches(folder: str, relative: str, depth: int) -> Iterator[str]:
+        for name, kind in _entries(paths, folder, depth):
+            path = os.path.join(folder, name)
+            if excluded(relative + name):
+                continue
+            if wanted(relative + name) and _reachable(paths, path):
+                yield path
+            if kind == "folder":
+                yield from matches(path, f"{relative}{name}/", depth + 1)
+
+    def pieces() -> Iterator[str]:
+        found = matches(paths.existing(arguments["path"], "folder"), "", 0)
+        yield next(found, "No matches found")
+        yield from (f"\n{path}" for path in found)
+
+    return page(pieces(), arguments)
+
+
+def _entries(paths: Paths, folder: str, depth: int) -> list[tuple[str, Kind]]:
+    """A folder's entries. One further down that may not be read shows as empty."""
+    if depth > _MAX_DEPTH:
+        raise Failure("too_large", f"The folders nest more than {_MAX_DEPTH} deep.")
+    try:
+        return [] if paths.protection.hides(folder) else list(paths.view.listing(folder).items())
+    except OSError:
+        if depth == 0:
+            raise
+        return []
+
+
+def _reachable(paths: Paths, path: str) -> bool:
+    try:
+        paths.resolve(path)
+    except (Failure, OSError):
+        return False
+    return True
+
+
+def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    from wcmatch import _wcparse, glob
+
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.EXTGLOB | glob.FORCEUNIX
+    flags |= glob.NEGATE | glob.NEGATEALL
+    try:
+        compiled = [glob.compile(pattern, flags=flags) for pattern in patterns]
+    except _wcparse.PatternLimitException:
+        raise Failure("too_large", "A pattern expands to more than 1,000 patterns.") from None
+    return lambda path: any(each.match(path) for each in compiled)

@@ -1,0 +1,153 @@
+"""What is at a path: a file, a folder or a link, with its metadata."""
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal, NamedTuple
+
+from counterfoil.registry.durable import digest_file
+from counterfoil.registry.errors import Failure
+
+if sys.platform == "linux":
+    from os import getxattr, listxattr, removexattr, setxattr
+elif sys.platform == "darwin":
+    from xattr import getxattr, listxattr, removexattr, setxattr
+
+Kind = Literal["file", "folder", "link", "special"]
+
+_JUNCTION = 0xA0000003
+_ACCESS_LIST = "system.posix_acl_access"
+
+
+class Node(NamedTuple):
+    """Metadata that is `None` is left to the system, as for any new file."""
+
+    kind: Kind
+    content: str = ""
+    """A link's target, or a file's digest once it has been captured."""
+    size: int = 0
+    mode: int | None = None
+    uid: int | None = None
+    gid: int | None = None
+    mtime_ns: int | None = None
+    inode: str = ""
+    links: int = 1
+    attributes: dict[str, str] | None = None
+    """Extended attributes, in hexadecimal."""
+    ctime_ns: int | None = None
+
+    @property
+    def device(self) -> str:
+        return self.inode.partition(":")[0]
+
+
+FOLDER = Node("folder")
+
+
+def look(path: str) -> Node | None:
+    """Describe a path without following a link there or reading its contents."""
+    try:
+        info = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    kind: Kind = "special"
+    content, size, links = "", 0, 1
+    if stat.S_ISREG(info.st_mode):
+        kind, size, links = "file", info.st_size, info.st_nlink
+    elif stat.S_ISLNK(info.st_mode):
+        kind, content = "link", os.readlink(path)
+    elif stat.S_ISDIR(info.st_mode) and getattr(info, "st_reparse_tag", 0) != _JUNCTION:
+        kind = "folder"
+    mode, inode = stat.S_IMODE(info.st_mode), f"{info.st_dev}:{info.st_ino}"
+    uid, gid, mtime_ns = info.st_uid, info.st_gid, info.st_mtime_ns
+    return Node(kind, content, size, mode, uid, gid, mtime_ns, inode, links, None, info.st_ctime_ns)
+
+
+def alike(one: Node | None, other: Node | None) -> bool:
+    """Whether two captured nodes have the same contents. Any two folders do."""
+    if one is None or other is None:
+        return one is other
+    return one.kind == other.kind and one.content == other.content
+
+
+def holds(path: str, found: Node | None, expected: Node | None) -> bool:
+    """Whether what `look` found has the expected contents, reading the file if need be."""
+    if found and expected and found.kind == expected.kind == "file":
+        return found.size == expected.size and digest_file(path) == expected.content
+    return alike(found, expected)
+
+
+def untouched(found: Node | None, earlier: Node | None) -> bool:
+    """Whether the system's own records show that nothing has been written since `earlier`."""
+    return (
+        found is not None
+        and earlier is not None
+        and (found.inode, found.size, found.mtime_ns, found.ctime_ns)
+        == (earlier.inode, earlier.size, earlier.mtime_ns, earlier.ctime_ns)
+    )
+
+
+def read_attributes(path: str) -> dict[str, str] | None:
+    if sys.platform != "linux" and sys.platform != "darwin":
+        return None
+    try:
+        return {name: getxattr(path, name).hex() for name in listxattr(path)} or None
+    except OSError as error:
+        if error.errno in (errno.ENOTSUP, errno.ENODATA):
+            return None
+        raise
+
+
+def dress(path: str, node: Node) -> list[str]:
+    """Give a new file, folder or link a node's metadata. Returns what could not be set."""
+    lost = []
+    is_link = node.kind == "link"
+    if sys.platform != "win32" and node.uid is not None and node.gid is not None:
+        try:
+            os.lchown(path, node.uid, node.gid)
+        except OSError:
+            lost.append("owner")
+    if node.mode is not None and not is_link:
+        lost += _write_attributes(path, node.attributes or {})
+        # Last, so that it is never readable by a group that it does not end up with.
+        try:
+            os.chmod(path, node.mode)
+        except OSError:
+            lost.append("mode")
+    if node.mtime_ns is not None and (not is_link or os.utime in os.supports_follow_symlinks):
+        os.utime(path, ns=(node.mtime_ns, node.mtime_ns), follow_symlinks=not is_link)
+    return lost
+
+
+def _write_attributes(path: str, attributes: dict[str, str]) -> list[str]:
+    if sys.platform != "linux" and sys.platform != "darwin":
+        return []
+    if _ACCESS_LIST not in attributes:
+        # One inherited from the folder would grant access that the original did not.
+        with suppress(OSError):
+            removexattr(path, _ACCESS_LIST)
+    lost = []
+    for name, value in attributes.items():
+        try:
+            setxattr(path, name, bytes.fromhex(value))
+        except OSError:
+            lost.append(f"attribute {name}")
+    return lost
+
+
+def describe(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{cause}: {error.filename2 or error.filename}" if error.filename else cause
+
+
+@contextmanager
+def system_errors() -> Iterator[None]:
+    """Turn the system's refusal of a read or a check into a failure with a code."""
+    try:
+        yield
+    except OSError as error:
+        codes = {errno.ENOENT: "not_found", errno.ENAMETOOLONG: "invalid_arguments"}
+        raise Failure(codes.get(error.errno or 0, "rejected"), f"{describe(error)}.") from error

@@ -1,0 +1,165 @@
+"""Reading files. The results are those of the reference filesystem server."""
+
+import base64
+import io
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+
+from counterfoil.registry.contract import Reading
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject, encodable
+from counterfoil.tools.files import diffs, text
+from counterfoil.tools.files.nodes import system_errors
+from counterfoil.tools.files.paths import Paths
+from counterfoil.tools.files.writes import edited
+
+PAGE_CHARACTERS = 20_000
+MAX_MEDIA_BYTES = 8 * 1024 * 1024
+_CHUNK_CHARACTERS = 32_768
+_MEDIA_TYPES = {
+    **{f".{name}": f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "bmp")},
+    **{f".{name}": f"audio/{name}" for name in ("wav", "ogg", "flac")},
+    ".jpg": "image/jpeg",
+    ".svg": "image/svg+xml",
+    ".mp3": "audio/mpeg",
+}
+
+
+def page(pieces: Iterable[str], arguments: JsonObject) -> Reading:
+    """One page of a long text. No more of it is produced than the page needs."""
+    offset = skip = arguments.get("offset", 0)
+    kept: list[str] = []
+    length = 0
+    for piece in pieces:
+        kept.append(piece[skip:])
+        length += len(kept[-1])
+        skip = max(skip - len(piece), 0)
+        if length > PAGE_CHARACTERS:
+            break
+    content = "".join(kept)
+    if length <= PAGE_CHARACTERS:
+        return Reading({"content": encodable(content)}, encodable(content))
+    following = offset + PAGE_CHARACTERS
+    content = encodable(content[:PAGE_CHARACTERS])
+    note = f"This is not the end. For the rest, repeat the call with offset={following}."
+    value = {"content": content, "next_offset": following, "next": note}
+    return Reading(value, f"{content}\n\n[{note}]")
+
+
+def read_text_file(paths: Paths, arguments: JsonObject) -> Reading:
+    head, tail = arguments.get("head"), arguments.get("tail")
+    if head and tail:
+        raise Failure("invalid_arguments", "Give head or tail, not both.")
+    path = paths.existing(arguments["path"], "file")
+    chunks = _decoded(paths, path, arguments.get("encoding"))
+    return page(_head(chunks, head) if head else _tail(chunks, tail) if tail else chunks, arguments)
+
+
+def _decoded(paths: Paths, path: str, named: str | None) -> Iterator[str]:
+    with paths.view.open(path) as source:
+        encoding = text.choose_encoding(source.read(4), named)
+        source.seek(0)
+        reader = io.TextIOWrapper(source, encoding, newline="")
+        try:
+            while chunk := reader.read(_CHUNK_CHARACTERS):
+                yield chunk
+        except UnicodeError:
+            raise text.not_text(path, encoding) from None
+
+
+def _head(chunks: Iterator[str], lines: int) -> Iterator[str]:
+    """The first lines, without the line feed after the last of them."""
+    held = ""
+    for chunk in chunks:
+        parts = chunk.split("\n")
+        if len(parts) > lines:
+            yield held + "\n".join(islice(parts, lines))
+            return
+        lines -= len(parts) - 1
+        yield held + chunk.removesuffix("\n")
+        held = "\n" if chunk.endswith("\n") else ""
+
+
+def _tail(chunks: Iterator[str], lines: int) -> Iterator[str]:
+    """What follows the last so many line feeds. A final one counts, as in the reference."""
+    kept: deque[tuple[str, int]] = deque()
+    feeds = 0
+    for chunk in chunks:
+        kept.append((chunk, chunk.count("\n")))
+        feeds += kept[-1][1]
+        while feeds - kept[0][1] >= lines:
+            feeds -= kept.popleft()[1]
+        if len(kept) * _CHUNK_CHARACTERS > text.MAX_TEXT_BYTES:
+            raise Failure(
+                "too_large", "Those lines are too long.", hint="Read with offset instead."
+            )
+    whole = "".join(chunk for chunk, _ in kept).replace("\r\n", "\n")
+    yield "\n".join(whole.split("\n")[-lines:])
+
+
+def read_multiple_files(paths: Paths, arguments: JsonObject) -> Reading:
+    def pieces() -> Iterator[str]:
+        for index, given in enumerate(arguments["paths"]):
+            yield "\n---\n" if index else ""
+            try:
+                with system_errors():
+                    path = paths.existing(given, "file")
+                    chunks = _decoded(paths, path, arguments.get("encoding"))
+                    yield f"{given}:\n{next(chunks, '')}"
+                    yield from chunks
+                    yield "\n"
+            except Failure as failure:
+                yield f"{given}: Error - {failure.message} {failure.hint}".rstrip()
+
+    return page(pieces(), arguments)
+
+
+def read_media_file(paths: Paths, arguments: JsonObject) -> Reading:
+    path = paths.existing(arguments["path"], "file")
+    with paths.view.open(path) as source:
+        data = source.read(MAX_MEDIA_BYTES + 1)
+    if len(data) > MAX_MEDIA_BYTES:
+        raise Failure("too_large", f"{path} is over the {MAX_MEDIA_BYTES >> 20} MiB media limit.")
+    encoded = base64.b64encode(data).decode()
+    block: JsonObject
+    if media_type := _MEDIA_TYPES.get(os.path.splitext(path)[1].lower()):
+        block = {"type": media_type.partition("/")[0], "data": encoded, "mimeType": media_type}
+    else:
+        resource = {"uri": Path(path).as_uri(), "mimeType": "application/octet-stream"}
+        block = {"type": "resource", "resource": {**resource, "blob": encoded}}
+    return Reading({"content": [block]}, media=block)
+
+
+def get_file_info(paths: Paths, arguments: JsonObject) -> Reading:
+    path = paths.existing(arguments["path"])
+    node, origin = paths.view.node(path), paths.view.origin(path)
+    assert node is not None
+    info = os.stat(origin) if origin else None
+    facts = {
+        "size": info.st_size if info else node.size,
+        "created": _moment(getattr(info, "st_birthtime", None)),
+        "modified": _moment(info and info.st_mtime),
+        "accessed": _moment(info and info.st_atime),
+        "isDirectory": str(node.kind == "folder").lower(),
+        "isFile": str(node.kind == "file").lower(),
+        "permissions": "unknown" if node.mode is None else f"{node.mode & 0o777:03o}",
+    }
+    return page(["\n".join(f"{name}: {value}" for name, value in facts.items())], arguments)
+
+
+def _moment(seconds: float | None) -> str:
+    if seconds is None:
+        return "unknown"
+    return datetime.fromtimestamp(seconds).astimezone().strftime("%a %b %d %Y %H:%M:%S GMT%z (%Z)")
+
+
+def preview_edit(paths: Paths, arguments: JsonObject) -> Reading:
+    path = paths.existing(arguments["path"], "file")
+    diff = diffs.fenced(path, *edited(paths, path, arguments))
+    if len(diff) > PAGE_CHARACTERS:
+        diff = f"{diff[:PAGE_CHARACTERS]}\n[The diff is cut here. Preview fewer edits at a time.]"
+    return Reading({"content": diff}, diff)

@@ -1,0 +1,51 @@
+"""Making a batch durable with as few syncs as the system allows."""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+
+from counterfoil.registry.durable import sync_folder
+
+# One sync of a whole volume also waits for other programs' data, so it pays only for many files.
+_MANY = 32
+
+
+class Syncer:
+    def __init__(self, ops: int) -> None:
+        self._by_volume = sys.platform == "linux" and ops >= _MANY
+        self._unsynced: set[str] = set()
+        self._renamed: set[str] = set()
+
+    def wrote(self, descriptor: int, path: str) -> None:
+        if self._by_volume:
+            self._unsynced.add(os.path.dirname(path))
+        else:
+            os.fsync(descriptor)
+
+    def renamed(self, path: str) -> None:
+        """Note that a name has appeared, gone or changed its meaning."""
+        self._renamed.add(os.path.dirname(path))
+
+    def sync_contents(self) -> None:
+        _sync_volumes(self._unsynced)
+        self._unsynced.clear()
+
+    def sync_names(self) -> None:
+        if self._by_volume:
+            _sync_volumes(self._renamed)
+            return
+        for folder in self._renamed:
+            # A folder that has gone is covered by the sync of its parent.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                sync_folder(folder)
+
+
+def _sync_volumes(folders: set[str]) -> None:
+    for folder in {os.stat(each).st_dev: each for each in folders if os.path.isdir(each)}.values():
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
+        finally:
+            os.close(descriptor)

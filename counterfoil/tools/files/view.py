@@ -1,0 +1,174 @@
+"""The file system as the prepared steps would leave it. Nothing here writes to the disk."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import BinaryIO
+
+from counterfoil.registry.contract import Blobs
+from counterfoil.registry.errors import Failure
+from counterfoil.tools.files.nodes import Kind, Node, look, read_attributes, untouched
+from counterfoil.tools.files.script import Op
+
+
+class _Entry:
+    __slots__ = ("captured", "children", "node", "origin")
+
+    def __init__(self, node: Node, origin: str | None) -> None:
+        self.node = node
+        self.origin = origin
+        """Where its contents lie on the disk today, unless a step has supplied them."""
+        self.captured = origin is None
+        self.children: dict[str, _Entry | None] = {}
+        """What is known so far. `None` marks a name that is known to be free."""
+
+
+class View:
+    """An overlay, filled from the disk as paths are asked for. It never follows a link."""
+
+    def __init__(self, blobs: Blobs | None = None) -> None:
+        self._blobs = blobs
+        self._top: dict[str, _Entry | None] = {}
+        self._hard_linked: dict[str, _Entry] = {}
+        self._reversals: list[Callable[[], object]] = []
+        self.restored: dict[str, str] = {}
+        """Where files have been put back, by the inode that each had when it was removed."""
+
+    @property
+    def blobs(self) -> Blobs:
+        assert self._blobs is not None, "A view without blobs only reads."
+        return self._blobs
+
+    def _find(self, path: str) -> _Entry | None:
+        drive, rest = os.path.splitdrive(path)
+        if drive not in self._top:
+            self._top[drive] = self._load(drive + os.sep)
+        entry = self._top[drive]
+        for name in rest.split(os.sep):
+            if entry is not None and name:
+                entry = self._child(entry, name)
+        return entry
+
+    def _child(self, folder: _Entry, name: str) -> _Entry | None:
+        if name in folder.children:
+            return folder.children[name]
+        if folder.origin is None or folder.node.kind != "folder":
+            return None
+        child = folder.children[name] = self._load(os.path.join(folder.origin, name))
+        return child
+
+    def _load(self, origin: str) -> _Entry | None:
+        if (node := look(origin)) is None:
+            return None
+        entry = _Entry(node, origin)
+        # The names of a hard-linked file share an entry, so a write shows through all of them.
+        return self._hard_linked.setdefault(node.inode, entry) if node.links > 1 else entry
+
+    def node(self, path: str) -> Node | None:
+        entry = self._find(path)
+        return entry.node if entry else None
+
+    def kind(self, path: str) -> Kind | None:
+        entry = self._find(path)
+        return entry.node.kind if entry else None
+
+    def origin(self, path: str) -> str | None:
+        entry = self._find(path)
+        return entry.origin if entry else None
+
+    def capture(self, path: str) -> Node | None:
+        """Describe a path in full, and save its contents if it is a file."""
+        if (entry := self._find(path)) is None:
+            return None
+        node, origin = entry.node, entry.origin
+        if not entry.captured and origin is not None and node.kind in ("file", "folder"):
+            content = self.blobs.put_file(origin) if node.kind == "file" else ""
+            if content and not untouched(look(origin), node):
+                raise Failure(
+                    "conflict",
+                    f"Another program changed {path} while it was being saved.",
+                    hint="Try again when that program has finished.",
+                )
+            entry.node = node._replace(content=content, attributes=read_attributes(origin))
+            entry.captured = True
+        return entry.node
+
+    def open(self, path: str) -> BinaryIO:
+        entry = self._find(path)
+        assert entry is not None and entry.node.kind == "file"
+        return open(entry.origin, "rb") if entry.origin else self.blobs.open(entry.node.content)
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as source:
+            return source.read()
+
+    def listing(self, path: str) -> dict[str, Kind]:
+        """The names in a folder, in order, with the kind of each."""
+        folder = self._find(path)
+        assert folder is not None
+        kinds: dict[str, Kind] = {}
+        if folder.origin is not None:
+            with os.scandir(folder.origin) as items:
+                kinds = {item.name: _kind_of(item) for item in items}
+        for name, child in folder.children.items():
+            if child is None:
+                kinds.pop(name, None)
+            elif name in kinds or child.origin != os.path.join(folder.origin or "", name):
+                kinds[name] = child.node.kind
+        return dict(sorted(kinds.items()))
+
+    def walk(self, path: str) -> Iterator[str]:
+        """A path and everything under it, each folder before its contents."""
+        pending = [path]
+        while pending:
+            yield (current := pending.pop())
+            if self.kind(current) == "folder":
+                pending += [os.path.join(current, name) for name in reversed(self.listing(current))]
+
+    def stage(self, op: Op) -> None:
+        if op.source is not None:
+            moved = self._find(op.source)
+            self._attach(op.source, None)
+            self._attach(op.path, moved)
+        elif op.after is None:
+            self._attach(op.path, None)
+        elif op.twin is not None and (twin := self._find(op.twin)):
+            self._alter(twin, twin.node._replace(links=twin.node.links + 1), twin.origin)
+            self._attach(op.path, twin)
+        elif op.before is not None and (entry := self._find(op.path)):
+            self._alter(entry, op.after, None)
+        else:
+            self._attach(op.path, _Entry(op.after, None))
+
+    def _attach(self, path: str, entry: _Entry | None) -> None:
+        parent, name = os.path.split(path)
+        folder = self._find(parent)
+        assert folder is not None and folder.node.kind == "folder"
+        self._reversals.append(
+            partial(folder.children.__setitem__, name, self._child(folder, name))
+        )
+        folder.children[name] = entry
+
+    def _alter(self, entry: _Entry, node: Node, origin: str | None) -> None:
+        self._reversals.append(partial(setattr, entry, "node", entry.node))
+        self._reversals.append(partial(setattr, entry, "origin", entry.origin))
+        entry.node, entry.origin = node, origin
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Stage one step's ops, all or none."""
+        try:
+            yield
+        except BaseException:
+            for reverse in reversed(self._reversals):
+                reverse()
+            raise
+        finally:
+            self._reversals.clear()
+
+
+def _kind_of(item: os.DirEntry[str]) -> Kind:
+    if item.is_symlink():
+        return "link"
+    return "folder" if item.is_dir() else "file" if item.is_file() else "special"

@@ -1,0 +1,180 @@
+"""What each write tool would do, as a script."""
+
+import os
+from collections.abc import Callable
+
+from counterfoil.registry.contract import Change
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject, clip, counted, encodable
+from counterfoil.registry.workspace import within
+from counterfoil.tools.files import diffs, edits, text
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.nodes import Node
+from counterfoil.tools.files.paths import Paths
+from counterfoil.tools.files.script import Op
+
+_DIFF_CHARACTERS = 8000
+
+
+def write_file(build: Builder, arguments: JsonObject) -> Change:
+    path = _file_to_write(build, build.paths.resolve(arguments["path"]))
+    if arguments["path"].endswith(("/", os.sep)):
+        raise Failure("invalid_arguments", f"{arguments['path']} names a folder, not a file.")
+    data = text.encode(
+        arguments["content"], text.known_encoding(arguments.get("encoding", "utf-8"))
+    )
+    _check_size(path, len(data))
+    verb = "Overwrite" if build.view.kind(path) else "Create"
+    _make_parents(build, path)
+    build.write(path, data)
+    return build.change(f"{verb} {build.paths.name(path)}", _result(path, bytes=len(data)))
+
+
+def edit_file(build: Builder, arguments: JsonObject) -> Change:
+    path = _file_to_write(build, build.paths.existing(arguments["path"], "file"))
+    old, new = edited(build.paths, path, arguments)
+    build.write(path, new)
+    diff = clip(diffs.fenced(path, old, new), _DIFF_CHARACTERS)
+    return build.change(f"Edit {build.paths.name(path)}", _result(path, diff=diff))
+
+
+def edited(paths: Paths, path: str, arguments: JsonObject) -> tuple[bytes, bytes]:
+    """A file's contents before and after a call's edits."""
+    node = paths.view.node(path)
+    _check_size(path, node.size if node else 0)
+    old = paths.view.read(path)
+    return old, edits.edit(path, old, arguments["edits"], arguments.get("encoding"))
+
+
+def create_directory(build: Builder, arguments: JsonObject) -> Change:
+    path = build.paths.resolve(arguments["path"])
+    build.paths.protection.check_write(path)
+    build.about(path)
+    build.make_folders(path)
+    return build.change(f"Create folder {build.paths.name(path)}", _result(path))
+
+
+def delete_path(build: Builder, arguments: JsonObject) -> Change:
+    path = _leaving(build, arguments["path"])
+    name = build.paths.name(path)
+    full = build.view.kind(path) == "folder" and build.view.listing(path)
+    if full and not arguments.get("recursive"):
+        raise Failure(
+            "invalid_arguments",
+            f"{path} is a folder that is not empty.",
+            hint="List it first. Pass recursive=true only if all of it should go.",
+        )
+    build.remove_tree(path)
+    removed = len(build.script.ops)
+    summary = f"Delete {name} ({counted(removed - 1, 'item')} inside)" if full else f"Delete {name}"
+    return build.change(summary, _result(path, removed=removed))
+
+
+def move_file(build: Builder, arguments: JsonObject) -> Change:
+    source = _leaving(build, arguments["source"])
+    destination = _arriving(build, arguments["destination"], source)
+    replaces = build.view.kind(destination) is not None
+    if replaces and not arguments.get("overwrite"):
+        raise _taken(destination, " Pass overwrite=true only if it should be replaced.")
+    crosses = _device(build, source) != _device(build, os.path.dirname(destination))
+    if replaces:
+        build.paths.protection.check_whole(destination, destination)
+        build.paths.check_not_root(destination)
+        build.remove_tree(destination)
+    _make_parents(build, destination)
+    if crosses:
+        _copy_tree(build, source, destination, lambda node: node)
+        build.remove_tree(source)
+    else:
+        build.add(Op(destination, None, build.view.node(source), source))
+    names = f"{build.paths.name(source)} to {build.paths.name(destination)}"
+    return build.change(f"Move {names}{', replacing it' if replaces else ''}", _result(destination))
+
+
+def copy_path(build: Builder, arguments: JsonObject) -> Change:
+    source = build.paths.existing(arguments["source"])
+    build.paths.protection.check_holds_nothing_own(source)
+    destination = _arriving(build, arguments["destination"], source)
+    if build.view.kind(destination) is not None:
+        raise _taken(destination)
+    _make_parents(build, destination)
+    _copy_tree(build, source, destination, _as_new)
+    names = f"{build.paths.name(source)} to {build.paths.name(destination)}"
+    return build.change(f"Copy {names}", _result(destination))
+
+
+def _as_new(node: Node) -> Node:
+    """A copy belongs to this user, is dated now, and can be filled and removed again."""
+    mode = node.mode and (node.mode & 0o777) | (0o700 if node.kind == "folder" else 0)
+    return Node(node.kind, node.content, node.size, mode, attributes=node.attributes)
+
+
+def _copy_tree(build: Builder, source: str, destination: str, like: Callable[[Node], Node]) -> None:
+    for path, node in build.capture_tree(source):
+        build.paths.protection.check_read(path)
+        copy, to = like(node)._replace(inode="", links=1), destination + path[len(source) :]
+        build.add(Op(to, None, copy))
+        if copy.kind == "folder" and copy.mtime_ns is not None:
+            build.script.dates[to] = copy.mtime_ns
+
+
+def _file_to_write(build: Builder, path: str) -> str:
+    build.paths.protection.check_write(path)
+    build.paths.protection.check_holds_nothing_own(path)
+    build.paths.expect(path, "file")
+    if (origin := build.view.origin(path)) and not os.access(origin, os.W_OK):
+        raise Failure("rejected", f"{path} is read-only.")
+    build.about(path)
+    return path
+
+
+def _make_parents(build: Builder, path: str) -> None:
+    if outermost := build.make_folders(os.path.dirname(path)):
+        build.paths.protection.check_write(outermost)
+
+
+def _leaving(build: Builder, given: str) -> str:
+    path = build.paths.existing(given, follow=False)
+    build.paths.check_not_root(path)
+    build.paths.protection.check_whole(path, path)
+    build.about(path)
+    return path
+
+
+def _arriving(build: Builder, given: str, source: str) -> str:
+    path = build.paths.resolve(given, follow=False)
+    if within(path, source) or within(source, path):
+        raise Failure(
+            "invalid_arguments",
+            f"{source} and {path} are the same, or one is inside the other.",
+            hint="The destination is the whole new path, with the name at its end.",
+        )
+    build.paths.protection.check_whole(path, source)
+    build.about(path)
+    return path
+
+
+def _device(build: Builder, path: str) -> str:
+    while not ((node := build.view.node(path)) and build.view.origin(path)):
+        path = os.path.dirname(path)
+    return node.device
+
+
+def _taken(path: str, more: str = "") -> Failure:
+    return Failure("conflict", f"{path} already exists.", hint=f"Choose another name.{more}")
+
+
+def _check_size(path: str, size: int) -> None:
+    if size > text.MAX_TEXT_BYTES:
+        limit = text.MAX_TEXT_BYTES >> 20
+        raise Failure("too_large", f"{path}: {size:,} bytes is over the {limit} MiB text limit.")
+
+
+def _result(path: str, **more: object) -> JsonObject:
+    return {"path": encodable(path), **more}
+
+
+WRITES = {
+    each.__name__: each
+    for each in (write_file, edit_file, create_directory, delete_path, move_file, copy_path)
+}
