@@ -1,0 +1,1 @@
+"""The one path for every change, and rollback and reconcile on top of it."""

@@ -1,0 +1,67 @@
+"""What every engine call works with: a ledger, backends, and who is calling."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from counterfoil.ledger.book import Book, Definition, Ledger
+from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.payloads import Payloads
+from counterfoil.ledger.states import State
+from counterfoil.registry.catalogue import Catalogue
+from counterfoil.registry.contract import Backend, Recorded
+from counterfoil.registry.errors import Failure
+
+
+class Backends(Protocol):
+    def source_of(self, backend: Backend) -> Definition:
+        """What the ledger must remember in order to rebuild a configured backend."""
+
+    def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
+        """The backend through which this process may reach each source. Equal targets share one."""
+
+
+@dataclass
+class Recent:
+    """When this process last used each run, for calls that name none."""
+
+    named: dict[str, float] = field(default_factory=dict)
+    automatic: tuple[str, float] | None = None
+
+
+@dataclass
+class Engine:
+    ledger: Ledger
+    catalogue: Catalogue
+    backends: Backends
+    caller: str
+    is_person: bool = False
+    """Only the command line sets this. No tool, argument or token can."""
+    recent: Recent = field(default_factory=Recent)
+    working: set[str] = field(default_factory=set)
+    """The effects and plans that a task of this process is carrying out now."""
+    contexts: dict[tuple[str, str | None], Definition] = field(default_factory=dict)
+
+    def attended(self, subject: str, process: str | None) -> bool:
+        """Whether anyone is still going to finish an effect or a plan."""
+        if process == self.ledger.process:
+            return subject in self.working
+        return process is not None and self.ledger.alive(process)
+
+    def is_orphan(self, effect: Effect) -> bool:
+        in_flight = effect.state is State.IN_FLIGHT
+        return in_flight and not self.attended(effect.id, effect.intent.process)
+
+
+def sources_of(book: Book, effects: list[Effect]) -> dict[str, Definition]:
+    digests = {effect.intent.source for effect in effects}
+    return {digest: Definition(book.definition(digest)) for digest in digests}
+
+
+def recorded(effect: Effect, payloads: Payloads) -> Recorded:
+    """An effect's undo data and result, as its receipt corrects them. Raises `LostBlob`."""
+    detail = payloads.get_json(effect.intent.detail)
+    if effect.receipt and effect.receipt.detail:
+        later = payloads.get_json(effect.receipt.detail)
+        detail.update({name: value for name, value in later.items() if value is not None})
+    return Recorded(effect.id, effect.intent.tool, detail["undo"], detail["result"])

@@ -1,0 +1,62 @@
+"""Fencing runs while a plan is carried out, and concluding it from what the ledger holds."""
+
+from counterfoil.engine import runs
+from counterfoil.engine.context import Engine
+from counterfoil.engine.plan import Plan
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import STANDING, ProposalStatus, RunKind, RunStatus
+from counterfoil.registry.errors import Failure
+
+
+def put_up(engine: Engine, book: Book, proposal: Proposal, plan: Plan) -> Proposal:
+    for run in map(book.runs.__getitem__, plan.fenced):
+        if run.fence not in (None, proposal.id):
+            raise Failure(
+                "busy",
+                f"{run.id} is already being rolled back, by {run.fence}.",
+                hint=f"Wait with show(id='{run.fence}', wait_seconds=30), then plan again.",
+            )
+        runs.change(book, run, fence=proposal.id)
+    running = ProposalStatus.RUNNING
+    return book.proposals.update(proposal, status=running, process=engine.ledger.process)
+
+
+def own_run(engine: Engine, book: Book, identifier: str, plan: Plan) -> str:
+    """The run that takes a plan's undo effects, started with the first of them."""
+    proposal, target = book.proposals[identifier], plan.request["target"]
+    if proposal.own_run is None:
+        # Finishing an interrupted rollback continues its run, so that one redo covers it all.
+        unfinished = book.runs.newest_first([RunStatus.NEEDS_ATTENTION])
+        run = next((each for each in unfinished if each.target == target and not each.fence), None)
+        redo = book.runs[plan.run].kind is RunKind.ROLLBACK
+        goal = f"{'Reverse the rollback' if redo else 'Roll back'} {target}"
+        run = run or runs.start(engine, book, RunKind.ROLLBACK, goal, target=target, closed=True)
+        proposal = book.proposals.update(proposal, own_run=run.id)
+    run = book.runs[str(proposal.own_run)]
+    if run.fence is None:
+        runs.change(book, run, fence=identifier)
+    return run.id
+
+
+def lift(book: Book, identifier: str, plan: Plan, report: str | None, *, ran: bool) -> Proposal:
+    """Conclude a plan. It reads only the ledger, so it also serves after a crash.
+
+    `ran` is false if the plan was refused, or its process died, before any step had begun.
+    """
+    proposal = book.proposals[identifier]
+    states = book.effects.states(plan.to_undo)
+    stuck = [effect for effect, state in states.items() if state in STANDING]
+    for name in (*plan.fenced, *filter(None, [proposal.own_run])):
+        run = book.runs[name]
+        changes: dict[str, object] = {"fence": None} if run.fence == identifier else {}
+        if ran:
+            changes["stuck"] = stuck
+        if ran and name == plan.run and plan.whole and not stuck and not plan.conflicts:
+            changes.update(closed=True, rolled_back=True)
+        runs.change(book, run, **changes)
+    if not ran:
+        status = ProposalStatus.FAILED if proposal.own_run else ProposalStatus.OPEN
+        return book.proposals.update(proposal, status=status, process=None)
+    status = ProposalStatus.FAILED if stuck else ProposalStatus.DONE
+    return book.proposals.update(proposal, status=status, process=None, report=report)

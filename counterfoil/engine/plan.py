@@ -1,0 +1,114 @@
+"""A rollback plan as it is stored and shown, and the report of carrying it out."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NotRequired, TypedDict
+
+from counterfoil.engine.paging import Page
+from counterfoil.ledger.payloads import Payloads
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import ProposalStatus
+from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json, JsonObject, counted
+
+Action = Literal["restore", "compensate", "stays", "keep", "conflict", "blocked"]
+UNDOING = ("restore", "compensate")
+
+
+class PlanStep(TypedDict):
+    effect: str
+    tool: str
+    summary: str
+    action: Action
+    detail: str
+    status: NotRequired[Literal["undone", "compensated", "failed", "blocked", "skipped"]]
+
+
+class PlanConflict(TypedDict):
+    effect: str
+    resources: list[str]
+    reason: str
+    changed_by: list[str]
+    """Later effects on the same resources that the plan leaves standing."""
+    forceable: bool
+
+
+class Residue(TypedDict):
+    effect: str
+    detail: str
+
+
+@dataclass
+class Plan:
+    request: JsonObject
+    run: str
+    goal: str
+    whole: bool
+    fenced: list[str]
+    """The runs that it takes effects from."""
+    taken_back: int = 0
+    steps: list[PlanStep] = field(default_factory=list)
+    conflicts: list[PlanConflict] = field(default_factory=list)
+    residue: list[Residue] = field(default_factory=list)
+    forced: dict[str, str] = field(default_factory=dict)
+    """For each forced effect, a digest of the later work that was agreed to be overwritten."""
+    approval_reasons: list[str] = field(default_factory=list)
+    neighbours: list[JsonObject] = field(default_factory=list)
+
+    @property
+    def to_undo(self) -> list[str]:
+        return [step["effect"] for step in self.steps if step["action"] in UNDOING]
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.conflicts) and not self.request["partial"]
+
+
+def load(payloads: Payloads, proposal: Proposal) -> Plan:
+    try:
+        return Plan(**payloads.get_json(proposal.content))
+    except LostBlob as lost:
+        raise Failure("expired", f"{proposal.id} is {lost}.", hint="Make a new plan.") from None
+
+
+def plan_result(proposal: Proposal, plan: Plan, page: Page) -> JsonObject:
+    totals: dict[str, int] = {}
+    for step in plan.steps:
+        totals[step["action"]] = totals.get(step["action"], 0) + 1
+    result: dict[str, Json] = {
+        "plan": proposal.id,
+        "status": proposal.status,
+        "target": plan.request["target"],
+        "run": plan.run,
+        "goal": plan.goal,
+        "totals": {**totals, "residue": len(plan.residue)},
+        "taken_back": plan.taken_back,
+        "needs_approval": bool(plan.approval_reasons),
+        "approval_reasons": plan.approval_reasons,
+        "neighbouring_runs": plan.neighbours,
+        **page.cut(conflicts=plan.conflicts, residue=plan.residue, steps=plan.steps),
+    }
+    if proposal.status is ProposalStatus.OPEN:
+        result["next"] = _next(proposal.id, plan)
+    return result
+
+
+def _next(identifier: str, plan: Plan) -> str:
+    if plan.is_stopped:
+        return (
+            f"{counted(len(plan.conflicts), 'conflict')} must be decided first. Compare the "
+            "versions with show, then plan again: `keep` leaves an effect in place, and `partial` "
+            "undoes all that is independent of the conflicts. Only a person can force."
+        )
+    if not plan.to_undo:
+        return "There is nothing to undo."
+    if plan.approval_reasons:
+        return ask_the_person(plan)
+    return f"Nothing has changed yet. To carry this out, call rollback(plan='{identifier}')."
+
+
+def ask_the_person(plan: Plan) -> str:
+    return (
+        f"This needs a person, because it {' and '.join(plan.approval_reasons)}. Tell them to run "
+        f"`counterfoil rollback {plan.request['target']}` with the same choices, and stop."
+    )

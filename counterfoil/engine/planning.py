@@ -1,0 +1,263 @@
+"""Working out a rollback. Nothing outside changes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from anyio import to_thread
+
+from counterfoil.engine import reconcile, recovery
+from counterfoil.engine.context import Engine, recorded, sources_of
+from counterfoil.engine.execute import Step, check, context_for
+from counterfoil.engine.ordering import Holdback
+from counterfoil.engine.paging import FIRST_PAGE, Page
+from counterfoil.engine.plan import Action, Plan, plan_result
+from counterfoil.engine.selection import (
+    Request,
+    Selection,
+    complete_target,
+    names,
+    runs_of,
+    select,
+)
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind
+from counterfoil.registry.contract import Change, LostBlob, Undo
+from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.resources import Resource
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import JsonObject, clip
+
+_NEIGHBOUR_SECONDS = 60 * 60
+
+
+async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAGE) -> JsonObject:
+    await recovery.recover(engine)
+    target = await engine.ledger.read(lambda book: complete_target(book, request.target))
+    request = replace(request, target=target)
+    selection = await settled_selection(engine, request)
+    steps, obstacles = await undo_steps(engine, selection.effects)
+    await _check_with_force(engine, steps, request.force)
+    plan = await engine.ledger.read(
+        lambda book: _Planner(engine, book, request, selection).decide(steps, obstacles)
+    )
+    payloads = engine.ledger.payloads()
+    content = payloads.put_json(vars(plan))
+
+    def store(book: Book) -> Proposal:
+        book.save(payloads)
+        identifier = engine.ledger.new_id("p")
+        return book.proposals.add(Proposal(identifier, plan.run, engine.caller, book.now, content))
+
+    return plan_result(await engine.ledger.write(store, durable=False), plan, page)
+
+
+async def settled_selection(engine: Engine, request: Request) -> Selection:
+    """Select, once the writes in flight have ended and the unknown ones have been probed."""
+
+    def pending(book: Book) -> set[str]:
+        return {effect.id for effect in book.effects.in_doubt() if effect.state in UNSETTLED}
+
+    selection, unsettled = await engine.ledger.read(lambda b: (select(b, request), pending(b)))
+    involved = set(runs_of(selection.effects, selection.run.id))
+    selected = {effect.id for effect in selection.effects}
+
+    def matters(effect: Effect) -> bool:
+        return effect.run in involved or effect.intent.undoes in selected
+
+    if not unsettled:
+        return selection
+    await reconcile.wait_for(engine, matters)
+    await reconcile.settle(engine, matters)
+    return await engine.ledger.read(lambda book: select(book, request))
+
+
+async def undo_steps(
+    engine: Engine, effects: list[Effect], client: str | None = None
+) -> tuple[list[Step], dict[str, Failure]]:
+    """A step for each effect that has an undo, and by id what keeps others from having one."""
+    sources, in_doubt = await engine.ledger.read(
+        lambda book: (sources_of(book, effects), book.effects.in_doubt())
+    )
+    backends = engine.backends.find(sources)
+    doubts = {e.intent.undoes: e for e in in_doubt if e.state in UNSETTLED and e.intent.undoes}
+    context, payloads = context_for(engine, None, client), engine.ledger.payloads()
+    steps: list[Step] = []
+    obstacles: dict[str, Failure] = {}
+
+    def build() -> None:
+        for effect in effects:
+            backend = backends[effect.intent.source]
+            if doubt := effect if effect.state in UNSETTLED else doubts.get(effect.id):
+                obstacles[effect.id] = _unsettled(doubt)
+            elif effect.intent.effect_class is EffectClass.IRREVERSIBLE:
+                continue
+            elif isinstance(backend, Failure):
+                obstacles[effect.id] = backend
+            else:
+                try:
+                    undo = Undo(recorded(effect, payloads), engine.ledger.new_id("e"))
+                except LostBlob as lost:
+                    obstacles[effect.id] = Conflict(f"Its undo data is {lost}.", forceable=False)
+                else:
+                    steps.append(
+                        Step(undo, backend, sources[effect.intent.source], context, effect)
+                    )
+
+    await to_thread.run_sync(build)
+    return steps, obstacles
+
+
+def _unsettled(effect: Effect) -> Conflict:
+    evidence = f" {effect.receipt.evidence}" if effect.receipt else ""
+    return Conflict(
+        f"It is not known whether {effect.id} happened.{evidence} "
+        f"A person can settle that with `counterfoil resolve {effect.id}`.",
+        forceable=False,
+    )
+
+
+def force(step: Step) -> None:
+    assert isinstance(step.request, Undo)
+    step.request = replace(step.request, force=True)
+
+
+def _is_forced(step: Step) -> bool:
+    return isinstance(step.request, Undo) and step.request.force
+
+
+async def _check_with_force(engine: Engine, steps: list[Step], patterns: Sequence[str]) -> None:
+    def wants_force(step: Step) -> bool:
+        conflict, effect = step.prepared, step.original
+        if not isinstance(conflict, Conflict) or not conflict.forceable or effect is None:
+            return False
+        resources = conflict.resources or effect.intent.resources
+        covered = [any(map(resource.matches, patterns)) for resource in resources]
+        return any(names(each, effect) for each in patterns) or (bool(covered) and all(covered))
+
+    await check(engine, steps)
+    # Forcing one step changes what the earlier effects find, so those are checked again.
+    while newly := [step for step in steps if not _is_forced(step) and wants_force(step)]:
+        for step in newly:
+            force(step)
+        await check(engine, steps)
+
+
+class _Planner:
+    def __init__(self, engine: Engine, book: Book, request: Request, selection: Selection) -> None:
+        self._engine = engine
+        self._book = book
+        self._selection = selection
+        self._selected = {effect.id for effect in selection.effects}
+        run = selection.run
+        fenced = runs_of(selection.effects, run.id)
+        self._plan = Plan(asdict(request), run.id, clip(run.goal, 200), selection.whole, fenced)
+
+    def decide(self, steps: list[Step], obstacles: dict[str, Failure]) -> Plan:
+        plan, held = self._plan, Holdback()
+        by_original = {step.original.id: step for step in steps if step.original}
+        for kept in self._selection.kept:
+            self._add(kept, "keep", "kept, as asked")
+            for cause in self._selected.intersection(kept.intent.depends_on):
+                reason = f"{kept.id}, which is kept, depends on it."
+                obstacles[cause] = Conflict(reason, forceable=False)
+        for effect in self._selection.effects:
+            step = by_original.get(effect.id)
+            prepared = obstacles.get(effect.id) or (step.prepared if step else None)
+            if prepared is None:
+                self._add(effect, "stays", "it cannot be undone")
+                self._leaves(effect, f"{effect.intent.summary}: this cannot be undone.")
+            elif held.holds(effect):
+                self._add(effect, "blocked", "a conflicting effect was built on it")
+                held.add(effect)
+            elif isinstance(prepared, Failure):
+                self._conflict(effect, prepared)
+                held.add(effect)
+            else:
+                self._undo(effect, prepared, forced=step is not None and _is_forced(step))
+        plan.neighbours = self._neighbours()
+        plan.taken_back = self._selection.taken_back
+        return plan
+
+    def _add(self, effect: Effect, action: Action, detail: str) -> None:
+        intent = effect.intent
+        self._plan.steps.append(
+            {
+                "effect": effect.id,
+                "tool": intent.tool,
+                "summary": intent.summary,
+                "action": action,
+                "detail": clip(detail, 400),
+            }
+        )
+
+    def _leaves(self, effect: Effect, detail: str) -> None:
+        self._plan.residue.append({"effect": effect.id, "detail": clip(detail, 600)})
+
+    def _needs_person(self, reason: str) -> None:
+        if reason not in self._plan.approval_reasons:
+            self._plan.approval_reasons.append(reason)
+
+    def _undo(self, effect: Effect, change: Change, *, forced: bool) -> None:
+        exact = effect.intent.effect_class is EffectClass.REVERSIBLE
+        self._add(effect, "restore" if exact else "compensate", change.summary)
+        for detail in change.residue:
+            self._leaves(effect, detail)
+        if change.idle and not change.residue and not effect.intent.idle:
+            for later in self._built_on(effect, effect.intent.resources)[:1]:
+                self._leaves(
+                    effect,
+                    f"Nothing of it is left in place, but {later.id} ({later.intent.summary}) "
+                    "acted on it since, and that stays.",
+                )
+        if forced:
+            self._plan.forced[effect.id] = change.basis
+            self._needs_person("overwrites later work")
+        if not exact:
+            self._needs_person("compensates")
+        if effect.intent.caller != self._engine.caller:
+            self._needs_person("undoes another caller's work")
+
+    def _conflict(self, effect: Effect, failure: Failure) -> None:
+        conflict = failure if isinstance(failure, Conflict) else None
+        resources = (conflict and conflict.resources) or effect.intent.resources
+        later = self._built_on(effect, resources[:20])[:3]
+        reason = failure.message if conflict else f"error[{failure.code}]: {failure.message}"
+        if later:
+            culprits = "; ".join(f"{e.id} of {e.run} ({clip(e.intent.summary, 80)})" for e in later)
+            reason += f" Changed since by {culprits}."
+        self._add(effect, "conflict", failure.message)
+        self._plan.conflicts.append(
+            {
+                "effect": effect.id,
+                "resources": [clip(resource.name, 300) for resource in resources[:5]],
+                "reason": clip(reason, 1200),
+                "changed_by": [each.id for each in later],
+                "forceable": conflict is not None and conflict.forceable,
+            }
+        )
+
+    def _built_on(self, effect: Effect, resources: Sequence[Resource]) -> list[Effect]:
+        later = self._book.effects.overlapping(resources, effect.seq)
+        return [
+            each
+            for each in later
+            if each.state in (*STANDING, *UNSETTLED)
+            and each.id not in self._selected
+            and not (each.intent.undoes or each.intent.idle)
+        ]
+
+    def _neighbours(self) -> list[JsonObject]:
+        """A restart or a forgotten id splits one piece of work over several runs."""
+        book, run = self._book, self._selection.run
+        begins, ends = run.started_at, book.entries.last_at(run.id)
+        return [
+            {"run": near.id, "goal": clip(near.goal, 100), "status": near.status}
+            for near in book.runs.around(run.id, reach=5)
+            if near.caller == run.caller
+            and RunKind.ROLLBACK not in (near.kind, run.kind)
+            and near.started_at < ends + _NEIGHBOUR_SECONDS
+            and book.entries.last_at(near.id) > begins - _NEIGHBOUR_SECONDS
+            and book.effects.any_change(near.id, (*STANDING, *UNSETTLED))
+        ]

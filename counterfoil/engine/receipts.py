@@ -1,0 +1,64 @@
+"""Recording outcomes, and all that follows from them for other effects and for runs."""
+
+from collections.abc import Sequence
+
+from counterfoil.engine import runs
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.payloads import Payloads
+from counterfoil.ledger.states import Event, State
+from counterfoil.registry.contract import Outcome
+from counterfoil.registry.tool import EffectClass
+
+Move = tuple[Effect, Event, Receipt]
+
+
+def move_for(effect: Effect, outcome: Outcome, payloads: Payloads) -> Move:
+    detail = None
+    if outcome.result is not None or outcome.undo is not None:
+        detail = payloads.put_json(
+            {"undo": outcome.undo, "blobs": outcome.blobs, "result": outcome.result}
+        )
+    return effect, Event(outcome.verdict), Receipt(outcome.evidence, detail, outcome.residue)
+
+
+def record(book: Book, moves: Sequence[Move]) -> None:
+    plain = all(
+        effect.state is State.IN_FLIGHT and event is Event.APPLIED for effect, event, _ in moves
+    )
+    moved = book.effects.settle(moves)
+    undos = [effect for effect in moved if effect.intent.undoes and effect.state is State.APPLIED]
+    turned = _turn_originals(book, undos)
+    # The commonest case, a write that simply worked, cannot alter its run's status.
+    affected = dict.fromkeys(() if plain else (effect.run for effect in moved))
+    for run in affected.keys() - turned.keys():
+        runs.change(book, book.runs[run])
+    for run, taken_back in turned.items():
+        runs.change(book, book.runs[run], rolled_back=taken_back)
+
+
+def _turn_originals(book: Book, undos: list[Effect]) -> dict[str, bool]:
+    """Mark what these effects undid. Returns, by run, whether the last turn took work back.
+
+    Undoing an undo is a redo, so the turn alternates down the chain of `undoes` links.
+    """
+    turned: dict[str, bool] = {}
+    level = [(undo, undo.id) for undo in undos]
+    taking_back = True
+    while level:
+        ids = [undo.intent.undoes for undo, _ in level if undo.intent.undoes]
+        originals = {effect.id: effect for effect in book.effects.many(ids)}
+        moves = []
+        for undo, by in level:
+            original = originals[str(undo.intent.undoes)]
+            if taking_back:
+                exact = original.intent.effect_class is EffectClass.REVERSIBLE
+                moves.append((original, Event.UNDONE if exact else Event.COMPENSATED, by))
+            elif original.intent.idle or not undo.intent.idle:
+                # Otherwise someone else had taken it back, and reversing our no-op redid nothing.
+                moves.append((original, Event.REDONE, by))
+        moved = {effect.id for effect in book.effects.turn(moves)}
+        turned.update((each.run, taking_back) for each, _, _ in moves if each.id in moved)
+        level = [(each, by) for each, _, by in moves if each.id in moved and each.intent.undoes]
+        taking_back = not taking_back
+    return turned

@@ -1,0 +1,130 @@
+"""Settling effects whose outcome nobody recorded, from evidence or on a person's word."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Literal
+
+import anyio
+
+from counterfoil.engine import receipts, runs
+from counterfoil.engine.context import Engine, recorded, sources_of
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.states import NEXT, UNSETTLED, Event, State
+from counterfoil.registry.contract import Backend, LostBlob, Outcome, Verdict
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json, JsonObject
+
+WAIT_SECONDS = 40.0
+POLL_SECONDS = 0.02
+_NO_RECEIPT = "No receipt was recorded."
+
+Choice = Callable[[Effect], bool]
+
+
+async def settle(engine: Engine, wanted: Choice) -> list[tuple[Effect, str]]:
+    """Probe the chosen orphans and unknown effects. Never makes or undoes an effect."""
+    doubtful, sources = await engine.ledger.read(
+        lambda book: (found := _doubtful(engine, book), sources_of(book, found))
+    )
+    units = {effect.intent.unit for effect in doubtful if wanted(effect)}
+    chosen = [effect for effect in doubtful if effect.intent.unit in units]
+    backends = engine.backends.find({e.intent.source: sources[e.intent.source] for e in chosen})
+    findings: list[tuple[Effect, str]] = []
+    for _, members in groupby(chosen, lambda effect: effect.intent.unit):
+        unit = list(members)
+        backend = backends[unit[0].intent.source]
+        touched = [resource for effect in unit for resource in effect.intent.resources]
+        if isinstance(backend, Failure):
+            findings += [(effect, backend.message) for effect in unit]
+        elif not touched or any(map(backend.reaches, touched)):
+            findings += await _probe(engine, backend, unit)
+        else:
+            findings += [(effect, "This server does not reach what it touched.") for effect in unit]
+    return findings
+
+
+def _doubtful(engine: Engine, book: Book) -> list[Effect]:
+    return [e for e in book.effects.in_doubt() if e.state is State.UNKNOWN or engine.is_orphan(e)]
+
+
+async def _probe(engine: Engine, backend: Backend, unit: list[Effect]) -> list[tuple[Effect, str]]:
+    payloads = engine.ledger.payloads()
+    async with backend.begin(payloads) as work:
+        # Again under the lock: a sibling may have settled these, and then written over them.
+        unit = await engine.ledger.read(lambda book: book.effects.many([e.id for e in unit]))
+        pending = [effect for effect in unit if effect.state in UNSETTLED]
+        try:
+            intents = [recorded(effect, payloads) for effect in pending]
+            outcomes = await work.probe(intents) if intents else []
+        except LostBlob as lost:
+            outcomes = [Outcome(Verdict.UNKNOWN, f"Its undo data is {lost}.")] * len(pending)
+        except Failure as failure:
+            outcomes = [Outcome(Verdict.UNKNOWN, failure.message)] * len(pending)
+        found = list(zip(pending, outcomes, strict=True))
+        moves = [receipts.move_for(*each, payloads) for each in found]
+
+        def record(book: Book) -> None:
+            # An orphan becomes unknown first, so that the history shows that a reply was lost.
+            book.effects.settle(
+                [(e, Event.UNKNOWN, Receipt(f"{_NO_RECEIPT} {o.evidence}")) for e, o in found]
+            )
+            receipts.record(book, moves)
+            for run in {effect.run for effect in pending}:
+                runs.change(book, book.runs[run])
+            book.save(payloads)
+
+        await engine.ledger.write(record)
+    evidence = {effect.id: outcome.evidence for effect, outcome in found}
+    return [(e, evidence.get(e.id) or (e.receipt.evidence if e.receipt else "")) for e in unit]
+
+
+async def wait_for(engine: Engine, wanted: Choice) -> None:
+    """Wait until no live process has one of the chosen effects in flight."""
+
+    def in_flight(book: Book) -> list[Effect]:
+        flying = (e for e in book.effects.in_doubt() if e.state is State.IN_FLIGHT and wanted(e))
+        return [effect for effect in flying if not engine.is_orphan(effect)]
+
+    deadline = anyio.current_time() + WAIT_SECONDS
+    while waiting := await engine.ledger.read(in_flight):
+        if anyio.current_time() > deadline:
+            raise Failure(
+                "busy",
+                f"{waiting[0].id} ({waiting[0].intent.summary}) is still in flight.",
+                hint=f"Wait with show(id='{waiting[0].id}', wait_seconds=30), then try again.",
+            )
+        await anyio.sleep(POLL_SECONDS)
+
+
+async def resolve(
+    engine: Engine,
+    effect: str,
+    verdict: Literal["applied", "absent", "fixed"],
+    reason: str,
+    result: Json = None,
+) -> JsonObject:
+    """Take a person's word for what happened. `fixed` says that they put it right by hand."""
+    payloads = engine.ledger.payloads()
+
+    def record(book: Book) -> JsonObject:
+        found = book.effects[book.complete(effect, "effect")]
+        evidence = f"Resolved as {verdict} by {engine.caller}: {reason}"
+        if engine.is_orphan(found):
+            book.effects.settle([(found, Event.UNKNOWN, Receipt("It could not be probed."))])
+        if (found.state, Event(verdict)) not in NEXT or found.state is State.IN_FLIGHT:
+            raise Failure(
+                "invalid_arguments",
+                f"{found.id} is {found.state}, so it cannot be resolved as {verdict}.",
+                hint="`applied` and `absent` settle an unknown effect. `fixed` also closes one "
+                "that you have taken back by hand.",
+            )
+        detail = found.receipt.detail if found.receipt else None
+        if result is not None:
+            earlier = payloads.get_json(detail) if detail else {"undo": None, "blobs": []}
+            detail = payloads.put_json({**earlier, "result": result})
+        book.save(payloads)
+        receipts.record(book, [(found, Event(verdict), Receipt(evidence, detail))])
+        return {"effect": found.id, "state": found.state, "evidence": evidence}
+
+    return await engine.ledger.write(record)

@@ -1,0 +1,116 @@
+"""Which effects a rollback is about."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from counterfoil.engine.ordering import undo_order
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.runs import Run
+from counterfoil.ledger.states import STANDING, TAKEN_BACK, UNSETTLED, RunKind
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import clip
+
+_LIVE = (*STANDING, *UNSETTLED)
+
+
+@dataclass(frozen=True)
+class Request:
+    target: str
+    only: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    force: Sequence[str] = ()
+    partial: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    run: Run
+    effects: list[Effect]
+    """Those to undo, in undo order."""
+    kept: list[Effect]
+    """Those that `keep` took out."""
+    whole: bool
+    """Nothing of the run is left out."""
+    taken_back: int
+    """How many of the target's effects have been taken back already."""
+
+
+def complete_target(book: Book, given: str, *also: str) -> str:
+    """The whole id that a prefix, or `last`, stands for."""
+    if given != "last":
+        return book.complete(given, "run", "checkpoint", "effect", *also)
+    for run in book.runs.newest_first():
+        if run.kind != RunKind.ROLLBACK and book.effects.any_change(run.id, (*_LIVE, *TAKEN_BACK)):
+            return run.id
+    raise Failure("not_found", "No run in this ledger has changed anything.")
+
+
+def scope(book: Book, target: str) -> tuple[Run, list[Effect]]:
+    """A target's run, and its effects in every state."""
+    kind = kind_of(target)
+    if kind == "effect":
+        effect = book.effects[target]
+        return book.runs[effect.run], [effect]
+    if kind == "checkpoint":
+        checkpoint = book.runs.checkpoint(target)
+        return book.runs[checkpoint.run], book.effects.of_run(checkpoint.run, checkpoint.after)
+    return book.runs[target], book.effects.of_run(target)
+
+
+def select(book: Book, request: Request) -> Selection:
+    run, candidates = scope(book, request.target)
+    live = [effect for effect in candidates if effect.state in _LIVE]
+    wanted = matching(request.only, candidates, "only") if request.only else None
+    chosen = {effect.id: effect for effect in live if wanted is None or effect.id in wanted}
+    # A declared dependent cannot stand without its cause, whichever run it is in.
+    frontier = list(chosen)
+    while frontier:
+        pulled = [e for e in book.effects.dependents(frontier) if e.state in _LIVE]
+        frontier = [effect.id for effect in pulled if effect.id not in chosen]
+        chosen.update((effect.id, effect) for effect in pulled)
+    known = [*candidates, *chosen.values()]
+    spared = matching(request.keep, known, "keep")
+    matching(request.force, known, "force", within=True)
+    kept = [chosen.pop(effect) for effect in list(chosen) if effect in spared]
+    whole = request.target == run.id and all(effect.id in chosen for effect in live)
+    taken_back = sum(effect.state in TAKEN_BACK for effect in candidates)
+    return Selection(run, undo_order(chosen.values()), undo_order(kept), whole, taken_back)
+
+
+def matching(
+    patterns: Sequence[str], effects: Sequence[Effect], option: str, *, within: bool = False
+) -> set[str]:
+    """The ids that the patterns pick. One that picks nothing is a slip, and is refused."""
+    picked: set[str] = set()
+    ids = {effect.id for effect in effects} if patterns else set()
+    for pattern in patterns:
+        found = {pattern} if pattern in ids else {e.id for e in filter(picks(pattern), effects)}
+        if len(found) > 1 and any(each.startswith(pattern) for each in found):
+            raise Failure("invalid_arguments", f"'{pattern}' starts several effects' ids.")
+        # A glob for `force` may be meant for a file inside a folder that an effect names.
+        if not found and not (within and "*" in pattern):
+            raise Failure(
+                "not_found",
+                f"'{clip(pattern, 200)}', given for {option}, matches no effect of the target.",
+                hint="Give an effect's id, or a path or glob as the effects' summaries spell it.",
+            )
+        picked |= found
+    return picked
+
+
+def picks(pattern: str) -> Callable[[Effect], bool]:
+    def test(effect: Effect) -> bool:
+        by_resource = (resource.matches(pattern) for resource in effect.intent.resources)
+        return names(pattern, effect) or any(by_resource)
+
+    return test
+
+
+def names(pattern: str, effect: Effect) -> bool:
+    return kind_of(pattern) == "effect" and effect.id.startswith(pattern)
+
+
+def runs_of(effects: Iterable[Effect], run: str) -> list[str]:
+    return list(dict.fromkeys((run, *(effect.run for effect in effects))))

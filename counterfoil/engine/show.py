@@ -1,0 +1,167 @@
+"""All that the ledger holds about one id."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import anyio
+
+from counterfoil.engine import plan as plans
+from counterfoil.engine import reconcile, recovery, rollback
+from counterfoil.engine.context import Engine, recorded, sources_of
+from counterfoil.engine.paging import FIRST_PAGE, Page, timestamp
+from counterfoil.engine.queries import effect_row, run_row
+from counterfoil.engine.selection import complete_target
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.runs import Checkpoint
+from counterfoil.ledger.states import NEVER_HAPPENED, UNSETTLED, ProposalStatus, State
+from counterfoil.registry.contract import Backend, LostBlob
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json, JsonObject, canonical, clip
+
+MAX_WAIT_SECONDS = 45
+_DIFF_CHARACTERS = 12_000
+_VALUE_CHARACTERS = 2000
+
+
+async def show(
+    engine: Engine, given: str, wait_seconds: float = 0, page: Page = FIRST_PAGE
+) -> JsonObject:
+    identifier = await engine.ledger.read(lambda book: complete_target(book, given, "plan"))
+    deadline = anyio.current_time() + min(wait_seconds, MAX_WAIT_SECONDS)
+    await recovery.recover(engine)
+    while anyio.current_time() < deadline:
+        if not await engine.ledger.read(lambda book: _is_busy(book, identifier)):
+            break
+        await anyio.sleep(5 * reconcile.POLL_SECONDS)
+        await recovery.recover(engine)
+    kind = kind_of(identifier)
+    if kind == "plan":
+        return await _plan(engine, identifier, page)
+    if kind == "effect":
+        return await _effect(engine, identifier, page)
+    view = _run if kind == "run" else _checkpoint
+    return await engine.ledger.read(lambda book: view(book, identifier, page))
+
+
+def _is_busy(book: Book, identifier: str) -> bool:
+    kind = kind_of(identifier)
+    if kind == "plan":
+        return book.proposals[identifier].status is ProposalStatus.RUNNING
+    if kind == "effect":
+        return book.effects[identifier].state is State.IN_FLIGHT
+    flying = State.IN_FLIGHT in book.effects.doubts(identifier)
+    return kind == "run" and (flying or book.runs[identifier].fence is not None)
+
+
+async def _plan(engine: Engine, identifier: str, page: Page) -> JsonObject:
+    proposal = await engine.ledger.read(lambda book: book.proposals[identifier])
+    if proposal.status is ProposalStatus.OPEN:
+        return plans.plan_result(proposal, plans.load(engine.ledger.payloads(), proposal), page)
+    return await rollback.report(engine, identifier, page)
+
+
+def _run(book: Book, identifier: str, page: Page) -> JsonObject:
+    run = book.runs[identifier]
+    effects = book.effects.of_run(identifier)
+    if page.limit is not None:
+        stuck = set(run.stuck)
+        troubled = (*UNSETTLED, State.MISMATCHED)
+        effects.sort(key=lambda e: not (e.state in troubled or e.id in stuck))
+        # The run's own notes take room too.
+        page = replace(page, budget_characters=page.budget_characters and 9000)
+    checkpoints = [_checkpoint_row(each) for each in book.runs.checkpoints(identifier)]
+    return {
+        **run_row(book, run),
+        "goal": run.goal,
+        "notes": run.notes,
+        "owner": run.owner,
+        "labels": run.labels,
+        "closed": run.closed,
+        "rolls_back": run.target,
+        **page.cut(effects=[effect_row(each) for each in effects], checkpoints=checkpoints),
+    }
+
+
+def _checkpoint_row(checkpoint: Checkpoint) -> dict[str, Json]:
+    return {
+        "checkpoint": checkpoint.id,
+        "run": checkpoint.run,
+        "label": checkpoint.label,
+        "notes": checkpoint.notes,
+        "at": timestamp(checkpoint.at),
+    }
+
+
+def _checkpoint(book: Book, identifier: str, page: Page) -> JsonObject:
+    checkpoint = book.runs.checkpoint(identifier)
+    since = book.effects.of_run(checkpoint.run, checkpoint.after)
+    return {**_checkpoint_row(checkpoint), **page.cut(effects=[effect_row(each) for each in since])}
+
+
+async def _effect(engine: Engine, identifier: str, page: Page) -> JsonObject:
+    def gather(book: Book) -> tuple[Effect, dict[str, Json], Backend | Failure]:
+        effect = book.effects[identifier]
+        sources = sources_of(book, [effect])
+        backend = engine.backends.find(sources)[effect.intent.source]
+        return effect, _account(book, effect), backend
+
+    effect, result, backend = await engine.ledger.read(gather)
+    if isinstance(backend, Failure) or not all(map(backend.reaches, effect.intent.resources)):
+        # Contents are shown only to a caller who could read them anyway.
+        return {**result, "withheld": "What it touched is not configured here."}
+    payloads = engine.ledger.payloads()
+    try:
+        held = recorded(effect, payloads)
+        diff = await anyio.to_thread.run_sync(backend.diff, held.undo, payloads)
+        arguments = effect.intent.arguments and payloads.get_arguments(effect.intent.arguments)
+    except LostBlob as lost:
+        return {**result, "withheld": f"Its saved data is {lost}."}
+    result["intent"]["arguments"] = arguments and {k: _brief(v) for k, v in arguments.items()}
+    if result["receipt"] and effect.state not in NEVER_HAPPENED:
+        result["receipt"]["result"] = _brief(held.result)
+    end = len(diff) if page.limit is None else page.start + _DIFF_CHARACTERS
+    result["diff"] = diff[page.start : end]
+    if end < len(diff):
+        result["next_cursor"] = str(end)
+    return result
+
+
+def _brief(value: Json) -> Json:
+    text = value if isinstance(value, str) else canonical(value)
+    return value if len(text) <= _VALUE_CHARACTERS else clip(text, _VALUE_CHARACTERS)
+
+
+def _account(book: Book, effect: Effect) -> dict[str, Json]:
+    intent, receipt = effect.intent, effect.receipt
+    context, source = book.definition(intent.context), book.definition(intent.source)
+
+    def ids(effects: Sequence[Effect]) -> list[str]:
+        return [each.id for each in effects if each.state not in NEVER_HAPPENED][:20]
+
+    return {
+        **effect_row(effect),
+        "class": intent.effect_class,
+        "intent": {
+            "caller": intent.caller,
+            "client": context["client"],
+            "version": context["version"],
+            "target": source["target"],
+            "resources": [resource.key for resource in intent.resources],
+            "idempotency_key": intent.key,
+        },
+        "receipt": receipt and {"evidence": receipt.evidence, "residue": receipt.residue},
+        "links": {
+            "undoes": intent.undoes,
+            "undone_by": ids(book.effects.undoing(effect.id)),
+            "depends_on": intent.depends_on[:20],
+            "dependents": ids(book.effects.dependents([effect.id])),
+            "follows": ids(book.effects.overlapping(intent.resources, 0, effect.seq)),
+            "followed_by": ids(book.effects.overlapping(intent.resources, effect.seq)),
+        },
+        "history": [
+            {"at": timestamp(entry.at), "event": entry.body.get("event", "intent")}
+            for entry in book.entries.of(effect.run, effect.id)
+        ][-20:],
+    }
