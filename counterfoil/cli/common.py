@@ -1,0 +1,103 @@
+"""What the commands share: where things are, how a result is printed, and the exit status."""
+
+import getpass
+import json
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+import click
+import platformdirs
+
+from counterfoil.app import Setup, open_for_person
+from counterfoil.cli.terminal import say
+from counterfoil.engine.context import Engine
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject, encodable
+
+ERROR = 1
+LEFT_FOR_A_PERSON = 3
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    # `meta` is shared with the group, so an option works before or after the verb.
+    if value:
+        context.meta[f"counterfoil.{option.name}"] = value
+
+
+def place_options(function: F) -> F:
+    shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
+    for option in (
+        click.option("--json", is_flag=True, help="Print the result as JSON.", **shared),
+        click.option("--config", metavar="FILE", help="Or COUNTERFOIL_CONFIG.", **shared),
+        click.option(
+            "--state", metavar="DIR", help="The ledger's folder, or COUNTERFOIL_STATE.", **shared
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("counterfoil.json"))
+
+
+def _place(name: str) -> Path | None:
+    given = click.get_current_context().meta.get(f"counterfoil.{name}")
+    given = given or os.environ.get(f"COUNTERFOIL_{name.upper()}")
+    return Path(os.path.abspath(os.path.expanduser(given))) if given else None
+
+
+def setup() -> Setup:
+    return setup_from(_place("state"), _place("config"))
+
+
+def setup_from(state: Path | None, config: Path | None) -> Setup:
+    usual_state = platformdirs.user_data_path("counterfoil", appauthor=False)
+    usual_config = platformdirs.user_config_path("counterfoil", appauthor=False) / "config.toml"
+    return Setup(
+        state=state or usual_state,
+        user=_user(),
+        config=config or (usual_config if os.path.exists(usual_config) else None),
+        environment=dict(os.environ),
+        defaults=(usual_state, usual_config),
+    )
+
+
+def _user() -> str:
+    try:
+        return encodable(getpass.getuser())
+    except (KeyError, OSError):
+        return "user"
+
+
+def run(work: Callable[[], Awaitable[T]]) -> T:
+    try:
+        return anyio.run(work)
+    except Failure as failure:
+        say(str(failure).split("\n"), error=True)
+        needs_person = failure.code in ("conflict", "outcome_unknown")
+        raise SystemExit(LEFT_FOR_A_PERSON if needs_person else ERROR) from None
+
+
+def ask(question: Callable[[Engine], Awaitable[T]]) -> T:
+    """Put one question to the engine, as the person at this terminal."""
+    places = setup()
+
+    async def work() -> T:
+        async with open_for_person(places) as engine:
+            return await question(engine)
+
+    return run(work)
+
+
+def emit(result: JsonObject, render: Callable[[JsonObject], Iterable[str]]) -> None:
+    if wants_json():
+        click.echo(json.dumps(result, indent=2))
+    else:
+        say(render(result))

@@ -1,0 +1,133 @@
+"""Results as lines for a person. They read without colour and end with totals."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+from counterfoil.cli.terminal import local_time, table
+from counterfoil.registry.values import Json, JsonObject, counted
+
+_MARKS = {"restore": "<", "compensate": "~", "stays": "!", "keep": "=", "conflict": "x"}
+_PLANNED = {
+    "restore": "to restore",
+    "compensate": "to compensate",
+    "stays": "that cannot be undone",
+    "keep": "kept",
+    "conflict": "in conflict",
+    "blocked": "blocked",
+}
+
+
+def tally(totals: Mapping[str, int], words: Mapping[str, str] | None = None) -> str:
+    shown = {name: number for name, number in totals.items() if name != "residue"}
+    return ", ".join(f"{n:,} {(words or {}).get(name, name)}" for name, n in shown.items())
+
+
+def plan(result: JsonObject) -> Iterator[str]:
+    yield 'Plan {plan} rolls back {target} "{goal}", dependents first'.format(**result)
+    yield from _steps(result["steps"])
+    yield from _leftovers(result)
+    for near in result["neighbouring_runs"]:
+        yield f'Not included: {near["run"]} "{near["goal"]}", by the same caller at about that time'
+    yield f"{tally(result['totals'], _PLANNED) or 'Nothing to undo'}. Nothing has changed yet."
+
+
+def rollback(result: JsonObject) -> Iterator[str]:
+    yield from _steps([s for s in result["steps"] if s["status"] in ("failed", "blocked")])
+    yield from _leftovers(result)
+    yield f"{result['status']}: {tally(result['totals']) or 'nothing to undo'}."
+    if result["status"] == "needs_attention":
+        yield "Remove the cause, then run the same rollback again to finish it."
+    elif result["run"] and result["status"] != "running":
+        yield f"To reverse this rollback: counterfoil rollback {result['run']}"
+
+
+def _steps(steps: Sequence[JsonObject]) -> Iterator[str]:
+    def mark(step: JsonObject) -> str:
+        return step.get("status") or _MARKS.get(step["action"], "-")
+
+    rows = [(mark(s), s["effect"], s["tool"], s["summary"], s["detail"]) for s in steps]
+    return table(rows, indent="  ")
+
+
+def _leftovers(result: JsonObject) -> Iterator[str]:
+    for conflict in result.get("conflicts", ()):
+        yield f"Conflict in {conflict['effect']}: {conflict['reason']}"
+    for residue in result["residue"]:
+        yield f"Residue of {residue['effect']}: {residue['detail']}"
+
+
+def runs(rows: Sequence[JsonObject], indent: str = "") -> Iterator[str]:
+    return table(
+        [
+            (r["run"], local_time(r["started_at"]), r["status"], r["goal"], r["summary"])
+            for r in rows
+        ],
+        indent,
+    )
+
+
+def effects(rows: Sequence[JsonObject], indent: str = "") -> Iterator[str]:
+    return table(
+        [(local_time(r["at"]), r["effect"], r["state"], r["tool"], r["summary"]) for r in rows],
+        indent,
+    )
+
+
+def listed(result: JsonObject, name: str, noun: str) -> str:
+    more = f" There are more: --cursor {result['next_cursor']}" if "next_cursor" in result else ""
+    return f"{counted(len(result[name]), noun)}.{more}"
+
+
+def anything(result: JsonObject) -> Iterator[str]:
+    """What `show` returned, whichever kind of id it was given."""
+    if "plan" in result:
+        return plan(result) if "needs_approval" in result else rollback(result)
+    return _effect(result) if "effect" in result else _timeline(result)
+
+
+def _timeline(result: JsonObject) -> Iterator[str]:
+    if "checkpoint" in result:
+        yield f'Checkpoint {result["checkpoint"]} "{result["label"]}" in {result["run"]}'
+    else:
+        yield f'Run {result["run"]} "{result["goal"]}": {result["status"]}'
+    yield from _facts({name: result.get(name) for name in ("caller", "owner", "labels", "notes")})
+    events = list(
+        zip((e["at"] for e in result["effects"]), effects(result["effects"]), strict=True)
+    )
+    for each in result.get("checkpoints", ()):
+        notes = f": {each['notes']}" if each["notes"] else ""
+        line = (
+            f'{local_time(each["at"])}  {each["checkpoint"]}  checkpoint "{each["label"]}"{notes}'
+        )
+        events.append((each["at"], line))
+    yield from (f"  {line}" for _, line in sorted(events, key=lambda event: event[0]))
+    if "summary" in result and result["summary"] != tally(result["totals"]) and result["totals"]:
+        yield f"Summary: {result['summary']}"
+    totals = f": {tally(result['totals'])}" if result.get("totals") else ""
+    yield f"{counted(len(result['effects']), 'effect')}{totals}."
+
+
+def _effect(result: JsonObject) -> Iterator[str]:
+    yield f"Effect {result['effect']} in {result['run']}: {result['summary']}"
+    receipt = result["receipt"] or {}
+    yield from _facts(
+        {
+            **{name: result[name] for name in ("tool", "class", "state")},
+            "at": local_time(result["at"]),
+            **result["intent"],
+            **{name: receipt.get(name) for name in ("evidence", "residue")},
+            **result["links"],
+            "withheld": result.get("withheld"),
+        }
+    )
+    if result.get("diff"):
+        yield from ("", *result["diff"].removesuffix("\n").split("\n"))
+
+
+def _facts(facts: Mapping[str, Json]) -> Iterator[str]:
+    def text(value: Json) -> str:
+        if isinstance(value, dict):
+            return json.dumps(value, ensure_ascii=False)
+        return ", ".join(value) if isinstance(value, list | tuple) else str(value)
+
+    return table([(k.replace("_", " "), text(v)) for k, v in facts.items() if v], indent="  ")

@@ -1,0 +1,14 @@
+import click
+
+from counterfoil.cli import render
+from counterfoil.cli.common import ask, emit, place_options
+from counterfoil.engine import show
+from counterfoil.engine.paging import EVERYTHING
+
+
+@click.command("show")
+@click.argument("identifier", metavar="ID")
+@place_options
+def command(identifier: str) -> None:
+    """Show a run, a checkpoint, a plan, or an effect with its diff."""
+    emit(ask(lambda engine: show.show(engine, identifier, page=EVERYTHING)), render.anything)

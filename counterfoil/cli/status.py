@@ -1,0 +1,29 @@
+from collections.abc import Iterator
+
+import click
+
+from counterfoil.cli import render
+from counterfoil.cli.common import LEFT_FOR_A_PERSON, ask, emit, place_options
+from counterfoil.engine import queries
+from counterfoil.registry.values import JsonObject
+
+
+@click.command("status")
+@place_options
+def command() -> None:
+    """Name the ledger, and say whether anything needs you."""
+    result = ask(queries.status)
+    emit(result, _lines)
+    if result["needs_attention"] or result["unknown"]:
+        raise SystemExit(LEFT_FOR_A_PERSON)
+
+
+def _lines(result: JsonObject) -> Iterator[str]:
+    yield f"Ledger: {result['ledger']}"
+    if result["needs_attention"]:
+        yield "Runs that need attention (see `counterfoil log RUN`):"
+        yield from render.runs(result["needs_attention"], indent="  ")
+    if result["unknown"]:
+        yield "Effects whose outcome is unknown (see `counterfoil reconcile` and `resolve`):"
+        yield from render.effects(result["unknown"], indent="  ")
+    yield f"Runs: {render.tally(result['runs']) or 'none yet'}."

@@ -1,0 +1,25 @@
+from collections.abc import Iterator
+
+import click
+
+from counterfoil.cli.common import ERROR, ask, emit, place_options
+from counterfoil.engine import queries
+from counterfoil.registry.values import JsonObject, counted
+
+
+@click.command("verify")
+@place_options
+def command() -> None:
+    """Check the ledger's hash chains, its tables and every saved copy."""
+    result = ask(queries.verify)
+    emit(result, _lines)
+    if not result["ok"]:
+        raise SystemExit(ERROR)
+
+
+def _lines(result: JsonObject) -> Iterator[str]:
+    yield f"Ledger: {result['ledger']}"
+    yield from (f"  {problem}" for problem in result["problems"])
+    verdict = counted(len(result["problems"]), "problem") if result["problems"] else "all intact"
+    checked = f"{counted(result['runs'], 'run')}, {result['entries']:,} entries"
+    yield f"{checked} and {counted(result['payloads'], 'payload')}: {verdict}."

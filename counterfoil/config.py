@@ -1,0 +1,80 @@
+"""Reading the configuration file."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from counterfoil.registry import plugins
+from counterfoil.registry.contract import Section
+from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.settings import Settings, misconfigured, parse
+from counterfoil.registry.values import Json
+
+MAX_CONFIG_BYTES = 1024 * 1024
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+class General(Settings):
+    hide_tools: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path | None = None
+    general: General = field(default_factory=General)
+    sections: Mapping[str, Json] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    def section(self, name: str) -> Section:
+        """A backend's section. Its variables are read only now, so others' may be unset."""
+        origin = str(self.path or "the command line")
+        values = self._filled(self.sections.get(name, {}), name)
+        return Section(name, values, self.path.parent if self.path else Path(), origin)
+
+    def _filled(self, value: Json, place: str) -> Json:
+        def variable(match: re.Match[str]) -> str:
+            if match[1] not in self.environment:
+                raise Failure(
+                    "missing_secret",
+                    f"{self.path}, at {place}: the variable {match[1]} is not set.",
+                    hint="Set it in the environment that Counterfoil starts in.",
+                )
+            return self.environment[match[1]]
+
+        if isinstance(value, dict):
+            return {key: self._filled(each, f"{place}.{key}") for key, each in value.items()}
+        if isinstance(value, list):
+            return [self._filled(each, f"{place}[{at}]") for at, each in enumerate(value, 1)]
+        return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
+
+
+def load(path: Path, environment: Mapping[str, str]) -> Config:
+    document = _read(path)
+    backends = plugins.installed()
+    known = [*General.model_fields, *backends]
+    for key in document:
+        if key not in known:
+            raise misconfigured(str(path), key, "unknown key", did_you_mean(key, known))
+    general = {key: value for key, value in document.items() if key not in backends}
+    sections = {key: value for key, value in document.items() if key in backends}
+    return Config(
+        path, parse(General, Section("", general, path.parent, str(path))), sections, environment
+    )
+
+
+def _read(path: Path) -> dict[str, Json]:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise misconfigured(str(path), "", "it is larger than 1 MiB")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise misconfigured(str(path), "", error.strerror or str(error)) from None
+    except UnicodeError:
+        raise misconfigured(str(path), "", "it is not UTF-8 text", "Save it as UTF-8.") from None
+    except RecursionError:
+        raise misconfigured(str(path), "", "it nests too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = "Quote text with straight quotes; put a Windows path in single ones: 'C:\\work'."
+        raise misconfigured(str(path), "", f"it is not valid TOML: {error}", hint) from None

@@ -1,0 +1,64 @@
+"""Serving one client over standard input and output."""
+
+import asyncio
+import os
+import stat
+import sys
+from collections.abc import AsyncIterator
+from typing import Any
+
+from mcp.server.stdio import stdio_server
+
+from counterfoil.engine.context import Engine
+from counterfoil.server.lifetime import running
+
+
+async def serve(engine: Engine) -> None:
+    async with running(engine) as server:
+        pipes: Any = await _Pipes.open() if _on_pipes() else None
+        async with stdio_server(pipes, pipes) as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def _on_pipes() -> bool:
+    modes = [os.fstat(descriptor).st_mode for descriptor in (0, 1)]
+    piped = all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
+    # The event loop makes its descriptors non-blocking, which must not reach standard error.
+    return piped and sys.platform != "win32" and not any(os.path.sameopenfile(1, n) for n in (0, 2))
+
+
+class _Pipes:
+    """Standard input and output on the event loop. The SDK's own take three thread hops a call."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    @classmethod
+    async def open(cls) -> "_Pipes":
+        loop = asyncio.get_running_loop()
+        incoming, outgoing = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+        # A backend's stray print or child process must not reach the client's stream.
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+        reader = asyncio.StreamReader(limit=sys.maxsize // 4)
+        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
+        transport, protocol = await loop.connect_write_pipe(
+            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), outgoing
+        )
+        return cls(reader, asyncio.StreamWriter(transport, protocol, None, loop))
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        async for line in self._reader:
+            yield line.decode(errors="replace")
+
+    async def write(self, text: str) -> None:
+        self._writer.write(text.encode())
+
+    async def flush(self) -> None:
+        try:
+            await self._writer.drain()
+        except ConnectionError:
+            # The client has gone. End as if it had closed our input.
+            self._reader.feed_eof()

@@ -1,0 +1,23 @@
+"""What a folder holds, read without any of the product's code."""
+
+import os
+import stat
+
+
+def snapshot(root, *, times=False):
+    """Each path's kind, mode and contents. With `times`, its modification time as well."""
+    found = {}
+    for folder, folders, files in os.walk(root):
+        for name in (*folders, *files):
+            path = os.path.join(folder, name)
+            info = os.lstat(path)
+            if stat.S_ISLNK(info.st_mode):
+                facts = ("link", os.readlink(path))
+            elif stat.S_ISDIR(info.st_mode):
+                facts = ("folder", stat.S_IMODE(info.st_mode))
+            else:
+                with open(path, "rb") as source:
+                    facts = ("file", stat.S_IMODE(info.st_mode), source.read())
+            key = os.path.relpath(path, root).replace(os.sep, "/")
+            found[key] = (*facts, info.st_mtime_ns) if times else facts
+    return found
