@@ -65,7 +65,8 @@ class SqliteStore:
 
         # The thread would commit even if this task were cancelled, and nobody would know.
         with _explained(self.location), anyio.CancelScope(shield=True):
-            return await self._connection.run(run)
+            result = await self._connection.run(run)
+        return result
 
     async def damage(self) -> list[str]:
         rows = await self.read(lambda sql: list(sql.execute("PRAGMA integrity_check")))
