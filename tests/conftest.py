@@ -1,8 +1,12 @@
 import os
+import sys
 
 import pytest
 
+from tests.support.outbox import SITE, World
 from tests.support.rig import Rig, portal
+
+sys.path.append(str(SITE))
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +26,12 @@ def rig(tmp_path):
         made = Rig(tmp_path, running)
         yield made
         made.restart()
+
+
+@pytest.fixture
+def outbox(rig, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)
+    return World(rig)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -45,9 +45,10 @@ class SqliteStore:
     async def open(cls, folder: Path, *, create: bool) -> "SqliteStore":
         """Open the folder's ledger. If there is none and `create` is off, it reads as empty."""
         connect = _connect_empty
-        if create or os.path.exists(folder / FILE_NAME):
-            connect = partial(_connect_and_migrate, folder)
         with _explained(str(folder / FILE_NAME)):
+            if create or os.path.exists(folder / FILE_NAME):
+                await anyio.to_thread.run_sync(_set_up, folder)
+                connect = partial(_connect, folder)
             connection = _Connection(connect, iter_chunk_size=64)
             await connection
         return cls(folder, connection)
@@ -168,7 +169,7 @@ def _connect_empty() -> sqlite3.Connection:
     return db
 
 
-def _connect_and_migrate(folder: Path) -> sqlite3.Connection:
+def _set_up(folder: Path) -> None:
     for each in (folder, folder / "payloads", folder / "processes"):
         each.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.chmod(0o700)
@@ -183,7 +184,6 @@ def _connect_and_migrate(folder: Path) -> sqlite3.Connection:
             if _format_of(db, folder) < len(MIGRATIONS):
                 db.execute("PRAGMA journal_mode = WAL")
                 _migrate(db)
-    return _connect(folder)
 
 
 def _format_of(db: sqlite3.Connection, folder: Path) -> int:

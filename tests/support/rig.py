@@ -79,6 +79,11 @@ class Agent:
     def status_of(self, identifier):
         return self.call("show", id=identifier)["status"]
 
+    def let_pass(self, seconds):
+        """Move this server's clock on."""
+        clock = self.engine.ledger.clock
+        self.engine.ledger.clock = lambda: clock() + seconds
+
     def stop(self):
         self._stack.close()
 

@@ -1,0 +1,80 @@
+import re
+
+import pytest
+
+
+def plain(output):
+    """Output without the parts that differ from run to run."""
+    output = re.sub(r"\b([recpd])_\w{12}\b", r"\1_ID", output)
+    return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", "TIME", output)
+
+
+@pytest.fixture
+def worked(rig):
+    rig.put("notes.md", "one\ntwo\n")
+    rig.begin("Tidy")
+    effect = rig.edit("notes.md", "one", "ONE")
+    rig.restart()
+    return effect
+
+
+def test_rollback_shows_the_plan_asks_and_reports(rig, worked):
+    rig.put("notes.md", "ONE\nmine\n")
+    assert plain(rig.cli("rollback", "last", answer="y\n").stdout) == (
+        'Plan p_ID rolls back r_ID "Tidy", dependents first\n'
+        "  <  e_ID  edit_file  Edit notes.md  restore, keeping later edits\n"
+        "1 to restore. Nothing has changed yet.\n"
+        "recovered: 1 undone.\n"
+        "To reverse this rollback: counterfoil rollback r_ID\n"
+    )
+    assert rig.text("notes.md") == "one\nmine\n"
+
+
+@pytest.mark.parametrize("answer", ["n\n", "\n", ""])
+def test_anything_but_a_yes_changes_nothing(rig, worked, answer):
+    rig.cli("rollback", "last", answer=answer, exits=3)
+    rig.cli("rollback", "last", "--dry-run", "--yes")
+    assert rig.text("notes.md") == "ONE\ntwo\n"
+
+
+def test_last_goes_no_further_back_than_the_newest_change(rig, worked):
+    rig.write("later", "1")
+    rig.write("notes.md", "ONE\ntwo\n", run=rig.begin("changes nothing"))
+    rig.cli("rollback", "last", "--yes")
+    assert "already rolled back" in rig.cli("rollback", "last", "--yes").output
+    assert rig.text("notes.md") == "ONE\ntwo\n"
+
+
+def test_a_conflict_lists_the_choices_with_the_destructive_one_last(rig, worked):
+    rig.put("notes.md", "mine\ntwo\n")
+    output = rig.cli("rollback", "last", "--yes", exits=3).output
+    assert output.index("--keep") < output.index("--partial") < output.index("--force")
+    assert rig.cli_json("rollback", "last", exits=3)["conflicts"][0]["resources"] == ["notes.md"]
+
+
+def test_log_runs_and_show_take_a_prefix_and_give_the_diff(rig, worked):
+    assert plain(rig.cli("runs").output) == "r_ID  TIME  active  Tidy  1 applied\n1 run.\n"
+    assert "TIME  e_ID  applied  edit_file" in plain(rig.cli("log", worked["run"][:5]).output)
+    assert "-one\n+ONE\n" in rig.cli("show", worked["effect"][:5]).output
+    assert rig.cli_json("log")["effects"][0]["effect"] == worked["effect"]
+    assert "error[not_found]" in rig.cli("show", "e_zzzzzzzzzzzzz", exits=1).output
+
+
+def test_a_prefix_of_several_ids_is_refused(rig):
+    rig.begin()
+    rig.begin()
+    assert "several ids" in rig.cli("rollback", "r_", "--yes", exits=1).output
+
+
+def test_status_names_the_ledger_and_creates_none(rig):
+    assert str(rig.state) in rig.cli("status").output
+    assert not rig.state.exists()
+
+
+def test_what_an_agent_wrote_cannot_drive_the_terminal(rig):
+    rig.begin("ok\x1b[2J\nforged line\u202e")
+    effect = rig.write("a", "\x1b]0;title\x07\rhidden\n")["effect"]
+    for words in (["runs"], ["log", "last"], ["show", effect], ["rollback", "last", "--dry-run"]):
+        output = rig.cli(*words).output
+        assert not set(output) & set("\x1b\x07\r\u202e")
+        assert "\nforged" not in output

@@ -1,0 +1,58 @@
+import json
+import re
+
+import pytest
+from mcp import MCPError
+
+
+@pytest.fixture
+def tools(rig):
+    listed = rig.portal.call(rig.client.list_tools).tools
+    return [tool.model_dump(by_alias=True, exclude_none=True) for tool in listed]
+
+
+def check_portable(schema):
+    assert not {"anyOf", "oneOf", "allOf", "$ref"} & schema.keys()
+    assert isinstance(schema["type"], str)
+    if schema["type"] == "array":
+        check_portable(schema["items"])
+    for name, inner in schema.get("properties", {}).items():
+        assert re.fullmatch(r"\w{1,64}", name)
+        check_portable(inner)
+
+
+def test_the_tools_keep_to_what_every_client_accepts(tools):
+    assert len(tools) < 40
+    assert len(json.dumps(tools, separators=(",", ":"))) < 24_000
+    for tool in tools:
+        assert re.fullmatch(r"[a-z0-9_]{1,40}", tool["name"])
+        assert len(tool["description"]) < 2000
+        assert tool["inputSchema"]["additionalProperties"] is False
+        check_portable(tool["inputSchema"])
+
+
+def test_every_tool_declares_its_effect(tools):
+    keys = {"class", "approval", "idempotency", "compensation", "verification", "window_seconds"}
+    for tool in tools:
+        effect = tool["_meta"]["counterfoil/effect"]
+        assert effect.keys() == keys
+        assert tool["description"].lower().startswith(effect["class"])
+        assert len(tool["annotations"]) == 4
+
+
+def test_text_and_structure_say_the_same(rig):
+    result = rig.raw("write_file", path="a", content="1")
+    assert json.loads(result.content[0].text) == result.structured_content
+
+
+def test_an_error_says_what_happened_the_state_and_what_to_do(rig):
+    assert rig.refused("begin_run", gaol="x", goal="x").text == (
+        "error[invalid_arguments]: begin_run: unknown argument 'gaol'.\n"
+        "Nothing was changed.\n"
+        "Did you mean 'goal'?"
+    )
+
+
+def test_an_unknown_tool_is_a_protocol_error(rig):
+    with pytest.raises(MCPError, match="no tool named"):
+        rig.raw("approve")

@@ -1,0 +1,50 @@
+import pytest
+
+from counterfoil.cli.common import setup_from
+from tests.support.rig import Agent
+
+
+def serve_error(rig, data):
+    (path := rig.folder / "config.toml").write_bytes(
+        data.encode() if isinstance(data, str) else data
+    )
+    return rig.cli("serve", "--config", path, exits=1).output
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[fils]\nroots = []", ["at fils", "Did you mean 'files'?"]),
+        ("[files]\nroot = ['project']", ["at files.root", "Did you mean 'roots'?"]),
+        ("[files]\nroots = [1]", ["at files.roots[1]", "string"]),
+        ("[files]\nroots = ['project', 'nope']", ["at files.roots[2]", "not a folder"]),
+        ("[files]\nroots = ['${NOT_SET_ANYWHERE}']", ["files.roots[1]", "NOT_SET_ANYWHERE"]),
+        ('[files]\nroots = ["C:\\Users"]', ["line 2", "single"]),
+        ("hide_tools = 3", ["at hide_tools"]),
+        ("[files]".encode("utf-16"), ["not UTF-8"]),
+        ("", ["nothing to serve"]),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(rig, text, words):
+    output = serve_error(rig, text)
+    assert all(word in output for word in words), output
+
+
+def test_a_named_file_that_is_missing_is_an_error(rig):
+    assert "gone.toml" in rig.cli("serve", rig.root, "--config", "gone.toml", exits=1).output
+
+
+def test_a_file_saved_on_windows_with_variables_and_relative_paths_works(rig, monkeypatch):
+    monkeypatch.setenv("WHERE", "project")
+    text = "hide_tools = ['delete_*']\r\n[files]\r\nroots = ['${WHERE}']\r\n"
+    (path := rig.folder / "config.toml").write_bytes(text.encode("utf-8-sig"))
+    agent = Agent(rig.portal, setup_from(rig.state, path), [])
+    try:
+        agent.write("a", "1")
+        names = [tool.name for tool in agent.portal.call(agent.client.list_tools).tools]
+    finally:
+        agent.stop()
+    assert "delete_path" not in names and "write_file" in names
+    path.write_text("broken [")
+    rig.cli("rollback", "last", "--yes", "--config", path)
+    assert list(rig.root.iterdir()) == []
