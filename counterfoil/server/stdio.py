@@ -30,7 +30,13 @@ def _on_pipes() -> bool:
 class _Pipes:
     """Standard input and output on the event loop. The SDK's own take three thread hops a call."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self,
+        source: asyncio.ReadTransport,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        self._source = source
         self._reader = reader
         self._writer = writer
 
@@ -43,15 +49,20 @@ class _Pipes:
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
         reader = asyncio.StreamReader(limit=sys.maxsize // 4)
-        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
+        source, _ = await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(reader), incoming
+        )
         transport, protocol = await loop.connect_write_pipe(
             lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), outgoing
         )
-        return cls(reader, asyncio.StreamWriter(transport, protocol, None, loop))
+        # A flush waits for the last byte, so that an exit just after it cuts no reply short.
+        transport.set_write_buffer_limits(0)
+        return cls(source, reader, asyncio.StreamWriter(transport, protocol, None, loop))
 
     async def __aiter__(self) -> AsyncIterator[str]:
         async for line in self._reader:
-            yield line.decode(errors="replace")
+            # The SDK refuses a line with surrogates. Replacement characters would reach a file.
+            yield line.decode(errors="surrogateescape")
 
     async def write(self, text: str) -> None:
         self._writer.write(text.encode())
@@ -61,4 +72,4 @@ class _Pipes:
             await self._writer.drain()
         except ConnectionError:
             # The client has gone. End as if it had closed our input.
-            self._reader.feed_eof()
+            self._source.close()
