@@ -1,0 +1,69 @@
+"""The real command, held at one system call so that a test can act in the middle of a write.
+
+    python held_server.py DESCRIPTOR before|within|after write|replace FOLDER serve ...
+
+The first such call on a file in the folder sends a byte to the socket DESCRIPTOR, and waits for
+one in return. `within` writes half of the data first.
+"""
+
+import os
+import socket
+import sys
+from contextlib import contextmanager
+
+from counterfoil.cli import main
+
+
+@contextmanager
+def held_server(rig, moment, call):
+    """Yields a `Wire` and a `Hold`."""
+    from tests.support.processes import PATIENCE_SECONDS, Wire, serve_command
+
+    ours, theirs = socket.socketpair()
+    ours.settimeout(PATIENCE_SECONDS)
+    program = [sys.executable, __file__, str(theirs.fileno()), moment, call, str(rig.root)]
+    with ours, theirs, Wire(serve_command(rig, program), pass_fds=[theirs.fileno()]) as wire:
+        theirs.close()
+        yield wire, Hold(ours)
+
+
+class Hold:
+    def __init__(self, line):
+        self._line = line
+
+    def wait(self):
+        assert self._line.recv(1), "The server ended before it came to the call."
+
+    def release(self):
+        self._line.sendall(b".")
+
+
+def _hold_at(line, moment, call, folder):
+    real = getattr(os, call)
+
+    def is_in_folder(file):
+        if isinstance(file, int):
+            return any(entry.inode() == os.fstat(file).st_ino for entry in os.scandir(folder))
+        return os.path.dirname(file) == folder
+
+    def hold():
+        line.sendall(b".")
+        line.recv(1)
+
+    def held(file, other):
+        if not is_in_folder(file):
+            return real(file, other)
+        setattr(os, call, real)
+        if moment == "before":
+            hold()
+        result = real(file, other[: len(other) // 2] if moment == "within" else other)
+        if moment != "before":
+            hold()
+        return result
+
+    setattr(os, call, held)
+
+
+if __name__ == "__main__":
+    _hold_at(socket.socket(fileno=int(sys.argv[1])), *sys.argv[2:5])
+    main(sys.argv[5:])
