@@ -1,0 +1,133 @@
+"""The real process, sent what no well-behaved client would send."""
+
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.support.aftermath import assert_settled
+from tests.support.crashing import needs_signals
+from tests.support.held_server import held_server
+from tests.support.processes import PATIENCE_SECONDS, Wire, serve_command
+
+needs_passed_sockets = pytest.mark.skipif(
+    sys.platform == "win32", reason="A child cannot be handed a socket by its number."
+)
+
+# The real command, with a backend that talks as a careless library would.
+TALKATIVE = """
+import os, subprocess, sys
+from counterfoil.cli import main
+from counterfoil.tools.files.backend import Files
+
+def talking(real):
+    def talk(*arguments):
+        print("stray print")
+        os.write(1, b"stray write\\n")
+        child = "import sys; print('stray child read', len(sys.stdin.read()))"
+        subprocess.run([sys.executable, "-c", child], check=True)
+        return real(*arguments)
+    return talk
+
+Files.read = talking(Files.read)
+main()
+"""
+
+
+def write_line(number, content):
+    params = b'{"name":"write_file","arguments":{"path":"a.txt","content":"%s"}}' % content
+    return b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":%s}' % (number, params)
+
+
+def test_bad_lines_change_nothing_and_the_server_goes_on(rig):
+    rig.put("a.txt", "old")
+    with Wire(serve_command(rig)) as server:
+        for line in (b"", b"not json", b"[]", b"\xff\xfe", write_line(100, b"cut")[:-9]):
+            server.send_line(line)
+        server.send_line(write_line(101, rb"lone \ud83d surrogate"))
+        assert "error" in server.reply_to(101)
+        server.send_line(write_line(102, b"not UTF-8: \xfcber"))
+        assert "error" in server.reply_to(102)
+
+        assert rig.text("a.txt") == "old"
+        assert server.call("list_effects")["effects"] == []
+        server.send_line(write_line(103, rb"paired \ud83d\ude00"))
+        assert server.reply_to(103)["result"]["structuredContent"]["status"] == "applied"
+        assert server.hang_up() == 0
+    assert rig.text("a.txt") == "paired \N{GRINNING FACE}"
+    assert_settled(rig)
+
+
+def test_a_message_of_ten_megabytes_is_written_whole_and_answered_briefly(rig):
+    content = "".join(f"{number:07} é\n" for number in range(1_000_000))
+    with Wire(serve_command(rig)) as server:
+        result = server.call("write_file", path="big.txt", content=content)
+        whole = rig.text("big.txt") == content
+        assert whole
+        assert len(json.dumps(result)) < 25_000
+        plan = server.call("plan_rollback", target=result["run"])["plan"]
+        assert server.call("rollback", plan=plan)["status"] == "recovered"
+    assert os.listdir(rig.root) == []
+
+
+def test_a_message_cut_off_by_the_end_of_input_is_not_carried_out(rig):
+    with Wire(serve_command(rig)) as server:
+        server.process.stdin.write(write_line(100, b"half of it")[:-9])
+        assert server.hang_up() == 0
+    assert os.listdir(rig.root) == []
+
+
+def recorded_states(rig):
+    """As the ledger has them, without the recovery that every command begins with."""
+    with closing(sqlite3.connect(rig.state / "ledger.sqlite3")) as ledger:
+        return [state for (state,) in ledger.execute("SELECT state FROM effects")]
+
+
+@needs_passed_sockets
+@pytest.mark.parametrize("closed", [("stdin",), ("stdout",), ("stdin", "stdout")], ids="+".join)
+def test_a_client_that_leaves_mid_write_does_not_part_the_effect_from_its_receipt(rig, closed):
+    with held_server(rig, "before", "replace") as (server, hold):
+        server.start("write_file", path="a.txt", content="new")
+        hold.wait()
+        for name in closed:
+            getattr(server.process, name).close()
+        hold.release()
+        assert server.process.wait(PATIENCE_SECONDS) == 0
+        assert server.errors() == ""
+    assert (os.listdir(rig.root), rig.text("a.txt")) == (["a.txt"], "new")
+    assert recorded_states(rig) == ["applied"]
+
+
+@needs_signals
+def test_an_interrupt_ends_the_server_although_its_input_is_open(rig):
+    def as_at_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with Wire(serve_command(rig), preexec_fn=as_at_a_terminal) as server:
+        server.call("write_file", path="a.txt", content="new")
+        server.process.send_signal(signal.SIGINT)
+        server.process.wait(PATIENCE_SECONDS)
+        assert "Traceback" not in server.errors()
+    assert recorded_states(rig) == ["applied"]
+
+
+def test_stray_output_goes_to_standard_error(rig):
+    rig.put("a.txt", "text")
+    with Wire(serve_command(rig, [sys.executable, "-c", TALKATIVE])) as server:
+        assert server.call("read_text_file", path="a.txt")["content"] == "text"
+        assert server.hang_up() == 0
+        assert server.process.stdout.read() == b""
+        said = set(server.errors().splitlines())
+    assert said == {"stray print", "stray write", "stray child read 0"}
+
+
+def test_a_server_that_cannot_start_says_why_on_standard_error(rig):
+    rig.root.rmdir()
+    done = subprocess.run(serve_command(rig), input=b"", capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert b"is not a folder" in done.stderr and b"Traceback" not in done.stderr
