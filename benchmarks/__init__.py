@@ -1,0 +1,1 @@
+"""Counterfoil's costs, as ratios to the usual tools within one run. See docs/performance.md."""

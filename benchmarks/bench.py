@@ -1,0 +1,69 @@
+"""What the groups share: the servers, a stopwatch and a row of the table."""
+
+import re
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.processes import PROGRAM, Wire, node_command
+
+FILE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str
+    limit: float | None
+    basis: str = ""
+
+    @property
+    def missed(self):
+        return self.limit is not None and self.value > self.limit
+
+    def row(self):
+        value = f"{self.value:.{0 if self.unit == ' MiB' else 2}f}{self.unit}"
+        target = verdict = ""
+        if self.limit is not None:
+            target, verdict = f"{self.limit:g}{self.unit}", "missed" if self.missed else "met"
+        return f"| {self.name} | {value} | {target} | {verdict} | {self.basis} |"
+
+
+def counterfoil(folder, under=()):
+    """A server on `folder/project`, with a ledger and an empty configuration of its own."""
+    (folder / "project").mkdir(parents=True, exist_ok=True)
+    (folder / "config.toml").touch()
+    places = ("--state", folder / "state", "--config", folder / "config.toml")
+    return Wire([*under, *PROGRAM, "serve", folder / "project", *places])
+
+
+def reference(folder):
+    (folder / "project").mkdir(parents=True, exist_ok=True)
+    command = node_command("@modelcontextprotocol/server-filesystem", missing=sys.exit)
+    return Wire([*command, folder / "project"])
+
+
+def text(label):
+    """4 KiB of lines. Each label gives other contents, so that none is deduplicated."""
+    return (f"{label:<63}\n" * (FILE_BYTES // 64))[:FILE_BYTES]
+
+
+def timed(work, /, *arguments, **named):
+    """The seconds that a call took, and its result."""
+    start = time.perf_counter()
+    result = work(*arguments, **named)
+    return time.perf_counter() - start, result
+
+
+def carry_out(server, plan):
+    result = server.call("rollback", plan=plan)
+    while result["status"] == "running":
+        result = server.call("rollback", plan=plan)
+    assert result["status"] == "recovered", result
+
+
+def peak_mebibytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024

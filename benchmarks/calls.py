@@ -1,0 +1,60 @@
+"""One small write or read, against the reference filesystem server."""
+
+from statistics import median
+
+from benchmarks.bench import Figure, counterfoil, peak_mebibytes, reference, text, timed
+
+FILES = 50
+WARM_UP_CALLS = 200
+CALLS = 1000
+TRACED_CALLS = 300
+SYNCS = "fsync,fdatasync,syncfs,sync,sync_file_range,msync"
+
+
+def measure(folder):
+    with counterfoil(folder / "ours") as ours, reference(folder / "theirs") as theirs:
+        sides = [(ours, folder / "ours/project"), (theirs, folder / "theirs/project")]
+        yield _compare("Durable 4 KiB write / reference's unsynced write", 3, _write, sides)
+        yield _compare("4 KiB read / reference's read", 1.25, _read, sides)
+        basis = f"reference: {peak_mebibytes(theirs):.0f} MiB"
+        yield Figure("Peak resident after those calls", peak_mebibytes(ours), " MiB", 100, basis)
+    extra = _syncs(folder / "more", FILES + TRACED_CALLS) - _syncs(folder / "fewer", FILES)
+    yield Figure(
+        "Syncs per write", extra / TRACED_CALLS, "", 4, f"{extra} in {TRACED_CALLS} writes"
+    )
+
+
+def _write(server, root, number):
+    path, content = root / f"{number % FILES}.txt", text(number)
+    seconds, _ = timed(server.call, "write_file", path=str(path), content=content)
+    assert path.read_text() == content
+    return seconds
+
+
+def _read(server, root, number):
+    path = root / f"{number % FILES}.txt"
+    seconds, result = timed(server.call, "read_text_file", path=str(path))
+    assert result["content"] == path.read_text()
+    return seconds
+
+
+def _compare(name, limit, call, sides):
+    samples = ([], [])
+    for number in range(WARM_UP_CALLS + CALLS):
+        # Each goes first in turn, so that neither always runs in the other's wake.
+        for side in (number % 2, 1 - number % 2):
+            samples[side].append(call(*sides[side], number))
+    ours, theirs = (median(each[WARM_UP_CALLS:]) * 1000 for each in samples)
+    return Figure(name, ours / theirs, "x", limit, f"{ours:.2f} ms / {theirs:.2f} ms")
+
+
+def _syncs(folder, writes):
+    """How many syncs a server's whole life takes. Two lives differ only by their writes."""
+    log = folder / "strace.log"
+    with counterfoil(folder, under=("strace", "-f", "-c", "-e", SYNCS, "-o", log)) as server:
+        for number in range(writes):
+            _write(server, folder / "project", number)
+        assert server.hang_up() == 0
+    total = log.read_text().splitlines()[-1].split()
+    assert total[-1] == "total"
+    return int(total[3])
