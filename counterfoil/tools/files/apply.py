@@ -60,6 +60,7 @@ class _Job:
         self._syncer = syncer
         self._real_folders = real
         self._begun = False
+        self._carried_out = 0
         self._built: dict[str, str] = {}
         self._lost: dict[str, list[str]] = {}
         self._steps = self._perform()
@@ -147,6 +148,7 @@ class _Job:
         else:
             self._overwrite(op.path, op.after)
         self._begun = True
+        self._carried_out = index + 1
         self._syncer.renamed(op.path)
 
     def _create(self, path: str, node: Node, scratch: str) -> None:
@@ -181,7 +183,7 @@ class _Job:
                 evidence.sweep(self.script)
             if cause and not self._begun:
                 return Outcome(Verdict.REJECTED, cause)
-            seen = evidence.judge(self.script, self._blobs)
+            seen = evidence.judge(self.script, self._blobs, self._carried_out)
         except OSError as error:
             return Outcome(Verdict.UNKNOWN, encodable(f"{cause} No read-back: {describe(error)}."))
         if cause and seen.verdict is Verdict.ABSENT:

@@ -111,12 +111,14 @@ class _Unit:
         self._scripts: dict[str, Script] = {}
         self._batch = Footprint()
         self._batch_steps = 0
+        self._batch_is_closed = False
 
     async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
         return await to_thread.run_sync(lambda: [self._prepare(step) for step in steps])
 
     def _prepare(self, step: Call | Undo) -> Change | Failure:
         build = Builder(step.effect, self._paths)
+        self._paths.protection.forget()
         try:
             with system_errors(), self._paths.view.attempt():
                 if isinstance(step, Undo):
@@ -134,11 +136,12 @@ class _Unit:
         """Keep the steps of a batch independent, so that each can be judged alone after a crash."""
         # Two names of one file overlap although their paths do not.
         shares = any(op.twin or (op.before and op.before.links > 1) for op in script.ops)
-        if shares or self._batch_steps >= _BATCH_STEPS or self._batch.overlaps(change.resources):
+        if shares or self._batch_is_closed or self._batch.overlaps(change.resources):
             self._batch, self._batch_steps = Footprint(), 0
             change = replace(change, waits=True)
         self._batch.add(change.resources)
         self._batch_steps += 1
+        self._batch_is_closed = shares or self._batch_steps >= _BATCH_STEPS
         return change
 
     async def read(self, call: Call) -> Reading:

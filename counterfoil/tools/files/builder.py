@@ -1,16 +1,18 @@
 """Putting a script together, op by op, on top of the view."""
 
 import os
+from contextlib import suppress
 
 from counterfoil.registry.contract import Change
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, fingerprint
-from counterfoil.tools.files.nodes import FOLDER, Node
+from counterfoil.tools.files.nodes import FOLDER, Node, look
 from counterfoil.tools.files.paths import Paths
 from counterfoil.tools.files.script import Op, Script
 
 MAX_TREE_ENTRIES = 200_000
+_SURELY_SHORT_BYTES = 140
 
 
 class Builder:
@@ -28,8 +30,20 @@ class Builder:
         if op.before is None or op.after is None:
             for path in filter(None, (op.path, op.source)):
                 self._check_folder_writable(os.path.dirname(path))
+        if op.before is None:
+            self._check_length(op.path)
         self.view.stage(op)
         self.script.ops.append(op)
+
+    def _check_length(self, path: str) -> None:
+        """Ask the system about a long name, even if its folder is still to be made."""
+        folder, name = os.path.split(path)
+        if len(os.fsencode(path)) > _SURELY_SHORT_BYTES:
+            while (origin := self.view.origin(folder)) is None:
+                folder = os.path.dirname(folder)
+            look(os.path.join(origin, name))
+            with suppress(PermissionError):
+                look(path)
 
     def _check_folder_writable(self, folder: str) -> None:
         """Find out now, and not half-way through a tree."""
@@ -69,7 +83,7 @@ class Builder:
         self.add(Op(path, before, after))
 
     def capture_tree(self, top: str) -> list[tuple[str, Node]]:
-        """Save all that is at a path: folders first, outer before inner, then the rest."""
+        """Save all that is at a path: folders, outer before inner, then files, then links."""
         found = []
         for path in self.view.walk(top):
             found.append(path)
@@ -84,7 +98,8 @@ class Builder:
                     "rejected", f"{path} is a device, pipe or socket, which cannot be saved."
                 )
         tree = [(path, node) for path in found if (node := self.view.capture(path))]
-        return sorted(tree, key=lambda each: each[1].kind != "folder")
+        # Files that are written one after another share a sync.
+        return sorted(tree, key=lambda each: ("folder", "file", "link").index(each[1].kind))
 
     def remove(self, path: str, node: Node) -> None:
         if node.kind == "folder" and node.mtime_ns is not None:

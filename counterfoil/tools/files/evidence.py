@@ -8,7 +8,7 @@ from counterfoil.registry.contract import Blobs, LostBlob, Outcome, Verdict
 from counterfoil.registry.values import encodable
 from counterfoil.tools.files.diffs import contents
 from counterfoil.tools.files.merge import MAX_MERGE_BYTES, Unmergeable, merge
-from counterfoil.tools.files.nodes import Node, holds, look
+from counterfoil.tools.files.nodes import Node, alike, holds, look
 from counterfoil.tools.files.script import Op, Script
 from counterfoil.tools.files.text import MAX_TEXT_BYTES
 
@@ -19,8 +19,9 @@ Seen = Op | bool | None
 """Of one op: whether it happened, `None` if that is unclear, or what happened in its place."""
 
 
-def judge(script: Script, blobs: Blobs) -> Outcome:
-    seen = _observe(script, blobs)
+def judge(script: Script, blobs: Blobs, carried_out: int = 0) -> Outcome:
+    """The first `carried_out` ops are known to have run, and are read back all the same."""
+    seen = _Observer(script, blobs, carried_out).observe()
     if None in seen:
         path = encodable(script.ops[seen.index(None)].path)
         return Outcome(Verdict.UNKNOWN, f"{path} is neither as it was nor as it was to become.")
@@ -41,50 +42,89 @@ def judge(script: Script, blobs: Blobs) -> Outcome:
     )
 
 
-def _observe(script: Script, blobs: Blobs) -> list[Seen]:
-    ops = script.ops
-    seen: list[Seen] = [None] * len(ops)
-    open_to_doubt = range(len(ops))
-    # A move changes what the paths of its neighbours mean, so it is judged first.
-    for index, op in enumerate(ops):
-        if op.source is not None:
-            seen[index] = moved = _moved(op, ops[:index], ops[index + 1 :])
-            ranges = {True: range(index + 1, len(ops)), False: range(index), None: range(0)}
-            open_to_doubt = ranges[moved]
-    for index in open_to_doubt:
-        seen[index] = _happened(script, index, blobs)
-    # Ops run in order, which settles those that someone has edited over since.
-    last_done = max((index for index, each in enumerate(seen) if each), default=-1)
-    first_not_done = next((index for index, each in enumerate(seen) if each is False), len(ops))
-    for index, each in enumerate(seen):
-        if each is None and (index < last_done or index > first_not_done):
-            seen[index] = index < last_done
-    return seen
+class _Observer:
+    def __init__(self, script: Script, blobs: Blobs, carried_out: int) -> None:
+        self._script = script
+        self._ops = script.ops
+        self._blobs = blobs
+        self._carried_out = carried_out
+        self._is_real: dict[str, bool] = {}
 
+    def observe(self) -> list[Seen]:
+        ops = self._ops
+        seen: list[Seen] = [None] * len(ops)
+        open_to_doubt = range(len(ops))
+        # A move changes what the paths of its neighbours mean, so it is judged first.
+        for index, op in enumerate(ops):
+            if op.source is not None:
+                seen[index] = moved = self._moved(index)
+                ranges = {True: range(index + 1, len(ops)), False: range(index), None: range(0)}
+                open_to_doubt = ranges[moved]
+        for index in open_to_doubt:
+            seen[index] = self._happened(index)
+        moot = self._settle_replacements(seen, open_to_doubt)
+        # Ops run in order, which settles those that someone has edited over since.
+        last_done = max((index for index, each in enumerate(seen) if each), default=-1)
+        first_not_done = next((index for index, each in enumerate(seen) if each is False), len(ops))
+        for index, each in enumerate(seen):
+            if each is None and (index < last_done or index > first_not_done or index in moot):
+                seen[index] = index < last_done
+        return seen
 
-def _moved(op: Op, earlier: list[Op], later: list[Op]) -> bool | None:
-    assert op.source is not None and op.after is not None
-    left, arrived = look(op.source), look(op.path)
-    if left is None or arrived is None:
-        return None if left is arrived else left is None
-    if (left.inode == op.after.inode) != (arrived.inode == op.after.inode):
-        return arrived.inode == op.after.inode
-    was_occupied = any(each.path == op.path for each in earlier)
-    is_refilled = any(each.path == op.source for each in later)
-    return None if was_occupied == is_refilled else is_refilled
+    def _settle_replacements(self, seen: list[Seen], open_to_doubt: range) -> set[int]:
+        """Judge together the removal of a path and the later op that fills it again.
 
+        Returns the ops that leave no trace, because the path holds the same before and after.
+        """
+        removals: dict[str, int] = {}
+        moot: set[int] = set()
+        for index in open_to_doubt:
+            op = self._ops[index]
+            if op.after is None:
+                removals[op.path] = index
+            elif (removal := removals.pop(op.path, None)) is not None and seen[index] is True:
+                seen[removal] = True
+                if index >= self._carried_out and alike(self._ops[removal].before, op.after):
+                    seen[removal] = seen[index] = None
+                    moot |= {removal, index}
+            elif removal is not None and seen[removal] is False:
+                seen[index] = False
+        return moot
 
-def _happened(script: Script, index: int, blobs: Blobs) -> Seen:
-    op = script.ops[index]
-    found = look(op.path)
-    if holds(op.path, found, op.after):
-        return True
-    if holds(op.path, found, op.before) or os.path.lexists(script.scratch(index)):
-        return False
-    if found and found.kind == "file" and op.before and op.after:
-        with suppress(LostBlob):
-            return _rewritten(op, found, op.before, op.after, blobs)
-    return None
+    def _look(self, path: str) -> Node | None:
+        """What lies beyond a link is another path's evidence."""
+        folder = os.path.dirname(path)
+        if folder not in self._is_real:
+            self._is_real[folder] = os.path.realpath(folder) == folder
+        return look(path) if self._is_real[folder] else None
+
+    def _moved(self, index: int) -> bool | None:
+        op = self._ops[index]
+        assert op.source is not None and op.after is not None
+        left, arrived = self._look(op.source), self._look(op.path)
+        if left is None or arrived is None:
+            return None if left is arrived else left is None
+        if index < self._carried_out:
+            return True
+        # What an earlier step was still to write had no inode yet, and numbers are reused.
+        inode = op.after.inode if op.after.ctime_ns is not None else None
+        if (left.inode == inode) != (arrived.inode == inode):
+            return arrived.inode == inode
+        was_occupied = any(each.path == op.path for each in self._ops[:index])
+        is_refilled = any(each.path == op.source for each in self._ops[index + 1 :])
+        return None if was_occupied == is_refilled else is_refilled
+
+    def _happened(self, index: int) -> Seen:
+        op = self._ops[index]
+        found = self._look(op.path)
+        if holds(op.path, found, op.after):
+            return True
+        if holds(op.path, found, op.before) or os.path.lexists(self._script.scratch(index)):
+            return False
+        if found and found.kind == "file" and op.before and op.after:
+            with suppress(LostBlob):
+                return _rewritten(op, found, op.before, op.after, self._blobs)
+        return None
 
 
 def _rewritten(op: Op, found: Node, before: Node, after: Node, blobs: Blobs) -> Seen:
@@ -139,6 +179,6 @@ def _dated(path: str, mtime_ns: int) -> bool:
 def sweep(script: Script) -> None:
     """Remove the scratch files that an interrupted script left."""
     for index, op in enumerate(script.ops):
-        if op.after is not None and op.source is None:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                (os.rmdir if op.after.kind == "folder" else os.unlink)(script.scratch(index))
+        # Looking first: a read-only volume refuses to remove even what is not there.
+        if op.after is not None and os.path.lexists(scratch := script.scratch(index)):
+            (os.rmdir if op.after.kind == "folder" else os.unlink)(scratch)

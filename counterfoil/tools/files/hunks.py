@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, Levenshtein
+from rapidfuzz.distance import Indel, Levenshtein, Postfix, Prefix
 
 # The longest common subsequence takes a bit of memory for each pair of lines.
 _MAX_PAIRS = 400_000_000
+# Beyond that, the time taken is the number of lines times the number that differ.
+_MAX_WORK = 4_000_000_000
 
 
 class Hunk(NamedTuple):
@@ -26,14 +28,10 @@ def hunks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
     left = [index for index, number in enumerate(ours) if number in shared]
     right = [index for index, number in enumerate(theirs) if number in shared]
     a, b = [ours[index] for index in left], [theirs[index] for index in right]
-    if len(a) * len(b) <= _MAX_PAIRS:
-        steps = Indel.editops(a, b)
-    else:
-        steps = Levenshtein.editops(a, b, score_hint=64)
     matched = [
-        (left[block.a + offset], right[block.b + offset])
-        for block in steps.as_matching_blocks()
-        for offset in range(block.size)
+        (left[at + offset], right[to + offset])
+        for at, to, size in _common_runs(a, b)
+        for offset in range(size)
     ]
     found, start, new_start = [], 0, 0
     for end, new_end in (*matched, (len(old), len(new))):
@@ -41,6 +39,21 @@ def hunks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
             found.append(Hunk(start, end, tuple(new[new_start:new_end])))
         start, new_start = end + 1, new_end + 1
     return found
+
+
+def _common_runs(a: list[int], b: list[int]) -> list[tuple[int, int, int]]:
+    """Where each run that both sides share starts in `a` and in `b`, and its length."""
+    if len(a) * len(b) <= _MAX_PAIRS:
+        steps = Indel.editops(a, b)
+    else:
+        most = _MAX_WORK // max(len(a), len(b))
+        if Levenshtein.distance(a, b, score_cutoff=most, score_hint=64) > most:
+            # All between the first difference and the last counts as one change.
+            head = Prefix.similarity(a, b)
+            tail = Postfix.similarity(a[head:], b[head:])
+            return [(0, 0, head), (len(a) - tail, len(b) - tail, tail)]
+        steps = Levenshtein.editops(a, b, score_hint=64)
+    return [(block.a, block.b, block.size) for block in steps.as_matching_blocks()]
 
 
 def hunks_from_the_end(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:

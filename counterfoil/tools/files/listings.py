@@ -140,7 +140,7 @@ def _entries(paths: Paths, folder: str, depth: int) -> list[tuple[str, Kind]]:
 
 def _reachable(paths: Paths, path: str) -> bool:
     try:
-        paths.resolve(path)
+        paths.existing(path)
     except (Failure, OSError):
         return False
     return True

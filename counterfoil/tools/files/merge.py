@@ -22,7 +22,8 @@ class _Text(NamedTuple):
     lines: list[str]
     encoding: str
     mark: str
-    ending: str
+    ending: str | None
+    """`None` if there is no line ending to go by."""
     closed: bool
 
 
@@ -36,7 +37,8 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     text = "".join(_merge_lines(old.lines, our.lines, their.lines))
     if not _pick(old.closed, our.closed, their.closed):
         text = text.removesuffix("\n")
-    text = text.replace("\n", _pick(old.ending, our.ending, their.ending))
+    ending = _pick(old.ending, our.ending or old.ending, their.ending or old.ending)
+    text = text.replace("\n", ending or "\n")
     encoding, mark = _pick(*((each.encoding, each.mark) for each in (old, our, their)))
     try:
         return (mark + text).encode(
@@ -48,8 +50,8 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
 
 def _parse(text: str, encoding: str, uniform: bool) -> _Text:
     mark = "\ufeff" if text.startswith("\ufeff") else ""
-    ending = "\r\n" if uniform and "\r\n" in text else "\n"
-    text = text.removeprefix(mark).replace(ending, "\n")
+    ending = "\r\n" if uniform and "\r\n" in text else "\n" if "\n" in text else None
+    text = text.removeprefix(mark).replace(ending or "\n", "\n")
     closed = not text or text.endswith("\n")
     return _Text(split_lines(text if closed else f"{text}\n"), encoding, mark, ending, closed)
 

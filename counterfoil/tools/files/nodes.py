@@ -130,7 +130,8 @@ def _write_attributes(path: str, attributes: dict[str, str]) -> list[str]:
         with suppress(OSError):
             removexattr(path, _ACCESS_LIST)
     lost = []
-    for name, value in attributes.items():
+    # The access list comes last: it sets the mode, which may forbid setting the others.
+    for name, value in sorted(attributes.items(), key=lambda each: each[0] == _ACCESS_LIST):
         try:
             setxattr(path, name, bytes.fromhex(value))
         except OSError:

@@ -26,11 +26,11 @@ class Paths:
         self.view = view
         self.roots = workspace.roots
         self.root_of = workspace.root_of
-        self.protection = Protection(workspace, view)
+        self.protection = Protection(workspace, view, self._lead)
 
     def resolve(self, given: str, *, follow: bool = True) -> str:
         """The real path that may be read. With `follow` off, a link at the end is itself meant."""
-        path = self._follow_links(self._absolute(given), follow)
+        path = self._follow_links(self.absolute(given), follow)
         if self.root_of(path) is None:
             raise Failure(
                 "outside_roots",
@@ -56,7 +56,8 @@ class Paths:
             what = "device, pipe or socket" if found == "special" else found
             raise Failure("invalid_arguments", f"{path} is a {what}, not a {kind}.")
 
-    def _absolute(self, given: str) -> str:
+    def absolute(self, given: str) -> str:
+        """The path in full, with its links not yet followed."""
         if not given or "\0" in given or len(given) > MAX_PATH_CHARACTERS:
             raise Failure(
                 "invalid_arguments",
@@ -75,6 +76,13 @@ class Paths:
             if not any(drive.lower() == _split(root)[0].lower() for root in self.roots):
                 raise Failure("outside_roots", f"{given} is on no allowed drive.")
         return path
+
+    def _lead(self, path: str) -> str:
+        """Where a path leads, if it can be followed at all."""
+        try:
+            return self._follow_links(path, follow_last=True)
+        except (Failure, OSError):
+            return os.path.normpath(path)
 
     def _follow_links(self, path: str, follow_last: bool) -> str:
         if sys.platform == "win32":

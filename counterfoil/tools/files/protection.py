@@ -3,6 +3,8 @@
 import os
 import re
 import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from counterfoil.registry.errors import Failure
@@ -25,9 +27,15 @@ _BY_NAME = {
     (".gitconfig",): _GIT,
     (".config", "git", "config"): _GIT,
 }
-_USER_GIT_CONFIGS = ("~/.gitconfig", "~/.config/git/config")
+_USER_GIT_CONFIGS = ((".gitconfig",), (".config", "git", "config"))
+_GIT_FILES = "one of git's own files"
+_HOOKS = "a place that git runs hooks from"
+_MAX_CONFIG_BYTES = 1 << 20
 _HOOKS_PATH = re.compile(rb'(?im)^\s*hookspath\s*=\s*"?([^"#;\r\n]+)')
 _OWN = "Counterfoil's own state, configuration or secrets"
+
+_Places = list[tuple[str, str]]
+"""Folded paths that are protected with all below them, and what each is."""
 
 
 def _fold(path: str) -> str:
@@ -44,11 +52,17 @@ def _refusal(path: str, reason: str) -> Failure:
 
 
 class Protection:
-    def __init__(self, workspace: Workspace, view: View) -> None:
+    def __init__(self, workspace: Workspace, view: View, lead: Callable[[str], str]) -> None:
         self._own = workspace.protected
         self._folded = [_fold(path) for path in workspace.protected]
         self._view = view
-        self._hooks: dict[str, list[str]] = {}
+        self._lead = lead
+        self._root_of = workspace.root_of
+        self._places: dict[str, _Places] = {}
+
+    def forget(self) -> None:
+        """Call between steps: the last one may have moved a repository."""
+        self._places.clear()
 
     def hides(self, path: str) -> bool:
         folded = _fold(path)
@@ -69,18 +83,21 @@ class Protection:
         if any(within(own, folded) for own in self._folded):
             raise _refusal(path, f"it holds {_OWN}")
 
-    def check_write(self, path: str) -> None:
-        """For a path that is to be created, rewritten or removed."""
-        folded = _fold(path)
-        parts = tuple(folded.split(os.sep))
+    def check_name(self, path: str) -> None:
+        parts = tuple(_fold(path).split(os.sep))
         if ".git" in parts:
-            raise _refusal(path, "it is one of git's own files")
+            raise _refusal(path, f"it is {_GIT_FILES}")
         for ending, what in _BY_NAME.items():
             if parts[-len(ending) :] == ending:
                 raise _refusal(path, f"it is {what}")
-        for folder in self._git_folders_above(path):
-            if within(folded, folder):
-                raise _refusal(path, "git runs hooks from there")
+
+    def check_write(self, path: str) -> None:
+        """For a real path that is to be created, rewritten or removed."""
+        self.check_name(path)
+        folded = _fold(path)
+        for place, what in self._places_around(path):
+            if within(folded, place):
+                raise _refusal(path, f"it is {what}")
 
     def check_whole(self, path: str, contents: str) -> None:
         """For a path that is to gain or lose all that is now at `contents`.
@@ -91,8 +108,9 @@ class Protection:
         self.check_write(path)
         self.check_holds_nothing_own(path)
         folded = _fold(path)
-        if any(within(folder, folded) for folder in self._git_folders_above(path)):
-            raise _refusal(path, "it holds the folder that git runs hooks from")
+        for place, what in self._places_around(path):
+            if within(place, folded):
+                raise _refusal(path, f"it holds {what}")
         parts = tuple(folded.split(os.sep))
         for ending, what in _BY_NAME.items():
             for cut in range(1, len(ending)):
@@ -106,43 +124,76 @@ class Protection:
         inside = (name for name in self._view.listing(folder) if _fold(name) == names[0])
         return any(self._may_hold(os.path.join(folder, name), names[1:]) for name in inside)
 
-    def _git_folders_above(self, path: str) -> list[str]:
-        """The bare repositories around a path, and the hook folders of the working trees."""
-        folder = os.path.dirname(path)
-        if folder == path:
-            return []
-        if folder not in self._hooks:
-            self._hooks[folder] = self._git_folders_above(folder) + self._git_folders_of(folder)
-        return self._hooks[folder]
+    def _places_around(self, path: str) -> Iterator[tuple[str, str]]:
+        """What the folders above a path, and the home folder, protect under other names."""
+        folders = [self._home]
+        while (outer := os.path.dirname(path)) != path:
+            folders.append(path := outer)
+        for folder in folders:
+            if folder not in self._places:
+                found = [*self._git_places(folder), *self._linked_places(folder)]
+                self._places[folder] = [(_fold(place), what) for place, what in found]
+            yield from self._places[folder]
 
-    def _git_folders_of(self, folder: str) -> list[str]:
-        def has(*names: str) -> bool:
+    def _has(self, folder: str, *names: str) -> bool:
+        try:
             return self._view.kind(os.path.join(folder, *names)) is not None
+        except PermissionError:
+            return False
 
-        if has("HEAD") and has("objects") and has("refs"):
-            return [_fold(folder)]
-        if not has(".git"):
-            return []
-        config = os.path.join(folder, ".git", "config")
-        texts = [self._view.read(config)] if self._view.kind(config) == "file" else []
-        named = [
-            os.path.expanduser(os.fsdecode(match).strip())
-            for text in texts + self._user_git_configs
-            for match in _HOOKS_PATH.findall(text)
-        ]
-        # The default folder counts too, because it may be a link into the working tree.
-        hooks = [os.path.join(folder, each) for each in (*named, os.path.join(".git", "hooks"))]
+    def _linked_places(self, folder: str) -> Iterator[tuple[str, str]]:
+        """The files that protected names lead to. Dotfile managers make such links."""
+        if folder != self._home and self._root_of(folder) is None:
+            return
+        for ending, what in _BY_NAME.items():
+            if self._has(folder, ending[0]):
+                path = os.path.join(folder, *ending)
+                if (real := self._lead(path)) != path:
+                    yield real, what
+
+    def _git_places(self, folder: str) -> Iterator[tuple[str, str]]:
+        """A bare repository, or the hook folders of a working tree."""
+        if all(self._has(folder, name) for name in ("HEAD", "objects", "refs")):
+            yield folder, _GIT_FILES
+        named = []
+        if folder == self._home:
+            named += filter(os.path.isabs, self._user_hooks)
+        if self._has(folder, ".git"):
+            shared = self._git_folder(folder)
+            named += [*self._hooks_in(os.path.join(shared, "config")), *self._user_hooks]
+            # The default folder counts too, because it may be a link into the working tree.
+            named.append(os.path.join(shared, "hooks"))
+        hooks = [os.path.normpath(os.path.join(folder, each)) for each in named]
         # Husky points git at `.husky/_`, whose scripts run those in `.husky`.
         hooks += [os.path.dirname(each) for each in hooks if os.path.basename(each) == "_"]
-        spellings = {
-            spell(each) for each in hooks for spell in (os.path.normpath, os.path.realpath)
-        }
-        return [_fold(each) for each in spellings if each != folder]
+        yield from ((each, _HOOKS) for each in {*hooks, *map(self._lead, hooks)} - {folder})
+
+    def _git_folder(self, tree: str) -> str:
+        """Where a tree's configuration is. For a worktree or a submodule, `.git` only says."""
+        folder = os.path.join(tree, ".git")
+        if pointer := self._small_file(folder).partition(b"gitdir:")[2].strip():
+            folder = os.path.join(tree, os.fsdecode(pointer))
+            common = self._small_file(os.path.join(folder, "commondir")).strip()
+            folder = os.path.join(folder, os.fsdecode(common))
+        return self._lead(folder)
+
+    def _hooks_in(self, config: str) -> list[str]:
+        named = _HOOKS_PATH.findall(self._small_file(config))
+        return [os.path.expanduser(os.fsdecode(each).strip()) for each in named]
+
+    def _small_file(self, path: str) -> bytes:
+        """Empty if it is missing or unreadable, as it would be to git when run by this user."""
+        with suppress(OSError):
+            if self._view.kind(real := self._lead(path)) == "file":
+                with self._view.open(real) as source:
+                    return source.read(_MAX_CONFIG_BYTES).replace(b"\0", b"")
+        return b""
 
     @cached_property
-    def _user_git_configs(self) -> list[bytes]:
-        texts = []
-        for path in filter(os.path.isfile, map(os.path.expanduser, _USER_GIT_CONFIGS)):
-            with open(path, "rb") as source:
-                texts.append(source.read())
-        return texts
+    def _home(self) -> str:
+        return self._lead(os.path.abspath(os.path.expanduser("~")))
+
+    @cached_property
+    def _user_hooks(self) -> list[str]:
+        configs = (names for names in _USER_GIT_CONFIGS if self._has(self._home, names[0]))
+        return [each for at in configs for each in self._hooks_in(os.path.join(self._home, *at))]

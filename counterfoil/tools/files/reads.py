@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from counterfoil.registry.contract import Reading
 from counterfoil.registry.errors import Failure
@@ -55,20 +56,32 @@ def read_text_file(paths: Paths, arguments: JsonObject) -> Reading:
     if head and tail:
         raise Failure("invalid_arguments", "Give head or tail, not both.")
     path = paths.existing(arguments["path"], "file")
-    chunks = _decoded(paths, path, arguments.get("encoding"))
+    chunks = _decoded(paths, path, arguments.get("encoding"), tail)
     return page(_head(chunks, head) if head else _tail(chunks, tail) if tail else chunks, arguments)
 
 
-def _decoded(paths: Paths, path: str, named: str | None) -> Iterator[str]:
+def _decoded(paths: Paths, path: str, named: str | None, tail: int | None = None) -> Iterator[str]:
     with paths.view.open(path) as source:
         encoding = text.choose_encoding(source.read(4), named)
-        source.seek(0)
+        source.seek(_start_of_tail(source, tail) if tail and "\n".encode(encoding) == b"\n" else 0)
         reader = io.TextIOWrapper(source, encoding, newline="")
         try:
             while chunk := reader.read(_CHUNK_CHARACTERS):
                 yield chunk
         except UnicodeError:
             raise text.not_text(path, encoding) from None
+
+
+def _start_of_tail(source: BinaryIO, lines: int) -> int:
+    """Search from the end, so that the last lines of a huge log cost no more than they hold."""
+    position = source.seek(0, os.SEEK_END)
+    while position > 0:
+        length = min(position, _CHUNK_CHARACTERS)
+        position = source.seek(position - length)
+        before, *after = source.read(length).rsplit(b"\n", min(lines, length))
+        if (lines := lines - len(after)) == 0:
+            return position + len(before) + 1
+    return 0
 
 
 def _head(chunks: Iterator[str], lines: int) -> Iterator[str]:

@@ -58,6 +58,8 @@ def encode(text: str, encoding: str, errors: str = "strict") -> bytes:
             f"The encoding {encoding} has no character {text[error.start]!r}.",
             hint="Use another character, or write the whole file in another `encoding`.",
         ) from None
+    except UnicodeError:
+        raise Failure("invalid_arguments", f"The text cannot be written as {encoding}.") from None
 
 
 def lossless(data: bytes) -> tuple[str, str] | None:

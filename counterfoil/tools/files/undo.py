@@ -11,7 +11,7 @@ from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.diffs import contents
 from counterfoil.tools.files.evidence import torn
 from counterfoil.tools.files.merge import MAX_MERGE_BYTES, Unmergeable, merge
-from counterfoil.tools.files.nodes import Node, alike
+from counterfoil.tools.files.nodes import Kind, Node, alike
 from counterfoil.tools.files.script import Op, Script
 
 _MAX_SEARCHED_FOLDERS = 20_000
@@ -43,6 +43,9 @@ class _Inverse:
                 self._take_back(op)
             except LostBlob as lost:
                 raise self._impossible(op.path, f"its saved copy is {lost}") from None
+        placed = {op.path for op in build.script.ops if op.after is not None}
+        for path in filter(placed.__contains__, build.script.subjects):
+            self._check_unprotected(path)
         if self._clashes:
             path, reason = next(iter(self._clashes.items()))
             others = len(self._clashes) - 1
@@ -69,6 +72,13 @@ class _Inverse:
             )
         paths.protection.check_read(path)
 
+    def _check_unprotected(self, path: str) -> None:
+        """Undoing steps out of order must not put in place what no call could have written."""
+        try:
+            self._build.paths.protection.check_whole(path, path)
+        except Failure:
+            self._clash(path, "is now a protected path, or holds one")
+
     def _impossible(self, path: str, reason: str) -> Conflict:
         resource = self._build.paths.resource(path)
         return Conflict(
@@ -88,7 +98,12 @@ class _Inverse:
             self._clashes[op.path] = "is in its way"
             return
         for path in filter(None, (op.path, op.source)):
-            self._check_no_link_above(path)
+            above, kind = self._nearest_above(path)
+            if kind == "file" and op.before is None and op.source is None:
+                return
+            # A folder that was swapped for a link would lead the undo somewhere else.
+            if kind != "folder":
+                raise self._impossible(path, f"{self._name(above)} is now a {kind}, not a folder")
         if op.source is not None and op.after is not None:
             self._move_back(op.path, op.source, op.after)
         elif op.before is None and op.after is not None:
@@ -98,13 +113,11 @@ class _Inverse:
         elif op.before is not None and op.after is not None:
             self._revert(op.path, op.before, op.after)
 
-    def _check_no_link_above(self, path: str) -> None:
-        """A folder that was swapped for a link would lead the undo somewhere else."""
+    def _nearest_above(self, path: str) -> tuple[str, Kind]:
         folder = os.path.dirname(path)
         while (kind := self._view.kind(folder)) is None:
             folder = os.path.dirname(folder)
-        if kind != "folder":
-            raise self._impossible(path, f"{self._name(folder)} is now a {kind}, not a folder")
+        return folder, kind
 
     def _clear(self, path: str) -> None:
         self._build.paths.protection.check_holds_nothing_own(path)
@@ -147,7 +160,7 @@ class _Inverse:
             self._view.blobs.open(removed.content).close()
             twin = self._twin_of(removed) if removed.links > 1 else None
             if twin is None:
-                self._view.restored[removed.inode] = path
+                self._view.note_stand_in(removed, path)
                 if removed.links > self._names_removed.get(removed.inode, 1):
                     self._separated.append(path)
         self._build.add(Op(path, None, removed._replace(links=1, ctime_ns=None), twin=twin))
@@ -173,6 +186,7 @@ class _Inverse:
                 self._manner.add("keeping later edits")
                 self._build.write(path, merged)
                 return
+        self._view.note_stand_in(before, path)
         self._build.rewrite(path, current, before.content, before.size, before.mtime_ns)
 
     def _merged(self, path: str, current: Node, before: Node, after: Node) -> bytes:
@@ -202,6 +216,7 @@ class _Inverse:
             self._clear(source)
         for each in (path, source):
             self._build.paths.protection.check_holds_nothing_own(each)
+        self._check_unprotected(path)
         self._build.make_folders(os.path.dirname(source))
         self._build.add(Op(source, None, current, path))
 
@@ -216,9 +231,13 @@ class _Inverse:
 
     def _twin_of(self, removed: Node) -> str | None:
         """Another name that the removed file had, if it still holds the same contents."""
-        path = self._view.restored.get(removed.inode) or self._survivors.get(removed.inode)
-        twin = self._view.capture(path) if path else None
-        return path if twin and alike(twin, removed) and twin.mtime_ns == removed.mtime_ns else None
+
+        def checked(path: str | None) -> str | None:
+            twin = self._view.capture(path) if path else None
+            same = twin and alike(twin, removed) and twin.mtime_ns == removed.mtime_ns
+            return path if same else None
+
+        return checked(self._view.stand_in(removed)) or checked(self._survivors.get(removed.inode))
 
     @cached_property
     def _names_removed(self) -> dict[str, int]:
@@ -245,7 +264,9 @@ class _Inverse:
                     if item.is_dir(follow_symlinks=False):
                         folders.append(item.path)
                     elif item.inode() in wanted:
-                        found[wanted[item.inode()]] = item.path
+                        path = self._view.whereabouts(item.path)
+                        if (node := self._view.node(path)) and node.inode == wanted[item.inode()]:
+                            found[node.inode] = path
         return found
 
 

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from counterfoil.registry.contract import Blobs
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.workspace import within
 from counterfoil.tools.files.nodes import Kind, Node, look, read_attributes, untouched
 from counterfoil.tools.files.script import Op
 
@@ -32,8 +33,8 @@ class View:
         self._top: dict[str, _Entry | None] = {}
         self._hard_linked: dict[str, _Entry] = {}
         self._reversals: list[Callable[[], object]] = []
-        self.restored: dict[str, str] = {}
-        """Where files have been put back, by the inode that each had when it was removed."""
+        self._moves: list[tuple[str, str]] = []
+        self._stand_ins: dict[object, tuple[str, int]] = {}
 
     @property
     def blobs(self) -> Blobs:
@@ -126,12 +127,31 @@ class View:
             if self.kind(current) == "folder":
                 pending += [os.path.join(current, name) for name in reversed(self.listing(current))]
 
+    def whereabouts(self, path: str, moves_made: int = 0) -> str:
+        """Where the staged moves, after the first so many, have taken a path."""
+        for source, destination in self._moves[moves_made:]:
+            if within(path, source):
+                path = destination + path[len(source) :]
+        return path
+
+    def note_stand_in(self, original: Node, path: str) -> None:
+        """Note that the file at a path is the restored form of an earlier one."""
+        self._stand_ins[_identity(original)] = (path, len(self._moves))
+
+    def stand_in(self, original: Node) -> str | None:
+        noted = self._stand_ins.get(_identity(original))
+        return self.whereabouts(*noted) if noted else None
+
     def stage(self, op: Op) -> None:
         if op.source is not None:
             moved = self._find(op.source)
             self._attach(op.source, None)
             self._attach(op.path, moved)
+            self._moves.append((op.source, op.path))
+            self._reversals.append(self._moves.pop)
         elif op.after is None:
+            if (entry := self._find(op.path)) and entry.node.links > 1:
+                self._alter(entry, entry.node._replace(links=entry.node.links - 1), entry.origin)
             self._attach(op.path, None)
         elif op.twin is not None and (twin := self._find(op.twin)):
             self._alter(twin, twin.node._replace(links=twin.node.links + 1), twin.origin)
@@ -166,6 +186,11 @@ class View:
             raise
         finally:
             self._reversals.clear()
+
+
+def _identity(node: Node) -> object:
+    """An inode's number alone is not enough, because the next new file may be given it."""
+    return node.inode, node.mtime_ns, node.content
 
 
 def _kind_of(item: os.DirEntry[str]) -> Kind:

@@ -1,7 +1,7 @@
 """What each write tool would do, as a script."""
 
 import os
-from collections.abc import Callable
+from collections import Counter
 
 from counterfoil.registry.contract import Change
 from counterfoil.registry.errors import Failure
@@ -17,7 +17,7 @@ _DIFF_CHARACTERS = 8000
 
 
 def write_file(build: Builder, arguments: JsonObject) -> Change:
-    path = _file_to_write(build, build.paths.resolve(arguments["path"]))
+    path = _file_to_write(build, build.paths.resolve(_named(build, arguments["path"])))
     if arguments["path"].endswith(("/", os.sep)):
         raise Failure("invalid_arguments", f"{arguments['path']} names a folder, not a file.")
     data = text.encode(
@@ -31,7 +31,7 @@ def write_file(build: Builder, arguments: JsonObject) -> Change:
 
 
 def edit_file(build: Builder, arguments: JsonObject) -> Change:
-    path = _file_to_write(build, build.paths.existing(arguments["path"], "file"))
+    path = _file_to_write(build, build.paths.existing(_named(build, arguments["path"]), "file"))
     old, new = edited(build.paths, path, arguments)
     build.write(path, new)
     diff = clip(diffs.fenced(path, old, new), _DIFF_CHARACTERS)
@@ -47,7 +47,7 @@ def edited(paths: Paths, path: str, arguments: JsonObject) -> tuple[bytes, bytes
 
 
 def create_directory(build: Builder, arguments: JsonObject) -> Change:
-    path = build.paths.resolve(arguments["path"])
+    path = build.paths.resolve(_named(build, arguments["path"]))
     build.paths.protection.check_write(path)
     build.about(path)
     build.make_folders(path)
@@ -77,13 +77,18 @@ def move_file(build: Builder, arguments: JsonObject) -> Change:
     if replaces and not arguments.get("overwrite"):
         raise _taken(destination, " Pass overwrite=true only if it should be replaced.")
     crosses = _device(build, source) != _device(build, os.path.dirname(destination))
+    origin = build.view.origin(source) if build.view.kind(source) == "folder" else None
+    # Its `..` has to be rewritten. Find out before the destination has been removed.
+    rehomed = os.path.dirname(source) != os.path.dirname(destination)
+    if origin and rehomed and not os.access(origin, os.W_OK):
+        raise Failure("rejected", f"The folder {source} is not writable.")
     if replaces:
         build.paths.protection.check_whole(destination, destination)
         build.paths.check_not_root(destination)
         build.remove_tree(destination)
     _make_parents(build, destination)
     if crosses:
-        _copy_tree(build, source, destination, lambda node: node)
+        _copy_tree(build, source, destination, moving=True)
         build.remove_tree(source)
     else:
         build.add(Op(destination, None, build.view.node(source), source))
@@ -98,7 +103,7 @@ def copy_path(build: Builder, arguments: JsonObject) -> Change:
     if build.view.kind(destination) is not None:
         raise _taken(destination)
     _make_parents(build, destination)
-    _copy_tree(build, source, destination, _as_new)
+    _copy_tree(build, source, destination, moving=False)
     names = f"{build.paths.name(source)} to {build.paths.name(destination)}"
     return build.change(f"Copy {names}", _result(destination))
 
@@ -109,13 +114,31 @@ def _as_new(node: Node) -> Node:
     return Node(node.kind, node.content, node.size, mode, attributes=node.attributes)
 
 
-def _copy_tree(build: Builder, source: str, destination: str, like: Callable[[Node], Node]) -> None:
-    for path, node in build.capture_tree(source):
+def _copy_tree(build: Builder, source: str, destination: str, *, moving: bool) -> None:
+    tree = build.capture_tree(source)
+    linked = [node for _, node in tree if moving and node.links > 1]
+    names = Counter(node.inode for node in linked)
+    first_names: dict[str, str] = {}
+    for path, node in tree:
         build.paths.protection.check_read(path)
-        copy, to = like(node)._replace(inode="", links=1), destination + path[len(source) :]
-        build.add(Op(to, None, copy))
+        to = destination + path[len(source) :]
+        copy = node._replace(inode="", links=1, ctime_ns=None) if moving else _as_new(node)
+        build.add(Op(to, None, copy, twin=first_names.get(node.inode)))
+        if names[node.inode] > 1:
+            first_names.setdefault(node.inode, to)
         if copy.kind == "folder" and copy.mtime_ns is not None:
             build.script.dates[to] = copy.mtime_ns
+    if parted := sum(node.links > names[node.inode] for node in linked):
+        build.residue.append(
+            f"{counted(parted, 'hard-linked file')} moved to another volume, apart from the "
+            "names that stay behind."
+        )
+
+
+def _named(build: Builder, given: str) -> str:
+    """A protected name stays protected when it is a link to a file with a harmless one."""
+    build.paths.protection.check_name(build.paths.absolute(given))
+    return given
 
 
 def _file_to_write(build: Builder, path: str) -> str:
@@ -134,7 +157,7 @@ def _make_parents(build: Builder, path: str) -> None:
 
 
 def _leaving(build: Builder, given: str) -> str:
-    path = build.paths.existing(given, follow=False)
+    path = build.paths.existing(_named(build, given), follow=False)
     build.paths.check_not_root(path)
     build.paths.protection.check_whole(path, path)
     build.about(path)
@@ -142,7 +165,7 @@ def _leaving(build: Builder, given: str) -> str:
 
 
 def _arriving(build: Builder, given: str, source: str) -> str:
-    path = build.paths.resolve(given, follow=False)
+    path = build.paths.resolve(_named(build, given), follow=False)
     if within(path, source) or within(source, path):
         raise Failure(
             "invalid_arguments",
