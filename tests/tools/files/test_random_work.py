@@ -1,0 +1,124 @@
+"""Whatever an agent does to files, a rollback takes back that and nothing else."""
+
+from random import Random
+
+import pytest
+
+from tests.support.trees import snapshot
+from tests.tools.files.scenes import (
+    NAMES,
+    attempt,
+    file_dates,
+    fresh_line,
+    paths_under,
+    plant,
+    random_call,
+    recover,
+    seeds,
+    text_files,
+    twins,
+)
+
+
+def state(*roots):
+    return [snapshot(root) for root in roots], file_dates(*roots), twins(*roots)
+
+
+def check_round_trip(agent, random, *roots):
+    for root in roots:
+        plant(root, random)
+    start, run = state(*roots), agent.begin()
+    for _ in range(14):
+        attempt(agent, *random_call(random, *roots), *roots)
+    end = state(*roots)
+
+    undone = recover(agent, run)
+    assert state(*roots) == start
+    assert undone["residue"] == []
+    redone = recover(agent, undone["run"])
+    assert state(*roots) == end
+    recover(agent, redone["run"])
+    assert state(*roots) == start
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_rollback_gives_the_starting_tree_and_redo_the_final_one(rig, seed):
+    check_round_trip(rig, Random(seed), rig.root)
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_rollback_and_redo_hold_across_volumes(rig, other_volume, seed):
+    agent = rig.another_agent(rig.root, other_volume)
+    check_round_trip(agent, Random(seed), rig.root, other_volume)
+
+
+def person_works(random, root):
+    line, files = fresh_line("person"), text_files(root)
+    kind = random.choice(("insert", "insert", "replace", "create", "delete", "rename"))
+    folders = [path for path in paths_under(root) if path.is_dir() and not path.is_symlink()]
+    free = random.choice([root, *folders]) / random.choice(NAMES)
+    if kind in ("create", "rename") and (free.exists() or free.is_symlink()):
+        return
+    if kind == "create":
+        free.write_text(line)
+    elif files and kind == "rename":
+        random.choice(files).rename(free)
+    elif files and kind == "delete":
+        random.choice(files).unlink()
+    elif files:
+        path = random.choice(files)
+        lines = path.read_text().splitlines(keepends=True)
+        at = random.randint(0, len(lines))
+        lines[at : at + (kind == "replace")] = [line]
+        path.write_text("".join(lines))
+
+
+def lines_by(who, root):
+    lines = (line for path in text_files(root) for line in path.read_text().splitlines())
+    return {line for line in lines if line.startswith(who)}
+
+
+@pytest.mark.parametrize("seed", seeds(16))
+def test_a_persons_work_survives_or_the_rollback_changes_nothing(rig, seed):
+    random = Random(seed)
+    plant(rig.root, random)
+    run = rig.begin()
+    for _ in range(10):
+        attempt(rig, *random_call(random, rig.root), rig.root)
+        if random.random() < 0.3:
+            person_works(random, rig.root)
+    person_works(random, rig.root)
+    before, theirs = snapshot(rig.root), lines_by("person", rig.root)
+
+    plan = rig.call("plan_rollback", target=run)
+    if plan["conflicts"]:
+        assert rig.refused("rollback", plan=plan["plan"]).code == "conflict"
+        assert snapshot(rig.root) == before
+    result = rig.roll_back(run, partial=True)
+    assert result["status"] == ("partly_recovered" if plan["conflicts"] else "recovered"), result
+    assert lines_by("person", rig.root) >= theirs
+    if result["totals"].get("undone"):
+        recover(rig, result["run"])
+    assert snapshot(rig.root) == before
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+def test_what_a_forced_rollback_overwrites_comes_back_on_redo(rig, seed):
+    random = Random(seed)
+    plant(rig.root, random)
+    run = rig.begin()
+    rig.write("mine.txt", fresh_line())
+    for _ in range(8):
+        attempt(rig, *random_call(random, rig.root), rig.root)
+    for _ in range(6):
+        person_works(random, rig.root)
+    before = snapshot(rig.root)
+
+    choices = ("--force", "*", "--partial")
+    stuck = rig.cli_json("rollback", run, *choices, "--dry-run")["conflicts"]
+    assert not any(conflict["forceable"] for conflict in stuck)
+    result = rig.cli_json("rollback", run, *choices, "--yes", exits=3 if stuck else 0)
+    assert result["status"] != "needs_attention", result
+    if result["totals"].get("undone"):
+        rig.cli("rollback", result["run"], "--yes")
+    assert snapshot(rig.root) == before
