@@ -155,7 +155,7 @@ class Protection:
         """A bare repository, or the hook folders of a working tree."""
         if all(self._has(folder, name) for name in ("HEAD", "objects", "refs")):
             yield folder, _GIT_FILES
-        named = []
+        named: list[str] = []
         if folder == self._home:
             named += filter(os.path.isabs, self._user_hooks)
         if self._has(folder, ".git"):
