@@ -1,6 +1,7 @@
 """Serving one client over standard input and output."""
 
 import asyncio
+import gc
 import os
 import stat
 import sys
@@ -14,6 +15,8 @@ from counterfoil.server.lifetime import running
 
 
 async def serve(engine: Engine) -> None:
+    # The SDK's models live as long as the process. Without this, each full collection walks them.
+    gc.freeze()
     async with running(engine) as server:
         pipes: Any = await _Pipes.open() if _on_pipes() else None
         async with stdio_server(pipes, pipes) as (incoming, outgoing):
