@@ -65,7 +65,9 @@ def _with_endings(new: str, text: str, start: int, end: int) -> str:
 
 def _match_loosely(text: str, old: str, new: str, label: str) -> tuple[int, int, str]:
     """Match whole lines apart from the space around them, and indent `new` to suit."""
-    lines = text.split("\n")
+    mark = int(text.startswith("\ufeff"))
+    lines = text[mark:].split("\n")
+    old, new = old.removeprefix("\ufeff"), new.removeprefix("\ufeff")
     wanted = old.removesuffix("\n").split("\n")
     haystack = "\n" + "\n".join(line.strip() for line in lines) + "\n"
     needle = "\n" + "\n".join(line.strip() for line in wanted) + "\n"
@@ -76,7 +78,7 @@ def _match_loosely(text: str, old: str, new: str, label: str) -> tuple[int, int,
             f"{label} matches nothing: {clip(old, 200)!r}.",
             hint="Read the file again and quote its text exactly.",
         )
-    starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
+    starts = list(accumulate((len(line) + 1 for line in lines), initial=mark))
     first = haystack.count("\n", 0, at)
     if (again := haystack.find(needle, at + 1)) >= 0:
         raise _ambiguous(label, text, starts[first], starts[haystack.count("\n", 0, again)])

@@ -38,7 +38,8 @@ def list_directory_with_sizes(paths: Paths, arguments: JsonObject) -> Reading:
     )
     files = {name for name in kinds if kinds[name] != "folder"}
     lines = [
-        f"{_tag(kinds[name])} {name:<30} {f'{_human(sizes[name]):>10}' if name in files else ''}"
+        f"{_tag(kinds[name])} {_padded(name)} "
+        + (f"{_human(sizes[name]):>10}" if name in files else "")
         for name in names
     ]
     lines += [
@@ -50,6 +51,11 @@ def list_directory_with_sizes(paths: Paths, arguments: JsonObject) -> Reading:
 
 def _tag(kind: Kind) -> str:
     return "[DIR]" if kind == "folder" else "[FILE]"
+
+
+def _padded(name: str) -> str:
+    """The reference counts a character beyond U+FFFF, such as an emoji, as two columns."""
+    return name.ljust(30 - sum(each > "\uffff" for each in name))
 
 
 def _size(paths: Paths, path: str) -> int:
@@ -82,7 +88,8 @@ def _collated(name: str) -> tuple[list[int], str, str]:
 def directory_tree(paths: Paths, arguments: JsonObject) -> Reading:
     patterns = list(arguments.get("excludePatterns", ()))
     # A pattern without a star also excludes that name at any depth.
-    patterns += [f"**/{each}" for each in patterns if "*" not in each]
+    plain = [each for each in patterns if each and "*" not in each]
+    patterns += [f"**/{each}{below}" for each in plain for below in ("", "/**")]
     excluded = _matcher(patterns)
 
     def pieces(folder: str, relative: str, depth: int) -> Iterator[str]:

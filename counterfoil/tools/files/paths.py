@@ -14,6 +14,7 @@ from counterfoil.tools.files.protection import Protection
 from counterfoil.tools.files.view import View
 
 MAX_PATH_CHARACTERS = 4096
+_MAX_NAMES = 256
 _MAX_LINKS = 40
 _DRIVE = re.compile(r"[A-Za-z]:([\\/]|$)")
 # A stream of another file, a device, or a spelling that Windows would trim.
@@ -68,6 +69,8 @@ class Paths:
         if given == "~" or given.startswith(("~/", f"~{os.sep}")):
             given = os.path.expanduser(given)
         path = os.path.normpath(os.path.join(self.roots[0], given))
+        if path.count(os.sep) > _MAX_NAMES:
+            raise Failure("invalid_arguments", f"A path is at most {_MAX_NAMES} folders deep.")
         if sys.platform == "win32":
             drive, names = _split(path)
             if any(_WINDOWS_TRAP.fullmatch(name) for name in names):

@@ -3,7 +3,8 @@
 import ctypes
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from counterfoil.registry.durable import sync_folder
 
@@ -32,20 +33,32 @@ class Syncer:
         self._unsynced.clear()
 
     def sync_names(self) -> None:
+        # A folder that has gone, or given way to a link, is covered by the sync of its parent.
+        folders = {folder for folder in self._renamed if os.path.isdir(folder)}
         if self._by_volume:
-            _sync_volumes(self._renamed)
+            _sync_volumes(folders)
             return
-        for folder in self._renamed:
-            # A folder that has gone is covered by the sync of its parent.
-            with suppress(FileNotFoundError, NotADirectoryError):
+        for folder in folders:
+            with _or_everything():
                 sync_folder(folder)
+
+
+@contextmanager
+def _or_everything() -> Iterator[None]:
+    """A folder that may be written but not read cannot be opened to be synced."""
+    try:
+        yield
+    except PermissionError:
+        if sys.platform != "win32":
+            os.sync()
 
 
 def _sync_volumes(folders: set[str]) -> None:
     for folder in {os.stat(each).st_dev: each for each in folders if os.path.isdir(each)}.values():
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
-        finally:
-            os.close(descriptor)
+        with _or_everything():
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
+            finally:
+                os.close(descriptor)

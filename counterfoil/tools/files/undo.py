@@ -222,9 +222,13 @@ class _Inverse:
 
     def _restore_dates(self) -> None:
         touched = {os.path.dirname(op.path) for op in self._build.script.ops}
+        removed = {op.path for op in self._original.ops if op.after is None}
         for path, mtime_ns in self._original.prior_dates.items():
             node = self._view.node(path)
             if node is None or node.kind != "folder":
+                continue
+            # A folder that someone has made again and filled is no longer the old one.
+            if any(os.path.join(path, name) not in removed for name in self._view.listing(path)):
                 continue
             if node.mtime_ns != mtime_ns or path in touched:
                 self._build.script.dates[path] = mtime_ns
