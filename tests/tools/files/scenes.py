@@ -1,13 +1,11 @@
 """Seeded starting trees and random file calls, and ways to compare the results."""
 
-import itertools
 import os
 
 from tests.support.rig import ToolError
 from tests.support.trees import snapshot
 
 NAMES = ("a", "b", "c.txt", "d", "é")
-_serial = itertools.count()
 
 
 def seeds(count):
@@ -16,8 +14,8 @@ def seeds(count):
     return range(int(first), int(end))
 
 
-def fresh_line(who="agent"):
-    return f"{who} {next(_serial)}.\n"
+def fresh_line(random, who="agent"):
+    return f"{who} {random.getrandbits(48)}.\n"
 
 
 def plant(root, random):
@@ -38,7 +36,7 @@ def plant(root, random):
         elif kind == "twin" and files:
             os.link(random.choice(files), path)
         else:
-            text = "".join(fresh_line("start") for _ in range(random.randrange(8)))
+            text = "".join(fresh_line(random, "start") for _ in range(random.randrange(8)))
             path.write_bytes(b"\0" + random.randbytes(300) if kind == "binary" else text.encode())
             path.chmod(random.choice((0o644, 0o600, 0o755)))
             files.append(path)
@@ -70,7 +68,7 @@ def random_call(random, *roots):
     if kind == "edit" and (texts := [path for path in text_files(*roots) if path.read_bytes()]):
         path = random.choice(texts)
         line = random.choice(path.read_text().splitlines(keepends=True))
-        replacement = random.choice(("", fresh_line(), line + fresh_line()))
+        replacement = random.choice(("", fresh_line(random), line + fresh_line(random)))
         return "edit_file", {
             "path": str(path),
             "edits": [{"oldText": line, "newText": replacement}],
@@ -85,7 +83,7 @@ def random_call(random, *roots):
         return "copy_path", {"source": old(), "destination": new()}
     if kind == "delete":
         return "delete_path", {"path": old(), "recursive": True}
-    content = fresh_line() + fresh_line()
+    content = fresh_line(random) + fresh_line(random)
     return "write_file", {"path": random.choice((new, old))(), "content": content}
 
 

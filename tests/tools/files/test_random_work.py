@@ -1,5 +1,6 @@
 """Whatever an agent does to files, a rollback takes back that and nothing else."""
 
+from collections import Counter
 from random import Random
 
 import pytest
@@ -53,7 +54,7 @@ def test_rollback_and_redo_hold_across_volumes(rig, other_volume, seed):
 
 
 def person_works(random, root):
-    line, files = fresh_line("person"), text_files(root)
+    line, files = fresh_line(random, "person"), text_files(root)
     kind = random.choice(("insert", "insert", "replace", "create", "delete", "rename"))
     folders = [path for path in paths_under(root) if path.is_dir() and not path.is_symlink()]
     free = random.choice([root, *folders]) / random.choice(NAMES)
@@ -75,20 +76,25 @@ def person_works(random, root):
 
 def lines_by(who, root):
     lines = (line for path in text_files(root) for line in path.read_text().splitlines())
-    return {line for line in lines if line.startswith(who)}
+    return Counter(line for line in lines if line.startswith(who))
 
 
 @pytest.mark.parametrize("seed", seeds(16))
 def test_a_persons_work_survives_or_the_rollback_changes_nothing(rig, seed):
     random = Random(seed)
     plant(rig.root, random)
-    run = rig.begin()
+    run, copied = rig.begin(), Counter()
     for _ in range(10):
-        attempt(rig, *random_call(random, rig.root), rig.root)
+        tool, arguments = random_call(random, rig.root)
+        earlier = lines_by("person", rig.root)
+        attempt(rig, tool, arguments, rig.root)
+        if tool == "copy_path":
+            # A copy is the agent's work, whoever wrote its lines.
+            copied += lines_by("person", rig.root) - earlier
         if random.random() < 0.3:
             person_works(random, rig.root)
     person_works(random, rig.root)
-    before, theirs = snapshot(rig.root), lines_by("person", rig.root)
+    before, theirs = snapshot(rig.root), lines_by("person", rig.root) - copied
 
     plan = rig.call("plan_rollback", target=run)
     if plan["conflicts"]:
@@ -96,7 +102,7 @@ def test_a_persons_work_survives_or_the_rollback_changes_nothing(rig, seed):
         assert snapshot(rig.root) == before
     result = rig.roll_back(run, partial=True)
     assert result["status"] == ("partly_recovered" if plan["conflicts"] else "recovered"), result
-    assert lines_by("person", rig.root) >= theirs
+    assert lines_by("person", rig.root).keys() >= theirs.keys()
     if result["totals"].get("undone"):
         recover(rig, result["run"])
     assert snapshot(rig.root) == before
@@ -107,7 +113,7 @@ def test_what_a_forced_rollback_overwrites_comes_back_on_redo(rig, seed):
     random = Random(seed)
     plant(rig.root, random)
     run = rig.begin()
-    rig.write("mine.txt", fresh_line())
+    rig.write("mine.txt", fresh_line(random))
     for _ in range(8):
         attempt(rig, *random_call(random, rig.root), rig.root)
     for _ in range(6):
