@@ -1,6 +1,8 @@
 """Undoing when the files, or the saved copies, are no longer as they were left."""
 
+import errno
 import hashlib
+import itertools
 import os
 import shutil
 import sqlite3
@@ -160,3 +162,33 @@ def test_names_that_are_not_utf8_are_listed_deleted_and_restored(rig):
     assert snapshot(rig.root)[f"d/{path.name}"][2] == b"x"
     assert snapshot(rig.root, times=True).keys() == before.keys()
     rig.cli("verify")
+
+
+@pytest.mark.parametrize("failing", range(13))
+def test_a_move_across_volumes_that_fails_at_any_point_is_rolled_back(
+    rig, other_volume, monkeypatch, failing
+):
+    for root, text in ((rig.root, "ours"), (other_volume, "theirs")):
+        (root / "tree/sub").mkdir(parents=True)
+        (root / "tree/sub/same").write_text("same")
+        (root / "tree/differs").write_text(text)
+    before = snapshot(rig.root), snapshot(other_volume)
+    agent = rig.another_agent(rig.root, other_volume)
+    run, calls = agent.begin(), itertools.count()
+
+    def breaking(real):
+        def call(path, *more, **options):
+            if "tree" in f"{path}{more}" and next(calls) == failing:
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+            return real(path, *more, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace", "unlink", "rmdir"):
+            patch.setattr(os, name, breaking(getattr(os, name)))
+        to = str(other_volume / "tree")
+        result = agent.raw("move_file", source="tree", destination=to, overwrite=True)
+    assert result.is_error == (failing < 12)
+    recover(agent, run)
+    assert (snapshot(rig.root), snapshot(other_volume)) == before
