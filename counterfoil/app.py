@@ -1,14 +1,18 @@
 """Wiring the backends, the ledger and the engine together."""
 
+import fnmatch
+import os
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import anyio
 
 from counterfoil import config
+from counterfoil.engine import invariants
 from counterfoil.engine.context import Backends, Engine
 from counterfoil.ledger.book import Definition, Ledger
 from counterfoil.ledger.ids import random_id
@@ -16,9 +20,13 @@ from counterfoil.ledger.sqlite import SqliteStore
 from counterfoil.registry import plugins
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Backend, Section
-from counterfoil.registry.errors import Failure
+from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.settings import misconfigured
 from counterfoil.registry.values import Json, canonical, fingerprint
 from counterfoil.registry.workspace import Workspace
+from counterfoil.server import ledger_tools
+
+_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".rb", ".pl", ".ps1", ".bat", ".cmd", ".scpt")
 
 
 @dataclass(frozen=True)
@@ -45,32 +53,18 @@ class Setup:
 async def open_for_agents(setup: Setup, folders: Sequence[Path] = ()) -> AsyncIterator[Engine]:
     """An engine that offers the configured tools, and acts on no other target."""
     settings = config.load(setup.config, setup.environment) if setup.config else config.Config()
-    workspace = setup.workspace()
-    opened = [
-        (section.name, backend)
-        for section in _sections(settings, folders)
-        for backend in plugins.load(section.name).open(section, workspace)
-    ]
-    if not opened:
-        raise Failure(
-            "invalid_config",
-            "There is nothing to serve.",
-            state="",
-            hint="Name a folder, as in `counterfoil serve ~/project`, or set [files] roots.",
-        )
-    catalogue = Catalogue(settings.general.hide_tools)
-    for _, backend in opened:
-        catalogue.register(backend)
-    targets = sorted([*workspace.roots, *(backend.target for _, backend in opened)])
-    caller = f"{setup.user}:{fingerprint(targets)[:8]}"
+    # Before the ledger is opened, so that a mistake in the configuration leaves nothing behind.
+    configured = _Configured(
+        setup, settings, [os.path.abspath(each.expanduser()) for each in folders]
+    )
     async with _ledger(setup.state, create=True) as ledger:
-        yield Engine(ledger, catalogue, _Configured(opened, workspace, setup.config), caller)
+        yield configured.engine(ledger)
 
 
 @asynccontextmanager
-async def open_for_person(setup: Setup) -> AsyncIterator[Engine]:
+async def open_for_person(setup: Setup, *, create: bool = False) -> AsyncIterator[Engine]:
     """An engine that reaches whatever the ledger remembers, and needs no configuration."""
-    async with _ledger(setup.state, create=False) as ledger:
+    async with _ledger(setup.state, create=create) as ledger:
         backends: Backends = _Remembered(setup)
         yield Engine(ledger, Catalogue(), backends, setup.user, is_person=True)
 
@@ -85,34 +79,54 @@ async def _ledger(state: Path, *, create: bool) -> AsyncIterator[Ledger]:
             await store.close()
 
 
-def _sections(settings: config.Config, folders: Sequence[Path]) -> list[Section]:
+def _sections(settings: config.Config, folders: Sequence[str]) -> list[Section]:
     """Folders on the command line take the place of the file's roots."""
     names = [name for name in settings.sections if not (folders and name == "files")]
     sections = [settings.section(name) for name in names]
     if folders:
-        roots = {"roots": [str(folder) for folder in folders]}
-        sections.insert(0, Section("files", roots, Path(), "the command line"))
+        sections.insert(0, Section("files", {"roots": folders}, Path(), "the command line"))
     return sections
 
 
 class _Configured:
-    def __init__(
-        self, opened: Sequence[tuple[str, Backend]], workspace: Workspace, origin: Path | None
-    ) -> None:
+    def __init__(self, setup: Setup, settings: config.Config, folders: Sequence[str]) -> None:
+        self._settings = settings
+        workspace = setup.workspace()
+        _protect_alert_programs(workspace, settings)
+        opened = [
+            (section.name, backend)
+            for section in _sections(settings, folders)
+            for backend in plugins.load(section.name).open(section, workspace)
+        ]
+        if not opened:
+            hint = "Name a folder, as in `counterfoil serve ~/project`, or set [files] roots."
+            raise Failure("invalid_config", "There is nothing to serve.", state="", hint=hint)
+        self._catalogue = Catalogue(settings.general.hide_tools)
+        for _, backend in opened:
+            self._catalogue.register(backend)
+        _check_tool_names(self._catalogue, settings)
+        targets = sorted([*workspace.roots, *(backend.target for _, backend in opened)])
+        self._caller = f"{setup.user}:{fingerprint(targets)[:8]}"
         self._by_target = {(plugin, backend.target): backend for plugin, backend in opened}
-        self._sources = {
-            id(backend): Definition(
-                {
-                    "plugin": plugin,
-                    "target": backend.target,
-                    "definition": backend.definition,
-                    "config": origin and str(origin),
-                    "roots": workspace.roots,
-                    "protected": workspace.protected,
-                }
-            )
-            for plugin, backend in opened
+        shared = {
+            "config": settings.path and str(settings.path),
+            "folders": folders,
+            "roots": workspace.roots,
+            "protected": workspace.protected,
         }
+        self._sources = {
+            id(each): Definition(
+                {"plugin": plugin, "target": each.target, "definition": each.definition, **shared}
+            )
+            for plugin, each in opened
+        }
+
+    def engine(self, ledger: Ledger) -> Engine:
+        path, rules = self._settings.path, self._settings.general
+        return Engine(ledger, self._catalogue, self, self._caller, rules, path and path.parent)
+
+    def reopen(self, engine: Engine, source: Definition) -> Engine:
+        return engine
 
     def source_of(self, backend: Backend) -> Definition:
         return self._sources[id(backend)]
@@ -128,12 +142,54 @@ class _Configured:
         )
 
 
+def _protect_alert_programs(workspace: Workspace, settings: config.Config) -> None:
+    """A script that an alert runs would otherwise let an agent run code of its own."""
+    folder = settings.path.parent if settings.path else Path()
+    for alert in settings.general.alerts:
+        for word in alert.command or ():
+            if os.path.isfile(folder / word) and word.lower().endswith(_SCRIPTS):
+                workspace.protect(folder / word)
+        if alert.command:
+            workspace.protect(folder / alert.command[0])
+
+
+def _check_tool_names(catalogue: Catalogue, settings: config.Config) -> None:
+    """A rule with a misspelt tool would guard nothing, in silence."""
+    rules, origin = settings.general, str(settings.path)
+    names = [*catalogue.writes(), "rollback", "commit_draft"]
+    unjudged = [each.name for each in (*(offer.tool for offer in catalogue), *ledger_tools.TOOLS)]
+    globs = {"policy": [r.tool for r in rules.policy], "budgets": [b.tool for b in rules.budgets]}
+    for key in globs:
+        for number, glob in enumerate(globs[key], 1):
+            if not fnmatch.filter(names, glob) and fnmatch.filter(unjudged, glob):
+                problem = f"policy judges writes, and '{glob}' matches none"
+                raise misconfigured(origin, f"{key}[{number}].tool", problem, "See hide_tools.")
+            # A name unlike any may belong to a backend that another server configures.
+            if not fnmatch.filter(names, glob) and get_close_matches(glob, names, 1, 0.8):
+                problem, advice = f"no tool matches '{glob}'", did_you_mean(glob, names)
+                raise misconfigured(origin, f"{key}[{number}].tool", problem, advice)
+    for number, invariant in enumerate(rules.invariants, 1):
+        try:
+            invariants.read_of(catalogue, invariant)
+        except Failure as failure:
+            place = f"invariants[{number}].read"
+            raise misconfigured(origin, place, failure.message.rstrip("."), failure.hint) from None
+
+
 class _Remembered:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
 
     def source_of(self, backend: Backend) -> Definition:
         raise LookupError("A person's engine offers no tools.")
+
+    def reopen(self, engine: Engine, source: Definition) -> Engine:
+        recorded = source.value["config"]
+        setup = replace(self._setup, config=Path(recorded)) if recorded else self._setup
+        settings = config.Config()
+        if setup.config:
+            settings = config.load(setup.config, setup.environment, alerts_needed=False)
+        return _Configured(setup, settings, source.value["folders"]).engine(engine.ledger)
 
     def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
         # One backend for all of a target's sources, so that one view checks all its steps.

@@ -3,20 +3,21 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from counterfoil.engine.rules import Rules
 from counterfoil.registry import plugins
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure, did_you_mean
-from counterfoil.registry.settings import Settings, misconfigured, parse
+from counterfoil.registry.settings import misconfigured, parse
 from counterfoil.registry.values import Json
 
 MAX_CONFIG_BYTES = 1024 * 1024
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
-class General(Settings):
+class General(Rules):
     hide_tools: tuple[str, ...] = ()
 
 
@@ -30,10 +31,10 @@ class Config:
     def section(self, name: str) -> Section:
         """A backend's section. Its variables are read only now, so others' may be unset."""
         origin = str(self.path or "the command line")
-        values = self._filled(self.sections.get(name, {}), name)
+        values = self.filled(self.sections.get(name, {}), name)
         return Section(name, values, self.path.parent if self.path else Path(), origin)
 
-    def _filled(self, value: Json, place: str) -> Json:
+    def filled(self, value: Json, place: str) -> Json:
         def variable(match: re.Match[str]) -> str:
             if match[1] not in self.environment:
                 raise Failure(
@@ -44,24 +45,30 @@ class Config:
             return self.environment[match[1]]
 
         if isinstance(value, dict):
-            return {key: self._filled(each, f"{place}.{key}") for key, each in value.items()}
+            return {key: self.filled(each, f"{place}.{key}") for key, each in value.items()}
         if isinstance(value, list):
-            return [self._filled(each, f"{place}[{at}]") for at, each in enumerate(value, 1)]
+            return [self.filled(each, f"{place}[{at}]") for at, each in enumerate(value, 1)]
         return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
 
 
-def load(path: Path, environment: Mapping[str, str]) -> Config:
+def load(path: Path, environment: Mapping[str, str], *, alerts_needed: bool = True) -> Config:
+    """Without `alerts_needed`, alerts whose variables are unset are left for a server to send."""
     document = _read(path)
     backends = plugins.installed()
     known = [*General.model_fields, *backends]
     for key in document:
         if key not in known:
             raise misconfigured(str(path), key, "unknown key", did_you_mean(key, known))
-    general = {key: value for key, value in document.items() if key not in backends}
     sections = {key: value for key, value in document.items() if key in backends}
-    return Config(
-        path, parse(General, Section("", general, path.parent, str(path))), sections, environment
-    )
+    config = Config(path, General(), sections, environment)
+    general = {}
+    for key in document.keys() - sections.keys():
+        try:
+            general[key] = config.filled(document[key], key)
+        except Failure:
+            if alerts_needed or key != "alerts":
+                raise
+    return replace(config, general=parse(General, Section("", general, path.parent, str(path))))
 
 
 def _read(path: Path) -> dict[str, Json]:

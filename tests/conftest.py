@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from counterfoil.engine import upkeep
 from tests.support.outbox import SITE, World
 from tests.support.rig import Rig, portal
 
@@ -26,6 +27,13 @@ def rig(tmp_path):
         made = Rig(tmp_path, running)
         yield made
         made.restart()
+
+
+@pytest.fixture
+def brisk(monkeypatch):
+    """Servers that start from now on do their background work without a pause."""
+    monkeypatch.setattr(upkeep, "TICK_SECONDS", 0.02)
+    monkeypatch.setattr(upkeep, "SETTLING_SECONDS", 0)
 
 
 @pytest.fixture

@@ -1,24 +1,38 @@
 """A person's commands, a file for each verb."""
 
+from importlib import import_module
+
 import click
 
 from counterfoil import __version__
-from counterfoil.cli import (
-    demo,
-    log,
-    reconcile,
-    resolve,
-    rollback,
-    runs,
-    serve,
-    show,
-    status,
-    verify,
-)
 from counterfoil.cli.common import place_options
+from counterfoil.registry.values import encodable
+
+_VERBS = (
+    *("serve", "demo"),
+    *("status", "runs", "drafts", "log", "show"),
+    *("rollback", "reconcile", "resolve"),
+    *("approve", "deny", "commit", "discard"),
+    *("pause", "resume", "verify", "prune"),
+)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Verbs(click.Group):
+    """Imports a verb only when it is used, so that each starts quickly."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if odd := next((each for each in args if encodable(each) != each), None):
+            raise click.UsageError(f"'{encodable(odd)}' is not valid text.", ctx)
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _VERBS else None
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="counterfoil")
 @place_options
 def main() -> None:
@@ -26,7 +40,3 @@ def main() -> None:
 
     Exit status: 0 done, 1 error, 2 usage, 3 something is left for a person.
     """
-
-
-for _verb in (serve, demo, status, runs, log, show, rollback, reconcile, resolve, verify):
-    main.add_command(_verb.command)

@@ -4,6 +4,7 @@ import getpass
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,12 +14,14 @@ import platformdirs
 
 from counterfoil.app import Setup, open_for_person
 from counterfoil.cli.terminal import say
+from counterfoil.engine import alerts
 from counterfoil.engine.context import Engine
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, encodable
 
 ERROR = 1
 LEFT_FOR_A_PERSON = 3
+_REASON_CHARACTERS = 2000
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -41,6 +44,15 @@ def place_options(function: F) -> F:
     ):
         function = option(function)
     return function
+
+
+def reason_option(description: str) -> Callable[[F], F]:
+    def check(context: click.Context, option: click.Parameter, value: str) -> str:
+        if not 0 < len(value.strip()) <= _REASON_CHARACTERS:
+            raise click.BadParameter(f"give 1 to {_REASON_CHARACTERS:,} characters.")
+        return value
+
+    return click.option("--reason", required=True, callback=check, help=description)
 
 
 def wants_json() -> bool:
@@ -80,20 +92,32 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
     try:
         return anyio.run(work)
     except Failure as failure:
+        failure.hint = failure.for_a_person or failure.hint
         say(str(failure).split("\n"), error=True)
-        needs_person = failure.code in ("conflict", "outcome_unknown")
+        needs_person = failure.for_a_person or failure.code in (
+            "conflict",
+            "outcome_unknown",
+            "paused",
+        )
         raise SystemExit(LEFT_FOR_A_PERSON if needs_person else ERROR) from None
 
 
-def ask(question: Callable[[Engine], Awaitable[T]]) -> T:
+def ask(question: Callable[[Engine], Awaitable[T]], *, create: bool = False) -> T:
     """Put one question to the engine, as the person at this terminal."""
     places = setup()
 
     async def work() -> T:
-        async with open_for_person(places) as engine:
+        async with open_for_person(places, create=create) as engine:
             return await question(engine)
 
     return run(work)
+
+
+async def send_alerts(engine: Engine, run: str) -> None:
+    """No server may be running to do it. What cannot be sent from here stays queued for one."""
+    with suppress(Failure):
+        acting = await engine.acting_in(run)
+        await alerts.deliver(acting)
 
 
 def emit(result: JsonObject, render: Callable[[JsonObject], Iterable[str]]) -> None:

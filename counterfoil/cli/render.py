@@ -6,10 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from counterfoil.cli.terminal import local_time, table
 from counterfoil.registry.values import Json, JsonObject, counted
 
-_MARKS = {"restore": "<", "compensate": "~", "stays": "!", "keep": "=", "conflict": "x"}
+_MARKS = {
+    "restore": "<",
+    "compensate": "~",
+    "cancel": "<",
+    "stays": "!",
+    "keep": "=",
+    "conflict": "x",
+}
 _PLANNED = {
     "restore": "to restore",
     "compensate": "to compensate",
+    "cancel": "to cancel",
     "stays": "that cannot be undone",
     "keep": "kept",
     "conflict": "in conflict",
@@ -25,7 +33,15 @@ def tally(totals: Mapping[str, int], words: Mapping[str, str] | None = None) -> 
 def plan(result: JsonObject) -> Iterator[str]:
     yield 'Plan {plan} rolls back {target} "{goal}", dependents first'.format(**result)
     yield from _steps(result["steps"])
+    for step in result["steps"]:
+        if "diff" in step:
+            yield f"Forcing {step['effect']} changes today's contents like this:"
+            yield from _quoted(step["diff"])
     yield from _leftovers(result)
+    if result["status"] == "awaiting_approval":
+        yield from (f"Needs approval because {reason}." for reason in result["approval_reasons"])
+    elif result["status"] != "open":
+        yield f"It is {result['status']}. {result.get('denial', '')}".rstrip()
     for near in result["neighbouring_runs"]:
         yield f'Not included: {near["run"]} "{near["goal"]}", by the same caller at about that time'
     yield f"{tally(result['totals'], _PLANNED) or 'Nothing to undo'}. Nothing has changed yet."
@@ -35,10 +51,50 @@ def rollback(result: JsonObject) -> Iterator[str]:
     yield from _steps([s for s in result["steps"] if s["status"] in ("failed", "blocked")])
     yield from _leftovers(result)
     yield f"{result['status']}: {tally(result['totals']) or 'nothing to undo'}."
-    if result["status"] == "needs_attention":
+    yield from result.get("invariants", ())
+    if result["totals"].keys() & {"failed", "blocked"}:
         yield "Remove the cause, then run the same rollback again to finish it."
-    elif result["run"] and result["status"] != "running":
+    elif "undone" in result["totals"] and result["status"] != "running":
         yield f"To reverse this rollback: counterfoil rollback {result['run']}"
+
+
+def draft(result: JsonObject) -> Iterator[str]:
+    yield "Draft {draft} in {run} is {status}. Its steps, in the order that they run:".format(
+        **result
+    )
+    for step in result["steps"]:
+        if step.get("point_of_no_return"):
+            yield "  ---- point of no return: the next step cannot be undone ----"
+        state = f" [{step['state']}]" if "state" in step else ""
+        yield f"  {step['order']}. {step['tool']}: {step['summary']}{state}"
+        yield f"     {step['class']}; undo: {step['undo']}"
+        if "delay_seconds" in step:
+            yield f"     happens after {step['delay_seconds']:g} s, unless it is rolled back first"
+        yield from _quoted(step.get("diff", ""))
+    yield from _facts({name: result.get(name) for name in ("denial", "decision", "problem")})
+    yield from (f"Needs approval because {reason}." for reason in result["approval_reasons"])
+    totals = ", ".join(counted(n, name.removesuffix("s")) for name, n in result["totals"].items())
+    yield f"{totals}."
+
+
+def commit(result: JsonObject) -> Iterator[str]:
+    if "not_run" in result:
+        yield f"{result['draft']} is approved, but was not run here: {result['not_run']}"
+        yield "It runs when the agent commits it."
+        return
+    rows = [(r["effect"], r["state"], r["tool"], r["summary"]) for r in result["effects"]]
+    yield from table(rows, indent="  ")
+    yield from result.get("invariants", ())
+    if result["status"] == "awaiting_approval":
+        yield f"It needs approval first: counterfoil approve {result['draft']}"
+    if "due_at" in result:
+        yield f"A Counterfoil server must be running at {local_time(result['due_at'])} to send it."
+    yield f"{result['status']}: {counted(len(rows), 'effect')}."
+
+
+def _quoted(diff: str) -> Iterator[str]:
+    if diff:
+        yield from (f"     | {line}" for line in diff.removesuffix("\n").split("\n"))
 
 
 def _steps(steps: Sequence[JsonObject]) -> Iterator[str]:
@@ -80,6 +136,8 @@ def listed(result: JsonObject, name: str, noun: str) -> str:
 
 def anything(result: JsonObject) -> Iterator[str]:
     """What `show` returned, whichever kind of id it was given."""
+    if "draft" in result:
+        return draft(result) if "steps" in result else commit(result)
     if "plan" in result:
         return plan(result) if "needs_approval" in result else rollback(result)
     return _effect(result) if "effect" in result else _timeline(result)
@@ -90,7 +148,9 @@ def _timeline(result: JsonObject) -> Iterator[str]:
         yield f'Checkpoint {result["checkpoint"]} "{result["label"]}" in {result["run"]}'
     else:
         yield f'Run {result["run"]} "{result["goal"]}": {result["status"]}'
-    yield from _facts({name: result.get(name) for name in ("caller", "owner", "labels", "notes")})
+    yield from _facts(
+        {name: result.get(name) for name in ("caller", "owner", "labels", "notes", "troubles")}
+    )
     events = list(
         zip((e["at"] for e in result["effects"]), effects(result["effects"]), strict=True)
     )

@@ -3,9 +3,8 @@ from typing import Literal
 
 import click
 
-from counterfoil.cli.common import ask, emit, place_options
+from counterfoil.cli.common import ask, emit, place_options, reason_option
 from counterfoil.engine import reconcile
-from counterfoil.registry.values import encodable
 
 
 @click.command("resolve")
@@ -17,18 +16,16 @@ from counterfoil.registry.values import encodable
     required=True,
     help="It happened; it did not; or you have put things right by hand.",
 )
-@click.option("--reason", required=True, help="How you know. It goes into the ledger.")
+@reason_option("How you know. It goes into the ledger.")
 @click.option("--result", metavar="JSON", help="The call's result, if its undo needs it.")
 @place_options
 def command(
     effect: str, verdict: Literal["applied", "absent", "fixed"], reason: str, result: str | None
 ) -> None:
     """Record what happened to an effect that evidence could not settle."""
-    if not reason.strip():
-        raise click.BadParameter("it is empty.", param_hint="--reason")
     try:
         value = None if result is None else json.loads(result)
     except ValueError as error:
         raise click.BadParameter(f"it is not JSON ({error}).", param_hint="--result") from None
-    answer = ask(lambda e: reconcile.resolve(e, effect, verdict, encodable(reason), value))
+    answer = ask(lambda e: reconcile.resolve(e, effect, verdict, reason, value))
     emit(answer, lambda r: [f"{r['effect']} is now {r['state']}."])

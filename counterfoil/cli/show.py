@@ -10,5 +10,5 @@ from counterfoil.engine.paging import EVERYTHING
 @click.argument("identifier", metavar="ID")
 @place_options
 def command(identifier: str) -> None:
-    """Show a run, a checkpoint, a plan, or an effect with its diff."""
+    """Show a run, a checkpoint, a draft, a plan, or an effect with its diff."""
     emit(ask(lambda engine: show.show(engine, identifier, page=EVERYTHING)), render.anything)

@@ -14,12 +14,19 @@ def command() -> None:
     """Name the ledger, and say whether anything needs you."""
     result = ask(queries.status)
     emit(result, _lines)
-    if result["needs_attention"] or result["unknown"]:
+    if result["needs_attention"] or result["unknown"] or result["awaiting_approval"]:
         raise SystemExit(LEFT_FOR_A_PERSON)
 
 
 def _lines(result: JsonObject) -> Iterator[str]:
     yield f"Ledger: {result['ledger']}"
+    yield from (f"Paused: {scope}." for scope in result["paused"])
+    if result["awaiting_approval"]:
+        yield "Waiting for your approval (see `counterfoil approve`):"
+        yield from (f"  {e['id']}  {'; '.join(e['reasons'])}" for e in result["awaiting_approval"])
+    if result["scheduled"]:
+        yield "Scheduled (a server must be running to send them):"
+        yield from render.effects([{**e, "at": e["due_at"]} for e in result["scheduled"]], "  ")
     if result["needs_attention"]:
         yield "Runs that need attention (see `counterfoil log RUN`):"
         yield from render.runs(result["needs_attention"], indent="  ")

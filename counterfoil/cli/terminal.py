@@ -1,23 +1,12 @@
 """Printing text that an agent wrote, so that it stays text."""
 
 import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 import click
 
-# Controls, direction marks and other invisible formatting, surrogates, and line separators.
-_UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
-
-
-def visible(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(
-        ascii(each)[1:-1] if each != "\t" and unicodedata.category(each) in _UNSAFE else each
-        for each in text
-    )
+from counterfoil.registry.values import visible
 
 
 def say(lines: Iterable[str], *, error: bool = False) -> None:

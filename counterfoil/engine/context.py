@@ -1,9 +1,12 @@
 """What every engine call works with: a ledger, backends, and who is calling."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Protocol
 
+from counterfoil.engine.rules import Rules
 from counterfoil.ledger.book import Book, Definition, Ledger
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.payloads import Payloads
@@ -20,6 +23,9 @@ class Backends(Protocol):
     def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
         """The backend through which this process may reach each source. Equal targets share one."""
 
+    def reopen(self, engine: "Engine", source: Definition) -> "Engine":
+        """An engine with the tools and today's rules of the server that recorded a source."""
+
 
 @dataclass
 class Recent:
@@ -30,17 +36,42 @@ class Recent:
 
 
 @dataclass
+class Spent:
+    """A run's totals, as far as this process has read its effects."""
+
+    through: int = 0
+    totals: Counter[str] = field(default_factory=Counter)
+    scheduled: set[str] = field(default_factory=set)
+
+
+@dataclass
 class Engine:
     ledger: Ledger
     catalogue: Catalogue
     backends: Backends
     caller: str
+    rules: Rules = field(default_factory=Rules)
+    folder: Path | None = None
+    """The configuration's folder, where configured commands start."""
     is_person: bool = False
     """Only the command line sets this. No tool, argument or token can."""
     recent: Recent = field(default_factory=Recent)
     working: set[str] = field(default_factory=set)
     """The effects and plans that a task of this process is carrying out now."""
     contexts: dict[tuple[str, str | None], Definition] = field(default_factory=dict)
+    spent: dict[str, Spent] = field(default_factory=dict)
+
+    async def acting_for(self, source: str | None, caller: str) -> "Engine":
+        """The engine that governs a caller's work: this one, unless it is a person's."""
+        if not self.is_person or source is None:
+            return self
+        definition = Definition(await self.ledger.read(lambda book: book.definition(source)))
+        return replace(self.backends.reopen(self, definition), caller=caller, working=self.working)
+
+    async def acting_in(self, run: str | None) -> "Engine":
+        """The same for a run, or for the whole ledger, going by its latest effect."""
+        latest = await self.ledger.read(lambda b: next(b.effects.newest_first(run=run), None))
+        return await self.acting_for(latest.intent.source, latest.intent.caller) if latest else self
 
     def attended(self, subject: str, process: str | None) -> bool:
         """Whether anyone is still going to finish an effect or a plan."""

@@ -2,72 +2,47 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
+from math import inf
 
 import anyio
 
-from counterfoil import __version__
-from counterfoil.engine import receipts, reconcile
+from counterfoil.engine import receipts, reconcile, retention
 from counterfoil.engine.context import Engine
 from counterfoil.engine.ordering import Holdback
-from counterfoil.ledger.book import Book, Definition
+from counterfoil.engine.step import Step, intent_for, ruled
+from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Intent
 from counterfoil.ledger.payloads import Payloads
-from counterfoil.registry.contract import Backend, Call, Change, Outcome, Undo, UnitOfWork, Verdict
+from counterfoil.ledger.states import State
+from counterfoil.registry.contract import Change, Outcome, UnitOfWork, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Footprint
-from counterfoil.registry.tool import EffectClass, Tool
-from counterfoil.registry.values import clip
+from counterfoil.registry.tool import EffectClass
 
 log = logging.getLogger(__name__)
+
+RETRY_SECONDS = (0.1, 0.5)
+"""The pauses before sending again a step that surely never arrived."""
 
 Progress = Callable[[int, int], object]
 """Told how many steps are done, and of how many."""
 
 
-@dataclass(eq=False)
-class Step:
-    request: Call | Undo
-    backend: Backend
-    source: Definition
-    context: Definition
-    original: Effect | None = None
-    """What an undo takes back."""
-    key: str | None = None
-    depends_on: Sequence[str] = ()
+async def check(engine: Engine, steps: Sequence[Step]) -> dict[int, Payloads]:
+    """Prepare all of each backend's steps in one unit, and discard it.
 
-    prepared: Change | Failure | None = None
-    effect: Effect | None = None
-    outcome: Outcome | None = None
-
-    @property
-    def change(self) -> Change:
-        assert isinstance(self.prepared, Change)
-        return self.prepared
-
-    @property
-    def succeeded(self) -> bool:
-        return self.outcome is not None and self.outcome.verdict is Verdict.APPLIED
+    Returns what each unit would have saved, by the `id` of its backend.
+    """
+    views = {}
+    for key, backend in {id(step.backend): step.backend for step in steps}.items():
+        views[key] = engine.ledger.payloads(preview=True)
+        async with backend.begin(views[key]) as work:
+            await prepare(work, [step for step in steps if step.backend is backend])
+    return views
 
 
-def context_for(engine: Engine, tool: Tool | None, client: str | None) -> Definition:
-    key = (tool.name if tool else "", client)
-    if key not in engine.contexts:
-        definition = tool and asdict(tool)
-        value = {"version": __version__, "client": client, "tool": definition, "policy": None}
-        engine.contexts[key] = Definition(value)
-    return engine.contexts[key]
-
-
-async def check(engine: Engine, steps: Sequence[Step]) -> None:
-    """Prepare all of each backend's steps in one unit, and discard it."""
-    for backend in {id(step.backend): step.backend for step in steps}.values():
-        async with backend.begin(engine.ledger.payloads(preview=True)) as work:
-            await _prepare(work, [step for step in steps if step.backend is backend])
-
-
-async def _prepare(work: UnitOfWork, steps: Sequence[Step]) -> None:
+async def prepare(work: UnitOfWork, steps: Sequence[Step]) -> None:
     for step, prepared in zip(steps, await work.prepare([s.request for s in steps]), strict=True):
         step.prepared = prepared
 
@@ -82,17 +57,19 @@ class _Orphans(Exception):
 class Execution:
     """Carries out steps, and fills in each one's `prepared`, `effect` and `outcome`.
 
-    `review` sees prepared steps while nothing has changed yet, and `admit` names their run in
-    the transaction that records their intents. Either stops the work by raising. Once something
-    has changed, a step that fails holds back those that it overlaps, and the rest go on.
+    `review` sees each unit's prepared steps, and `admit` names a batch's run in the transaction
+    that records its intents. Either stops the work by raising. With `halt`, so does a step that
+    fails. Without it, that step holds back what it was built on, and the rest go on.
     """
 
     def __init__(
         self,
         engine: Engine,
         review: Callable[[Sequence[Step]], None],
-        admit: Callable[[Book], str],
+        admit: Callable[[Book, Sequence[Step]], str],
         progress: Progress | None = None,
+        *,
+        halt: bool = False,
     ) -> None:
         self._engine = engine
         self._review = review
@@ -100,7 +77,8 @@ class Execution:
         self._progress = progress
         self._held = Holdback()
         self._probed: set[str] = set()
-        self._begun = False
+        self._halt = halt
+        self._halted = False
         self._done = self._total = 0
 
     async def run(self, steps: Sequence[Step]) -> None:
@@ -110,7 +88,7 @@ class Execution:
             await check(self._engine, steps)
             self._review(steps)
         for group in groups:
-            while True:
+            while not self._halted:
                 try:
                     await self._run_unit(group)
                     break
@@ -120,14 +98,14 @@ class Execution:
                     await reconcile.settle(self._engine, lambda effect: effect.id in self._probed)
 
     async def _run_unit(self, steps: list[Step]) -> None:
-        payloads = self._engine.ledger.payloads()
+        quota = inf if steps[0].original else self._engine.rules.retention.quota
+        payloads = self._engine.ledger.payloads(limit_bytes=quota)
         async with steps[0].backend.begin(payloads) as work:
-            await _prepare(work, steps)
-            if not self._begun:
-                self._review(steps)
+            await prepare(work, steps)
+            self._review(steps)
             changes = [step.prepared for step in steps if isinstance(step.prepared, Change)]
             unchecked: Footprint | None = Footprint(r for c in changes for r in c.resources)
-            for batch in _batches(steps):
+            for batch in takewhile(lambda _: not self._halted, _batches(steps)):
                 if ready := [step for step in batch if self._may_start(step)]:
                     await self._run_batch(work, ready, payloads, unchecked)
                     unchecked = None
@@ -143,6 +121,7 @@ class Execution:
         return True
 
     def _hold_back(self, step: Step) -> None:
+        self._halted = self._halt
         if step.original is not None:
             self._held.add(step.original)
 
@@ -153,7 +132,7 @@ class Execution:
         ids = [step.request.effect for step in batch]
 
         def describe() -> list[Intent]:
-            return [self._intent(step, ids[0], at, payloads) for at, step in enumerate(batch)]
+            return [intent_for(engine, s, ids[0], at, payloads) for at, s in enumerate(batch)]
 
         # Not in the transaction: a large payload goes to the disk, which no other writer should
         # wait for. A single step is too little work to be worth a thread.
@@ -162,11 +141,18 @@ class Execution:
         def record_intents(book: Book) -> list[Effect]:
             if unchecked is not None:
                 self._refuse_orphans(book, unchecked)
-            run = self._admit(book)
+            run = self._admit(book, batch)
             for definition in {each for step in batch for each in (step.source, step.context)}:
                 book.define(definition)
-            book.save(payloads)
-            return book.effects.add(run, zip(ids, intents, strict=True))
+            # A full ledger must not stand in the way of a rollback.
+            if batch[0].original is not None:
+                book.save(payloads)
+            else:
+                retention.save_within_quota(engine, book, payloads)
+            if batch[0].scheduled is not None:
+                return [book.effects.dispatch(batch[0].scheduled, intents[0])]
+            ready = (ruled(*each, book.now) for each in zip(intents, batch, strict=True))
+            return book.effects.add(run, zip(ids, ready, strict=True))
 
         engine.working.update(ids)
         try:
@@ -174,18 +160,22 @@ class Execution:
             # A client that hangs up must not separate an effect from its receipt.
             with anyio.CancelScope(shield=True):
                 # Durable first: a crash during apply must leave something to reconcile.
-                effects = await engine.ledger.write(record_intents)
-                self._begun = True
+                effects = await retention.write_with_room(engine, record_intents, payloads)
                 for step, effect in zip(batch, effects, strict=True):
                     step.effect = effect
-                outcomes = await _attempt(work, [step.change for step in batch])
-                await self._record_outcomes(effects, outcomes, payloads)
-                for step, outcome in zip(batch, outcomes, strict=True):
-                    step.outcome = outcome
-                    if not step.succeeded:
-                        self._hold_back(step)
+                await self._apply(work, batch, payloads)
         finally:
             engine.working.difference_update(ids)
+
+    async def _apply(self, work: UnitOfWork, batch: list[Step], payloads: Payloads) -> None:
+        now = {s: s.effect for s in batch if s.effect and s.effect.state is State.IN_FLIGHT}
+        if now:
+            outcomes = await _attempt(work, [step.change for step in now])
+            await self._record_outcomes(list(now.values()), outcomes, payloads)
+            for step, outcome in zip(now, outcomes, strict=True):
+                step.outcome = outcome
+                if not step.succeeded:
+                    self._hold_back(step)
 
     def _refuse_orphans(self, book: Book, footprint: Footprint) -> None:
         if orphans := [
@@ -196,32 +186,6 @@ class Execution:
             and self._engine.is_orphan(effect)
         ]:
             raise _Orphans(orphans)
-
-    def _intent(self, step: Step, unit: str, position: int, payloads: Payloads) -> Intent:
-        change, request, original = step.change, step.request, step.original
-        detail = {"undo": change.undo, "blobs": change.blobs, "result": change.result}
-        if isinstance(request, Call):
-            tool, arguments = request.tool, payloads.put_arguments(request.arguments)
-        else:
-            tool, arguments = request.of.tool, None
-        return Intent(
-            tool=tool,
-            effect_class=change.effect_class,
-            summary=clip(_undoing(original) if original else change.summary, 300),
-            resources=change.resources,
-            caller=self._engine.caller,
-            process=self._engine.ledger.process,
-            unit=unit,
-            position=position,
-            source=step.source.digest,
-            context=step.context.digest,
-            arguments=arguments,
-            detail=payloads.put_json(detail),
-            idle=change.idle,
-            key=step.key,
-            undoes=original.id if original else None,
-            depends_on=step.depends_on,
-        )
 
     async def _record_outcomes(
         self, effects: list[Effect], outcomes: Sequence[Outcome], payloads: Payloads
@@ -246,13 +210,6 @@ class Execution:
             ) from failure
 
 
-def _undoing(original: Effect) -> str:
-    if not original.intent.undoes:
-        return f"Undo: {original.intent.summary}"
-    verb, _, rest = original.intent.summary.partition(": ")
-    return f"{'Redo' if verb == 'Undo' else 'Undo'}: {rest}"
-
-
 async def _attempt(work: UnitOfWork, changes: list[Change]) -> Sequence[Outcome]:
     try:
         return await work.apply(changes)
@@ -266,12 +223,17 @@ async def _attempt(work: UnitOfWork, changes: list[Change]) -> Sequence[Outcome]
 def _batches(steps: list[Step]) -> Iterator[list[Step]]:
     """Split where the backend asks, and where a declared dependency has to be honoured."""
     batch: list[Step] = []
-    causes: set[str] = set()
+    linked: set[str] = set()
     for step in steps:
+        # A call waits for its causes; an undo waits for the undos of its dependents.
+        if step.original is None:
+            waits_for, awaited_as = step.depends_on, [step.request.effect]
+        else:
+            waits_for, awaited_as = [step.original.id], list(step.original.intent.depends_on)
         waits = isinstance(step.prepared, Change) and step.prepared.waits
-        if batch and (waits or (step.original and step.original.id in causes)):
+        if batch and (waits or not linked.isdisjoint(waits_for)):
             yield batch
-            batch, causes = [], set()
+            batch, linked = [], set()
         batch.append(step)
-        causes.update(step.original.intent.depends_on if step.original else ())
+        linked.update(awaited_as)
     yield batch

@@ -1,12 +1,14 @@
 """Fencing runs while a plan is carried out, and concluding it from what the ledger holds."""
 
-from counterfoil.engine import runs
+from counterfoil.engine import alerts, requests, runs
 from counterfoil.engine.context import Engine
 from counterfoil.engine.plan import Plan
 from counterfoil.ledger.book import Book
-from counterfoil.ledger.proposals import Proposal
-from counterfoil.ledger.states import STANDING, ProposalStatus, RunKind, RunStatus
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.proposals import PENDING, Proposal
+from counterfoil.ledger.states import LIVE, ProposalStatus, RunKind, RunStatus
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import counted
 
 
 def put_up(engine: Engine, book: Book, proposal: Proposal, plan: Plan) -> Proposal:
@@ -46,17 +48,32 @@ def lift(book: Book, identifier: str, plan: Plan, report: str | None, *, ran: bo
     """
     proposal = book.proposals[identifier]
     states = book.effects.states(plan.to_undo)
-    stuck = [effect for effect, state in states.items() if state in STANDING]
-    for name in (*plan.fenced, *filter(None, [proposal.own_run])):
+    stuck = [effect for effect, state in states.items() if state in LIVE]
+    decided = {step["effect"] for step in plan.steps}
+    own = (*plan.fenced, *filter(None, [proposal.own_run]))
+    troubled = [run.id for run in book.runs.newest_first([RunStatus.NEEDS_ATTENTION])]
+    for name in dict.fromkeys((*own, *troubled)):
         run = book.runs[name]
         changes: dict[str, object] = {"fence": None} if run.fence == identifier else {}
         if ran:
-            changes["stuck"] = stuck
+            # This plan has the last word on its effects, whichever earlier one got stuck on them.
+            earlier = [effect for effect in run.stuck if effect not in decided]
+            changes["stuck"] = earlier + stuck if name in own else earlier
         if ran and name == plan.run and plan.whole and not stuck and not plan.conflicts:
-            changes.update(closed=True, rolled_back=True)
+            changes.update(closed=True, rolled_back=True, wound_up=True)
+            _discard_drafts(book, name)
         runs.change(book, run, **changes)
     if not ran:
-        status = ProposalStatus.FAILED if proposal.own_run else ProposalStatus.OPEN
+        status = ProposalStatus.FAILED if proposal.own_run else requests.resting_status(proposal)
         return book.proposals.update(proposal, status=status, process=None)
     status = ProposalStatus.FAILED if stuck else ProposalStatus.DONE
+    if stuck:
+        text = f"The rollback {proposal.id} left {counted(len(stuck), 'effect')} standing."
+        alerts.queue(book, "undo_failed", plan.run, proposal.id, text, book.now)
     return book.proposals.update(proposal, status=status, process=None, report=report)
+
+
+def _discard_drafts(book: Book, run: str) -> None:
+    for each in book.proposals.of_run(run):
+        if kind_of(each.id) == "draft" and each.status in PENDING:
+            book.proposals.update(each, status=ProposalStatus.DISCARDED, ended_at=book.now)

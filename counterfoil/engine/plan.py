@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NotRequired, TypedDict
 
 from counterfoil.engine.paging import Page
+from counterfoil.engine.requests import ASK_AND_STOP
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import ProposalStatus
@@ -11,8 +12,8 @@ from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject, counted
 
-Action = Literal["restore", "compensate", "stays", "keep", "conflict", "blocked"]
-UNDOING = ("restore", "compensate")
+Action = Literal["restore", "compensate", "cancel", "stays", "keep", "conflict", "blocked"]
+UNDOING = ("restore", "compensate", "cancel")
 
 
 class PlanStep(TypedDict):
@@ -21,7 +22,11 @@ class PlanStep(TypedDict):
     summary: str
     action: Action
     detail: str
-    status: NotRequired[Literal["undone", "compensated", "failed", "blocked", "skipped"]]
+    diff: NotRequired[str]
+    """For a forced step: from today's contents to those that will replace them."""
+    status: NotRequired[
+        Literal["undone", "compensated", "cancelled", "failed", "blocked", "skipped"]
+    ]
 
 
 class PlanConflict(TypedDict):
@@ -44,6 +49,7 @@ class Plan:
     run: str
     goal: str
     whole: bool
+    """It leaves nothing of its run out, and so closes it."""
     fenced: list[str]
     """The runs that it takes effects from."""
     taken_back: int = 0
@@ -52,7 +58,12 @@ class Plan:
     residue: list[Residue] = field(default_factory=list)
     forced: dict[str, str] = field(default_factory=dict)
     """For each forced effect, a digest of the later work that was agreed to be overwritten."""
-    approval_reasons: list[str] = field(default_factory=list)
+    concerns: list[str] = field(default_factory=list)
+    """Why it needs a person if no rule matches."""
+    measures: dict[str, int] = field(default_factory=dict)
+    resources: list[str] = field(default_factory=list)
+    redone: list[str] = field(default_factory=list)
+    """The effects that it makes again, which are gated as their calls were."""
     neighbours: list[JsonObject] = field(default_factory=list)
 
     @property
@@ -66,7 +77,7 @@ class Plan:
 
 def load(payloads: Payloads, proposal: Proposal) -> Plan:
     try:
-        return Plan(**payloads.get_json(proposal.content))
+        return Plan(**payloads.get_json(proposal.digest))
     except LostBlob as lost:
         raise Failure("expired", f"{proposal.id} is {lost}.", hint="Make a new plan.") from None
 
@@ -83,13 +94,18 @@ def plan_result(proposal: Proposal, plan: Plan, page: Page) -> JsonObject:
         "goal": plan.goal,
         "totals": {**totals, "residue": len(plan.residue)},
         "taken_back": plan.taken_back,
-        "needs_approval": bool(plan.approval_reasons),
-        "approval_reasons": plan.approval_reasons,
+        "closes_run": plan.whole,
+        "needs_approval": bool(proposal.reasons),
+        "approval_reasons": proposal.reasons,
         "neighbouring_runs": plan.neighbours,
         **page.cut(conflicts=plan.conflicts, residue=plan.residue, steps=plan.steps),
     }
     if proposal.status is ProposalStatus.OPEN:
         result["next"] = _next(proposal.id, plan)
+    elif proposal.status is ProposalStatus.AWAITING_APPROVAL:
+        result["next"] = ASK_AND_STOP.format(proposal.id)
+    if proposal.denial:
+        result["denial"] = proposal.denial
     return result
 
 
@@ -98,17 +114,8 @@ def _next(identifier: str, plan: Plan) -> str:
         return (
             f"{counted(len(plan.conflicts), 'conflict')} must be decided first. Compare the "
             "versions with show, then plan again: `keep` leaves an effect in place, and `partial` "
-            "undoes all that is independent of the conflicts. Only a person can force."
+            "undoes all that is independent of the conflicts. `force` needs a person."
         )
     if not plan.to_undo:
         return "There is nothing to undo."
-    if plan.approval_reasons:
-        return ask_the_person(plan)
     return f"Nothing has changed yet. To carry this out, call rollback(plan='{identifier}')."
-
-
-def ask_the_person(plan: Plan) -> str:
-    return (
-        f"This needs a person, because it {' and '.join(plan.approval_reasons)}. Tell them to run "
-        f"`counterfoil rollback {plan.request['target']}` with the same choices, and stop."
-    )

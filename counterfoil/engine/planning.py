@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 
 from anyio import to_thread
 
-from counterfoil.engine import reconcile, recovery
+from counterfoil.engine import plan_gate, reconcile, recovery
 from counterfoil.engine.context import Engine, recorded, sources_of
-from counterfoil.engine.execute import Step, check, context_for
+from counterfoil.engine.execute import check
 from counterfoil.engine.ordering import Holdback
 from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.plan import Action, Plan, plan_result
@@ -19,10 +19,11 @@ from counterfoil.engine.selection import (
     runs_of,
     select,
 )
+from counterfoil.engine.step import Step, context_for
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.proposals import Proposal
-from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind
+from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind, State
 from counterfoil.registry.contract import Change, LostBlob, Undo
 from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.registry.resources import Resource
@@ -30,6 +31,7 @@ from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import JsonObject, clip
 
 _NEIGHBOUR_SECONDS = 60 * 60
+_DIFF_CHARACTERS = 3000
 
 
 async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAGE) -> JsonObject:
@@ -38,17 +40,23 @@ async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAG
     request = replace(request, target=target)
     selection = await settled_selection(engine, request)
     steps, obstacles = await undo_steps(engine, selection.effects)
-    await _check_with_force(engine, steps, request.force)
+    diffs = await _check_with_force(engine, steps, request.force)
     plan = await engine.ledger.read(
         lambda book: _Planner(engine, book, request, selection).decide(steps, obstacles)
     )
+    for step in plan.steps:
+        if step["effect"] in plan.forced:
+            step["diff"] = diffs[step["effect"]]
     payloads = engine.ledger.payloads()
     content = payloads.put_json(vars(plan))
 
     def store(book: Book) -> Proposal:
         book.save(payloads)
-        identifier = engine.ledger.new_id("p")
-        return book.proposals.add(Proposal(identifier, plan.run, engine.caller, book.now, content))
+        head = (engine.ledger.new_id("p"), plan.run, engine.caller, book.now)
+        expires_at = book.now + engine.rules.timing.draft_expires_after
+        source = selection.effects[0].intent.source if selection.effects else None
+        reasons = plan_gate.reasons(plan_gate.rulings(engine, book, plan))
+        return book.proposals.add(Proposal(*head, expires_at, content, source, reasons=reasons))
 
     return plan_result(await engine.ledger.write(store, durable=False), plan, page)
 
@@ -91,8 +99,13 @@ async def undo_steps(
             backend = backends[effect.intent.source]
             if doubt := effect if effect.state in UNSETTLED else doubts.get(effect.id):
                 obstacles[effect.id] = _unsettled(doubt)
-            elif effect.intent.effect_class is EffectClass.IRREVERSIBLE:
+            elif (
+                effect.state is State.SCHEDULED
+                or effect.intent.effect_class is EffectClass.IRREVERSIBLE
+            ):
                 continue
+            elif effect.expired:
+                obstacles[effect.id] = expired(effect)
             elif isinstance(backend, Failure):
                 obstacles[effect.id] = backend
             else:
@@ -107,6 +120,10 @@ async def undo_steps(
 
     await to_thread.run_sync(build)
     return steps, obstacles
+
+
+def expired(effect: Effect) -> Failure:
+    return Failure("expired", f"The undo data of {effect.id} has expired, and has been pruned.")
 
 
 def _unsettled(effect: Effect) -> Conflict:
@@ -127,7 +144,11 @@ def _is_forced(step: Step) -> bool:
     return isinstance(step.request, Undo) and step.request.force
 
 
-async def _check_with_force(engine: Engine, steps: list[Step], patterns: Sequence[str]) -> None:
+async def _check_with_force(
+    engine: Engine, steps: list[Step], patterns: Sequence[str]
+) -> dict[str, str]:
+    """Prepare the steps. Returns, by the effect undone, the diff of each that had to be forced."""
+
     def wants_force(step: Step) -> bool:
         conflict, effect = step.prepared, step.original
         if not isinstance(conflict, Conflict) or not conflict.forceable or effect is None:
@@ -136,12 +157,23 @@ async def _check_with_force(engine: Engine, steps: list[Step], patterns: Sequenc
         covered = [any(map(resource.matches, patterns)) for resource in resources]
         return any(names(each, effect) for each in patterns) or (bool(covered) and all(covered))
 
-    await check(engine, steps)
+    views = await check(engine, steps)
     # Forcing one step changes what the earlier effects find, so those are checked again.
     while newly := [step for step in steps if not _is_forced(step) and wants_force(step)]:
         for step in newly:
             force(step)
-        await check(engine, steps)
+        views = await check(engine, steps)
+
+    def diffs() -> dict[str, str]:
+        return {
+            step.original.id: clip(
+                step.backend.diff(step.prepared.undo, views[id(step.backend)]), _DIFF_CHARACTERS
+            )
+            for step in filter(_is_forced, steps)
+            if step.original and isinstance(step.prepared, Change)
+        }
+
+    return await to_thread.run_sync(diffs) if patterns else {}
 
 
 class _Planner:
@@ -165,7 +197,10 @@ class _Planner:
         for effect in self._selection.effects:
             step = by_original.get(effect.id)
             prepared = obstacles.get(effect.id) or (step.prepared if step else None)
-            if prepared is None:
+            if effect.state is State.SCHEDULED and effect.id not in obstacles:
+                self._add(effect, "cancel", "it has not happened yet")
+                self._takes_back(effect)
+            elif prepared is None:
                 self._add(effect, "stays", "it cannot be undone")
                 self._leaves(effect, f"{effect.intent.summary}: this cannot be undone.")
             elif held.holds(effect):
@@ -196,8 +231,8 @@ class _Planner:
         self._plan.residue.append({"effect": effect.id, "detail": clip(detail, 600)})
 
     def _needs_person(self, reason: str) -> None:
-        if reason not in self._plan.approval_reasons:
-            self._plan.approval_reasons.append(reason)
+        if reason not in self._plan.concerns:
+            self._plan.concerns.append(reason)
 
     def _undo(self, effect: Effect, change: Change, *, forced: bool) -> None:
         exact = effect.intent.effect_class is EffectClass.REVERSIBLE
@@ -216,6 +251,17 @@ class _Planner:
             self._needs_person("overwrites later work")
         if not exact:
             self._needs_person("compensates")
+        self._takes_back(effect)
+        for name, amount in change.measures.items():
+            self._plan.measures[name] = self._plan.measures.get(name, 0) + amount
+        call, redoes = effect, False
+        while call.intent.undoes:
+            call, redoes = self._book.effects[call.intent.undoes], not redoes
+        if redoes:
+            self._plan.redone.append(call.id)
+
+    def _takes_back(self, effect: Effect) -> None:
+        self._plan.resources += [resource.name for resource in effect.intent.resources]
         if effect.intent.caller != self._engine.caller:
             self._needs_person("undoes another caller's work")
 

@@ -5,15 +5,18 @@ from fnmatch import fnmatchcase
 
 from counterfoil.engine import recovery
 from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts.preview import headline
 from counterfoil.engine.paging import FIRST_PAGE, Page, timestamp
-from counterfoil.engine.selection import complete_target
+from counterfoil.engine.selection import complete_run
 from counterfoil.ledger.audit import audit
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.runs import Run
-from counterfoil.ledger.states import RunStatus, State
+from counterfoil.ledger.states import ProposalStatus, RunStatus, State
 from counterfoil.registry.errors import Failure
-from counterfoil.registry.values import Json, JsonObject, clip
+from counterfoil.registry.values import Json, JsonObject, clip, counted
 
 
 def run_row(book: Book, run: Run) -> dict[str, Json]:
@@ -39,6 +42,8 @@ def effect_row(effect: Effect) -> dict[str, Json]:
         "state": effect.state,
         "summary": effect.intent.summary,
         "at": timestamp(effect.at),
+        **({"due_at": timestamp(effect.intent.due_at)} if effect.intent.due_at else {}),
+        **({"expired": True} if effect.expired else {}),
     }
 
 
@@ -73,8 +78,7 @@ async def list_effects(
 
     def query(book: Book) -> JsonObject:
         found = book.effects.newest_first(
-            run=run
-            and (complete_target(book, run) if run == "last" else book.complete(run, "run")),
+            run=run and complete_run(book, run),
             state=state,
             since=_moment("since", since),
             until=_moment("until", until),
@@ -85,6 +89,25 @@ async def list_effects(
 
     await recovery.recover(engine)
     return await engine.ledger.read(query)
+
+
+async def list_drafts(
+    engine: Engine, status: str | None = None, page: Page = FIRST_PAGE
+) -> JsonObject:
+    def query(book: Book) -> JsonObject:
+        before = page.cursor and book.complete(page.cursor, "draft")
+        found = book.proposals.newest_first([status] if status else list(ProposalStatus), before)
+        rows = (_draft_row(book, each) for each in found if kind_of(each.id) == "draft")
+        return page.take("drafts", rows, lambda row: row["draft"])
+
+    await recovery.recover(engine)
+    return await engine.ledger.read(query)
+
+
+def _draft_row(book: Book, draft: Proposal) -> JsonObject:
+    (first,) = book.steps.at(draft.id, [0])
+    more = f", and {counted(draft.length - 1, 'more step')}" if draft.length > 1 else ""
+    return {**headline(draft), "summary": first.summary + more}
 
 
 def _moment(name: str, text: str | None) -> float | None:
@@ -108,6 +131,13 @@ async def status(engine: Engine) -> JsonObject:
         return {
             "ledger": engine.ledger.store.location,
             "runs": book.runs.counts(),
+            "paused": [str(pause) for pause in book.pauses.all()],
+            "awaiting_approval": [
+                {"id": each.id, "run": each.run, "reasons": each.reasons}
+                for each in book.proposals.newest_first([ProposalStatus.AWAITING_APPROVAL])
+            ],
+            "scheduled": [effect_row(effect) for effect in book.effects.scheduled()],
+            "payload_bytes": book.payload_bytes(),
             "needs_attention": [run_row(book, run) for run in troubled],
             "unknown": [
                 effect_row(e) for e in doubtful if e.state is State.UNKNOWN or engine.is_orphan(e)

@@ -6,7 +6,7 @@ from counterfoil.engine import runs
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.payloads import Payloads
-from counterfoil.ledger.states import Event, State
+from counterfoil.ledger.states import Event, RunStatus, State
 from counterfoil.registry.contract import Outcome
 from counterfoil.registry.tool import EffectClass
 
@@ -24,7 +24,8 @@ def move_for(effect: Effect, outcome: Outcome, payloads: Payloads) -> Move:
 
 def record(book: Book, moves: Sequence[Move]) -> None:
     plain = all(
-        effect.state is State.IN_FLIGHT and event is Event.APPLIED for effect, event, _ in moves
+        effect.state is State.IN_FLIGHT and event is Event.APPLIED and not effect.intent.due_at
+        for effect, event, _ in moves
     )
     moved = book.effects.settle(moves)
     undos = [effect for effect in moved if effect.intent.undoes and effect.state is State.APPLIED]
@@ -33,6 +34,11 @@ def record(book: Book, moves: Sequence[Move]) -> None:
     affected = dict.fromkeys(() if plain else (effect.run for effect in moved))
     for run in affected.keys() - turned.keys():
         runs.change(book, book.runs[run])
+    if not plain or turned:
+        # What a rollback got stuck on may just have been dealt with.
+        troubled = book.runs.newest_first([RunStatus.NEEDS_ATTENTION])
+        for each in [run for run in troubled if run.stuck]:
+            runs.change(book, each)
     for run, taken_back in turned.items():
         runs.change(book, book.runs[run], rolled_back=taken_back)
 

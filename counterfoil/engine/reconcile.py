@@ -10,7 +10,7 @@ from counterfoil.engine import receipts, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
-from counterfoil.ledger.states import NEXT, UNSETTLED, Event, State
+from counterfoil.ledger.states import NEVER_HAPPENED, NEXT, UNSETTLED, Event, State
 from counterfoil.registry.contract import Backend, LostBlob, Outcome, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject
@@ -112,6 +112,17 @@ async def resolve(
         evidence = f"Resolved as {verdict} by {engine.caller}: {reason}"
         if engine.is_orphan(found):
             book.effects.settle([(found, Event.UNKNOWN, Receipt("It could not be probed."))])
+        flagged = found.id in book.runs[found.run].troubles
+        if flagged and found.state in NEVER_HAPPENED and verdict != "applied":
+            # A scheduled effect that failed. The person has now seen it.
+            runs.flag(book, found.run, found.id, None)
+            return {"effect": found.id, "state": found.state, "evidence": evidence}
+        if verdict == "fixed" and found.intent.undoes:
+            raise Failure(
+                "invalid_arguments",
+                f"{found.id} is the undo of {found.intent.undoes}.",
+                hint="Resolve it as `applied` if that has been taken back, by whatever means.",
+            )
         if (found.state, Event(verdict)) not in NEXT or found.state is State.IN_FLIGHT:
             raise Failure(
                 "invalid_arguments",

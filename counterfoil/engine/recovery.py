@@ -1,8 +1,9 @@
 """Picking up after processes that died. It only probes: no effect is made or undone."""
 
-from counterfoil.engine import fence, reconcile, runs
+from counterfoil.engine import fence, invariants, reconcile, requests, runs, schedule
 from counterfoil.engine import plan as plans
 from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import status
 from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.selection import complete_target, scope
 from counterfoil.ledger.book import Book
@@ -27,17 +28,49 @@ async def _tidy(engine: Engine) -> None:
             if not engine.attended(proposal.id, proposal.process)
         ]
 
+    def lapsed(book: Book) -> list[Proposal]:
+        approved = book.proposals.newest_first([ProposalStatus.APPROVED])
+        return [each for each in approved if not requests.is_approved(each, book.now)]
+
+    concluded: list[Proposal] = []
+
     def tidy(book: Book) -> None:
-        for proposal in dropped(book):
-            plan = plans.load(engine.ledger.payloads(), proposal)
-            fence.lift(book, proposal.id, plan, None, ran=proposal.own_run is not None)
+        concluded.extend(dropped(book))
+        # Plans first: a failed draft's own rollback decides what is left of that draft.
+        for proposal in sorted(concluded, key=lambda each: kind_of(each.id) == "draft"):
+            if kind_of(proposal.id) == "draft":
+                status.release(book, proposal.id)
+            else:
+                plan = plans.load(engine.ledger.payloads(), proposal)
+                fence.lift(book, proposal.id, plan, None, ran=proposal.own_run is not None)
+        for proposal in book.proposals.past_their_time(book.now):
+            book.proposals.update(proposal, status=ProposalStatus.EXPIRED, ended_at=book.now)
+        for proposal in lapsed(book):
+            requests.ask(book, proposal, proposal.reasons or ["its approval has expired"])
+        schedule.flag_overdue(book)
         for run in runs.gone_quiet(engine, book):
             named = run.kind is RunKind.NAMED
             runs.change(book, run, outcome=RunStatus.ABANDONED if named else RunStatus.COMPLETED)
 
+    def untidy(book: Book) -> bool:
+        timed_out = book.proposals.past_their_time(book.now) or schedule.newly_overdue(book)
+        return bool(dropped(book) or timed_out or lapsed(book) or runs.gone_quiet(engine, book))
+
     # Most calls find nothing, and should not have to wait for the writers to learn that.
-    if await engine.ledger.read(lambda book: dropped(book) or runs.gone_quiet(engine, book)):
+    if await engine.ledger.read(untidy):
         await engine.ledger.write(tidy, durable=False)
+    for proposal in concluded:
+        if engine.is_person or proposal.caller == engine.caller:
+            await invariants.check(engine, proposal.run)
+
+
+async def _check_invariants_again(engine: Engine) -> None:
+    troubled = await engine.ledger.read(
+        lambda book: list(book.runs.newest_first([RunStatus.NEEDS_ATTENTION]))
+    )
+    for run in filter(invariants.broken, troubled):
+        if engine.is_person or run.caller == engine.caller:
+            await invariants.check(engine, run.id)
 
 
 async def reconcile_target(
@@ -51,6 +84,7 @@ async def reconcile_target(
     ids = {effect.id for effect in effects or ()}
     findings = await reconcile.settle(engine, lambda effect: not target or effect.id in ids)
     await _tidy(engine)
+    await _check_invariants_again(engine)
     if single and effects and not findings:
         findings = [(e, e.receipt.evidence if e.receipt else "It is under way.") for e in effects]
     findings.sort(key=lambda each: each[0].state not in UNSETTLED)

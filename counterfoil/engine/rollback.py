@@ -4,20 +4,30 @@ from collections.abc import Sequence
 
 import anyio
 
-from counterfoil.engine import fence, recovery
+from counterfoil.engine import (
+    fence,
+    invariants,
+    plan_gate,
+    receipts,
+    recovery,
+    requests,
+    runs,
+)
 from counterfoil.engine import plan as plans
 from counterfoil.engine.context import Engine
-from counterfoil.engine.execute import Execution, Progress, Step
+from counterfoil.engine.execute import RETRY_SECONDS, Execution, Progress
 from counterfoil.engine.paging import FIRST_PAGE, Page
-from counterfoil.engine.plan import UNDOING, Plan, PlanStep, Residue
-from counterfoil.engine.planning import force, settled_selection, undo_steps
+from counterfoil.engine.plan import Plan
+from counterfoil.engine.plan_report import report
+from counterfoil.engine.planning import expired, force, settled_selection, undo_steps
 from counterfoil.engine.selection import Request
+from counterfoil.engine.step import Step
 from counterfoil.ledger.book import Book
-from counterfoil.ledger.proposals import Proposal
-from counterfoil.ledger.states import TAKEN_BACK, ProposalStatus, RunStatus, State
-from counterfoil.registry.contract import Change
+from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.states import TAKEN_BACK, Event, ProposalStatus, State
+from counterfoil.registry.contract import Verdict
 from counterfoil.registry.errors import Failure
-from counterfoil.registry.values import Json, JsonObject, clip, counted
+from counterfoil.registry.values import JsonObject, counted
 
 _REPLAN = "Make a new plan."
 
@@ -28,22 +38,25 @@ async def rollback(
     page: Page = FIRST_PAGE,
     progress: Progress | None = None,
     client: str | None = None,
+    *,
+    authorised: bool = False,
 ) -> JsonObject:
-    """Safe to repeat: a finished plan gives its report, and an interrupted one goes on."""
+    """Safe to repeat: a finished plan gives its report, and an interrupted one goes on.
+
+    A person's own command needs no approval, and nor does a plan that is `authorised`.
+    """
     await recovery.recover(engine)
     proposal = await engine.ledger.read(lambda book: book.proposals[book.complete(plan, "plan")])
     content = plans.load(engine.ledger.payloads(), proposal)
     _refuse_undecided(content)
-    if content.approval_reasons and not engine.is_person and proposal.status != ProposalStatus.DONE:
-        raise Failure(
-            "denied",
-            f"{proposal.id} cannot be run by an agent.",
-            hint=plans.ask_the_person(content),
-        )
+    if proposal.caller != engine.caller and not engine.is_person:
+        # Whose work it undoes was judged from its maker's side.
+        raise Failure("denied", f"{proposal.id} was made by another caller.", hint=_REPLAN)
     if proposal.id not in engine.working:
         engine.working.add(proposal.id)
         try:
-            await _Attempt(engine, proposal.id, content, client).run(progress)
+            attempt = _Attempt(engine, proposal.id, content, client)
+            await attempt.run(progress, gated=not (authorised or engine.is_person))
         finally:
             engine.working.discard(proposal.id)
     return await report(engine, proposal.id, page)
@@ -67,15 +80,22 @@ class _Attempt:
         self._plan = plan
         self._client = client
         self._steps: list[Step] = []
+        self._scheduled: list[Effect] = []
 
-    async def run(self, progress: Progress | None) -> None:
-        if not await self._engine.ledger.write(self._claim, durable=False):
+    async def run(self, progress: Progress | None, *, gated: bool) -> None:
+        if not await self._engine.ledger.write(lambda b: self._claim(b, gated), durable=False):
             return
         finished, interruption = False, None
         try:
-            await self._recheck()
-            execution = Execution(self._engine, self._review, self._admit, progress)
-            await execution.run(self._steps)
+            for pause_seconds in (*RETRY_SECONDS, None):
+                steps = await self._recheck()
+                self._steps += steps
+                await Execution(self._engine, self._review, self._admit, progress).run(steps)
+                # An unknown undo is probed by the next check, and sent again only if absent.
+                verdicts = {step.outcome.verdict for step in steps if step.outcome}
+                if pause_seconds is None or not verdicts & {Verdict.NOT_SENT, Verdict.UNKNOWN}:
+                    break
+                await anyio.sleep(pause_seconds)
             finished = True
         except Failure as failure:
             if not self._begun:
@@ -84,19 +104,28 @@ class _Attempt:
         finally:
             with anyio.CancelScope(shield=True):
                 await self._conclude(finished, interruption)
+        await invariants.check(self._engine, self._plan.run)
 
     @property
     def _begun(self) -> bool:
         return any(step.effect is not None for step in self._steps)
 
-    def _claim(self, book: Book) -> bool:
+    def _claim(self, book: Book, gated: bool) -> bool:
         proposal = book.proposals[self._id]
-        if proposal.status not in (ProposalStatus.OPEN, ProposalStatus.FAILED):
+        if proposal.status in (ProposalStatus.DONE, ProposalStatus.RUNNING):
             return False
+        if proposal.status is not ProposalStatus.FAILED:
+            requests.refuse_unless_pending(book, proposal)
+        if gated:
+            plan_gate.refuse_paused_redo(book, self._plan)
+            reasons = plan_gate.check(self._engine, book, self._plan)
+            if reasons and not requests.is_approved(proposal, book.now):
+                requests.ask(book, proposal, reasons)
+                return False
         fence.put_up(self._engine, book, proposal, self._plan)
         return True
 
-    async def _recheck(self) -> None:
+    async def _recheck(self) -> list[Step]:
         """Behind the fence, make sure that the plan is still about the same effects."""
         engine, plan = self._engine, self._plan
         selection = await settled_selection(engine, Request(**plan.request))
@@ -104,10 +133,17 @@ class _Attempt:
         found = {effect.id for effect in selection.effects}
 
         def unexplained(book: Book) -> set[str]:
-            """What is missing, other than by an earlier attempt or a person's `resolve`."""
-            retry = book.proposals[self._id].own_run is not None
+            """What has moved, other than by an earlier attempt or a person's `resolve`."""
+            proposal = book.proposals[self._id]
+            retry = proposal.own_run is not None
             states = book.effects.states(list(planned - found))
-            return {each for each, state in states.items() if not (retry and state in TAKEN_BACK)}
+            gone = {each for each, state in states.items() if not (retry and state in TAKEN_BACK)}
+            # What it undid and someone has redone is not for the same plan to undo again.
+            return gone | {
+                str(undo.intent.undoes)
+                for undo in (book.effects.of_run(proposal.own_run) if proposal.own_run else ())
+                if undo.state is State.UNDONE and undo.at >= proposal.created_at
+            }
 
         if changed := (found - planned) or await engine.ledger.read(unexplained):
             raise Failure(
@@ -117,15 +153,22 @@ class _Attempt:
             )
         wanted = set(plan.to_undo)
         effects = [effect for effect in selection.effects if effect.id in wanted]
-        self._steps, obstacles = await undo_steps(engine, effects, self._client)
+        self._scheduled = [effect for effect in effects if effect.state is State.SCHEDULED]
+        cancels = {step["effect"] for step in plan.steps if step["action"] == "cancel"}
+        if sent := (cancels & found) - {effect.id for effect in self._scheduled}:
+            raise Failure("stale", f"{min(sent)} has been sent since the plan.", hint=_REPLAN)
+        if gone := next((effect for effect in effects if effect.expired), None):
+            raise expired(gone)
+        steps, obstacles = await undo_steps(engine, effects, self._client)
         for obstacle in obstacles.values():
             raise obstacle
-        for step in self._steps:
+        for step in steps:
             if step.original and step.original.id in plan.forced:
                 force(step)
+        return steps
 
     def _review(self, steps: Sequence[Step]) -> None:
-        for step in steps:
+        for step in () if self._begun else steps:
             assert step.original is not None
             effect = step.original.id
             if isinstance(step.prepared, Failure):
@@ -135,7 +178,13 @@ class _Attempt:
                 message = f"What forcing {effect} would overwrite has changed since the plan."
                 raise Failure("stale", message, hint=_REPLAN)
 
-    def _admit(self, book: Book) -> str:
+    def _admit(self, book: Book, steps: Sequence[Step]) -> str:
+        # With the first intents, so that a plan that is refused has cancelled nothing either.
+        if self._scheduled and not self._begun:
+            receipt = Receipt(f"Cancelled by {self._id} before it was due.")
+            receipts.record(book, [(each, Event.CANCELLED, receipt) for each in self._scheduled])
+            for run in {effect.run for effect in self._scheduled}:
+                runs.change(book, book.runs[run], rolled_back=True)
         return fence.own_run(self._engine, book, self._id, self._plan)
 
     async def _conclude(self, finished: bool, interruption: Failure | None) -> None:
@@ -150,7 +199,8 @@ class _Attempt:
                     residue[step.original.id] = left
             elif step.outcome is not None:
                 problems[step.original.id] = step.outcome.evidence
-            elif interruption and (step.effect or isinstance(step.prepared, Change)):
+                residue[step.original.id] = list(step.change.residue)
+            elif interruption and (step.effect or not problems):
                 problems[step.original.id] = interruption.message
             elif isinstance(step.prepared, Failure):
                 problems[step.original.id] = step.prepared.message
@@ -158,8 +208,8 @@ class _Attempt:
 
         def conclude(book: Book) -> None:
             book.save(payloads)
-            if finished and not self._steps and self._plan.whole:
-                self._admit(book)
+            if finished and not self._steps and self._scheduled:
+                self._admit(book, ())
             fence.lift(book, self._id, self._plan, notes, ran=finished or self._begun)
 
         try:
@@ -173,77 +223,3 @@ class _Attempt:
                 state="Part of the rollback may have been carried out.",
                 hint="Once the ledger can be written, run the rollback again to finish it.",
             ) from failure
-
-
-async def report(engine: Engine, given: str, page: Page) -> JsonObject:
-    """How carrying out a plan went, or is going."""
-    payloads = engine.ledger.payloads()
-
-    def gather(book: Book) -> tuple[Proposal, Plan, dict[str, State]]:
-        proposal = book.proposals[book.complete(given, "plan")]
-        plan = plans.load(payloads, proposal)
-        return proposal, plan, book.effects.states(plan.to_undo)
-
-    proposal, plan, states = await engine.ledger.read(gather)
-    identifier = proposal.id
-    head: dict[str, Json] = {"plan": identifier, "run": proposal.own_run}
-    head["target"] = plan.request["target"]
-    if proposal.status in (ProposalStatus.RUNNING, ProposalStatus.OPEN):
-        done = sum(state in TAKEN_BACK for state in states.values())
-        wait = f"It is still running. Follow it with show(id='{identifier}', wait_seconds=30)."
-        totals = {"undone": done, "pending": len(states) - done}
-        return {
-            "status": "running",
-            **head,
-            "totals": totals,
-            "steps": [],
-            "residue": [],
-            "next": wait,
-        }
-    notes = (
-        payloads.get_json(proposal.report) if proposal.report else {"problems": {}, "residue": {}}
-    )
-    finished = proposal.status is ProposalStatus.DONE
-    steps = [_reported(step, states, notes["problems"], finished) for step in plan.steps]
-    steps.sort(key=lambda step: ("failed", "blocked", step["status"]).index(step["status"]))
-    totals = {}
-    for step in steps:
-        totals[step["status"]] = totals.get(step["status"], 0) + 1
-    residue = _residue(plan, notes["residue"], steps)
-    status = RunStatus.RECOVERED
-    if totals.get("failed") or totals.get("blocked"):
-        status = RunStatus.NEEDS_ATTENTION
-        head["next"] = (
-            "Some effects still stand. Tell the person what failed; once its cause is gone, "
-            "running the rollback again finishes it."
-        )
-    elif any(step["action"] not in (*UNDOING, "keep") for step in plan.steps):
-        status = RunStatus.PARTLY_RECOVERED
-    listed = page.cut(steps=steps, residue=residue, conflicts=plan.conflicts)
-    return {"status": status, **head, "totals": {**totals, "residue": len(residue)}, **listed}
-
-
-def _reported(
-    step: PlanStep, states: dict[str, State], problems: dict[str, str], finished: bool
-) -> PlanStep:
-    effect = step["effect"]
-    if step["action"] not in UNDOING:
-        return {**step, "status": "skipped"}
-    # A finished plan reports what it did, even if that has been redone since.
-    if finished or states[effect] in TAKEN_BACK:
-        return {**step, "status": "undone" if step["action"] == "restore" else "compensated"}
-    if effect in problems:
-        return {**step, "status": "failed", "detail": clip(problems[effect], 600)}
-    reason = "an undo that had to come first failed" if problems else "the rollback was interrupted"
-    return {**step, "status": "blocked", "detail": reason}
-
-
-def _residue(plan: Plan, found: dict[str, list[str]], steps: list[PlanStep]) -> list[Residue]:
-    unreached = {step["effect"] for step in steps if step["status"] in ("failed", "blocked")}
-    superseded = unreached | found.keys()
-    foreseen = [each for each in plan.residue if each["effect"] not in superseded]
-    return foreseen + [
-        {"effect": effect, "detail": clip(detail, 600)}
-        for effect, details in found.items()
-        for detail in details
-    ]

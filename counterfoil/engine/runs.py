@@ -1,13 +1,14 @@
 """Beginning, joining and ending runs, and the status that follows from a run's effects."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from counterfoil.engine.context import Engine
 from counterfoil.ledger.book import Book
+from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.runs import Checkpoint, Run
-from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind, RunStatus, State
-from counterfoil.registry.errors import Failure
+from counterfoil.ledger.states import LIVE, NEVER_HAPPENED, RunKind, RunStatus, State
+from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.values import JsonObject, clip
 
 IDLE_SECONDS = 15 * 60
@@ -21,12 +22,14 @@ async def begin_run(
     labels: Mapping[str, str] | None = None,
     invariants: Sequence[str] = (),
 ) -> JsonObject:
-    if invariants:
-        raise Failure("not_found", f"No invariant named '{invariants[0]}' is configured.")
+    known = [each.name for each in engine.rules.invariants]
+    if unknown := [name for name in invariants if name not in known]:
+        message = f"No invariant named '{clip(unknown[0], 80)}' is configured."
+        raise Failure("not_found", message, hint=did_you_mean(unknown[0], known))
 
     def begin(book: Book) -> str:
-        details = {"notes": notes, "owner": owner, "labels": labels or {}}
-        run = start(engine, book, RunKind.NAMED, goal, **details)
+        details = {"notes": notes, "owner": owner, "labels": labels or {}, "invariants": invariants}
+        run = change(book, start(engine, book, RunKind.NAMED, goal, **details))
         engine.recent.named[run.id] = book.now
         return run.id
 
@@ -52,39 +55,20 @@ async def checkpoint(engine: Engine, run: str, label: str, notes: str | None = N
     return await engine.ledger.write(mark)
 
 
-async def end_run(
-    engine: Engine, run: str, outcome: Literal["completed", "failed"], summary: str | None = None
-) -> JsonObject:
-    def end(book: Book) -> JsonObject:
-        found = book.runs[book.complete(run, "run")]
-        if not found.closed:
-            found = change(
-                book, found, outcome=outcome, summary=summary, closed=True, rolled_back=False
-            )
-        result = {"run": found.id, "status": found.status}
-        if found.status is RunStatus.NEEDS_ATTENTION:
-            result["next"] = "The run has loose ends. See them with show, and tell the person."
-        elif found.status is RunStatus.FAILED:
-            result["next"] = "Its changes are still in place. plan_rollback shows how to undo them."
-        return result
+def join(engine: Engine, book: Book, given: str | None, *, ended_too: bool = False) -> str:
+    """The run that a write belongs to. Called in the transaction that records its intent.
 
-    return await engine.ledger.write(end)
-
-
-def join(engine: Engine, book: Book, given: str | None) -> str:
-    """The run that a write belongs to. Called in the transaction that records its intent."""
+    A draft may be committed after its run has ended, because an approval can come that late.
+    """
     run = book.runs[book.complete(given, "run")] if given else _implied(engine, book)
-    if run.closed or run.kind is RunKind.ROLLBACK:
+    refuse_if_fenced(engine, book, run)
+    if run.closed and ended_too and not run.wound_up:
+        return run.id
+    if run.closed:
         raise Failure(
             "run_closed",
             f"The run {run.id} is {run.status} and takes no more writes.",
             hint="Start another with begin_run.",
-        )
-    if run.fence and engine.attended(run.fence, book.proposals[run.fence].process):
-        raise Failure(
-            "paused",
-            f"The run {run.id} is being rolled back.",
-            hint=f"Wait with show(id='{run.fence}', wait_seconds=30), then look at what is left.",
         )
     if run.outcome or run.rolled_back or run.process != engine.ledger.process:
         change(book, run, outcome=None, rolled_back=False, process=engine.ledger.process)
@@ -93,6 +77,15 @@ def join(engine: Engine, book: Book, given: str | None) -> str:
     else:
         engine.recent.automatic = (run.id, book.now)
     return run.id
+
+
+def refuse_if_fenced(engine: Engine, book: Book, run: Run) -> None:
+    if run.fence and engine.attended(run.fence, book.proposals[run.fence].process):
+        raise Failure(
+            "paused",
+            f"The run {run.id} is being rolled back.",
+            hint=f"Wait with show(id='{run.fence}', wait_seconds=30), then look at what is left.",
+        )
 
 
 def _implied(engine: Engine, book: Book) -> Run:
@@ -122,22 +115,49 @@ def change(book: Book, run: Run, **changes: Any) -> Run:
     return book.runs.update(run, status=_status(book, run))
 
 
+def flag(book: Book, run: str, subject: str, trouble: str | None) -> None:
+    """Note, or with no text forget, something about a run that a person should look at."""
+    found = book.runs[run]
+    troubles = {name: text for name, text in found.troubles.items() if name != subject}
+    change(book, found, troubles={**troubles, subject: trouble} if trouble else troubles)
+
+
+def troubles(book: Book, run: Run) -> list[str]:
+    """The flags that still hold. One about a draft or an effect lapses once that is dealt with."""
+
+    def holds(subject: str) -> bool:
+        if kind_of(subject) == "draft":
+            return any(effect.state in LIVE for effect in book.effects.of_draft(subject))
+        if kind_of(subject) == "effect":
+            # It is overdue, or it failed when it was due and nobody has been told.
+            state = book.effects[subject].state
+            return state is State.SCHEDULED or (state in NEVER_HAPPENED and not run.wound_up)
+        return True
+
+    return [text for subject, text in run.troubles.items() if holds(subject)]
+
+
 def _status(book: Book, run: Run) -> RunStatus:
     if run.fence:
         return RunStatus.COMPENSATING
     doubts = book.effects.doubts(run.id)
-    # A half-done undo matters only until its plan is finished, which the next test covers.
+    # A half-done undo matters only until its plan is finished, which `stuck` covers.
     mismatched = State.MISMATCHED in doubts and run.kind is not RunKind.ROLLBACK
-    if State.UNKNOWN in doubts or mismatched or any_standing(book, run.stuck):
+    stuck = any(state in LIVE for state in book.effects.states(run.stuck).values())
+    if State.UNKNOWN in doubts or mismatched or stuck or troubles(book, run):
         return RunStatus.NEEDS_ATTENTION
     if run.rolled_back:
-        left = book.effects.any_change(run.id, (*STANDING, *UNSETTLED))
+        left = book.effects.any_change(run.id, LIVE)
         return RunStatus.PARTLY_RECOVERED if left else RunStatus.RECOVERED
-    return RunStatus(run.outcome or (RunStatus.COMPLETED if run.closed else RunStatus.ACTIVE))
+    if run.outcome or run.closed:
+        return RunStatus(run.outcome or RunStatus.COMPLETED)
+    paused = any(pause.covers(run.id, None) for pause in book.pauses.all())
+    return RunStatus.PAUSED if paused else RunStatus.ACTIVE
 
 
-def any_standing(book: Book, effects: Sequence[str]) -> bool:
-    return any(state in STANDING for state in book.effects.states(effects).values())
+def facts(run: Run) -> JsonObject:
+    """A run as policy sees it."""
+    return {"id": run.id, "goal": run.goal, "labels": run.labels, "caller": run.caller}
 
 
 def gone_quiet(engine: Engine, book: Book) -> list[Run]:

@@ -8,11 +8,9 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.runs import Run
-from counterfoil.ledger.states import STANDING, TAKEN_BACK, UNSETTLED, RunKind
+from counterfoil.ledger.states import LIVE, NEVER_HAPPENED, TAKEN_BACK
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import clip
-
-_LIVE = (*STANDING, *UNSETTLED)
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,15 @@ class Selection:
 def complete_target(book: Book, given: str, *also: str) -> str:
     """The whole id that a prefix, or `last`, stands for."""
     if given != "last":
-        return book.complete(given, "run", "checkpoint", "effect", *also)
-    for run in book.runs.newest_first():
-        if run.kind != RunKind.ROLLBACK and book.effects.any_change(run.id, (*_LIVE, *TAKEN_BACK)):
-            return run.id
+        return book.complete(given, "run", "checkpoint", "effect", "draft", *also)
+    for effect in book.effects.newest_first():
+        if not (effect.intent.undoes or effect.intent.idle or effect.state in NEVER_HAPPENED):
+            return effect.run
     raise Failure("not_found", "No run in this ledger has changed anything.")
+
+
+def complete_run(book: Book, given: str) -> str:
+    return complete_target(book, given) if given == "last" else book.complete(given, "run")
 
 
 def scope(book: Book, target: str) -> tuple[Run, list[Effect]]:
@@ -53,21 +55,23 @@ def scope(book: Book, target: str) -> tuple[Run, list[Effect]]:
     if kind == "effect":
         effect = book.effects[target]
         return book.runs[effect.run], [effect]
+    if kind == "draft":
+        return book.runs[book.proposals[target].run], book.effects.of_draft(target)
     if kind == "checkpoint":
         checkpoint = book.runs.checkpoint(target)
-        return book.runs[checkpoint.run], book.effects.of_run(checkpoint.run, checkpoint.after)
+        return book.runs[checkpoint.run], book.effects.since(checkpoint.run, checkpoint.after)
     return book.runs[target], book.effects.of_run(target)
 
 
 def select(book: Book, request: Request) -> Selection:
     run, candidates = scope(book, request.target)
-    live = [effect for effect in candidates if effect.state in _LIVE]
+    live = [effect for effect in candidates if effect.state in LIVE]
     wanted = matching(request.only, candidates, "only") if request.only else None
     chosen = {effect.id: effect for effect in live if wanted is None or effect.id in wanted}
     # A declared dependent cannot stand without its cause, whichever run it is in.
     frontier = list(chosen)
     while frontier:
-        pulled = [e for e in book.effects.dependents(frontier) if e.state in _LIVE]
+        pulled = [e for e in book.effects.dependents(frontier) if e.state in LIVE]
         frontier = [effect.id for effect in pulled if effect.id not in chosen]
         chosen.update((effect.id, effect) for effect in pulled)
     known = [*candidates, *chosen.values()]
@@ -75,6 +79,7 @@ def select(book: Book, request: Request) -> Selection:
     matching(request.force, known, "force", within=True)
     kept = [chosen.pop(effect) for effect in list(chosen) if effect in spared]
     whole = request.target == run.id and all(effect.id in chosen for effect in live)
+    whole = whole and (bool(live) or not run.wound_up)
     taken_back = sum(effect.state in TAKEN_BACK for effect in candidates)
     return Selection(run, undo_order(chosen.values()), undo_order(kept), whole, taken_back)
 

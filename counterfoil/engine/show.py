@@ -1,13 +1,15 @@
 """All that the ledger holds about one id."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
 import anyio
 
 from counterfoil.engine import plan as plans
-from counterfoil.engine import reconcile, recovery, rollback
+from counterfoil.engine import plan_report, reconcile, recovery, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
+from counterfoil.engine.drafts.preview import preview
 from counterfoil.engine.paging import FIRST_PAGE, Page, timestamp
 from counterfoil.engine.queries import effect_row, run_row
 from counterfoil.engine.selection import complete_target
@@ -41,25 +43,28 @@ async def show(
         return await _plan(engine, identifier, page)
     if kind == "effect":
         return await _effect(engine, identifier, page)
+    if kind == "draft":
+        return await engine.ledger.read(lambda b: preview(engine, b, b.proposals[identifier], page))
     view = _run if kind == "run" else _checkpoint
     return await engine.ledger.read(lambda book: view(book, identifier, page))
 
 
 def _is_busy(book: Book, identifier: str) -> bool:
     kind = kind_of(identifier)
-    if kind == "plan":
-        return book.proposals[identifier].status is ProposalStatus.RUNNING
+    if kind in ("plan", "draft"):
+        status = book.proposals[identifier].status
+        return status in (ProposalStatus.RUNNING, ProposalStatus.AWAITING_APPROVAL)
     if kind == "effect":
-        return book.effects[identifier].state is State.IN_FLIGHT
+        return book.effects[identifier].state in (State.IN_FLIGHT, State.SCHEDULED)
     flying = State.IN_FLIGHT in book.effects.doubts(identifier)
     return kind == "run" and (flying or book.runs[identifier].fence is not None)
 
 
 async def _plan(engine: Engine, identifier: str, page: Page) -> JsonObject:
     proposal = await engine.ledger.read(lambda book: book.proposals[identifier])
-    if proposal.status is ProposalStatus.OPEN:
+    if proposal.status not in (ProposalStatus.RUNNING, ProposalStatus.DONE, ProposalStatus.FAILED):
         return plans.plan_result(proposal, plans.load(engine.ledger.payloads(), proposal), page)
-    return await rollback.report(engine, identifier, page)
+    return await plan_report.report(engine, identifier, page)
 
 
 def _run(book: Book, identifier: str, page: Page) -> JsonObject:
@@ -69,19 +74,23 @@ def _run(book: Book, identifier: str, page: Page) -> JsonObject:
         stuck = set(run.stuck)
         troubled = (*UNSETTLED, State.MISMATCHED)
         effects.sort(key=lambda e: not (e.state in troubled or e.id in stuck))
-        # The run's own notes take room too.
-        page = replace(page, budget_characters=page.budget_characters and 9000)
     checkpoints = [_checkpoint_row(each) for each in book.runs.checkpoints(identifier)]
-    return {
+    head = {
         **run_row(book, run),
         "goal": run.goal,
         "notes": run.notes,
         "owner": run.owner,
         "labels": run.labels,
         "closed": run.closed,
+        "troubles": [clip(each, 400) for each in runs.troubles(book, run)[:5]],
         "rolls_back": run.target,
-        **page.cut(effects=[effect_row(each) for each in effects], checkpoints=checkpoints),
     }
+    if page.budget_characters is not None:
+        page = replace(page, budget_characters=page.budget_characters - len(canonical(head)))
+        # Showing a checkpoint itself gives its notes whole.
+        checkpoints = [{**each, "notes": _brief(each["notes"])} for each in checkpoints]
+    rows = [effect_row(each) for each in effects]
+    return {**head, **page.cut(effects=rows, checkpoints=checkpoints)}
 
 
 def _checkpoint_row(checkpoint: Checkpoint) -> dict[str, Json]:
@@ -96,7 +105,7 @@ def _checkpoint_row(checkpoint: Checkpoint) -> dict[str, Json]:
 
 def _checkpoint(book: Book, identifier: str, page: Page) -> JsonObject:
     checkpoint = book.runs.checkpoint(identifier)
-    since = book.effects.of_run(checkpoint.run, checkpoint.after)
+    since = book.effects.since(checkpoint.run, checkpoint.after)
     return {**_checkpoint_row(checkpoint), **page.cut(effects=[effect_row(each) for each in since])}
 
 
@@ -108,6 +117,8 @@ async def _effect(engine: Engine, identifier: str, page: Page) -> JsonObject:
         return effect, _account(book, effect), backend
 
     effect, result, backend = await engine.ledger.read(gather)
+    if effect.expired:
+        return {**result, "withheld": "Its undo data has expired, so it cannot be undone."}
     if isinstance(backend, Failure) or not all(map(backend.reaches, effect.intent.resources)):
         # Contents are shown only to a caller who could read them anyway.
         return {**result, "withheld": "What it touched is not configured here."}
@@ -121,7 +132,11 @@ async def _effect(engine: Engine, identifier: str, page: Page) -> JsonObject:
     result["intent"]["arguments"] = arguments and {k: _brief(v) for k, v in arguments.items()}
     if result["receipt"] and effect.state not in NEVER_HAPPENED:
         result["receipt"]["result"] = _brief(held.result)
-    end = len(diff) if page.limit is None else page.start + _DIFF_CHARACTERS
+    end = (
+        len(diff)
+        if page.limit is None
+        else page.start + _fitting(diff[page.start :], _DIFF_CHARACTERS)
+    )
     result["diff"] = diff[page.start : end]
     if end < len(diff):
         result["next_cursor"] = str(end)
@@ -130,7 +145,16 @@ async def _effect(engine: Engine, identifier: str, page: Page) -> JsonObject:
 
 def _brief(value: Json) -> Json:
     text = value if isinstance(value, str) else canonical(value)
-    return value if len(text) <= _VALUE_CHARACTERS else clip(text, _VALUE_CHARACTERS)
+    length = _fitting(text, _VALUE_CHARACTERS)
+    return value if len(text) <= length else clip(text, length)
+
+
+def _fitting(text: str, room: int) -> int:
+    """How many characters fit in the room once JSON has escaped them."""
+    length = room
+    while (size := len(json.dumps(text[:length], ensure_ascii=False)) - 2) > room:
+        length = min(length, len(text)) * room // size
+    return length
 
 
 def _account(book: Book, effect: Effect) -> dict[str, Json]:
@@ -153,6 +177,7 @@ def _account(book: Book, effect: Effect) -> dict[str, Json]:
         },
         "receipt": receipt and {"evidence": receipt.evidence, "residue": receipt.residue},
         "links": {
+            "draft": intent.draft,
             "undoes": intent.undoes,
             "undone_by": ids(book.effects.undoing(effect.id)),
             "depends_on": intent.depends_on[:20],
@@ -161,7 +186,7 @@ def _account(book: Book, effect: Effect) -> dict[str, Json]:
             "followed_by": ids(book.effects.overlapping(intent.resources, effect.seq)),
         },
         "history": [
-            {"at": timestamp(entry.at), "event": entry.body.get("event", "intent")}
+            {"at": timestamp(entry.at), "event": entry.body.get("event", entry.kind)}
             for entry in book.entries.of(effect.run, effect.id)
         ][-20:],
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
-from counterfoil.ledger.entries import Entry, link
+from counterfoil.ledger.entries import LEDGER_CHAIN, Entry, link
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.states import NEXT, Event, State
 from counterfoil.registry.contract import LostBlob
@@ -27,14 +27,15 @@ def audit(book: Book, payloads: Payloads) -> Audit:
     everywhere = " UNION ".join(f"SELECT run FROM {t}" for t in ("chains", "entries", "effects"))
     for (run,) in list(book.sql.execute(f"{everywhere} UNION SELECT id FROM runs")):
         entries = list(book.entries.of(run))
-        found.runs += 1
+        found.runs += run != LEDGER_CHAIN
         found.entries += len(entries)
         problems = list(_chain_problems(book, run, entries)) or list(
             _table_problems(book, run, entries)
         )
         found.problems += problems
         for effect in [] if problems else book.effects.of_run(run):
-            found.problems += _payload_problems(effect, payloads, checked)
+            if not effect.expired:
+                found.problems += _payload_problems(effect, payloads, checked)
     for digest, body in book.sql.execute("SELECT digest, body FROM definitions"):
         if digest_of(body.encode()) != digest:
             found.problems.append(f"The definition {digest[:12]} was altered.")
@@ -60,7 +61,15 @@ def _replay(entries: list[Entry]) -> dict[str, Json]:
     for entry in entries:
         body = entry.body
         if entry.kind == "intent":
-            held[entry.subject] = {"state": State.IN_FLIGHT, "intent": body, "receipt": None}
+            state = State.IN_FLIGHT if body["due_at"] is None else State.SCHEDULED
+            held[entry.subject] = {"state": state, "intent": body, "receipt": None, "expired": 0}
+        elif entry.kind == "dispatch":
+            effect = held[entry.subject]
+            effect.update(state=NEXT.get((effect["state"], Event.DISPATCHED)), intent=body)
+        elif entry.kind == "expiry":
+            held[entry.subject]["expired"] = 1
+        elif entry.kind == "step":
+            held[f"{entry.subject} step {body['position']}"] = body
         elif entry.kind in ("receipt", "turn"):
             effect = held[entry.subject]
             effect["state"] = NEXT.get((effect["state"], Event(body["event"])))
@@ -72,9 +81,16 @@ def _replay(entries: list[Entry]) -> dict[str, Json]:
 
 def _table_problems(book: Book, run: str, entries: list[Entry]) -> Iterator[str]:
     stored: dict[str, Json] = {}
-    rows = book.sql.execute("SELECT id, state, intent, receipt FROM effects WHERE run = ?", (run,))
-    for effect, state, intent, receipt in rows:
-        stored[effect] = {"state": state, "intent": _parsed(intent), "receipt": _parsed(receipt)}
+    query = "SELECT id, state, intent, receipt, expired FROM effects WHERE run = ?"
+    for effect, state, intent, receipt, expired in book.sql.execute(query, (run,)):
+        parsed = {"intent": _parsed(intent), "receipt": _parsed(receipt)}
+        stored[effect] = {"state": state, "expired": expired, **parsed}
+    query = (
+        "SELECT draft, position, body FROM steps "
+        "WHERE draft IN (SELECT id FROM proposals WHERE run = ?)"
+    )
+    for draft, position, body in book.sql.execute(query, (run,)):
+        stored[f"{draft} step {position}"] = _parsed(body)
     for table, column in (("runs", "id"), ("checkpoints", "run"), ("proposals", "run")):
         rows = book.sql.execute(f"SELECT id, body FROM {table} WHERE {column} = ?", (run,))
         stored.update((row[0], _parsed(row[1])) for row in rows)
@@ -94,8 +110,7 @@ def _parsed(text: str | None) -> Json:
 def payloads_of(effect: Effect, payloads: Payloads) -> Iterator[str]:
     """The digest of every payload that an effect needs. Raises `LostBlob`."""
     if effect.intent.arguments:
-        yield effect.intent.arguments
-        yield from payloads.get_json(effect.intent.arguments)["long"].values()
+        yield from payloads.parts_of_arguments(effect.intent.arguments)
     correction = effect.receipt.detail if effect.receipt else None
     for detail in filter(None, (effect.intent.detail, correction)):
         yield detail

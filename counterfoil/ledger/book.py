@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Callable
+from math import inf
 
+from counterfoil.ledger.alerts import Alerts
 from counterfoil.ledger.effects import Effects
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.ids import kind_of
-from counterfoil.ledger.payloads import SAVE_PAYLOAD, Payloads
+from counterfoil.ledger.pauses import Pauses
+from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.proposals import Proposals
 from counterfoil.ledger.runs import Runs
+from counterfoil.ledger.steps import Steps
 from counterfoil.ledger.store import Sql, Store, T
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, canonical, clip, digest_of
@@ -41,6 +45,10 @@ class Book:
         self.runs = Runs(sql, self.entries)
         self.effects = Effects(sql, self.entries, now)
         self.proposals = Proposals(sql, self.entries)
+        self.steps = Steps(sql, self.entries)
+        self.pauses = Pauses(sql, self.entries)
+        self.alerts = Alerts(sql, now)
+        self.saved: list[Payloads] = []
 
     def define(self, definition: Definition) -> None:
         self.sql.execute(
@@ -53,13 +61,17 @@ class Book:
         return json.loads(body)
 
     def save(self, payloads: Payloads) -> None:
-        if rows := payloads.take():
-            self.sql.executemany(SAVE_PAYLOAD, rows)
+        payloads.save(self.sql)
+        self.saved.append(payloads)
+
+    def payload_bytes(self) -> int:
+        ((used,),) = self.sql.execute("SELECT bytes FROM usage")
+        return int(used)
 
     def complete(self, prefix: str, *kinds: str) -> str:
         """The one id that starts with `prefix`, which must be of one of the given kinds."""
         kind = kind_of(prefix)
-        wanted = " or ".join(kinds)
+        wanted = " or ".join(filter(None, (", ".join(kinds[:-1]), kinds[-1])))
         found: list[str] = []
         if kind is not None and kind in kinds:
             query = f"SELECT id FROM {_TABLES[kind]} WHERE id >= ? AND id < ? ORDER BY id LIMIT 6"
@@ -89,8 +101,8 @@ class Ledger:
         self.process = store.liveness.process
         self.alive = store.liveness.alive
 
-    def payloads(self, *, preview: bool = False) -> Payloads:
-        return Payloads(self.store.shelf, self.clock, preview=preview)
+    def payloads(self, *, preview: bool = False, limit_bytes: float = inf) -> Payloads:
+        return Payloads(self.store.shelf, preview=preview, limit_bytes=limit_bytes)
 
     async def read(self, work: Callable[[Book], T]) -> T:
         return await self.store.read(lambda sql: work(Book(sql, self.clock())))
@@ -98,12 +110,15 @@ class Ledger:
     async def write(self, work: Callable[[Book], T], *, durable: bool = True) -> T:
         """Run `work` in one transaction. It must not wait for anything outside the ledger."""
 
-        def run(sql: Sql) -> T:
+        def run(sql: Sql) -> tuple[T, list[Payloads]]:
             # Before any row names this process, or a sibling would take it for dead.
             self.store.liveness.announce()
             book = Book(sql, self.clock())
             result = work(book)
             book.entries.flush()
-            return result
+            return result, book.saved
 
-        return await self.store.write(run, durable=durable)
+        result, saved = await self.store.write(run, durable=durable)
+        for payloads in saved:
+            payloads.saved()
+        return result

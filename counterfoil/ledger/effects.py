@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.states import NEXT, Event, State
@@ -35,6 +35,15 @@ class Intent:
     key: str | None = None
     undoes: str | None = None
     depends_on: Sequence[str] = ()
+    measures: dict[str, float] = field(default_factory=dict)
+    """What it adds to its run's totals and budgets."""
+    draft: str | None = None
+    step: int | None = None
+    due_at: float | None = None
+    first_seq: int | None = None
+    """Its place while it was scheduled."""
+    basis: str | None = None
+    """For a scheduled effect: the prior state that it was agreed on."""
 
 
 @dataclass
@@ -43,6 +52,8 @@ class Receipt:
     detail: str | None = None
     """A payload, where the outcome adds to or corrects the intent's."""
     residue: Sequence[str] = ()
+    denied: bool = False
+    """A person cancelled it, and the evidence is their reason."""
 
 
 @dataclass(slots=True)
@@ -55,9 +66,11 @@ class Effect:
     at: float
     intent: Intent
     receipt: Receipt | None
+    expired: bool = False
+    """Its payloads have been let go, so it can no longer be undone."""
 
 
-_SELECT = "SELECT seq, id, run, state, at, intent, receipt FROM effects"
+_SELECT = "SELECT seq, id, run, state, at, intent, receipt, expired FROM effects"
 # Spelt as in the index, which SQLite uses only for this very condition.
 _IN_DOUBT = "state IN ('in_flight', 'unknown', 'mismatched')"
 
@@ -67,10 +80,11 @@ def _effect(row: Row) -> Effect:
     intent.effect_class = EffectClass(intent.effect_class)
     intent.resources = [Resource(*each) for each in intent.resources]
     receipt = Receipt(**json.loads(row[6])) if row[6] else None
-    return Effect(row[0], row[1], row[2], State(row[3]), row[4], intent, receipt)
+    return Effect(row[0], row[1], row[2], State(row[3]), row[4], intent, receipt, bool(row[7]))
 
 
 def scoped_key(caller: str, tool: str, key: str) -> str:
+    """Scopes an idempotency key, or the digest of a call's arguments."""
     return fingerprint([caller, tool, key])[:32]
 
 
@@ -85,25 +99,50 @@ class Effects:
         return int(seq)
 
     def add(self, run: str, intents: Iterable[tuple[str, Intent]]) -> list[Effect]:
-        effects = [
-            Effect(seq, effect, run, State.IN_FLIGHT, self._now, intent, None)
-            for seq, (effect, intent) in enumerate(intents, self.last_seq() + 1)
-        ]
-        rows = []
-        for effect in effects:
-            it, body = effect.intent, canonical(vars(effect.intent))
+        """Record intents. One with a `due_at` is scheduled, and the rest are in flight."""
+        effects, rows = [], []
+        for seq, (name, it) in enumerate(intents, self.last_seq() + 1):
+            state = State.IN_FLIGHT if it.due_at is None else State.SCHEDULED
+            effects.append(Effect(seq, name, run, state, self._now, it, None))
+            body = canonical(vars(it))
             key = it.key and scoped_key(it.caller, it.tool, it.key)
-            head = (effect.seq, effect.id, run, effect.state.value, self._now)
-            rows.append((*head, it.tool, int(it.idle), key, it.undoes, body))
-            self._entries.append(run, "intent", effect.id, body)
-        self._sql.executemany("INSERT INTO effects VALUES (?,?,?,?,?,?,?,?,?,?,NULL)", rows)
+            # Repeating these does harm, so they can be found by their arguments.
+            guarded = it.effect_class is not EffectClass.REVERSIBLE or it.due_at is not None
+            call = (
+                scoped_key(it.caller, it.tool, it.arguments) if guarded and it.arguments else None
+            )
+            head = (seq, name, run, state.value, self._now, it.tool, int(it.idle))
+            rows.append((*head, key, it.undoes, it.draft, call, body))
+            self._entries.append(run, "intent", name, body)
+        self._sql.executemany("INSERT INTO effects VALUES (?,?,?,?,?,?,?,?,?,?,?,0,?,NULL)", rows)
+        self._index(effects)
+        if links := {(cause, each.id) for each in effects for cause in each.intent.depends_on}:
+            self._sql.executemany("INSERT INTO dependencies VALUES (?, ?)", links)
+        return effects
+
+    def _index(self, effects: Sequence[Effect]) -> None:
         self._sql.executemany(
             "INSERT INTO touches VALUES (?, ?)",
             {(key, each.seq) for each in effects for key, _ in each.intent.resources},
         )
-        if links := {(cause, each.id) for each in effects for cause in each.intent.depends_on}:
-            self._sql.executemany("INSERT INTO dependencies VALUES (?, ?)", links)
-        return effects
+
+    def dispatch(self, effect: Effect, intent: Intent) -> Effect:
+        """Put a scheduled effect in flight, with a fresh intent and its place in today's order."""
+        state, body = NEXT[effect.state, Event.DISPATCHED], canonical(vars(intent))
+        sent = Effect(self.last_seq() + 1, effect.id, effect.run, state, self._now, intent, None)
+        self._sql.execute(
+            "UPDATE effects SET seq = ?, state = ?, at = ?, intent = ? WHERE id = ?",
+            (sent.seq, state.value, sent.at, body, sent.id),
+        )
+        self._index([sent])
+        self._entries.append(sent.run, "dispatch", sent.id, body)
+        return sent
+
+    def expire(self, effects: Sequence[Effect]) -> None:
+        for effect in effects:
+            self._entries.append(effect.run, "expiry", effect.id, "{}")
+        rows = [(effect.id,) for effect in effects]
+        self._sql.executemany("UPDATE effects SET expired = 1 WHERE id = ?", rows)
 
     def settle(self, moves: Sequence[tuple[Effect, Event, Receipt]]) -> list[Effect]:
         """Record receipts. Returns the effects that moved, and updates them in place."""
@@ -163,6 +202,10 @@ class Effects:
     def of_run(self, run: str, after: int = 0) -> list[Effect]:
         return list(self._where("run = ? AND seq > ? ORDER BY seq", run, after))
 
+    def since(self, run: str, place: int) -> list[Effect]:
+        """The effects whose calls were made after a place, whenever they were sent."""
+        return [e for e in self.of_run(run, place) if (e.intent.first_seq or e.seq) > place]
+
     def in_doubt(self) -> list[Effect]:
         """Every effect that is in flight, unknown or mismatched."""
         return sorted(self._where(_IN_DOUBT), key=lambda effect: effect.seq)
@@ -174,7 +217,35 @@ class Effects:
     def with_key(self, caller: str, tool: str, key: str) -> Effect | None:
         """The latest effect to use a key."""
         scoped = scoped_key(caller, tool, key)
-        return first(self._where("scoped_key = ? ORDER BY seq DESC LIMIT 1", scoped))
+        return first(
+            self._where("scoped_key = ? AND expired = 0 ORDER BY seq DESC LIMIT 1", scoped)
+        )
+
+    def alias(self, scoped: str, run: str, subject: str) -> None:
+        """Bind a key to the effect or draft that its call was answered with."""
+        self._sql.execute("DELETE FROM aliases WHERE scoped_key = ?", (scoped,))
+        self._sql.execute("INSERT INTO aliases VALUES (?, ?)", (scoped, subject))
+        self._entries.append(run, "alias", subject, canonical({"key": scoped}))
+
+    def aliased(self, scoped: str) -> str | None:
+        row = first(
+            self._sql.execute("SELECT subject FROM aliases WHERE scoped_key = ?", (scoped,))
+        )
+        return row[0] if row else None
+
+    def with_call(self, call: str) -> list[Effect]:
+        """The latest effects of one call, unless they were reversible and immediate."""
+        return list(self._where("call = ? ORDER BY seq DESC LIMIT 20", call))
+
+    def of_draft(self, draft: str) -> list[Effect]:
+        return list(self._where("draft = ? ORDER BY seq", draft))
+
+    def scheduled(self) -> list[Effect]:
+        return sorted(self._where("state = 'scheduled'"), key=lambda effect: effect.seq)
+
+    def unexpired(self, after: int = 0, limit: int = 2**62) -> list[Effect]:
+        """Oldest first."""
+        return list(self._where("expired = 0 AND seq > ? ORDER BY seq LIMIT ?", after, limit))
 
     def undoing(self, effect: str) -> list[Effect]:
         return list(self._where("undoes = ? ORDER BY seq", effect))

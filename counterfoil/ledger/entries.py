@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from counterfoil.ledger.store import Row, Sql, first
 from counterfoil.registry.values import Json, digest_of
 
+LEDGER_CHAIN = "ledger"
+"""Stands in for a run, for the entries that belong to none."""
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:

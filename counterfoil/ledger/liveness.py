@@ -44,7 +44,7 @@ class LockFiles:
                 (self._folder / self.process).unlink()
 
     def _forget_the_dead(self) -> None:
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("[0-9a-f]" * len(self.process)):
             with suppress(OSError):
                 # A new file may belong to a process that is about to lock it.
                 settled = time.time() - path.stat().st_mtime > _SETTLING_SECONDS

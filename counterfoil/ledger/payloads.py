@@ -3,12 +3,14 @@
 import io
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from math import inf
 from typing import BinaryIO
 
-from counterfoil.ledger.store import Row, Shelf
+from counterfoil.ledger.store import Row, Shelf, Sql, in_chunks, marks
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.durable import digest_file, digest_stream
+from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject, canonical, digest_of
 
 INLINE_BYTES = 64 * 1024
@@ -18,24 +20,28 @@ _LONG_STRING = 1024
 
 # Saving a payload again repairs a damaged copy.
 SAVE_PAYLOAD = """
-INSERT INTO payloads (digest, size, saved_at, data) VALUES (?, ?, ?, ?)
-ON CONFLICT (digest) DO UPDATE SET saved_at = excluded.saved_at, data = excluded.data
+INSERT INTO payloads (digest, size, data) VALUES (?, ?, ?)
+ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE data != excluded.data
 """
 
 
 class Payloads:
     """One piece of work's view of the payloads. Small ones wait here for its next transaction.
 
-    With `preview`, files are hashed where they lie and not copied.
+    With `preview`, files are hashed where they lie and not copied. Files that add up to more
+    than `limit_bytes` are refused before they are copied.
     """
 
-    def __init__(self, shelf: Shelf, clock: Callable[[], float], *, preview: bool = False) -> None:
+    def __init__(self, shelf: Shelf, *, preview: bool = False, limit_bytes: float = inf) -> None:
         self._shelf = shelf
-        self._clock = clock
+        self._limit_bytes = limit_bytes
+        self._file_bytes = 0
         self._preview = preview
         self._rows: dict[str, Row] = {}
         self._held_bytes = 0
         self._in_place: dict[str, str] = {}
+        self.loose: set[str] = set()
+        """Stored already, but named by no record yet, so that pruning could remove them."""
 
     def put(self, data: bytes) -> str:
         digest = digest_of(data)
@@ -53,6 +59,9 @@ class Payloads:
             return digest
         with open(path, "rb", buffering=0) as source:
             size = os.fstat(source.fileno()).st_size
+            self._file_bytes += size
+            if self._file_bytes > self._limit_bytes:
+                raise no_room(self._limit_bytes)
             if size <= INLINE_BYTES:
                 return self.put(source.readall())
             digest = digest_file(path)
@@ -62,20 +71,39 @@ class Payloads:
 
     def _hold(self, digest: str, size: int, data: bytes | None) -> None:
         if digest not in self._rows:
-            self._rows[digest] = (digest, size, self._clock(), data)
+            self._rows[digest] = (digest, size, data)
             self._held_bytes += len(data or b"")
             if self._held_bytes > _HELD_BYTES:
-                self._shelf.store_rows(self.take())
+                self.spill()
 
-    def take(self) -> list[Row]:
-        """Hand over the rows that are not stored yet."""
-        rows = list(self._rows.values())
+    def spill(self) -> None:
+        """Store the waiting rows now."""
+        self._shelf.store_rows(list(self._rows.values()))
+        self.loose.update(self._rows)
         self._rows, self._held_bytes = {}, 0
-        return rows
+
+    @property
+    def digests(self) -> set[str]:
+        return self.loose | self._rows.keys()
+
+    def save(self, sql: Sql) -> None:
+        """Store the waiting rows in a transaction, and check that none was pruned meanwhile."""
+        intact = all(self._shelf.has_large(row[0]) for row in self._rows.values() if row[2] is None)
+        for chunk in in_chunks(list(self.loose)):
+            query = f"SELECT count(*) FROM payloads WHERE digest IN ({marks(chunk)})"
+            intact = intact and list(sql.execute(query, chunk)) == [(len(chunk),)]
+        if not intact:
+            raise Failure("busy", "The ledger was pruned during the call.", hint="Try again.")
+        if self._rows:
+            sql.executemany(SAVE_PAYLOAD, self._rows.values())
+
+    def saved(self) -> None:
+        """The transaction that `save` was called in has committed."""
+        self._rows, self._held_bytes, self.loose = {}, 0, set()
 
     def open(self, digest: str) -> BinaryIO:
-        if (row := self._rows.get(digest)) and row[3] is not None:
-            return io.BytesIO(row[3])
+        if (row := self._rows.get(digest)) and row[2] is not None:
+            return io.BytesIO(row[2])
         if path := self._in_place.get(digest):
             return open(path, "rb")
         source = self._shelf.load(digest)
@@ -100,10 +128,23 @@ class Payloads:
     def put_arguments(self, arguments: JsonObject) -> str:
         return self.put_json(_split(arguments, self.put))
 
+    def parts_of_arguments(self, digest: str) -> Iterator[str]:
+        yield digest
+        yield from self.get_json(digest)["long"].values()
+
     def get_arguments(self, digest: str) -> dict[str, Json]:
         stored = self.get_json(digest)
         long = {name: self.get(part).decode() for name, part in stored["long"].items()}
         return {**stored["short"], **long}
+
+
+def no_room(quota_bytes: float) -> Failure:
+    return Failure(
+        "too_large",
+        f"What it takes to undo this does not fit in the quota of {quota_bytes:,.0f} bytes, "
+        "beside the undo data that is still guaranteed.",
+        hint="Tell the person. They can raise `quota` under [retention], or do this themselves.",
+    )
 
 
 def arguments_digest(arguments: JsonObject) -> str:

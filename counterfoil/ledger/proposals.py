@@ -1,14 +1,23 @@
-"""Proposals: work that is written down before it is carried out."""
+"""Proposals: drafts and plans, which are written down before they are carried out."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Final, TypedDict
 
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.states import ProposalStatus
-from counterfoil.ledger.store import Row, Sql, marks
+from counterfoil.ledger.store import Row, Sql, first, marks
 from counterfoil.registry.values import canonical
+
+PENDING: Final = (ProposalStatus.OPEN, ProposalStatus.AWAITING_APPROVAL, ProposalStatus.APPROVED)
+"""Not being carried out, and still able to be."""
+
+
+class Approval(TypedDict):
+    digest: str
+    by: str
+    expires_at: float
 
 
 @dataclass(frozen=True)
@@ -18,15 +27,43 @@ class Proposal:
     """The run that it is about. Its entries go on that run's chain."""
     caller: str
     created_at: float
-    content: str
-    """A payload: what will be done."""
+    expires_at: float
+    digest: str = ""
+    """Of exactly what will run. A plan's is also the payload that holds it."""
+    source: str | None = None
+    """A definition that tells which configuration governs it."""
     status: ProposalStatus = ProposalStatus.OPEN
     process: str | None = None
     """The process that is carrying it out."""
+    ended_at: float | None = None
+
+    reasons: Sequence[str] = ()
+    """Why it needs a person."""
+    asked: bool = False
+    approval: Approval | None = None
+    question: str | None = None
+    """The hash of the nonce that went with the question to the client. Empty once answered."""
+    denial: str | None = None
+
     own_run: str | None = None
     """For a plan: the run that holds its undo effects."""
     report: str | None = None
-    """A payload: how the latest attempt went."""
+    """For a plan: a payload that tells how the latest attempt went."""
+
+    call: str | None = None
+    """For a draft made from a held call: that call."""
+    length: int = 0
+    reordered: bool = False
+    """Some of a draft's steps are put off to the end."""
+    blind: Sequence[str] = ()
+    """The targets on which it has an unchecked step, so that nothing later can be checked."""
+    totals: Mapping[str, float] = field(default_factory=dict)
+    borrowed: Mapping[str, str] = field(default_factory=dict)
+    """By position, the earlier effects that steps turned out to repeat."""
+    on_failure: str = "rollback"
+    decision: str | None = None
+    """What was decided when a step failed: `retry`, `rollback`, `keep` or `stop`."""
+    problem: str | None = None
 
 
 def _proposal(row: Row) -> Proposal:
@@ -42,25 +79,47 @@ class Proposals:
     def add(self, proposal: Proposal) -> Proposal:
         body = canonical(vars(proposal))
         self._sql.execute(
-            "INSERT INTO proposals (id, run, status, body) VALUES (?, ?, ?, ?)",
-            (proposal.id, proposal.run, proposal.status, body),
+            "INSERT INTO proposals (id, run, status, expires_at, call, body) VALUES (?,?,?,?,?,?)",
+            (proposal.id, proposal.run, proposal.status, proposal.expires_at, proposal.call, body),
         )
         self._entries.append(proposal.run, "proposal", proposal.id, body)
         return proposal
 
     def update(self, proposal: Proposal, **changes: Any) -> Proposal:
-        proposal = replace(proposal, **changes)
+        changes = {k: v for k, v in changes.items() if getattr(proposal, k) != v}
+        if not changes:
+            return proposal
+        new = replace(proposal, **changes)
         self._sql.execute(
-            "UPDATE proposals SET status = ?, body = ? WHERE id = ?",
-            (proposal.status, canonical(vars(proposal)), proposal.id),
+            "UPDATE proposals SET status = ?, expires_at = ?, call = ?, body = ? WHERE id = ?",
+            (new.status, new.expires_at, new.call, canonical(vars(new)), new.id),
         )
-        self._entries.append(proposal.run, "proposal", proposal.id, canonical(changes))
-        return proposal
+        self._entries.append(new.run, "proposal", new.id, canonical(changes))
+        return new
+
+    def _where(self, condition: str, *values: object) -> Iterator[Proposal]:
+        query = f"SELECT body FROM proposals WHERE {condition} ORDER BY seq DESC"
+        return map(_proposal, self._sql.execute(query, values))
 
     def __getitem__(self, proposal: str) -> Proposal:
-        (row,) = self._sql.execute("SELECT body FROM proposals WHERE id = ?", (proposal,))
-        return _proposal(row)
+        (found,) = self._where("id = ?", proposal)
+        return found
 
-    def newest_first(self, statuses: Sequence[str]) -> Iterator[Proposal]:
-        query = f"SELECT body FROM proposals WHERE status IN ({marks(statuses)}) ORDER BY seq DESC"
-        return map(_proposal, self._sql.execute(query, statuses))
+    def newest_first(
+        self, statuses: Sequence[str], before: str | None = None
+    ) -> Iterator[Proposal]:
+        condition = f"status IN ({marks(statuses)})"
+        if before is None:
+            return self._where(condition, *statuses)
+        condition += " AND seq < (SELECT seq FROM proposals WHERE id = ?)"
+        return self._where(condition, *statuses, before)
+
+    def past_their_time(self, now: float) -> list[Proposal]:
+        return list(self._where(f"status IN ({marks(PENDING)}) AND expires_at <= ?", *PENDING, now))
+
+    def of_run(self, run: str) -> list[Proposal]:
+        return list(self._where("run = ?", run))
+
+    def holding(self, call: str) -> Proposal | None:
+        """The latest draft that was made from a call."""
+        return first(self._where("call = ?", call))

@@ -32,10 +32,14 @@ class Run:
     """It takes no more writes."""
     rolled_back: bool = False
     """The latest thing done to it was to take some of it back."""
+    wound_up: bool = False
+    """It has been rolled back whole."""
     fence: str | None = None
     """The plan that is being carried out on it. No write starts meanwhile."""
     stuck: Sequence[str] = ()
     """The effects that its latest rollback set out to undo and did not."""
+    troubles: Mapping[str, str] = field(default_factory=dict)
+    """What else a person should look at, by the draft, effect or invariant that it is about."""
     target: str | None = None
     """For a rollback: what it rolls back."""
 

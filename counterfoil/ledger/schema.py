@@ -43,14 +43,24 @@ CREATE TABLE effects (
     idle INTEGER NOT NULL,
     scoped_key TEXT,
     undoes TEXT,
+    draft TEXT,
+    call TEXT,
+    expired INTEGER NOT NULL DEFAULT 0,
     intent TEXT NOT NULL,
     receipt TEXT
 );
 CREATE INDEX effects_by_run ON effects (run);
 CREATE INDEX effects_by_key ON effects (scoped_key) WHERE scoped_key IS NOT NULL;
 CREATE INDEX effects_by_undoes ON effects (undoes) WHERE undoes IS NOT NULL;
+CREATE INDEX effects_by_draft ON effects (draft) WHERE draft IS NOT NULL;
+CREATE INDEX effects_by_call ON effects (call) WHERE call IS NOT NULL;
+CREATE INDEX effects_scheduled ON effects (run) WHERE state = 'scheduled';
 CREATE INDEX effects_in_doubt ON effects (run)
     WHERE state IN ('in_flight', 'unknown', 'mismatched');
+CREATE TABLE aliases (
+    scoped_key TEXT PRIMARY KEY,
+    subject TEXT NOT NULL
+);
 CREATE TABLE touches (
     resource TEXT NOT NULL,
     effect INTEGER NOT NULL,
@@ -66,9 +76,39 @@ CREATE TABLE proposals (
     id TEXT NOT NULL UNIQUE,
     run TEXT NOT NULL,
     status TEXT NOT NULL,
+    expires_at REAL NOT NULL,
+    call TEXT,
     body TEXT NOT NULL
 );
-CREATE INDEX proposals_by_status ON proposals (status);
+CREATE INDEX proposals_by_status ON proposals (status, expires_at);
+CREATE INDEX proposals_by_run ON proposals (run);
+CREATE INDEX proposals_by_call ON proposals (call) WHERE call IS NOT NULL;
+CREATE TABLE steps (
+    draft TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (draft, position),
+    UNIQUE (draft, name)
+);
+CREATE TABLE step_touches (
+    draft TEXT NOT NULL,
+    resource TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    PRIMARY KEY (draft, resource, position)
+) WITHOUT ROWID;
+CREATE TABLE pauses (
+    scope TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+);
+CREATE TABLE alerts (
+    id TEXT PRIMARY KEY,
+    caller TEXT NOT NULL,
+    due_at REAL,
+    attempts INTEGER NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX alerts_due ON alerts (due_at) WHERE due_at IS NOT NULL;
 CREATE TABLE definitions (
     digest TEXT PRIMARY KEY,
     body TEXT NOT NULL
@@ -76,9 +116,14 @@ CREATE TABLE definitions (
 CREATE TABLE payloads (
     digest TEXT PRIMARY KEY,
     size INTEGER NOT NULL,
-    saved_at REAL NOT NULL,
     data BLOB
-)
+);
+CREATE TABLE usage (bytes INTEGER NOT NULL);
+INSERT INTO usage VALUES (0);
+CREATE TRIGGER payload_added AFTER INSERT ON payloads
+    BEGIN UPDATE usage SET bytes = bytes + new.size; END;
+CREATE TRIGGER payload_removed AFTER DELETE ON payloads
+    BEGIN UPDATE usage SET bytes = bytes - old.size; END
 """
 
-MIGRATIONS: Final[list[list[str]]] = [_FORMAT_1.split(";")]
+MIGRATIONS: Final[list[list[str]]] = [_FORMAT_1.split(";\n")]

@@ -2,10 +2,12 @@
 
 import io
 import os
+import re
 import secrets
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +26,8 @@ from counterfoil.registry.errors import Failure
 
 FILE_NAME = "ledger.sqlite3"
 _BUSY_SECONDS = 30.0
+_STRAY_SECONDS = 3600
+_PAYLOAD_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
 
 
 class _Connection(aiosqlite.Connection):
@@ -84,12 +88,13 @@ class _Shelf:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._location = str(folder / FILE_NAME)
         self._turn = threading.Lock()
         self._db: sqlite3.Connection | None = None
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        with self._turn, _explained(str(self._folder / FILE_NAME)):
+        with self._turn, _explained(self._location):
             if self._db is None:
                 self._db = _connect(self._folder)
             yield self._db
@@ -118,6 +123,25 @@ class _Shelf:
             # A damaged copy must not stand in for the one that this write relies on.
             if not (path.exists() and digest_file(str(path)) == digest):
                 _write_payload(path, digest, source)
+
+            os.utime(path)
+
+    def has_large(self, digest: str) -> bool:
+        return self._path(digest).exists()
+
+    def drop_large(self, digests: Iterable[str]) -> None:
+        present = {path.name for path in (self._folder / "payloads").glob("*")}
+        for digest in present.intersection(digests):
+            self._path(digest).unlink(missing_ok=True)
+
+    def drop_strays(self, known: Container[str]) -> None:
+        for path in (self._folder / "payloads").glob("*"):
+            # The state folder may have been given files that are not ours.
+            if not _PAYLOAD_NAME.fullmatch(path.name):
+                continue
+            with suppress(FileNotFoundError):
+                if path.name not in known and time.time() - path.stat().st_mtime > _STRAY_SECONDS:
+                    path.unlink()
 
     def close(self) -> None:
         with self._turn:
@@ -182,6 +206,8 @@ def _set_up(folder: Path) -> None:
             sync_folder(str(folder.parent))
         with closing(_connect(folder)) as db:
             if _format_of(db, folder) < len(MIGRATIONS):
+                # Only an empty database can be set to give pruned space back.
+                db.execute("PRAGMA auto_vacuum = FULL")
                 db.execute("PRAGMA journal_mode = WAL")
                 _migrate(db)
 

@@ -31,9 +31,14 @@ class Event(StrEnum):
     COMPENSATED = "compensated"
     REDONE = "redone"
     FIXED = "fixed"
+    DISPATCHED = "dispatched"
+    CANCELLED = "cancelled"
 
 
 NEXT: Final = {
+    (State.SCHEDULED, Event.DISPATCHED): State.IN_FLIGHT,
+    (State.SCHEDULED, Event.CANCELLED): State.CANCELLED,
+    (State.SCHEDULED, Event.REJECTED): State.REJECTED,
     (State.IN_FLIGHT, Event.APPLIED): State.APPLIED,
     (State.IN_FLIGHT, Event.MISMATCHED): State.MISMATCHED,
     (State.IN_FLIGHT, Event.REJECTED): State.REJECTED,
@@ -57,6 +62,8 @@ STANDING: Final = (State.APPLIED, State.MISMATCHED)
 """It happened and has not been taken back."""
 UNSETTLED: Final = (State.IN_FLIGHT, State.UNKNOWN)
 """Nobody knows yet whether it happened."""
+LIVE: Final = (*STANDING, *UNSETTLED, State.SCHEDULED)
+"""It happened, may have, or is going to."""
 TAKEN_BACK: Final = (State.UNDONE, State.COMPENSATED, State.CANCELLED)
 NEVER_HAPPENED: Final = (State.NOT_SENT, State.REJECTED, State.ABSENT)
 

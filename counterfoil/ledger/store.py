@@ -1,6 +1,6 @@
 """What the ledger needs from a database. All SQL above this line is portable."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -26,6 +26,14 @@ class Shelf(Protocol):
 
     def store_large(self, digest: str, source: BinaryIO) -> None:
         """Save one large payload durably, unless an intact copy is there already."""
+
+    def has_large(self, digest: str) -> bool: ...
+
+    def drop_large(self, digests: Iterable[str]) -> None:
+        """Called in the transaction that removes their rows. Small ones may be among them."""
+
+    def drop_strays(self, known: Container[str]) -> None:
+        """Remove the large payloads that were saved long ago for work that never began."""
 
 
 class Liveness(Protocol):

@@ -1,6 +1,7 @@
 """Checking a call's arguments against its tool's schema."""
 
 import json
+from collections.abc import Container
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -29,12 +30,15 @@ class Checker:
         # Without a registry of its own, jsonschema downloads remote references.
         return Draft202012Validator(dict(self._schema), registry=Registry())
 
-    def check(self, arguments: JsonObject) -> dict[str, Json]:
-        """Return the arguments with their declared types, or raise `invalid_arguments`."""
+    def check(self, arguments: JsonObject, pending: Container[str] = ()) -> dict[str, Json]:
+        """Return the arguments with their declared types, or raise `invalid_arguments`.
+
+        The values of the `pending` arguments are not known yet, and are not judged.
+        """
         repaired: dict[str, Json] = self._repair(dict(arguments), self._schema, 0)
-        error = next(iter(self._validator.iter_errors(repaired)), None)
-        if error is not None:
-            raise self._explain(error)
+        for error in self._validator.iter_errors(repaired):
+            if not error.absolute_path or error.absolute_path[0] not in pending:
+                raise self._explain(error)
         return repaired
 
     def _repair(self, value: Json, schema: Json, depth: int) -> Json:

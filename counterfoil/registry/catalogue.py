@@ -17,6 +17,8 @@ WRITE_PARAMETERS = {
     "depends_on": parameter("array", "Effects that this builds on.", maxItems=1000),
 }
 
+DRAFT_PARAMETER = {"draft": parameter("string", "See this draft's staged changes.")}
+
 # One name outside this form can hide every tool in some clients.
 _PORTABLE_NAME = re.compile(r"[a-z0-9_]{1,40}")
 
@@ -38,9 +40,7 @@ class Catalogue:
         for tool in backend.tools:
             if problem := self._problem(tool):
                 raise Failure("invalid_tool", f"The tool '{tool.name}' {problem}.", state="")
-            if self.hides(tool.name):
-                continue
-            offered = _with_shared_parameters(tool)
+            offered = _with_shared_parameters(tool, backend)
             self._offers[tool.name] = Offer(
                 offered, backend, Checker(tool.name, offered.input_schema)
             )
@@ -60,25 +60,34 @@ class Catalogue:
             return f"is declared {profile.effect_class} but names no undo"
         if profile.effect_class is EffectClass.TIME_BOUNDED and not profile.window_seconds:
             return "is declared time_bounded but names no window"
-        if taken := WRITE_PARAMETERS.keys() & tool.input_schema.get("properties", {}):
+        reserved = DRAFT_PARAMETER if profile.effect_class is EffectClass.READ else WRITE_PARAMETERS
+        if taken := reserved.keys() & tool.input_schema.get("properties", {}):
             return f"has a parameter named '{min(taken)}', which is reserved"
         return None
 
     def __iter__(self) -> Iterator[Offer]:
-        return iter(self._offers.values())
+        return (offer for name, offer in self._offers.items() if not self.hides(name))
 
-    def find(self, name: str) -> Offer:
-        if name not in self._offers:
+    def writes(self) -> list[str]:
+        """The names of the write tools, hidden ones too."""
+        tools = (offer.tool for offer in self._offers.values())
+        return [tool.name for tool in tools if tool.profile.effect_class is not EffectClass.READ]
+
+    def find(self, name: str, *, hidden_too: bool = False) -> Offer:
+        if name not in self._offers or (self.hides(name) and not hidden_too):
             raise Failure(
                 "not_found",
                 f"There is no tool named '{clip(name, 80)}'.",
-                hint=did_you_mean(name, self._offers),
+                hint=did_you_mean(name, (offer.tool.name for offer in self)),
             )
         return self._offers[name]
 
 
-def _with_shared_parameters(tool: Tool) -> Tool:
+def _with_shared_parameters(tool: Tool, backend: Backend) -> Tool:
+    shared = WRITE_PARAMETERS
     if tool.profile.effect_class is EffectClass.READ:
-        return tool
-    properties = {**tool.input_schema.get("properties", {}), **WRITE_PARAMETERS}
+        # Only a backend that can reverse its writes exactly has a view in which to stage them.
+        classes = {each.profile.effect_class for each in backend.tools}
+        shared = DRAFT_PARAMETER if EffectClass.REVERSIBLE in classes else {}
+    properties = {**tool.input_schema.get("properties", {}), **shared}
     return replace(tool, input_schema={**tool.input_schema, "properties": properties})

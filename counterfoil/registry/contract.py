@@ -44,6 +44,8 @@ class Call:
     arguments: JsonObject
     effect: str = ""
     """The id that the effect will have. Empty for a read."""
+    staged: bool = False
+    """It may run later, so its `basis` has to cover the contents that it reads or moves too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +80,12 @@ class Change:
     blobs: tuple[str, ...] = ()
     """The digests that `undo` refers to. They are kept for as long as it is."""
     result: Json = None
-    """The call's result, where it is known beforehand."""
+    """The call's result, where it is certain beforehand."""
     residue: tuple[str, ...] = ()
     basis: str = ""
     """A digest of the prior state that the change overwrites or relies on."""
+    reads: tuple[Resource, ...] | None = None
+    """What it relies on besides `resources`. `None` means that it may rely on anything."""
     measures: Mapping[str, int] = field(default_factory=dict)
     """The size of the change, such as `files`, `bytes` or `rows`."""
     idle: bool = False

@@ -14,12 +14,22 @@ class Failure(Exception):
     Agents follow hints literally, so a hint never leads with the destructive choice.
     """
 
-    def __init__(self, code: str, message: str, *, state: str = UNCHANGED, hint: str = "") -> None:
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        state: str = UNCHANGED,
+        hint: str = "",
+        for_a_person: str = "",
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.state = state
         self.hint = hint
+        self.for_a_person = for_a_person
+        """Set when something is left for a person: the hint as they should be given it."""
 
     def __str__(self) -> str:
         lines = (f"error[{self.code}]: {self.message}", self.state, self.hint)

@@ -1,8 +1,9 @@
 """Checking a configuration section against its model, with errors that name the place."""
 
-from typing import Any, TypeVar, get_args
+import re
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure, did_you_mean
@@ -13,6 +14,34 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=Settings)
+
+
+def _amount(units: dict[str, float], example: str) -> BeforeValidator:
+    def read(given: object) -> float:
+        text = str(given).strip().lower()
+        term = r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
+        terms = re.findall(term, text) if re.fullmatch(f"(?:{term})+", text) else []
+        if text != "0" and not (terms and all(unit in units for _, unit in terms)):
+            raise ValueError(f"{given!r} needs a number and a unit, such as {example}")
+        return sum(float(number) * units[unit] for number, unit in terms)
+
+    return BeforeValidator(read)
+
+
+_SECONDS = {"ms": 0.001}
+for _names, _factor in (
+    ("s sec second seconds", 1),
+    ("m min minute minutes", 60),
+    ("h hour hours", 3600),
+    ("d day days", 86400),
+):
+    _SECONDS.update(dict.fromkeys(_names.split(), _factor))
+_BYTES: dict[str, float] = {"b": 1}
+for _power, _prefix in enumerate("kmgt", 1):
+    _BYTES.update({f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power})
+
+Seconds = Annotated[float, _amount(_SECONDS, '"90s", "2m", "24h" or "30d"')]
+Bytes = Annotated[float, _amount(_BYTES, '"500MB" or "5GiB"')]
 
 
 def misconfigured(origin: str, place: str, problem: str, hint: str = "") -> Failure:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -25,6 +26,20 @@ def fingerprint(value: Json) -> str:
 def encodable(text: str) -> str:
     """Spell out the lone surrogates that stand for undecodable bytes in a file name."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+# Controls, direction marks and other invisible formatting, surrogates, and line separators.
+_UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+
+
+def visible(text: str) -> str:
+    """One line of an agent's text, with all that could disguise it spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(each)[1:-1] if each != "\t" and unicodedata.category(each) in _UNSAFE else each
+        for each in text
+    )
 
 
 def clip(text: str, limit: int) -> str:

@@ -2,16 +2,31 @@
 
 import json
 import logging
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
+from mcp.server import Server
 
 from counterfoil import __version__
-from counterfoil.engine import perform, planning, queries, recovery, rollback, runs, show
+from counterfoil.engine import (
+    ending,
+    perform,
+    plan_report,
+    planning,
+    queries,
+    recovery,
+    rollback,
+    runs,
+    show,
+)
 from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import commit, endings, staging
+from counterfoil.engine.execute import Progress
 from counterfoil.engine.paging import DEFAULT_LIMIT, FIRST_PAGE, Page
 from counterfoil.engine.selection import Request
 from counterfoil.registry.arguments import Checker
@@ -19,26 +34,34 @@ from counterfoil.registry.contract import Reading
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject, clip, encodable
 from counterfoil.server import ledger_tools
+from counterfoil.server.elicitation import Context, Question
 from counterfoil.server.listing import describe
 
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 45.0
 _PROGRESS_SECONDS = 2.0
+_POLL_SECONDS = 0.1
 _ERROR_CHARACTERS = 20_000
 
-Context = ServerRequestContext[Any, Any]
+Work = Callable[[Progress | None], Awaitable[JsonObject]]
+Report = Callable[[Engine, str, Page], Awaitable[JsonObject]]
 
 
 def build(engine: Engine, background: TaskGroup) -> Server[Any]:
     handlers = _Handlers(engine, background)
-    return Server(
+    server: Server[Any] = Server(
         "counterfoil",
         version=__version__,
         instructions=ledger_tools.INSTRUCTIONS,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
     )
+    if "opentelemetry.sdk.trace" not in sys.modules:
+        # With no tracer set up, the SDK still builds a span for each request, and drops it.
+        kept = [m for m in server.middleware if type(m).__name__ != "OpenTelemetryMiddleware"]
+        server.middleware[:] = kept
+    return server
 
 
 class _Handlers:
@@ -53,19 +76,30 @@ class _Handlers:
         self._tools = [*self._offered.values(), *own]
 
     async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
-        tools = [describe(t, records=t.name in ledger_tools.RECORDING) for t in self._tools]
+        tools = [
+            describe(t, self._engine.rules, records=t.name in ledger_tools.RECORDING)
+            for t in self._tools
+        ]
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(
         self, context: Context, params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> types.CallToolResult | types.InputRequiredResult:
         name, arguments = params.name, params.arguments or {}
         if name not in self._offered and name not in self._checkers:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named '{clip(name, 80)}'.")
         try:
+            question = Question(self._engine, context, _client(context), self._background)
+            if params.request_state is not None and (answered := await question.resume(params)):
+                return _result(answered)
             if name in self._offered:
-                return _result(await perform.call(self._engine, name, arguments, _client(context)))
-            return _result(await self._own(context, name, self._checkers[name].check(arguments)))
+                result = await perform.call(self._engine, name, arguments, _client(context))
+            else:
+                result = await self._own(context, name, self._checkers[name].check(arguments))
+            if isinstance(result, Reading) or name == "show":
+                return _result(result)
+            asked = await question.ask_if_waiting(result)
+            return asked if isinstance(asked, types.InputRequiredResult) else _result(asked)
         except Failure as failure:
             return _error(failure)
         except Exception as error:
@@ -88,11 +122,25 @@ class _Handlers:
             case "checkpoint":
                 return await runs.checkpoint(engine, **arguments)
             case "end_run":
-                return await runs.end_run(engine, **arguments)
+                return await ending.end_run(engine, **arguments)
             case "plan_rollback":
                 return await planning.plan_rollback(engine, Request(**arguments))
             case "rollback":
-                return await self._rollback(context, arguments["plan"])
+                plan = arguments["plan"]
+                undo = partial(rollback.rollback, engine, plan, FIRST_PAGE, client=_client(context))
+                return await self._long(context, plan, undo, plan_report.report)
+            case "stage_draft":
+                return await staging.stage_draft(engine, **arguments)
+            case "commit_draft":
+                draft, choice = arguments["draft"], arguments.get("on_failure")
+                do = partial(
+                    commit.commit, engine, draft, choice, FIRST_PAGE, client=_client(context)
+                )
+                return await self._long(context, draft, do, endings.report)
+            case "discard_draft":
+                return await endings.discard(engine, **arguments)
+            case "list_drafts":
+                return await queries.list_drafts(engine, **arguments, page=page)
             case "reconcile":
                 return await recovery.reconcile_target(engine, **arguments)
             case "list_runs":
@@ -102,43 +150,37 @@ class _Handlers:
             case _:
                 return await show.show(engine, arguments.pop("id"), **arguments, page=page)
 
-    async def _rollback(self, context: Context, plan: str) -> JsonObject:
-        """Run it apart from the request, so that a client's time-out cannot stop it half-way."""
+    async def _long(self, context: Context, subject: str, work: Work, report: Report) -> JsonObject:
+        """Work apart from the request, so that a client's time-out cannot stop it half-way."""
         ended = anyio.Event()
         results: list[JsonObject | Exception] = []
         counts: list[tuple[int, int]] = []
 
-        async def work() -> None:
+        async def apart() -> None:
             try:
-                result = await rollback.rollback(
-                    self._engine,
-                    plan,
-                    FIRST_PAGE,
-                    lambda *now: counts.append(now),
-                    _client(context),
-                )
-                results.append(result)
+                results.append(await work(lambda *now: counts.append(now)))
             except Exception as error:
-                log.info("The rollback of %s stopped: %s", plan, error)
+                log.info("%s stopped: %s", subject, error)
                 results.append(error)
             ended.set()
 
-        self._background.start_soon(work)
+        self._background.start_soon(apart)
         deadline = anyio.current_time() + PATIENCE_SECONDS
         while not ended.is_set() and (left := deadline - anyio.current_time()) > 0:
             with anyio.move_on_after(min(left, _PROGRESS_SECONDS)):
                 await ended.wait()
             if counts and not ended.is_set():
-                await context.session.report_progress(*counts[-1], "Undoing")
+                await context.session.report_progress(*counts[-1])
                 counts.clear()
         if not results:
-            return await rollback.report(self._engine, plan, FIRST_PAGE)
-        if isinstance(results[0], Exception):
-            raise results[0]
-        if results[0]["status"] == "running":
-            # Another call or process is carrying out the same plan. Share its outcome.
-            return await show.show(self._engine, plan, deadline - anyio.current_time())
-        return results[0]
+            return await report(self._engine, subject, FIRST_PAGE)
+        if isinstance(result := results[0], Exception):
+            raise result
+        # Another call or process is carrying out the same thing. Share its outcome.
+        while result["status"] == "running" and anyio.current_time() < deadline:
+            await anyio.sleep(_POLL_SECONDS)
+            result = await work(None)
+        return result
 
 
 def _client(context: Context) -> str | None:
@@ -148,13 +190,10 @@ def _client(context: Context) -> str | None:
 
 def _result(value: Reading | JsonObject) -> types.CallToolResult:
     """Some clients show the model only the text, others only the structure, so both are whole."""
-    if isinstance(value, Reading):
-        block = value.media or {"type": "text", "text": value.text}
-        return types.CallToolResult.model_validate(
-            {"content": [block], "structuredContent": value.value}
-        )
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=value)
+    if not isinstance(value, Reading):
+        value = Reading(value, json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    block: Any = value.media or types.TextContent(text=value.text)
+    return types.CallToolResult(content=[block], structured_content=value.value)
 
 
 def _error(failure: Failure) -> types.CallToolResult:

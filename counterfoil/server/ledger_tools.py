@@ -9,7 +9,10 @@ Counterfoil records every write before it happens, so that it can be undone with
 anyone's later edits. Changes made through other tools or a shell are not recorded.
 1. Call begin_run with your goal before a task that writes. Pass its run to each write.
 2. Call checkpoint before a risky step, with notes on your plan.
-3. Call end_run when you finish or give up.
+3. For a change of several steps, call stage_draft, check the preview, then commit_draft: all \
+of it happens or none.
+4. Call end_run when you finish or give up.
+Some calls wait for a person's approval. You cannot give it: tell the person, and stop.
 To undo, call plan_rollback with a run, checkpoint or effect, read the plan, then call rollback. \
 Never undo by rewriting files from memory. If a reply was lost, look with list_effects before \
 repeating the write, or repeat it with the same idempotency_key. When a result has `next`, do \
@@ -21,9 +24,14 @@ _PAGING = {
     "limit": parameter("integer", minimum=1, maximum=1000),
     "cursor": parameter("string", "next_cursor from the page before.", maxLength=100),
 }
+_STEP = parameters(
+    {"tool": parameter("string"), "arguments": parameter("object")},
+    id=parameter("string"),
+    depends_on=parameter("array", "Ids of earlier steps."),
+)
 # These change nothing outside the ledger.
 _RECORDS = Profile(EffectClass.READ, destructive=False)
-RECORDING = ("begin_run", "checkpoint", "end_run")
+RECORDING = ("begin_run", "checkpoint", "end_run", "stage_draft", "discard_draft")
 
 
 def _patterns(description: str) -> JsonObject:
@@ -65,8 +73,46 @@ TOOLS = (
         _RECORDS,
     ),
     Tool(
+        "stage_draft",
+        "Stage write calls as a draft and preview them. Later steps, and reads given the draft, "
+        'see earlier steps. The value {"$from": "STEP_ID.field"} takes an earlier step\'s result.',
+        parameters(
+            {"steps": parameter("array", items=_STEP, minItems=1, maxItems=10_000)},
+            draft=parameter("string", "Add to this draft.", maxLength=100),
+            run=_ID,
+        ),
+        _RECORDS,
+    ),
+    Tool(
+        "commit_draft",
+        "Make a draft real. One that is stale is refused with nothing changed. Safe to repeat.",
+        parameters(
+            {"draft": _ID},
+            on_failure=parameter(
+                "string",
+                "For the steps already done if one fails. Default: rollback.",
+                enum=["rollback", "keep"],
+            ),
+        ),
+        Profile(
+            EffectClass.REVERSIBLE,
+            "rolling the draft back, as far as its steps' own classes allow",
+            "each step is read back",
+            idempotent=True,
+        ),
+    ),
+    Tool(
+        "discard_draft", "Drop a draft that is not committed.", parameters({"draft": _ID}), _RECORDS
+    ),
+    Tool(
+        "list_drafts",
+        "List drafts, newest first.",
+        parameters(status=parameter("string", enum=vocabulary.DRAFT_STATUSES), **_PAGING),
+        READ,
+    ),
+    Tool(
         "plan_rollback",
-        "Work out how to undo a run, all that followed a checkpoint, or one effect, keeping "
+        "Work out how to undo a run, a draft, an effect or all since a checkpoint, keeping "
         "other people's later edits. Lists conflicts and what would stay behind. To redo, name "
         "a rollback's own run.",
         parameters(
@@ -121,10 +167,10 @@ TOOLS = (
     ),
     Tool(
         "show",
-        "Show a run, effect, checkpoint or plan: intent, receipt, diff, notes and links.",
+        "Show a run, effect, checkpoint, draft or plan: intent, receipt, diff, notes and links.",
         parameters(
             {"id": _ID},
-            wait_seconds=parameter("number", "Wait for running work, up to 45.", minimum=0),
+            wait_seconds=parameter("number", "Wait for work or approval, up to 45.", minimum=0),
             **_PAGING,
         ),
         READ,

@@ -1,6 +1,5 @@
 """A server and the work that goes on beside its requests."""
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -8,12 +7,9 @@ from typing import Any
 import anyio
 from mcp.server import Server
 
-from counterfoil.engine import recovery
+from counterfoil.engine import upkeep
 from counterfoil.engine.context import Engine
-from counterfoil.registry.errors import Failure
 from counterfoil.server import handlers
-
-log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -23,13 +19,6 @@ async def running(engine: Engine) -> AsyncIterator[Server[Any]]:
     server = handlers.build(engine, background)
     async with background:
         # Beside the server, so that it never delays `tools/list`.
-        background.start_soon(_recover, engine)
+        background.start_soon(upkeep.keep_up, engine)
         yield server
         background.cancel_scope.cancel()
-
-
-async def _recover(engine: Engine) -> None:
-    try:
-        await recovery.recover(engine)
-    except Failure as failure:
-        log.warning("Recovery is left for later: %s", failure.message)

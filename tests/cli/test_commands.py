@@ -78,3 +78,20 @@ def test_what_an_agent_wrote_cannot_drive_the_terminal(rig):
         output = rig.cli(*words).output
         assert not set(output) & set("\x1b\x07\r\u202e")
         assert "\nforged" not in output
+
+
+@pytest.mark.parametrize(
+    "words", [("show", "r_\udcff"), ("pause", "--tool", "\udcff"), ("log", "--cursor", "e_\udcff")]
+)
+def test_an_argument_that_is_not_utf8_gives_no_traceback(rig, words):
+    assert "not valid text" in rig.cli(*words, exits=2).output
+
+
+def test_last_is_the_run_that_changed_something_last(rig):
+    rig.write("a", "1")
+    run = rig.begin("good work")
+    rig.write("good", "1")
+    rig.call("end_run", run=run, outcome="completed")
+    rig.write("mistake", "1")
+    rig.cli("rollback", "last", "--yes")
+    assert ((rig.root / "good").exists(), (rig.root / "mistake").exists()) == (True, False)

@@ -140,3 +140,19 @@ def test_an_agent_can_repeat_its_plan_after_any_crash(tmp_path):
         assert crash.rig.call("rollback", plan=plan)["status"] == "recovered"
         assert exactly(crash.rig.root, TREE_FOLDERS) == before
         assert_settled(crash.rig)
+
+
+@pytest.mark.parametrize("name", [name for name in WORK if "in place" in name])
+def test_a_crashed_undo_in_place_restores_the_time_or_says_that_it_did_not(tmp_path, name):
+    for crash in every_crash(
+        tmp_path, partial(written_and_planned, WORK[name]), carry_out_the_plan
+    ):
+        rig, (before, _) = crash.rig, crash.arranged
+        rig.cli("rollback", "last", "--yes")
+        undo = rig.call("list_effects")["effects"][0]["effect"]
+        if residue := rig.call("show", id=undo)["receipt"]["residue"]:
+            assert crash.point in ("before ftruncate", "before utime")
+            assert "modification time" in residue[0]
+            os.utime(rig.root / "twin.txt", ns=(0, before["twin.txt"][3]))
+        assert exactly(rig.root, TREE_FOLDERS) == before
+        assert_settled(rig)

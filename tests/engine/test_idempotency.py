@@ -57,3 +57,28 @@ def test_a_rejected_call_frees_its_key(rig, outbox):
     assert rig.refused("outbox_book", text="a", idempotency_key="k").code == "rejected"
     outbox.heal("refuse-a")
     assert rig.call("outbox_book", text="a", idempotency_key="k")["status"] == "applied"
+
+
+def test_a_key_that_was_answered_duplicate_is_never_sent_on_its_repeat(rig, outbox):
+    outbox.inject("mute-x", "blind")
+    assert rig.refused("outbox_book", text="x").code == "outcome_unknown"
+    outbox.heal("mute-x", "blind")
+    assert rig.call("outbox_book", text="x", idempotency_key="k")["status"] == "duplicate"
+    rig.call("outbox_book", text="x", idempotency_key="k")
+    assert outbox.log == ["book x"]
+
+
+def test_a_key_that_joined_a_held_call_learns_its_outcome(rig, outbox):
+    draft = rig.call("outbox_send", text="hi")["draft"]
+    assert rig.call("outbox_send", text="hi", idempotency_key="k")["draft"] == draft
+    rig.approve()
+    assert rig.call("outbox_send", text="hi", idempotency_key="k")["status"] == "duplicate"
+
+
+def test_an_unknown_effect_is_not_sent_blind_after_a_root_is_added(rig, outbox):
+    outbox.inject("mute-x", "blind")
+    assert rig.refused("outbox_book", text="x", idempotency_key="k").code == "outcome_unknown"
+    rig.restart()
+    (other := rig.folder / "other").mkdir()
+    rig.another_agent(rig.root, other).raw("outbox_book", text="x", idempotency_key="k")
+    assert outbox.log == ["book x"]

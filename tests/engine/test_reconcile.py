@@ -72,3 +72,15 @@ def test_an_undo_with_an_unknown_outcome_is_not_sent_twice(rig, outbox):
     assert outbox.log == ["book a", "cancel a"]
     assert rig.status_of(run) == "recovered"
     rig.cli("status")
+
+
+def test_an_unknown_undo_resolved_as_fixed_is_not_sent_again(rig, outbox):
+    rig.call("outbox_book", text="x")
+    outbox.inject("mute-cancel-x", "blind")
+    rig.cli("rollback", "last", "--yes", exits=3)
+    (undo,) = rig.call("list_effects", state="unknown")["effects"]
+    outbox.heal("mute-cancel-x")
+    rig.cli("resolve", undo["effect"], "--as", "fixed", "--reason", "It is cancelled", exits=1)
+    rig.cli("resolve", undo["effect"], "--as", "applied", "--reason", "It is cancelled")
+    rig.cli("rollback", "last", "--yes")
+    assert outbox.log == ["book x", "cancel x"]

@@ -177,3 +177,39 @@ def test_long_results_come_in_pages_that_add_up(rig):
         page = raw.structured_content
         seen += [step["effect"] for step in page["steps"]]
     assert sorted(seen) == sorted(written)
+
+
+@pytest.mark.parametrize("way", ["resolve", "effect", "keep"])
+def test_a_failed_rollback_stops_needing_attention_once_it_is_dealt_with(rig, outbox, way):
+    booked = rig.call("outbox_book", text="x")
+    outbox.inject("refuse-cancel-x")
+    rig.cli("rollback", "last", "--yes", exits=3)
+    outbox.heal("refuse-cancel-x")
+    if way == "resolve":
+        rig.cli("resolve", booked["effect"], "--as", "fixed", "--reason", "By phone")
+    elif way == "effect":
+        rig.cli("rollback", booked["effect"], "--yes")
+    else:
+        rig.cli("rollback", "last", "--yes", "--keep", booked["effect"])
+    if way != "keep":
+        rig.cli("rollback", "last", "--yes")
+    rig.cli("reconcile")
+    rig.cli("status")
+
+
+def test_an_undo_that_never_left_is_retried(rig, outbox):
+    rig.call("outbox_book", text="x")
+    outbox.inject("unsent-cancel-x")
+    rig.cli("rollback", "last", "--yes")
+    assert outbox.log == ["book x", "cancel x"]
+
+
+def test_a_rollback_finished_by_reconciling_closes_the_run_and_drops_its_drafts(rig, outbox):
+    rig.call("outbox_book", text="x")
+    held = rig.call("outbox_send", text="you are booked")
+    outbox.inject("mute-cancel-x", "blind")
+    rig.cli("rollback", "last", "--yes", exits=3)
+    outbox.heal("blind")
+    rig.cli("rollback", "last", "--yes")
+    assert rig.status_of(held["run"]) == "recovered"
+    assert rig.status_of(held["draft"]) == "discarded"

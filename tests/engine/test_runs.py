@@ -95,3 +95,16 @@ def test_show_withholds_contents_from_a_server_that_could_not_read_them(rig):
     (elsewhere := rig.folder / "elsewhere").mkdir()
     assert "+private words" in rig.call("show", id=effect)["diff"]
     assert "private words" not in str(rig.another_agent(elsewhere).call("show", id=effect))
+
+
+def test_show_of_a_run_stays_under_the_limit(rig):
+    notes = ('- "step": do it\n' * 500)[:8000]
+    labels = {f"label{n}": "v" * 200 for n in range(20)}
+    run = rig.begin("g" * 2000, notes=notes, labels=labels)
+    rig.call("checkpoint", run=run, label="c", notes=notes)
+    assert len(rig.raw("show", id=run).content[0].text) <= 25_000
+
+
+def test_show_of_an_effect_stays_under_the_limit(rig):
+    effect = rig.write("colour.log", "\x1b[32m.\x1b[0m" * 3000)["effect"]
+    assert len(rig.raw("show", id=effect).content[0].text) <= 25_000

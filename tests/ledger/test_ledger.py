@@ -89,3 +89,13 @@ def test_a_damaged_copy_is_repaired_and_not_relied_on_again(rig, size):
 
 def test_an_effect_is_never_called_absent_without_first_being_unknown():
     assert [state for state, event in NEXT if event is Event.ABSENT] == [State.UNKNOWN]
+
+
+@pytest.mark.parametrize(("folder", "verb"), [("payloads", "prune"), ("processes", "pause")])
+def test_a_persons_files_in_the_state_folder_are_never_deleted(rig, folder, verb):
+    mine = rig.state / folder / "notes.json"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    os.utime(mine, (1e9, 1e9))
+    rig.cli(verb)
+    assert mine.exists()

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import ExitStack, asynccontextmanager
+from unittest.mock import patch
 
 import anyio
 from click.testing import CliRunner
@@ -19,6 +20,16 @@ class ToolError(Exception):
         super().__init__(text)
         self.text = text
         self.code = re.match(r"error\[(\w+)\]", text)[1]
+
+
+def step(tool, /, *, id=None, after=None, **arguments):
+    """One step for `stage_draft`."""
+    named = {"id": id, "depends_on": after}
+    return {"tool": tool, "arguments": arguments, **{k: v for k, v in named.items() if v}}
+
+
+def writing(path, content, **more):
+    return step("write_file", path=path, content=content, **more)
 
 
 class Agent:
@@ -72,6 +83,12 @@ class Agent:
         return self.call(
             "rollback", plan=self.call("plan_rollback", target=target, **choices)["plan"]
         )
+
+    def stage(self, *steps, **more):
+        return self.call("stage_draft", steps=list(steps), **more)
+
+    def commit(self, *steps, **more):
+        return self.call("commit_draft", draft=self.stage(*steps)["draft"], **more)
 
     def state_of(self, effect):
         return self.call("show", id=effect)["state"]
@@ -143,6 +160,11 @@ class Rig:
         result = CliRunner().invoke(main, words, input=answer, catch_exceptions=False)
         assert result.exit_code == exits, result.output
         return result
+
+    def approve(self, *words, answer="y\n", exits=0):
+        """Answer `counterfoil approve` as if at a terminal."""
+        with patch("counterfoil.cli.interaction.at_a_terminal", return_value=True):
+            return self.cli("approve", *words, answer=answer, exits=exits)
 
     def cli_json(self, *words, exits=0):
         return json.loads(self.cli(*words, "--json", exits=exits).stdout)

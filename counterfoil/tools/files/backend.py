@@ -88,7 +88,11 @@ class Files:
         return f"{resource.key}/".startswith(self._root_keys)
 
     async def read(self, call: Call) -> Reading:
-        return await to_thread.run_sync(_read, Paths(self._workspace, View()), call)
+        paths = Paths(self._workspace, View())
+        if call.tool == "read_text_file" and not {"offset", "tail"} & call.arguments.keys():
+            # At most one page is read, which takes less time than the hop to a thread and back.
+            return _read(paths, call)
+        return await to_thread.run_sync(_read, paths, call)
 
     @asynccontextmanager
     async def begin(self, blobs: Blobs) -> AsyncIterator["_Unit"]:
@@ -117,8 +121,7 @@ class _Unit:
         return await to_thread.run_sync(lambda: [self._prepare(step) for step in steps])
 
     def _prepare(self, step: Call | Undo) -> Change | Failure:
-        build = Builder(step.effect, self._paths)
-        self._paths.protection.forget()
+        build = Builder(step.effect, self._paths, staged=isinstance(step, Call) and step.staged)
         try:
             with system_errors(), self._paths.view.attempt():
                 if isinstance(step, Undo):
@@ -126,9 +129,12 @@ class _Unit:
                 else:
                     change = WRITES[step.tool](build, step.arguments)
         except Failure as failure:
+            self._paths.protection.forget()
             return failure
         except LostBlob as lost:
+            self._paths.protection.forget()
             return Failure("conflict", f"A saved copy that this step needs is {lost}.")
+        self._paths.protection.forget_after(build.script.ops)
         self._scripts[step.effect] = build.script
         return self._batched(change, build.script)
 
@@ -162,6 +168,8 @@ class _Unit:
                 os.stat(root)
             outcome = evidence.judge(script, self._blobs)
             evidence.sweep(script)
+            if outcome.verdict is Verdict.APPLIED:
+                outcome = replace(outcome, residue=evidence.lost_times(script))
         except OSError as error:
             return Outcome(Verdict.UNKNOWN, encodable(f"No read-back: {describe(error)}."))
         return outcome

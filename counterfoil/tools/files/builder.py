@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from counterfoil.registry.contract import Change
+from counterfoil.registry.durable import digest_file
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, fingerprint
@@ -16,12 +17,28 @@ _SURELY_SHORT_BYTES = 140
 
 
 class Builder:
-    def __init__(self, effect: str, paths: Paths) -> None:
+    def __init__(self, effect: str, paths: Paths, *, staged: bool = False) -> None:
         self.paths = paths
         self.view = paths.view
         self.script = Script(effect)
         self.residue: list[str] = []
+        self.reads: list[str] = []
+        """The paths that it relies on, besides those that it is about."""
+        self._staged = staged
+        self._relied_on: list[Json] = []
+        self._relies_on_links = False
         self._writable: set[str] = set()
+
+    def rely_on(self, top: str) -> None:
+        """Make the change's basis cover what is copied or moved, if it is going to run later."""
+        self.reads.append(top)
+        for path in self.view.walk(top) if self._staged else ():
+            if node := self.view.node(path):
+                self._relies_on_links |= node.links > 1
+                origin = self.view.origin(path) if node.kind == "file" else None
+                self._relied_on.append(
+                    (path, node.kind, digest_file(origin) if origin else node.content)
+                )
 
     def about(self, *subjects: str) -> None:
         self.script.subjects += [each for each in subjects if each not in self.script.subjects]
@@ -116,6 +133,9 @@ class Builder:
         sizes = (max(node.size for node in (op.before, op.after) if node) for op in files)
         # Contents only: a file that was touched or saved again unchanged is still the same.
         basis = [(op.path, op.source, op.before and op.before[:2]) for op in ops]
+        # A hard-linked file can have been written under a name that no path here leads to.
+        nodes = (*(op.before for op in ops), *map(self.view.node, self.reads))
+        linked = self._relies_on_links or any(node and node.links > 1 for node in nodes)
         return Change(
             effect=self.script.effect,
             effect_class=EffectClass.REVERSIBLE,
@@ -125,7 +145,8 @@ class Builder:
             blobs=self.script.blobs(),
             result=result,
             residue=tuple(self.residue),
-            basis=fingerprint(basis),
+            basis=fingerprint([basis, self._relied_on]),
+            reads=None if linked else tuple(map(self.paths.resource, self.reads)),
             measures={"files": len(files), "bytes": sum(sizes)},
             idle=not ops and not self.script.dates,
         )

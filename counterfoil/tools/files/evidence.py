@@ -176,6 +176,17 @@ def _dated(path: str, mtime_ns: int) -> bool:
     return abs(found.mtime_ns - mtime_ns) <= slack_ns
 
 
+def lost_times(script: Script) -> tuple[str, ...]:
+    """A file that is rewritten in place is dated last, so a crash can leave it undated."""
+    return tuple(
+        encodable(f"The modification time of {op.path} was not restored.")
+        for op in script.ops
+        if op.before and op.after and op.after.mtime_ns is not None
+        if (found := look(op.path)) and in_place(op.path, found)
+        if not _dated(op.path, op.after.mtime_ns)
+    )
+
+
 def sweep(script: Script) -> None:
     """Remove the scratch files that an interrupted script left."""
     for index, op in enumerate(script.ops):

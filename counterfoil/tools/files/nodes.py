@@ -66,6 +66,13 @@ def look(path: str) -> Node | None:
     return Node(kind, content, size, mode, uid, gid, mtime_ns, inode, links, None, info.st_ctime_ns)
 
 
+def exists(path: str) -> bool:
+    """Like `os.path.lexists`, without the cost of an exception when it does not."""
+    if os.access in os.supports_follow_symlinks:
+        return os.access(path, os.F_OK, follow_symlinks=False)
+    return os.path.lexists(path)
+
+
 def alike(one: Node | None, other: Node | None) -> bool:
     """Whether two captured nodes have the same contents. Any two folders do."""
     if one is None or other is None:

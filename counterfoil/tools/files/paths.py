@@ -100,7 +100,9 @@ class Paths:
             if name in (".", ".."):
                 current = os.path.dirname(current) if name == ".." else current
                 continue
-            candidate = os.path.join(current, self._spelling(current, name))
+            if _CASE_MAY_FOLD or not name.isascii():
+                name = self._spelling(current, name)
+            candidate = f"{current.rstrip(os.sep)}{os.sep}{name}"
             node = self.view.node(candidate)
             if node is None or node.kind != "link" or not (names or follow_last):
                 current = candidate

@@ -3,13 +3,14 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.workspace import Workspace, within
 from counterfoil.tools.files.nodes import look
+from counterfoil.tools.files.script import Op
 from counterfoil.tools.files.view import View
 
 _CLIENT = "an MCP client's configuration"
@@ -27,6 +28,7 @@ _BY_NAME = {
     (".gitconfig",): _GIT,
     (".config", "git", "config"): _GIT,
 }
+_FIRST_NAMES = {ending[0] for ending in _BY_NAME}
 _USER_GIT_CONFIGS = ((".gitconfig",), (".config", "git", "config"))
 _GIT_FILES = "one of git's own files"
 _HOOKS = "a place that git runs hooks from"
@@ -55,18 +57,29 @@ class Protection:
     def __init__(self, workspace: Workspace, view: View, lead: Callable[[str], str]) -> None:
         self._own = workspace.protected
         self._folded = [_fold(path) for path in workspace.protected]
+        self._prefixes = tuple(path + os.sep for path in self._folded)
         self._view = view
         self._lead = lead
         self._root_of = workspace.root_of
         self._places: dict[str, _Places] = {}
+        self._consulted: set[str] = set()
 
     def forget(self) -> None:
-        """Call between steps: the last one may have moved a repository."""
+        """Call after a step that failed: what it had staged is gone from the view."""
         self._places.clear()
 
+    def forget_after(self, ops: Sequence[Op]) -> None:
+        """Call after a step that was staged: it may have moved a repository."""
+        if not all(map(self._changes_no_place, ops)):
+            self.forget()
+
+    def _changes_no_place(self, op: Op) -> bool:
+        """The places follow from names, links and the contents of a few files."""
+        rewrites = op.writes_file and op.before is not None and op.before.links == 1
+        return rewrites and op.path not in self._consulted
+
     def hides(self, path: str) -> bool:
-        folded = _fold(path)
-        return any(within(folded, own) for own in self._folded)
+        return (_fold(path) + os.sep).startswith(self._prefixes)
 
     def check_read(self, path: str) -> None:
         node = self._view.node(path)
@@ -135,30 +148,32 @@ class Protection:
                 self._places[folder] = [(_fold(place), what) for place, what in found]
             yield from self._places[folder]
 
-    def _has(self, folder: str, *names: str) -> bool:
-        try:
-            return self._view.kind(os.path.join(folder, *names)) is not None
-        except PermissionError:
-            return False
+    def _present(self, folder: str, names: Iterable[str]) -> Iterator[str]:
+        with suppress(PermissionError):
+            yield from self._view.present(folder, names)
 
     def _linked_places(self, folder: str) -> Iterator[tuple[str, str]]:
         """The files that protected names lead to. Dotfile managers make such links."""
         if folder != self._home and self._root_of(folder) is None:
             return
+        present = set(self._present(folder, _FIRST_NAMES))
         for ending, what in _BY_NAME.items():
-            if self._has(folder, ending[0]):
+            if ending[0] in present:
                 path = os.path.join(folder, *ending)
                 if (real := self._lead(path)) != path:
                     yield real, what
 
     def _git_places(self, folder: str) -> Iterator[tuple[str, str]]:
         """A bare repository, or the hook folders of a working tree."""
-        if all(self._has(folder, name) for name in ("HEAD", "objects", "refs")):
+        present = set(self._present(folder, ("HEAD", ".git")))
+        if not present and folder != self._home:
+            return
+        if "HEAD" in present and len(set(self._present(folder, ("objects", "refs")))) == 2:
             yield folder, _GIT_FILES
         named: list[str] = []
         if folder == self._home:
             named += filter(os.path.isabs, self._user_hooks)
-        if self._has(folder, ".git"):
+        if ".git" in present:
             shared = self._git_folder(folder)
             named += [*self._hooks_in(os.path.join(shared, "config")), *self._user_hooks]
             # The default folder counts too, because it may be a link into the working tree.
@@ -185,6 +200,7 @@ class Protection:
         """Empty if it is missing or unreadable, as it would be to git when run by this user."""
         with suppress(OSError):
             if self._view.kind(real := self._lead(path)) == "file":
+                self._consulted.add(real)
                 with self._view.open(real) as source:
                     return source.read(_MAX_CONFIG_BYTES).replace(b"\0", b"")
         return b""
@@ -195,5 +211,7 @@ class Protection:
 
     @cached_property
     def _user_hooks(self) -> list[str]:
-        configs = (names for names in _USER_GIT_CONFIGS if self._has(self._home, names[0]))
+        configs = (
+            names for names in _USER_GIT_CONFIGS if any(self._present(self._home, names[:1]))
+        )
         return [each for at in configs for each in self._hooks_in(os.path.join(self._home, *at))]

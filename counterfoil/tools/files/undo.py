@@ -6,7 +6,7 @@ from functools import cached_property
 
 from counterfoil.registry.contract import Change, LostBlob, Undo
 from counterfoil.registry.errors import Conflict, Failure
-from counterfoil.registry.values import counted
+from counterfoil.registry.values import counted, digest_of
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.diffs import contents
 from counterfoil.tools.files.evidence import torn
@@ -183,9 +183,11 @@ class _Inverse:
                 if not self._clash(path, f"was changed since, and {reason}"):
                     return
             else:
-                self._manner.add("keeping later edits")
-                self._build.write(path, merged)
-                return
+                # With no later edit to keep, the file gets its time back as well.
+                if digest_of(merged) != before.content:
+                    self._manner.add("keeping later edits")
+                    self._build.write(path, merged)
+                    return
         self._view.note_stand_in(before, path)
         self._build.rewrite(path, current, before.content, before.size, before.mtime_ns)
 

@@ -1,7 +1,7 @@
 """The file system as the prepared steps would leave it. Nothing here writes to the disk."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import BinaryIO
@@ -9,7 +9,7 @@ from typing import BinaryIO
 from counterfoil.registry.contract import Blobs
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.workspace import within
-from counterfoil.tools.files.nodes import Kind, Node, look, read_attributes, untouched
+from counterfoil.tools.files.nodes import Kind, Node, exists, look, read_attributes, untouched
 from counterfoil.tools.files.script import Op
 
 
@@ -31,6 +31,8 @@ class View:
     def __init__(self, blobs: Blobs | None = None) -> None:
         self._blobs = blobs
         self._top: dict[str, _Entry | None] = {}
+        self._folders: dict[str, _Entry] = {}
+        """A short cut to the folders found so far."""
         self._hard_linked: dict[str, _Entry] = {}
         self._reversals: list[Callable[[], object]] = []
         self._moves: list[tuple[str, str]] = []
@@ -42,14 +44,28 @@ class View:
         return self._blobs
 
     def _find(self, path: str) -> _Entry | None:
-        drive, rest = os.path.splitdrive(path)
-        if drive not in self._top:
-            self._top[drive] = self._load(drive + os.sep)
-        entry = self._top[drive]
-        for name in rest.split(os.sep):
-            if entry is not None and name:
-                entry = self._child(entry, name)
+        if (entry := self._folders.get(path)) is not None:
+            return entry
+        parent, _, name = path.rpartition(os.sep)
+        if name:
+            folder = self._find(parent if os.sep in parent else parent + os.sep)
+            entry = self._child(folder, name) if folder else None
+        else:
+            entry = self._top[path] = self._top.get(path) or self._load(path)
+        if entry is not None and entry.node.kind == "folder":
+            self._folders[path] = entry
         return entry
+
+    def present(self, folder: str, names: Iterable[str]) -> Iterator[str]:
+        """Those of the names that a folder holds. Cheap where most are absent."""
+        if (entry := self._find(folder)) is None or entry.node.kind != "folder":
+            return
+        for name in names:
+            if name in entry.children:
+                if entry.children[name] is not None:
+                    yield name
+            elif entry.origin is not None and exists(f"{entry.origin}{os.sep}{name}"):
+                yield name
 
     def _child(self, folder: _Entry, name: str) -> _Entry | None:
         if name in folder.children:
@@ -169,6 +185,8 @@ class View:
             partial(folder.children.__setitem__, name, self._child(folder, name))
         )
         folder.children[name] = entry
+        if path in self._folders:
+            self._folders.clear()
 
     def _alter(self, entry: _Entry, node: Node, origin: str | None) -> None:
         self._reversals.append(partial(setattr, entry, "node", entry.node))
@@ -183,6 +201,7 @@ class View:
         except BaseException:
             for reverse in reversed(self._reversals):
                 reverse()
+            self._folders.clear()
             raise
         finally:
             self._reversals.clear()

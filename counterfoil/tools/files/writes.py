@@ -137,7 +137,8 @@ def _copy_tree(build: Builder, source: str, destination: str, *, moving: bool) -
 
 def _named(build: Builder, given: str) -> str:
     """A protected name stays protected when it is a link to a file with a harmless one."""
-    build.paths.protection.check_name(build.paths.absolute(given))
+    build.paths.protection.check_name(path := build.paths.absolute(given))
+    build.reads.append(path)
     return given
 
 
@@ -147,6 +148,7 @@ def _file_to_write(build: Builder, path: str) -> str:
     build.paths.expect(path, "file")
     if (origin := build.view.origin(path)) and not os.access(origin, os.W_OK):
         raise Failure("rejected", f"{path} is read-only.")
+    build.reads.append(path)
     build.about(path)
     return path
 
@@ -173,6 +175,7 @@ def _arriving(build: Builder, given: str, source: str) -> str:
             hint="The destination is the whole new path, with the name at its end.",
         )
     build.paths.protection.check_whole(path, source)
+    build.rely_on(source)
     build.about(path)
     return path
 

@@ -1,0 +1,13 @@
+import click
+
+from counterfoil.cli.common import ask, emit, place_options
+from counterfoil.engine.drafts import endings
+
+
+@click.command("discard")
+@click.argument("draft")
+@place_options
+def command(draft: str) -> None:
+    """Drop a draft. For a failed commit, accept the steps that stand as they are."""
+    result = ask(lambda engine: endings.discard(engine, draft))
+    emit(result, lambda r: [f"{r['draft']} is {r['status']}."])

@@ -1,0 +1,91 @@
+"""Telling a person that something needs them, by a configured command or webhook."""
+
+import json
+import logging
+import subprocess
+
+import anyio
+
+from counterfoil.engine.context import Engine
+from counterfoil.engine.paging import timestamp
+from counterfoil.engine.rules import Alert, AlertEvent
+from counterfoil.ledger.book import Book
+from counterfoil.registry.values import Json, clip, visible
+
+log = logging.getLogger(__name__)
+
+_TIME_LIMIT_SECONDS = 10
+_RETRY_SECONDS = (60, 300, 1800)
+_STALE_SECONDS = 24 * 3600
+
+
+def queue(
+    book: Book, event: AlertEvent, run: str, subject: str, text: str, occasion: object = ""
+) -> None:
+    """Queue an alert, once for each event, subject and occasion."""
+    about = book.runs[run]
+    body = {
+        "event": event,
+        "id": subject,
+        "run": run,
+        "goal": clip(about.goal, 200),
+        "owner": about.owner,
+        "text": visible(clip(text, 600)),
+        "at": timestamp(book.now),
+    }
+    book.alerts.add(identity(event, subject, occasion), about.caller, body)
+
+
+def identity(event: AlertEvent, subject: str, occasion: object = "") -> str:
+    return f"{event} {subject} {occasion}"
+
+
+async def deliver(engine: Engine) -> None:
+    """Send this caller's queued alerts. One that fails is tried again later, three times."""
+    if not engine.rules.alerts or not await engine.ledger.read(
+        lambda b: b.alerts.due(engine.caller)
+    ):
+        return
+
+    def claim(book: Book) -> list[tuple[str, int, Json]]:
+        # Put off first, so that one process sends it, and another does if this one dies.
+        due = book.alerts.due(engine.caller)
+        for name, attempts, _ in due:
+            again = book.now + _RETRY_SECONDS[attempts] if attempts < len(_RETRY_SECONDS) else None
+            book.alerts.put_off(name, attempts + 1, again)
+        return due
+
+    async def send(name: str, attempts: int, body: Json) -> None:
+        fresh = body["at"] > timestamp(engine.ledger.clock() - _STALE_SECONDS)
+        wanted = [a for a in engine.rules.alerts if a.on is None or body["event"] in a.on]
+        sent = [await _send(engine, alert, body) for alert in wanted if fresh]
+        if all(sent):
+            await engine.ledger.write(
+                lambda book: book.alerts.put_off(name, attempts + 1, None), durable=False
+            )
+
+    for each in await engine.ledger.write(claim, durable=False):
+        await send(*each)
+
+
+async def _send(engine: Engine, alert: Alert, body: Json) -> bool:
+    try:
+        with anyio.fail_after(_TIME_LIMIT_SECONDS):
+            if alert.command:
+                # An agent wrote some of the text, so it goes to standard input and not to a shell.
+                data = json.dumps(body).encode() + b"\n"
+                quiet = subprocess.DEVNULL
+                await anyio.run_process(
+                    alert.command, input=data, stdout=quiet, stderr=quiet, cwd=engine.folder
+                )
+            elif alert.webhook:
+                import httpx
+
+                async with httpx.AsyncClient() as client:
+                    reply = await client.post(alert.webhook, json=body, headers=alert.headers)
+                    reply.raise_for_status()
+    except Exception as error:
+        # The error's own text may hold the webhook's address, which is often a secret.
+        log.warning("The alert about %s was not delivered (%s).", body["id"], type(error).__name__)
+        return False
+    return True

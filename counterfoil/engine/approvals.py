@@ -1,0 +1,163 @@
+"""A person's yes or no. No tool leads here: only a terminal, or a client's own dialog."""
+
+import secrets
+from dataclasses import dataclass
+
+from counterfoil.engine import plan as plans
+from counterfoil.engine import plan_gate, receipts, recovery, requests, rollback, schedule, show
+from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import commit
+from counterfoil.engine.execute import Progress
+from counterfoil.engine.paging import EVERYTHING, FIRST_PAGE, Page
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.proposals import Approval, Proposal
+from counterfoil.ledger.states import Event, ProposalStatus, State
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject, digest_of
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a person is shown. Their answer counts only while the digest still matches."""
+
+    id: str
+    digest: str
+    shown: JsonObject
+
+
+async def waiting(engine: Engine) -> list[str]:
+    """The drafts, plans and overdue effects that wait for a person, oldest first."""
+
+    def find(book: Book) -> list[str]:
+        asked = [p.id for p in book.proposals.newest_first([ProposalStatus.AWAITING_APPROVAL])]
+        return asked[::-1] + [effect.id for effect in schedule.overdue(book)]
+
+    await recovery.recover(engine)
+    return await engine.ledger.read(find)
+
+
+async def review(engine: Engine, given: str) -> Review:
+    def find(book: Book) -> tuple[str, str]:
+        subject = _subject(book, given)
+        return subject.id, subject.digest if isinstance(subject, Proposal) else ""
+
+    await recovery.recover(engine)
+    # The digest is read first, so that a step added meanwhile voids the answer.
+    identifier, digest = await engine.ledger.read(find)
+    return Review(identifier, digest, await show.show(engine, identifier, page=EVERYTHING))
+
+
+def _subject(book: Book, given: str) -> Proposal | Effect:
+    identifier = book.complete(given, "draft", "plan", "effect")
+    if kind_of(identifier) != "effect":
+        requests.refuse_unless_pending(book, proposal := book.proposals[identifier])
+        return proposal
+    if (effect := book.effects[identifier]).state is not State.SCHEDULED:
+        raise Failure("conflict", f"{effect.id} is {effect.state}, and waits for nobody.")
+    return effect
+
+
+async def approve(engine: Engine, seen: Review, progress: Progress | None = None) -> JsonObject:
+    """Record a person's yes and run the work. If it cannot run here, it stays approved."""
+    subject = await engine.ledger.read(lambda book: _subject(book, seen.id))
+    if isinstance(subject, Effect):
+        acting = await engine.acting_for(subject.intent.source, subject.intent.caller)
+        return await schedule.send_now(acting, subject)
+    try:
+        acting, obstacle = await engine.acting_for(subject.source, subject.caller), None
+    except Failure as failure:
+        acting, obstacle = engine, failure
+    if kind_of(seen.id) == "plan":
+        plan = plans.load(engine.ledger.payloads(), subject)
+        await engine.ledger.read(lambda book: plan_gate.check(acting, book, plan))
+    await engine.ledger.write(lambda book: _grant(acting, book, seen, engine.caller))
+    if kind_of(seen.id) == "plan":
+        return await rollback.rollback(engine, seen.id, EVERYTHING, progress)
+    if obstacle is None:
+        try:
+            return await commit.commit(engine, seen.id, page=EVERYTHING, progress=progress)
+        except Failure as failure:
+            if failure.code not in ("wrong_backend", "missing_secret", "not_found", "paused"):
+                raise
+            obstacle = failure
+    return {"draft": seen.id, "status": ProposalStatus.APPROVED, "not_run": obstacle.message}
+
+
+def _grant(engine: Engine, book: Book, seen: Review, by: str) -> Proposal:
+    proposal = book.proposals[seen.id]
+    requests.refuse_unless_pending(book, proposal)
+    if proposal.digest != seen.digest:
+        raise Failure(
+            "stale", f"{seen.id} has changed since it was shown.", hint="Review it again."
+        )
+    expires_at = book.now + engine.rules.approvals.expire_after
+    approval = Approval(digest=seen.digest, by=by, expires_at=expires_at)
+    return book.proposals.update(proposal, status=ProposalStatus.APPROVED, approval=approval)
+
+
+async def deny(engine: Engine, given: str, reason: str) -> JsonObject:
+    return await engine.ledger.write(lambda book: _deny(book, given, reason, engine.caller))
+
+
+def _deny(book: Book, given: str, reason: str, by: str) -> JsonObject:
+    subject = _subject(book, given)
+    if isinstance(subject, Effect):
+        receipts.record(
+            book, [(subject, Event.CANCELLED, Receipt(f"Denied by {by}: {reason}", denied=True))]
+        )
+        return {"id": subject.id, "status": subject.state}
+    denied = ProposalStatus.DENIED
+    book.proposals.update(subject, status=denied, denial=reason, approval=None, ended_at=book.now)
+    return {"id": subject.id, "status": denied}
+
+
+async def put_question(engine: Engine, identifier: str) -> tuple[str, JsonObject] | None:
+    """A token and a preview for asking through the client. Each request is asked only once."""
+    nonce = secrets.token_urlsafe(24)
+
+    def record(book: Book) -> bool:
+        proposal = book.proposals[identifier]
+        if proposal.status is not ProposalStatus.AWAITING_APPROVAL or proposal.question is not None:
+            return False
+        book.proposals.update(proposal, question=digest_of(nonce.encode()))
+        return True
+
+    # Recorded first: adding a step clears the question, so a stale preview cannot be approved.
+    if not await engine.ledger.write(record):
+        return None
+    return f"{identifier}:{nonce}", await show.show(engine, identifier, page=EVERYTHING)
+
+
+async def take_answer(engine: Engine, token: str, yes: bool | None, by: str) -> Proposal | None:
+    """Use up a question's token. With no clear answer the proposal goes on waiting.
+
+    Returns the proposal, unless the token is not that of an open question.
+    """
+    identifier, _, nonce = token.partition(":")
+
+    def record(book: Book) -> Proposal | None:
+        try:
+            proposal = book.proposals[book.complete(identifier, "draft", "plan")]
+        except Failure:
+            return None
+        expected = digest_of(nonce.encode(errors="replace"))
+        if proposal.question != expected or proposal.status != ProposalStatus.AWAITING_APPROVAL:
+            return None
+        book.proposals.update(proposal, question="")
+        if yes:
+            _grant(engine, book, Review(proposal.id, proposal.digest, {}), by)
+        elif yes is not None:
+            _deny(book, proposal.id, "They answered no in the client.", by)
+        return book.proposals[proposal.id]
+
+    return await engine.ledger.write(record)
+
+
+async def run_approved(
+    engine: Engine, proposal: Proposal, client: str | None, page: Page = FIRST_PAGE
+) -> JsonObject:
+    if kind_of(proposal.id) == "plan":
+        return await rollback.rollback(engine, proposal.id, page, client=client)
+    return await commit.commit(engine, proposal.id, page=page, client=client)

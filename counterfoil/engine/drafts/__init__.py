@@ -1,0 +1,1 @@
+"""Drafts: many steps that are previewed together and committed once."""

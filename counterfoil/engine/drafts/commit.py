@@ -1,0 +1,336 @@
+"""Committing a draft: claim it, recheck all of it, then carry its steps out once each."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from itertools import takewhile
+
+import anyio
+
+from counterfoil.engine import (
+    alerts,
+    invariants,
+    policy,
+    reconcile,
+    recovery,
+    repeats,
+    requests,
+    runs,
+)
+from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import endings, references, replay, status
+from counterfoil.engine.drafts.preview import has_begun, latest_effects, run_order
+from counterfoil.engine.drafts.staging import case_of
+from counterfoil.engine.execute import RETRY_SECONDS, Execution, Progress, check
+from counterfoil.engine.gate import Gate, refuse_if_paused
+from counterfoil.engine.paging import FIRST_PAGE, Page
+from counterfoil.engine.policy import Ruling
+from counterfoil.engine.repeats import Identity
+from counterfoil.engine.step import Step
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import NEVER_HAPPENED, UNSETTLED, ProposalStatus, State
+from counterfoil.ledger.steps import DraftStep
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.resources import Footprint
+from counterfoil.registry.values import Json, JsonObject
+
+_DONE = (State.APPLIED, State.SCHEDULED)
+
+
+async def commit(
+    engine: Engine,
+    draft: str,
+    on_failure: str | None = None,
+    page: Page = FIRST_PAGE,
+    progress: Progress | None = None,
+    client: str | None = None,
+) -> JsonObject:
+    """Safe to repeat: a finished commit gives its outcome, and an interrupted one goes on."""
+    await recovery.recover(engine)
+    found = await engine.ledger.read(lambda book: replay.own_draft(engine, book, draft))
+    acting = await engine.acting_for(found.source, found.caller)
+    if found.id not in engine.working:
+        engine.working.add(found.id)
+        try:
+            await _Commit(acting, found, progress, client).run(on_failure)
+        finally:
+            engine.working.discard(found.id)
+    if await engine.ledger.read(lambda b: b.proposals[found.id].status is ProposalStatus.DONE):
+        await invariants.check(acting, found.run)
+    if engine.is_person:
+        # No server may be running to send them.
+        await alerts.deliver(acting)
+    return await endings.report(engine, found.id, page)
+
+
+async def commit_and_wait(engine: Engine, draft: str, client: str | None) -> JsonObject:
+    """Commit, sharing the outcome if another task or process is already doing so."""
+    deadline = anyio.current_time() + reconcile.WAIT_SECONDS
+    while True:
+        result = await commit(engine, draft, client=client)
+        if result["status"] != "running" or anyio.current_time() > deadline:
+            return result
+        await anyio.sleep(reconcile.POLL_SECONDS)
+
+
+class _NeedsApproval(Exception):
+    def __init__(self, reasons: list[str]) -> None:
+        self.reasons = reasons
+
+
+class _Commit:
+    def __init__(
+        self, engine: Engine, draft: Proposal, progress: Progress | None, client: str | None
+    ) -> None:
+        self._engine = engine
+        self._draft = draft
+        self._progress = progress
+        self._client = client
+        self._order: list[DraftStep] = []
+        self._arguments: dict[int, dict[str, Json]] = {}
+        self._effects: dict[int, Effect] = {}
+        """By position, the effects of the steps that are done."""
+        self._under_way: dict[Step, DraftStep] = {}
+
+    async def run(self, on_failure: str | None) -> None:
+        ledger, identifier = self._engine.ledger, self._draft.id
+        if not await ledger.write(lambda book: self._claim(book, on_failure), durable=False):
+            return
+        try:
+            await self._attempt()
+        except Failure as failure:
+            if failure.code != "ledger_unavailable" or not self._may_have_changed:
+                raise
+            raise Failure(
+                "commit_failed",
+                f"The commit of {identifier} was cut short. {failure.message}",
+                state="Some of its steps may have been made.",
+                hint="Once the ledger can be written, commit_draft goes on from here.",
+            ) from failure
+
+    @property
+    def _may_have_changed(self) -> bool:
+        return bool(self._effects or self._under_way) or self._draft.decision == "rollback"
+
+    async def _attempt(self) -> None:
+        ledger, identifier = self._engine.ledger, self._draft.id
+        try:
+            if self._draft.decision == "rollback":
+                await endings.roll_back(self._engine, identifier)
+            else:
+                await self._go_forward()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await ledger.write(lambda book: status.release(book, identifier))
+
+    def _claim(self, book: Book, on_failure: str | None) -> bool:
+        draft = book.proposals[self._draft.id]
+        if draft.status in (ProposalStatus.DONE, ProposalStatus.RUNNING):
+            return False
+        if draft.status is not ProposalStatus.FAILED:
+            requests.refuse_unless_pending(book, draft)
+        elif not status.can_go_on(book, draft):
+            return False
+        begun = has_begun(book, draft.id)
+        self._draft = book.proposals.update(
+            draft,
+            status=ProposalStatus.RUNNING,
+            process=self._engine.ledger.process,
+            # Once steps stand, changing it would be a way to compensate them without a person.
+            on_failure=draft.on_failure if begun else on_failure or draft.on_failure,
+        )
+        self._order = run_order(book.steps.of(draft.id))
+        return True
+
+    async def _go_forward(self) -> None:
+        engine, identifier = self._engine, self._draft.id
+        checked = False
+        try:
+            await self._find_what_is_done()
+            await self._recheck()
+            checked = True
+            await self._carry_out()
+        except _NeedsApproval as need:
+            wait = partial(status.wait_for_approval, identifier=identifier, reasons=need.reasons)
+            await engine.ledger.write(wait)
+            return
+        except Failure as failure:
+            begun = await engine.ledger.read(lambda book: has_begun(book, identifier))
+            attempted = checked and any(step.effect for step in self._under_way)
+            if not (begun or attempted):
+                if failure.code == "stale":
+                    await engine.ledger.write(lambda book: status.void(book, identifier))
+                raise
+            await endings.fail(engine, identifier, failure)
+            return
+        effects = {position: effect.id for position, effect in self._effects.items()}
+        await engine.ledger.write(lambda book: status.succeed(book, identifier, effects))
+
+    def _identity(self, stored: DraftStep) -> Identity:
+        arguments = self._arguments[stored.position]
+        return Identity(self._engine, stored.tool, arguments, stored.key, self._draft.id)
+
+    @property
+    def _remaining(self) -> list[DraftStep]:
+        return [stored for stored in self._order if stored.position not in self._effects]
+
+    async def _find_what_is_done(self) -> None:
+        """An earlier attempt did some steps, or an earlier call did the same as one."""
+        engine, draft = self._engine, self._draft
+        await reconcile.settle(engine, lambda effect: effect.intent.draft == draft.id)
+        latest = await engine.ledger.read(lambda book: latest_effects(book, draft.id))
+        for position, effect in latest.items():
+            if effect.state not in NEVER_HAPPENED:
+                self._accept(position, effect)
+        self._arguments = await anyio.to_thread.run_sync(
+            lambda: {each.position: replay.arguments_of(engine, each) for each in self._remaining}
+        )
+        await self._borrow([stored for stored in self._remaining if not stored.unchecked])
+
+    async def _borrow(self, steps: list[DraftStep]) -> None:
+        run = self._draft.run
+        repeated = await self._engine.ledger.read(
+            lambda book: [each for each in steps if self._identity(each).earlier(book, run)]
+        )
+        for stored in repeated:
+            if earlier := await self._identity(stored).settled_earlier(run):
+                self._accept(stored.position, earlier)
+
+    def _accept(self, position: int, effect: Effect) -> None:
+        if effect.state not in _DONE:
+            raise repeats.failure_of(effect)
+        self._effects[position] = effect
+
+    def _revive(self, stored: DraftStep) -> Step:
+        step = replay.revive(self._engine, stored, self._arguments[stored.position], self._client)
+        step.draft, step.position = self._draft.id, stored.position
+        return step
+
+    async def _recheck(self) -> None:
+        """Check every step against today's state and today's policy, before any is carried out."""
+        remaining = self._remaining
+        keys = Counter((each.tool, each.key) for each in self._order if each.key)
+        if shared := next((key for (_, key), uses in keys.items() if uses > 1), None):
+            message = f"Several steps have the key '{shared}'."
+            raise Failure("key_reused", message, hint="Stage it again, with a key for each step.")
+        steps = {s.position: self._revive(s) for s in remaining if not s.unchecked}
+        await check(self._engine, list(steps.values()))
+        for stored in remaining:
+            if not stored.unchecked:
+                replay.refuse_if_stale(stored, steps[stored.position])
+
+        def judge(book: Book) -> None:
+            pairs = [(stored, steps.get(stored.position)) for stored in remaining]
+            rulings = self._rule(book, pairs, fresh_approval=True)
+            _refuse_waiting_on_delays(remaining, rulings)
+
+        await self._engine.ledger.write(judge, durable=False)
+
+    def _rule(
+        self, book: Book, pairs: Sequence[tuple[DraftStep, Step | None]], *, fresh_approval: bool
+    ) -> list[Ruling]:
+        draft = self._draft
+        runs.join(self._engine, book, draft.run, ended_too=True)
+        refuse_if_paused(book, draft.run, *{stored.tool for stored, _ in pairs})
+        gate, rulings = Gate(self._engine, book, draft.run), []
+        for stored, step in pairs:
+            arguments = self._arguments[stored.position]
+            ruling = gate.judge(case_of(stored, arguments, step.change if step else None))
+            if ruling.action == "deny":
+                raise policy.denied(f"step '{stored.name}' ({stored.summary})", ruling)
+            repeats.check_causes(book, stored.depends_on, waiting=ruling.delay_seconds > 0)
+            rulings.append(ruling)
+        reasons = [ruling.reason for ruling in rulings if ruling.action == "approve"]
+        waiting = (self._identity(stored).waiting_request(book, draft.run) for stored, _ in pairs)
+        reasons += filter(None, waiting)
+        reasons += gate.draft_concerns(draft.id, draft.totals)
+        # An approval that was good when the commit began covers it to its end.
+        if reasons and not requests.is_approved(draft, book.now if fresh_approval else 0):
+            raise _NeedsApproval(reasons)
+        return rulings
+
+    async def _carry_out(self) -> None:
+        pauses = iter(RETRY_SECONDS)
+        while remaining := self._remaining:
+            if remaining[0].unchecked:
+                await self._fill_in(remaining[0])
+                if remaining[0].position in self._effects:
+                    continue
+            stretch = [remaining[0], *takewhile(lambda each: not each.unchecked, remaining[1:])]
+            failed = await self._run_stretch(stretch)
+            if not failed:
+                continue
+            # Only a request that surely never arrived can be sent again.
+            safe = all(each.state in (State.NOT_SENT, State.ABSENT) for each in failed)
+            if not safe or (pause := next(pauses, None)) is None:
+                raise repeats.failure_of(max(failed, key=lambda each: each.state in UNSETTLED))
+            await endings.note_retry(self._engine, self._draft.id, repeats.failure_of(failed[0]))
+            await anyio.sleep(pause)
+
+    async def _fill_in(self, stored: DraftStep) -> None:
+        positions = {each.name: each.position for each in self._order}
+
+        def result_of(name: str) -> Json:
+            return repeats.result_of(self._engine, self._effects[positions[name]])
+
+        filled = references.fill(self._arguments[stored.position], result_of)
+        checker = self._engine.catalogue.find(stored.tool).checker
+        self._arguments[stored.position] = checker.check(filled)
+        await self._borrow([stored])
+
+    async def _run_stretch(self, stretch: list[DraftStep]) -> list[Effect]:
+        """Carry out steps until one fails. Returns the effects of those that did."""
+        self._under_way = {self._revive(stored): stored for stored in stretch}
+        ids = {position: effect.id for position, effect in self._effects.items()}
+        ids.update((s.position, step.request.effect) for step, s in self._under_way.items())
+        for step, stored in self._under_way.items():
+            step.depends_on = [*stored.depends_on, *(ids[position] for position in stored.after)]
+        before, total = len(self._effects), len(self._order)
+
+        def progress(done: int, _: int) -> None:
+            if self._progress:
+                self._progress(before + done, total)
+
+        execution = Execution(self._engine, self._review, self._admit, progress, halt=True)
+        await execution.run(list(self._under_way))
+        failed = []
+        for step, stored in self._under_way.items():
+            if (effect := step.effect) and effect.state is State.UNKNOWN:
+                effect = await repeats.settled(self._engine, effect)
+            if effect and effect.state in _DONE:
+                self._effects[stored.position] = effect
+            elif effect:
+                failed.append(effect)
+        return failed
+
+    def _review(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            replay.refuse_if_stale(self._under_way[step], step)
+
+    def _admit(self, book: Book, steps: Sequence[Step]) -> str:
+        pairs = [(self._under_way[step], step) for step in steps]
+        for stored, _ in pairs:
+            if twin := self._identity(stored).earlier(book, self._draft.run):
+                raise Failure("busy", f"Step '{stored.name}' has just been made as {twin.id}.")
+        for step, ruling in zip(steps, self._rule(book, pairs, fresh_approval=False), strict=True):
+            step.ruling = ruling
+        return self._draft.run
+
+
+def _refuse_waiting_on_delays(steps: list[DraftStep], rulings: list[Ruling]) -> None:
+    delayed: set[int] = set()
+    pending = Footprint()
+    for step, ruling in zip(steps, rulings, strict=True):
+        follows = not delayed.isdisjoint(step.after)
+        touches = pending.overlaps([*step.resources, *(step.reads or ())])
+        if (follows and step.unchecked) or ((follows or touches) and not ruling.delay_seconds):
+            raise Failure(
+                "invalid_arguments",
+                f"Step '{step.name}' builds on a step that has a cooling-off delay.",
+                hint="Stage it in a draft of its own, once that step has happened.",
+            )
+        if ruling.delay_seconds:
+            delayed.add(step.position)
+            pending.add(step.resources)

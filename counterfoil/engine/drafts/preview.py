@@ -1,0 +1,119 @@
+"""A draft as it is shown: its steps in the order in which they will run."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from counterfoil.engine.context import Engine
+from counterfoil.engine.paging import Page, timestamp
+from counterfoil.engine.policy import MEASURES
+from counterfoil.engine.requests import ASK_AND_STOP
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.payloads import Payloads
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import NEVER_HAPPENED, ProposalStatus
+from counterfoil.ledger.steps import DraftStep
+from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.resources import Footprint
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import Json, JsonObject, canonical, clip
+
+_DIFF_CHARACTERS = 3000
+
+
+def goes_last(step: DraftStep) -> bool:
+    return step.effect_class is EffectClass.IRREVERSIBLE or step.delay_seconds > 0
+
+
+def run_order(steps: Sequence[DraftStep]) -> list[DraftStep]:
+    """Put off what cannot be undone or is delayed, unless a step that is not put off needs it."""
+    needed: set[int] = set()
+    touched = Footprint()
+    first, last = [], []
+    for step in reversed(steps):
+        around = [*step.resources, *(step.reads or ())]
+        if goes_last(step) and step.position not in needed and not touched.overlaps(around):
+            last.append(step)
+        else:
+            first.append(step)
+            needed.update(step.after)
+            touched.add(around)
+    return first[::-1] + last[::-1]
+
+
+def latest_effects(book: Book, draft: str) -> dict[int, Effect]:
+    """By position, each step's latest attempt."""
+    return {e.intent.step: e for e in book.effects.of_draft(draft) if e.intent.step is not None}
+
+
+def has_begun(book: Book, draft: str) -> bool:
+    return any(effect.state not in NEVER_HAPPENED for effect in book.effects.of_draft(draft))
+
+
+def headline(draft: Proposal) -> dict[str, Json]:
+    totals = {name: draft.totals[name] for name in MEASURES if name in draft.totals}
+    return {
+        "draft": draft.id,
+        "status": draft.status,
+        "run": draft.run,
+        "needs_approval": bool(draft.reasons),
+        "totals": {"steps": draft.length, **totals},
+        "expires_at": timestamp(draft.expires_at),
+    }
+
+
+def preview(engine: Engine, book: Book, draft: Proposal, page: Page, start: int = 0) -> JsonObject:
+    """With `start`, only the steps from that position on are listed."""
+    steps = run_order(book.steps.of(draft.id, 0 if draft.reordered else start))
+    offset = 0 if draft.reordered else start
+    fatal = next((s for s in steps if s.effect_class is EffectClass.IRREVERSIBLE), None)
+    listed = [(at, step) for at, step in enumerate(steps, offset + 1) if step.position >= start]
+    effects = latest_effects(book, draft.id)
+    payloads = engine.ledger.payloads()
+    # Contents are shown only to a caller who could have staged them.
+    whole = engine.is_person or engine.caller == draft.caller
+
+    def row(order: int, step: DraftStep) -> JsonObject:
+        effect = effects.get(step.position)
+        return {
+            "id": step.name,
+            "order": order,
+            "tool": step.tool,
+            "class": step.effect_class,
+            "summary": step.summary,
+            "undo": step.undo or "none: it cannot be undone",
+            **(_contents(step, payloads, page) if whole else {}),
+            **({"unchecked": True} if step.unchecked else {}),
+            **({"point_of_no_return": True} if step is fatal else {}),
+            **({"delay_seconds": step.delay_seconds} if step.delay_seconds else {}),
+            **({"held_because": step.reason} if step.reason else {}),
+            **({"effect": effect.id, "state": effect.state} if effect else {}),
+        }
+
+    rows = (row(*each) for each in listed[page.start :])
+    result = {
+        **headline(draft),
+        "approval_reasons": draft.reasons,
+        "point_of_no_return": fatal and fatal.name,
+        **page.take("steps", rows, lambda last: str(last["order"])),
+    }
+    account = {"denial": draft.denial, "decision": draft.decision, "problem": draft.problem}
+    result.update({name: value for name, value in account.items() if value})
+    if draft.status is ProposalStatus.AWAITING_APPROVAL:
+        result["next"] = ASK_AND_STOP.format(draft.id)
+    elif draft.status in (ProposalStatus.OPEN, ProposalStatus.APPROVED):
+        result["next"] = (
+            f"It is only staged. To make it real, call commit_draft(draft='{draft.id}')."
+        )
+    return result
+
+
+def _contents(step: DraftStep, payloads: Payloads, page: Page) -> JsonObject:
+    with suppress(LostBlob):
+        diff = payloads.get_json(step.preview)["diff"]
+        if step.unchecked:
+            diff = canonical(payloads.get_arguments(step.arguments))
+        if page.limit is None or len(diff) <= _DIFF_CHARACTERS:
+            return {"diff": diff}
+        return {"diff": clip(diff, _DIFF_CHARACTERS), "diff_is_cut": True}
+    return {"diff": "The preview has expired."}

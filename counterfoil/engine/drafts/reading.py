@@ -1,0 +1,32 @@
+"""Reading the world as a draft would leave it."""
+
+from counterfoil.engine import requests
+from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import replay
+from counterfoil.engine.execute import prepare
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.steps import DraftStep
+from counterfoil.registry.catalogue import Offer
+from counterfoil.registry.contract import Call, Reading
+from counterfoil.registry.errors import Failure
+
+
+async def read(engine: Engine, given: str, offer: Offer, call: Call) -> Reading:
+    def staged(book: Book) -> list[DraftStep]:
+        draft = replay.own_draft(engine, book, given)
+        requests.refuse_unless_pending(book, draft)
+        if offer.backend.target in draft.blind:
+            raise Failure(
+                "conflict",
+                f"{draft.id} has an unchecked step here, so what it leaves cannot be known yet.",
+                hint="Read without `draft`, or after the commit.",
+            )
+        return [step for step in book.steps.of(draft.id) if step.target == offer.backend.target]
+
+    stored = await engine.ledger.read(staged)
+    steps = [replay.revive(engine, each, replay.arguments_of(engine, each)) for each in stored]
+    async with offer.backend.begin(engine.ledger.payloads(preview=True)) as work:
+        await prepare(work, steps)
+        for pair in zip(stored, steps, strict=True):
+            replay.refuse_if_stale(*pair)
+        return await work.read(call)

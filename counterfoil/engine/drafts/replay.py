@@ -1,0 +1,59 @@
+"""Turning a draft's stored steps back into steps that can be prepared."""
+
+from counterfoil.engine.context import Engine
+from counterfoil.engine.step import Step, step_for
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.steps import DraftStep
+from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json, JsonObject
+
+
+def own_draft(engine: Engine, book: Book, given: str) -> Proposal:
+    draft = book.proposals[book.complete(given, "draft")]
+    if draft.caller != engine.caller and not engine.is_person:
+        raise Failure("denied", f"{draft.id} was staged by another caller.")
+    return draft
+
+
+def arguments_of(engine: Engine, stored: DraftStep) -> dict[str, Json]:
+    try:
+        return engine.ledger.payloads().get_arguments(stored.arguments)
+    except LostBlob as lost:
+        raise Failure("expired", f"The arguments of step '{stored.name}' are {lost}.") from None
+
+
+def revive(
+    engine: Engine, stored: DraftStep, arguments: JsonObject, client: str | None = None
+) -> Step:
+    offer = engine.catalogue.find(stored.tool)
+    if offer.backend.target != stored.target:
+        raise Failure(
+            "wrong_backend",
+            f"Step '{stored.name}' was staged for {stored.target}, and {stored.tool} now acts "
+            f"on {offer.backend.target}.",
+        )
+    step = step_for(engine, offer, arguments, client, staged=True)
+    step.key = stored.key
+    return step
+
+
+def staleness(stored: DraftStep, step: Step) -> str | None:
+    """Why a step, prepared again, is no longer the one that was previewed."""
+    if isinstance(step.prepared, Failure):
+        return step.prepared.message
+    same = (step.change.basis, step.change.effect_class) == (stored.basis, stored.effect_class)
+    return None if same else "What it touches has changed since it was staged."
+
+
+def refuse_if_stale(stored: DraftStep, step: Step) -> None:
+    if stored.unchecked:
+        if isinstance(step.prepared, Failure):
+            raise step.prepared
+    elif why := staleness(stored, step):
+        raise Failure(
+            "stale",
+            f"Step '{stored.name}' ({stored.summary}) is stale. {why}",
+            hint="Read the current state, and stage a new draft.",
+        )

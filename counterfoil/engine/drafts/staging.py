@@ -1,0 +1,315 @@
+"""Adding steps to a draft. Nothing outside changes."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from anyio import to_thread
+
+from counterfoil.engine import policy, repeats, requests, retention, runs
+from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import references, replay
+from counterfoil.engine.drafts.preview import goes_last, has_begun, preview
+from counterfoil.engine.execute import check
+from counterfoil.engine.gate import Gate
+from counterfoil.engine.paging import DEFAULT_LIMIT, FIRST_PAGE
+from counterfoil.engine.policy import Case
+from counterfoil.engine.step import Step
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.payloads import Payloads
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import ProposalStatus
+from counterfoil.ledger.steps import DraftStep
+from counterfoil.registry.catalogue import WRITE_PARAMETERS, Offer
+from counterfoil.registry.contract import Change
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.resources import Resource
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import Json, JsonObject, clip, fingerprint
+
+MAX_DRAFT_STEPS = 10_000
+_MAX_REASONS = 10
+_NAME = re.compile(r"[\w-]{1,64}")
+
+
+async def stage_draft(
+    engine: Engine, steps: Sequence[JsonObject], draft: str | None = None, run: str | None = None
+) -> JsonObject:
+    while True:
+        staging = Staging(engine, run)
+        await staging.prepare(steps, draft)
+        try:
+            stored = await staging.write(staging.store)
+            break
+        except _Overtaken:
+            continue
+    # A long draft answers with just the new steps, so that growing it costs the same throughout.
+    start = stored.length - len(steps) if stored.length > DEFAULT_LIMIT else 0
+    return await engine.ledger.read(lambda book: preview(engine, book, stored, FIRST_PAGE, start))
+
+
+class _Overtaken(Exception):
+    """Another call added to the draft while these steps were being prepared."""
+
+
+@dataclass
+class _New:
+    stored: DraftStep
+    offer: Offer
+    arguments: dict[str, Json]
+    step: Step | None = None
+
+    @property
+    def change(self) -> Change | None:
+        prepared = self.step.prepared if self.step else None
+        return prepared if isinstance(prepared, Change) else None
+
+
+def case_of(stored: DraftStep, arguments: JsonObject, change: Change | None) -> Case:
+    known = {name: value for name, value in arguments.items() if not references.is_open(value)}
+    return Case.of(stored.tool, known, change or stored.effect_class)
+
+
+class Staging:
+    def __init__(self, engine: Engine, run: str | None) -> None:
+        self._engine = engine
+        self._run = run
+        self._draft: Proposal | None = None
+        self._new: list[_New] = []
+        self._by_name: dict[str, _New] = {}
+        self._older: dict[str, DraftStep] = {}
+        self._replayed: dict[int, DraftStep] = {}
+        self._payloads = engine.ledger.payloads()
+        self._digest = ""
+
+    async def prepare(self, steps: Sequence[JsonObject], draft: str | None = None) -> None:
+        await self._engine.ledger.read(lambda book: self._parse(book, steps, draft))
+        views = await self._check()
+        await to_thread.run_sync(self._describe, views)
+
+    @property
+    def first_basis(self) -> str:
+        return self._new[0].stored.basis
+
+    @contextmanager
+    def _about(self, name: str, tool: str) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            message = f"Step '{clip(name, 64)}' ({clip(tool, 64)}): {failure.message}"
+            state = "None of this call's steps was staged."
+            raise Failure(failure.code, message, state=state, hint=failure.hint) from None
+
+    def _parse(self, book: Book, steps: Sequence[JsonObject], given: str | None) -> None:
+        if given is not None:
+            self._draft = replay.own_draft(self._engine, book, given)
+            self._check_open(book, self._draft)
+            self._digest = self._draft.digest
+        start = self._draft.length if self._draft else 0
+        if start + len(steps) > MAX_DRAFT_STEPS:
+            raise Failure("too_large", f"A draft holds at most {MAX_DRAFT_STEPS:,} steps.")
+        for position, each in enumerate(steps, start):
+            name = each.get("id", f"step{position + 1}")
+            with self._about(name, each["tool"]):
+                self._by_name[name] = new = self._parse_step(book, position, name, each)
+                self._new.append(new)
+
+    def _check_open(self, book: Book, draft: Proposal) -> None:
+        requests.refuse_unless_pending(book, draft)
+        if has_begun(book, draft.id):
+            raise Failure("conflict", f"{draft.id} is partly committed, so it cannot grow.")
+        if self._run is not None and book.complete(self._run, "run") != draft.run:
+            raise Failure("invalid_arguments", f"{draft.id} belongs to the run {draft.run}.")
+
+    def _find(self, book: Book, name: str) -> DraftStep | None:
+        if name in self._by_name:
+            return self._by_name[name].stored
+        if self._draft and (older := book.steps.named(self._draft.id, name)):
+            self._older[name] = older
+        return self._older.get(name)
+
+    def _parse_step(self, book: Book, position: int, name: str, given: JsonObject) -> _New:
+        if not _NAME.fullmatch(name) or self._find(book, name):
+            raise Failure(
+                "invalid_arguments", "Its id must be new, and of letters, digits, _ or -."
+            )
+        offer = self._engine.catalogue.find(given["tool"])
+        arguments = dict(given["arguments"])
+        open_names = [key for key, value in arguments.items() if references.is_open(value)]
+        if reserved := WRITE_PARAMETERS.keys() & open_names:
+            raise Failure("invalid_arguments", f"{min(reserved)} cannot come from another step.")
+        arguments = offer.checker.check(arguments, pending=open_names)
+        shared = {key: arguments.pop(key) for key in WRITE_PARAMETERS if key in arguments}
+        if offer.tool.only_reads(arguments):
+            hint = "Pass `draft` to the read tool itself to see the staged changes."
+            raise Failure("invalid_arguments", "Only writes can be staged.", hint=hint)
+        self._run = self._run or shared.get("run")
+        stored = DraftStep(position, name, offer.tool.name, offer.backend.target)
+        stored.key, stored.effect_class = (
+            shared.get("idempotency_key"),
+            offer.tool.profile.effect_class,
+        )
+        declared = [*given.get("depends_on", ()), *shared.get("depends_on", ())]
+        for cause in dict.fromkeys((*declared, *references.steps_named(arguments))):
+            if earlier := self._find(book, cause):
+                stored.after.append(earlier.position)
+            elif cause in declared and kind_of(cause) == "effect":
+                stored.depends_on.append(cause)
+            else:
+                raise Failure("not_found", f"No earlier step has the id '{clip(cause, 64)}'.")
+        repeats.check_causes(book, stored.depends_on, waiting=True)
+        return _New(stored, offer, arguments)
+
+    def _result_of(self, name: str) -> Json:
+        if name in self._by_name:
+            change = self._by_name[name].change
+            result = change.result if change else None
+        else:
+            result = self._payloads.get_json(self._older[name].preview)["result"]
+        return references.UNKNOWN if result is None else result
+
+    async def _check(self) -> dict[int, Payloads]:
+        """Prepare the new steps on top of just those earlier ones that bear on them."""
+        while True:
+            self._activate()
+            older = [each for _, each in sorted(self._replayed.items())]
+            replayed = [
+                replay.revive(self._engine, each, replay.arguments_of(self._engine, each))
+                for each in older
+            ]
+            active = [new.step for new in self._new if new.step]
+            views = await check(self._engine, [*replayed, *active])
+            widen = partial(self._widen, replayed=list(zip(older, replayed, strict=True)))
+            widened = self._draft is not None and await self._engine.ledger.read(widen)
+            if not widened and not self._activate():
+                break
+        for pair in zip(older, replayed, strict=True):
+            replay.refuse_if_stale(*pair)
+        for new in self._new:
+            with self._about(new.stored.name, new.stored.tool):
+                if new.step and isinstance(new.step.prepared, Failure):
+                    raise new.step.prepared
+        return views
+
+    def _activate(self) -> bool:
+        """Give a step to each call whose arguments have become known. Returns whether any has."""
+        found = False
+        # Without the steps before it, a step's view of its own backend would be wrong.
+        blind = set(self._draft.blind if self._draft else ())
+        for new in self._new:
+            if new.step or new.stored.target in blind:
+                continue
+            with self._about(new.stored.name, new.stored.tool):
+                new.arguments = references.fill(new.arguments, self._result_of)
+                if not references.is_open(new.arguments):
+                    new.arguments = new.offer.checker.check(new.arguments)
+                    new.step, found = replay.revive(self._engine, new.stored, new.arguments), True
+                else:
+                    blind.add(new.stored.target)
+        return found
+
+    def _widen(self, book: Book, replayed: list[tuple[DraftStep, Step]]) -> bool:
+        """Add the earlier steps that the new ones turn out to rely on."""
+        assert self._draft is not None
+        draft, known = self._draft, len(self._replayed)
+        active = [new for new in self._new if new.step]
+        unbounded = any(new.change is None or new.change.reads is None for new in active)
+        # A step that comes out differently may only be missing another that it relied on.
+        if unbounded or any(old.reads is None or replay.staleness(old, s) for old, s in replayed):
+            targets = {new.stored.target for new in active}
+            everything = (s for s in book.steps.of(draft.id) if s.target in targets)
+            self._replayed.update((s.position, s) for s in everything if not s.unchecked)
+            return len(self._replayed) > known
+        changes = [new.change for new in active if new.change]
+        relied_on = [r for change in changes for r in (*change.resources, *(change.reads or ()))]
+        # Outer steps first: until the one that makes its folder is replayed, a new file seems to
+        # make that folder itself, and so to overlap all its siblings.
+        for inside in (False, True):
+            self._pull_in(book, relied_on, draft.length, inside=inside)
+            if len(self._replayed) > known:
+                return True
+        return False
+
+    def _pull_in(self, book: Book, resources: list[Resource], before: int, *, inside: bool) -> None:
+        assert self._draft is not None
+        wanted = [(resources, before, inside)]
+        while wanted:
+            resources, before, inside = wanted.pop()
+            found = book.steps.touching(self._draft.id, resources, before, inside=inside)
+            for step in book.steps.at(self._draft.id, list(found - self._replayed.keys())):
+                self._replayed[step.position] = step
+                wanted.append(([*step.resources, *(step.reads or ())], step.position, True))
+
+    def _describe(self, views: dict[int, Payloads]) -> None:
+        for new in self._new:
+            stored, change, backend = new.stored, new.change, new.offer.backend
+            stored.unchecked = change is None
+            stored.summary = f"{stored.tool}, checked when its turn comes"
+            shown = {"diff": "", "result": None}
+            if change is not None:
+                stored.effect_class, stored.basis = change.effect_class, change.basis
+                stored.resources, stored.reads = change.resources, change.reads
+                stored.summary = clip(change.summary, 300)
+                shown = {
+                    "diff": backend.diff(change.undo, views[id(backend)]),
+                    "result": change.result,
+                }
+            if stored.effect_class is not EffectClass.IRREVERSIBLE:
+                stored.undo = new.offer.tool.profile.compensation
+            stored.arguments = self._payloads.put_arguments(new.arguments)
+            stored.preview = self._payloads.put_json(shown)
+            exactly = (stored.tool, stored.target, stored.arguments, stored.basis, stored.after)
+            self._digest = fingerprint([self._digest, stored.name, *exactly, stored.depends_on])
+
+    async def write(self, record: Callable[[Book], Proposal]) -> Proposal:
+        return await retention.write_with_room(self._engine, record, self._payloads)
+
+    def store(self, book: Book, call: str | None = None) -> Proposal:
+        engine = self._engine
+        expires_at = book.now + engine.rules.timing.draft_expires_after
+        if self._draft is None:
+            source = engine.backends.source_of(self._new[0].offer.backend)
+            book.define(source)
+            head = (engine.ledger.new_id("d"), runs.join(engine, book, self._run), engine.caller)
+            draft = book.proposals.add(Proposal(*head, book.now, expires_at, source=source.digest))
+        else:
+            draft = book.proposals[self._draft.id]
+            self._check_open(book, draft)
+            if draft.digest != self._draft.digest:
+                raise _Overtaken
+            runs.join(engine, book, draft.run)
+        gate = Gate(engine, book, draft.run, draft.totals)
+        for new in self._new:
+            self._judge(gate, new)
+        steps = [new.stored for new in self._new]
+        retention.save_within_quota(engine, book, self._payloads)
+        book.steps.add(draft.run, draft.id, steps)
+        reasons = [*draft.reasons, *(step.reason for step in steps if step.reason)]
+        reasons += gate.draft_concerns(draft.id, gate.pending)
+        # The digest changes, so an approval of the shorter draft is void.
+        return book.proposals.update(
+            draft,
+            status=ProposalStatus.OPEN,
+            approval=None,
+            question=None,
+            asked=False,
+            digest=self._digest,
+            call=call,
+            length=draft.length + len(steps),
+            reordered=draft.reordered or any(map(goes_last, steps)),
+            blind=sorted({*draft.blind, *(step.target for step in steps if step.unchecked)}),
+            totals=dict(gate.pending),
+            reasons=list(dict.fromkeys(reasons))[:_MAX_REASONS],
+            expires_at=expires_at,
+        )
+
+    def _judge(self, gate: Gate, new: _New) -> None:
+        stored = new.stored
+        ruling = gate.judge(case_of(stored, new.arguments, new.change))
+        if ruling.action == "deny":
+            raise policy.denied(f"step '{stored.name}' ({stored.summary})", ruling)
+        stored.delay_seconds = ruling.delay_seconds
+        stored.reason = ruling.reason if ruling.action == "approve" else None

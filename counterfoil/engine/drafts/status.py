@@ -1,0 +1,74 @@
+"""A draft's status once nobody is committing it. It follows from the ledger alone."""
+
+from counterfoil.engine import alerts, requests, runs
+from counterfoil.engine.drafts.preview import has_begun, latest_effects
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import LIVE, TAKEN_BACK, ProposalStatus, State
+
+
+def release(book: Book, identifier: str) -> None:
+    """Conclude a commit that did not conclude itself: it was refused, cancelled or killed."""
+    draft = book.proposals[identifier]
+    if draft.status is not ProposalStatus.RUNNING:
+        return
+    effects = latest_effects(book, draft.id)
+    done = {at: e.id for at, e in effects.items() if e.state in (State.APPLIED, State.SCHEDULED)}
+    if len(done) == draft.length and draft.decision != "rollback":
+        succeed(book, draft.id, done)
+    elif has_begun(book, draft.id) or draft.decision == "rollback":
+        problem = draft.problem if draft.decision == "rollback" else "The commit was interrupted."
+        decision = "rollback" if draft.decision == "rollback" else "stop"
+        _failed(book, book.proposals.update(draft, decision=decision, problem=problem))
+    elif book.runs[draft.run].wound_up:
+        book.proposals.update(draft, status=ProposalStatus.DISCARDED, process=None)
+    else:
+        book.proposals.update(draft, status=requests.resting_status(draft), process=None)
+
+
+def _failed(book: Book, draft: Proposal) -> None:
+    book.proposals.update(draft, status=ProposalStatus.FAILED, process=None, ended_at=book.now)
+    text = f"The commit of {draft.id} did not finish. {draft.problem}"
+    runs.flag(book, draft.run, draft.id, text)
+    alerts.queue(book, "run_failed", draft.run, draft.id, text)
+
+
+def stop(book: Book, identifier: str, decision: str, problem: str) -> None:
+    _failed(
+        book, book.proposals.update(book.proposals[identifier], decision=decision, problem=problem)
+    )
+
+
+def succeed(book: Book, identifier: str, effects: dict[int, str]) -> None:
+    """`effects` has each step's effect, its own or one that an earlier call had made."""
+    draft = book.proposals[identifier]
+    own = {effect.id for effect in book.effects.of_draft(draft.id)}
+    book.proposals.update(
+        draft,
+        status=ProposalStatus.DONE,
+        process=None,
+        ended_at=book.now,
+        borrowed={str(at): effect for at, effect in effects.items() if effect not in own},
+        problem=None,
+    )
+    runs.flag(book, draft.run, draft.id, None)
+
+
+def wait_for_approval(book: Book, identifier: str, reasons: list[str]) -> None:
+    draft = requests.ask(book, book.proposals[identifier], reasons)
+    if has_begun(book, draft.id):
+        runs.flag(book, draft.run, draft.id, f"{draft.id} is partly committed.")
+
+
+def void(book: Book, identifier: str) -> None:
+    """A stale draft is no longer what anyone was asked about."""
+    draft = book.proposals[identifier]
+    book.proposals.update(draft, approval=None, question=None, asked=False)
+
+
+def can_go_on(book: Book, draft: Proposal) -> bool:
+    """Whether repeating a failed commit has anything left to do."""
+    states = [effect.state for effect in book.effects.of_draft(draft.id)]
+    if draft.decision == "rollback":
+        return any(state in LIVE for state in states)
+    return book.now < draft.expires_at and not any(state in TAKEN_BACK for state in states)

@@ -1,0 +1,34 @@
+"""Ending a run."""
+
+from typing import Literal
+
+from counterfoil.engine import alerts, invariants, runs
+from counterfoil.engine.context import Engine
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.states import RunStatus
+from counterfoil.registry.values import JsonObject
+
+
+async def end_run(
+    engine: Engine, run: str, outcome: Literal["completed", "failed"], summary: str | None = None
+) -> JsonObject:
+    def end(book: Book) -> str:
+        found = book.runs[book.complete(run, "run")]
+        if not found.closed:
+            runs.change(
+                book, found, outcome=outcome, summary=summary, closed=True, rolled_back=False
+            )
+            if outcome == "failed":
+                text = f"The agent ended {found.id} as failed. {summary or ''}".strip()
+                alerts.queue(book, "run_failed", found.id, found.id, text)
+        return found.id
+
+    identifier = await engine.ledger.write(end)
+    await invariants.check(engine, identifier)
+    ended = await engine.ledger.read(lambda book: book.runs[identifier])
+    result = {"run": ended.id, "status": ended.status}
+    if ended.status is RunStatus.NEEDS_ATTENTION:
+        result["next"] = "The run has loose ends. See them with show, and tell the person."
+    elif ended.status is RunStatus.FAILED:
+        result["next"] = "Its changes are still in place. plan_rollback shows how to undo them."
+    return {**result, **invariants.told(ended)}

@@ -1,0 +1,57 @@
+"""What stands between a prepared call and its intent: pauses and policy."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from counterfoil.engine import policy, runs
+from counterfoil.engine.context import Engine, Spent
+from counterfoil.engine.policy import Case, Ruling
+from counterfoil.ledger.book import Book
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject
+
+
+def refuse_if_paused(book: Book, run: str | None, *tools: str) -> None:
+    for pause in book.pauses.all():
+        if any(pause.covers(run, tool) for tool in tools):
+            raise Failure(
+                "paused",
+                f"A person has paused {pause}.",
+                hint="Reads and rollback still work. Tell the person, and stop until they resume.",
+            )
+
+
+class Gate:
+    """Judges calls in one transaction, each on top of those that it has judged before."""
+
+    def __init__(
+        self, engine: Engine, book: Book, run: str, pending: Mapping[str, float] | None = None
+    ) -> None:
+        self._engine = engine
+        self._book = book
+        self._run = run
+        self.pending: Counter[str] = Counter(pending or {})
+
+    def judge(self, case: Case) -> Ruling:
+        ruling = policy.judge(self._engine.rules, case, self._facts)
+        self.pending.update(ruling.measures)
+        return ruling
+
+    def draft_concerns(self, draft: str, totals: Mapping[str, float]) -> list[str]:
+        """Why a draft as a whole needs a person. Raises if it is denied."""
+        ruling = Gate(self._engine, self._book, self._run).judge(Case.of_draft(draft, totals))
+        if ruling.action == "deny":
+            raise policy.denied("this draft", ruling)
+        return [ruling.reason] if ruling.action == "approve" else []
+
+    def _facts(self) -> tuple[JsonObject, Mapping[str, float]]:
+        run = self._book.runs[self._run]
+        spent = self._engine.spent.setdefault(run.id, Spent())
+        for effect in self._book.effects.of_run(run.id, spent.through):
+            # A scheduled effect takes a new place when it is sent, and so turns up twice.
+            if effect.id not in spent.scheduled:
+                spent.totals.update(effect.intent.measures)
+            if effect.intent.due_at is not None:
+                spent.scheduled.add(effect.id)
+            spent.through = effect.seq
+        return runs.facts(run), spent.totals + self.pending

@@ -1,0 +1,75 @@
+"""Checking that the world still makes sense after a commit, a rollback or the end of a run."""
+
+import logging
+
+from counterfoil.engine import alerts, expressions, runs
+from counterfoil.engine.context import Engine
+from counterfoil.engine.expressions import Unevaluable
+from counterfoil.engine.rules import Invariant
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.runs import Run
+from counterfoil.registry.catalogue import Catalogue
+from counterfoil.registry.contract import Call
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject, clip
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "invariant "
+
+
+def read_of(catalogue: Catalogue, invariant: Invariant) -> Call:
+    offer = catalogue.find(invariant.read.tool, hidden_too=True)
+    arguments = offer.checker.check(invariant.read.arguments)
+    if not offer.tool.only_reads(arguments):
+        raise Failure("invalid_config", f"{offer.tool.name} is not a read.")
+    return Call(offer.tool.name, arguments)
+
+
+async def check(engine: Engine, run: str) -> None:
+    """Flag the run for each invariant that is broken, and lift the flag of each that holds."""
+    found = await engine.ledger.read(lambda book: book.runs[run])
+    try:
+        engine = await engine.acting_in(run)
+    except Failure as failure:
+        # A broken configuration must not make a finished rollback look failed.
+        log.warning("Invariants were not checked: %s", failure.message)
+        return
+    due = [i for i in engine.rules.invariants if i.always or i.name in found.invariants]
+    if not due and not broken(found):
+        return
+    problems = {
+        f"{_PREFIX}{i.name}": problem for i in due if (problem := await _problem(engine, i))
+    }
+
+    def record(book: Book) -> None:
+        current = book.runs[run]
+        for name in problems.keys() - current.troubles.keys():
+            alerts.queue(book, "invariant_broken", run, run, problems[name], f"{name} {book.now}")
+        others = {k: v for k, v in current.troubles.items() if not k.startswith(_PREFIX)}
+        runs.change(book, current, troubles={**others, **problems})
+
+    await engine.ledger.write(record)
+
+
+async def _problem(engine: Engine, invariant: Invariant) -> str | None:
+    try:
+        call = read_of(engine.catalogue, invariant)
+        reading = await engine.catalogue.find(call.tool, hidden_too=True).backend.read(call)
+        if expressions.holds(invariant.expect, {"result": reading.value}):
+            return None
+    except (Failure, Unevaluable) as error:
+        why = error.message if isinstance(error, Failure) else error
+        return clip(f"The invariant '{invariant.name}' could not be checked: {why}", 400)
+    return f"The invariant '{invariant.name}' is broken."
+
+
+def broken(run: Run) -> list[str]:
+    return [text for subject, text in run.troubles.items() if subject.startswith(_PREFIX)]
+
+
+def told(run: Run) -> JsonObject:
+    """What a result says of broken invariants."""
+    if not (problems := broken(run)):
+        return {}
+    return {"invariants": problems, "next": "An invariant is broken. Tell the person, and stop."}

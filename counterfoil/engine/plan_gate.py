@@ -1,0 +1,65 @@
+"""Policy for rollback plans. Rules match `rollback` as they match any tool."""
+
+from dataclasses import replace
+
+from counterfoil.engine.context import Engine
+from counterfoil.engine.gate import Gate, refuse_if_paused
+from counterfoil.engine.plan import Plan
+from counterfoil.engine.policy import MEASURES, Case, Ruling, denied
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
+from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.tool import EffectClass
+
+
+def rulings(engine: Engine, book: Book, plan: Plan) -> list[Ruling]:
+    """The plan's own ruling, and one for each call that it would redo."""
+    gate = Gate(engine, book, plan.run)
+    exact = all(step["action"] != "compensate" for step in plan.steps)
+    change = {
+        **dict.fromkeys(MEASURES, 0),
+        **plan.measures,
+        "effects": len(plan.to_undo),
+        "resources": plan.resources,
+        "class": (EffectClass.REVERSIBLE if exact else EffectClass.IRREVERSIBLE).value,
+    }
+    concern = f"it {' and '.join(plan.concerns)}" if plan.concerns else None
+    own = gate.judge(Case("rollback", plan.request, change, concern))
+    redone = [gate.judge(_call_of(engine, effect)) for effect in book.effects.many(plan.redone)]
+    # A redo cannot be scheduled, so a person stands in for the cooling-off.
+    waits = (
+        replace(r, action="approve") if r.delay_seconds and r.action != "deny" else r
+        for r in redone
+    )
+    return [own, *waits]
+
+
+def _call_of(engine: Engine, effect: Effect) -> Case:
+    intent = effect.intent
+    try:
+        arguments = engine.ledger.payloads().get_arguments(str(intent.arguments))
+    except LostBlob:
+        arguments = {}
+    change = {name: intent.measures.get(name, 0) for name in MEASURES}
+    names = [resource.name for resource in intent.resources]
+    return Case(
+        intent.tool, arguments, {**change, "resources": names, "class": intent.effect_class.value}
+    )
+
+
+def reasons(found: list[Ruling]) -> list[str]:
+    return list(dict.fromkeys(each.reason for each in found if each.action == "approve"))[:10]
+
+
+def check(engine: Engine, book: Book, plan: Plan) -> list[str]:
+    """Why a plan needs a person. Raises if it is denied."""
+    found = rulings(engine, book, plan)
+    if refusal := next((each for each in found if each.action == "deny"), None):
+        raise denied("this rollback", refusal)
+    return reasons(found)
+
+
+def refuse_paused_redo(book: Book, plan: Plan) -> None:
+    """A pause lets work be taken back, but not be made again."""
+    for effect in book.effects.many(plan.redone):
+        refuse_if_paused(book, effect.run, effect.intent.tool)

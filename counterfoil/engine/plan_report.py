@@ -1,0 +1,103 @@
+"""How carrying out a plan went, or is going."""
+
+from typing import Literal
+
+from counterfoil.engine import invariants
+from counterfoil.engine import plan as plans
+from counterfoil.engine.context import Engine
+from counterfoil.engine.paging import Page
+from counterfoil.engine.plan import UNDOING, Plan, PlanStep, Residue
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import TAKEN_BACK, ProposalStatus, RunStatus, State
+from counterfoil.registry.values import Json, JsonObject, clip
+
+_PAST: dict[str, Literal["undone", "compensated", "cancelled"]] = {
+    "restore": "undone",
+    "compensate": "compensated",
+    "cancel": "cancelled",
+}
+
+
+async def report(engine: Engine, given: str, page: Page) -> JsonObject:
+    payloads = engine.ledger.payloads()
+
+    def gather(book: Book) -> tuple[Proposal, Plan, dict[str, State], JsonObject]:
+        proposal = book.proposals[book.complete(given, "plan")]
+        plan = plans.load(payloads, proposal)
+        return (
+            proposal,
+            plan,
+            book.effects.states(plan.to_undo),
+            invariants.told(book.runs[plan.run]),
+        )
+
+    proposal, plan, states, broken = await engine.ledger.read(gather)
+    identifier = proposal.id
+    head: dict[str, Json] = {"plan": identifier, "run": proposal.own_run}
+    head["target"] = plan.request["target"]
+    if proposal.status is ProposalStatus.AWAITING_APPROVAL:
+        return {**plans.plan_result(proposal, plan, page), "run": proposal.own_run}
+    if proposal.status not in (ProposalStatus.DONE, ProposalStatus.FAILED):
+        done = sum(state in TAKEN_BACK for state in states.values())
+        wait = f"It is still running. Follow it with show(id='{identifier}', wait_seconds=30)."
+        totals = {"undone": done, "pending": len(states) - done}
+        return {
+            "status": "running",
+            **head,
+            "totals": totals,
+            "steps": [],
+            "residue": [],
+            "next": wait,
+        }
+    notes = (
+        payloads.get_json(proposal.report) if proposal.report else {"problems": {}, "residue": {}}
+    )
+    finished = proposal.status is ProposalStatus.DONE
+    steps = [_reported(step, states, notes["problems"], finished) for step in plan.steps]
+    steps.sort(key=lambda step: ("failed", "blocked", step["status"]).index(step["status"]))
+    totals = {}
+    for step in steps:
+        totals[step["status"]] = totals.get(step["status"], 0) + 1
+    residue = _residue(plan, notes["residue"], steps)
+    status = RunStatus.RECOVERED
+    if totals.get("failed") or totals.get("blocked"):
+        status = RunStatus.NEEDS_ATTENTION
+        head["next"] = (
+            "Some effects still stand. Tell the person what failed; once its cause is gone, "
+            "running the rollback again finishes it."
+        )
+    elif broken:
+        status = RunStatus.NEEDS_ATTENTION
+        head.update(broken)
+    elif any(step["action"] not in (*UNDOING, "keep") for step in plan.steps):
+        status = RunStatus.PARTLY_RECOVERED
+    listed = page.cut(steps=steps, residue=residue, conflicts=plan.conflicts)
+    return {"status": status, **head, "totals": {**totals, "residue": len(residue)}, **listed}
+
+
+def _reported(
+    step: PlanStep, states: dict[str, State], problems: dict[str, str], finished: bool
+) -> PlanStep:
+    effect = step["effect"]
+    if step["action"] not in UNDOING:
+        return {**step, "status": "skipped"}
+    # A finished plan reports what it did, even if that has been redone since.
+    if finished or states[effect] in TAKEN_BACK:
+        return {**step, "status": _PAST[step["action"]]}
+    if effect in problems:
+        return {**step, "status": "failed", "detail": clip(problems[effect], 600)}
+    reason = "an undo that had to come first failed" if problems else "the rollback was interrupted"
+    return {**step, "status": "blocked", "detail": reason}
+
+
+def _residue(plan: Plan, found: dict[str, list[str]], steps: list[PlanStep]) -> list[Residue]:
+    unreached = {step["effect"] for step in steps if step["status"] in ("failed", "blocked")}
+    superseded = unreached | found.keys()
+    foreseen = [each for each in plan.residue if each["effect"] not in superseded]
+    return foreseen + [
+        {"effect": effect, "detail": clip(detail, 600)}
+        for effect, details in found.items()
+        if effect not in unreached
+        for detail in details
+    ]

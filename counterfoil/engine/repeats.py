@@ -1,0 +1,227 @@
+"""Recognising a call that repeats an earlier effect, and answering for an effect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from counterfoil.engine import reconcile, requests
+from counterfoil.engine.context import Engine, recorded
+from counterfoil.engine.paging import timestamp
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect, scoped_key
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.payloads import arguments_digest
+from counterfoil.ledger.proposals import PENDING
+from counterfoil.ledger.states import (
+    LIVE,
+    NEVER_HAPPENED,
+    TAKEN_BACK,
+    UNSETTLED,
+    ProposalStatus,
+    State,
+)
+from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import Json, JsonObject
+
+RECENT_SECONDS = 600
+
+
+@dataclass
+class Identity:
+    """What makes two calls the same."""
+
+    engine: Engine
+    tool: str
+    arguments: JsonObject
+    key: str | None
+    draft: str | None = None
+    """Steps of one draft that are alike are meant to be."""
+
+    @cached_property
+    def digest(self) -> str:
+        return arguments_digest(self.arguments)
+
+    @cached_property
+    def call(self) -> str:
+        return scoped_key(self.engine.caller, self.tool, self.digest)
+
+    def earlier(self, book: Book, run: str | None) -> Effect | None:
+        """The effect that holds this call's key, an unsettled one like it, or a recent twin."""
+        return self._keyed(book) or self._in_doubt(book) or self._twin(book, run)
+
+    def _keyed(self, book: Book) -> Effect | None:
+        if self.key is None:
+            return None
+        caller = self.engine.caller
+        found = book.effects.with_key(caller, self.tool, self.key)
+        subject = book.effects.aliased(scoped_key(caller, self.tool, self.key))
+        if subject and (found is None or found.state in NEVER_HAPPENED):
+            if kind_of(subject) == "effect":
+                found = book.effects[subject]
+            else:
+                found = next(reversed(book.effects.of_draft(subject)), None)
+                (step,) = book.steps.at(subject, [0])
+                if book.proposals[subject].status in PENDING:
+                    self._refuse_other_arguments(step.arguments, subject, step.summary)
+        if found is None or found.expired or found.state in NEVER_HAPPENED:
+            return None
+        self._refuse_other_arguments(found.intent.arguments, found.id, found.intent.summary)
+        return found
+
+    def _refuse_other_arguments(self, digest: str | None, holder: str, summary: str) -> None:
+        if digest != self.digest:
+            raise Failure(
+                "key_reused",
+                f"That key was used with other arguments, by {holder} ({summary}).",
+                hint="Use a fresh key for a different call.",
+            )
+
+    def _in_doubt(self, book: Book) -> Effect | None:
+        for effect in book.effects.in_doubt():
+            it = effect.intent
+            if it.tool != self.tool or it.arguments != self.digest:
+                continue
+            # Configuring one more folder makes a new caller, but the service is still the same.
+            target = self.engine.catalogue.find(self.tool).backend.target
+            remote = it.effect_class is not EffectClass.REVERSIBLE
+            same = remote and book.definition(it.source)["target"] == target
+            unsettled = effect.state is State.UNKNOWN or self.engine.is_orphan(effect)
+            if unsettled and (same or it.caller == self.engine.caller):
+                return effect
+        return None
+
+    def _twin(self, book: Book, run: str | None) -> Effect | None:
+        for effect in book.effects.with_call(self.call):
+            recent = effect.run == run or book.now - effect.at <= RECENT_SECONDS
+            if not recent or (self.draft is not None and effect.intent.draft == self.draft):
+                continue
+            # Setting a thing back to what it once was is a new change, if it is reversible.
+            reversible = effect.intent.effect_class is EffectClass.REVERSIBLE
+            stands = effect.state is State.SCHEDULED if reversible else effect.state in LIVE
+            if (stands and self.key is None) or (effect.receipt and effect.receipt.denied):
+                return effect
+        return None
+
+    def waiting_request(self, book: Book, run: str) -> str | None:
+        """Why this call needs a person whatever the policy says now. Raises if they denied it.
+
+        Otherwise a new run, or a draft, would get a call past the budget that held it.
+        """
+        held = book.proposals.holding(self.call)
+        if held is None or held.id == self.draft:
+            return None
+        recent = held.run == run or book.now - (held.ended_at or 0) <= RECENT_SECONDS
+        if held.status is ProposalStatus.DENIED and recent:
+            requests.refuse_unless_pending(book, held)
+        waits = held.status is ProposalStatus.AWAITING_APPROVAL and book.now < held.expires_at
+        return f"the same call is waiting as {held.id}" if waits else None
+
+    def bind_key(self, book: Book, run: str, subject: str) -> None:
+        """A key that was answered with an earlier effect or draft stands for it from now on."""
+        scoped = self.key and scoped_key(self.engine.caller, self.tool, self.key)
+        if scoped and book.effects.aliased(scoped) != subject:
+            book.effects.alias(scoped, run, subject)
+
+    async def settled_earlier(self, run: str | None) -> Effect | None:
+        """The same, once evidence has had its say. `None` means that the call may be sent."""
+        while effect := await self.engine.ledger.read(lambda book: self.earlier(book, run)):
+            if self.key not in (None, effect.intent.key):
+                await self.engine.ledger.write(
+                    partial(self.bind_key, run=effect.run, subject=effect.id)
+                )
+            if effect.state in UNSETTLED:
+                effect = await settled(self.engine, effect)
+            if effect.state not in NEVER_HAPPENED:
+                return effect
+        return None
+
+
+async def settled(engine: Engine, effect: Effect) -> Effect:
+    await reconcile.wait_for(engine, lambda each: each.id == effect.id)
+    await reconcile.settle(engine, lambda each: each.id == effect.id)
+    return await engine.ledger.read(lambda book: book.effects[effect.id])
+
+
+def result_of(engine: Engine, effect: Effect) -> Json:
+    try:
+        return recorded(effect, engine.ledger.payloads()).result
+    except LostBlob:
+        return None
+
+
+def answer(effect: Effect, result: Json, residue: Sequence[str] = ()) -> dict[str, Json]:
+    """A write tool's result. Raises unless the effect is applied or scheduled."""
+    if effect.state not in (State.APPLIED, State.SCHEDULED):
+        raise failure_of(effect)
+    told: dict[str, Json] = {
+        "status": effect.state,
+        "effect": effect.id,
+        "run": effect.run,
+        "class": effect.intent.effect_class,
+        "summary": effect.intent.summary,
+        "result": result,
+    }
+    if effect.state is State.SCHEDULED:
+        told.update(result=None, **cooling_off(effect))
+    if residue := [*residue, *(effect.receipt.residue if effect.receipt else ())]:
+        told["residue"] = residue
+    return told
+
+
+def duplicate(engine: Engine, effect: Effect, *, keyed: bool) -> JsonObject:
+    told = {**answer(effect, result_of(engine, effect)), "status": "duplicate"}
+    if not keyed:
+        told["next"] = (
+            "This repeats an earlier call, so it was not made again. "
+            "To repeat it on purpose, pass a fresh idempotency_key."
+        )
+    return told
+
+
+def cooling_off(effect: Effect) -> JsonObject:
+    return {
+        "due_at": timestamp(effect.intent.due_at or effect.at),
+        "next": "It has not happened yet. A Counterfoil server must be running at due_at to "
+        "send it, and until then a rollback cancels it.",
+    }
+
+
+def failure_of(effect: Effect) -> Failure:
+    what = f"{effect.id} ({effect.intent.summary})"
+    evidence = effect.receipt.evidence if effect.receipt else ""
+    if effect.receipt and effect.receipt.denied:
+        return Failure("denied", f"{what} was cancelled. {evidence}", hint="Act on their reason.")
+    if effect.state in TAKEN_BACK:
+        return Failure(
+            "already_undone",
+            f"This call was made as {what}, which has been {effect.state}.",
+            hint="Find out why it was rolled back. A fresh key repeats it on purpose.",
+        )
+    if effect.state in NEVER_HAPPENED:
+        code = "not_sent" if effect.state is State.NOT_SENT else "rejected"
+        return Failure(code, f"{what} failed. {evidence}", hint="It is safe to try again.")
+    if effect.state is State.MISMATCHED:
+        return Failure(
+            "mismatched",
+            f"{what} did not turn out as asked. {evidence}",
+            state="Some of it happened, and that much is recorded.",
+            hint=f"Look with show(id='{effect.id}'). plan_rollback can take it back.",
+        )
+    return Failure(
+        "outcome_unknown",
+        f"It is not known whether {what} happened. {evidence}",
+        state="It will not be sent again while that is so.",
+        hint=f"Call reconcile(target='{effect.id}'). If still unknown, tell the person and stop.",
+    )
+
+
+def check_causes(book: Book, causes: Sequence[str], *, waiting: bool = False) -> None:
+    """The effects in `depends_on` must stand. One that is `waiting` may follow a scheduled one."""
+    for given in causes:
+        cause = book.effects[book.complete(given, "effect")]
+        if cause.id != given:
+            raise Failure("invalid_arguments", "depends_on takes whole effect ids.")
+        if cause.state is not State.APPLIED and not (waiting and cause.state is State.SCHEDULED):
+            raise Failure("conflict", f"This call depends on {cause.id}, which is {cause.state}.")

@@ -1,0 +1,99 @@
+"""The parts of the configuration that govern the engine."""
+
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from counterfoil.engine.expressions import over
+from counterfoil.registry.settings import Bytes, Seconds, Settings
+from counterfoil.registry.values import Json, fingerprint
+
+AlertEvent = Literal[
+    "approval_waiting", "run_failed", "undo_failed", "outcome_unknown", "invariant_broken"
+]
+_OVER_A_CALL = over("args", "change", "run")
+_HOUR = 3600.0
+
+
+class Rule(Settings):
+    tool: str = "*"
+    when: Annotated[str, _OVER_A_CALL] | None = None
+    then: Literal["allow", "stage", "approve", "deny"]
+    reason: str | None = None
+    delay: Seconds = 0
+
+
+class Budget(Settings):
+    tool: str = "*"
+    measure: Annotated[str, over("args", "change")] | None = None
+    """What a call spends. Without it, calls are counted."""
+    limit: float = Field(ge=0)
+    then: Literal["approve", "deny"] = "approve"
+
+    @property
+    def name(self) -> str:
+        return f"{self.measure or 'calls'} of {self.tool}"
+
+
+class Read(Settings):
+    tool: str
+    arguments: dict[str, Json] = Field(default_factory=dict)
+
+
+class Invariant(Settings):
+    name: str
+    read: Read
+    expect: Annotated[str, over("result")]
+    always: bool = True
+    """If not, only for the runs that name it."""
+
+
+class Alert(Settings):
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    webhook: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    on: list[AlertEvent] | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.command is None) == (self.webhook is None):
+            raise ValueError("give either a command or a webhook")
+        return self
+
+
+class Approvals(Settings):
+    elicitation: bool = True
+    expire_after: Seconds = _HOUR
+
+
+class Timing(Settings):
+    draft_expires_after: Seconds = 24 * _HOUR
+    overdue_after: Seconds = _HOUR
+    unknown_alert_after: Seconds = 300
+
+
+class Retention(Settings):
+    window: Seconds = 30 * 24 * _HOUR
+    guaranteed: Seconds = 24 * _HOUR
+    quota: Bytes = 5 * 1024**3
+
+    @model_validator(mode="after")
+    def _within_the_window(self) -> Self:
+        if "guaranteed" in self.model_fields_set and self.guaranteed > self.window:
+            raise ValueError("guaranteed is longer than window")
+        return self
+
+
+class Rules(Settings):
+    policy: list[Rule] = Field(default_factory=list)
+    budgets: list[Budget] = Field(default_factory=list)
+    invariants: list[Invariant] = Field(default_factory=list)
+    alerts: list[Alert] = Field(default_factory=list)
+    approvals: Approvals = Field(default_factory=Approvals)
+    timing: Timing = Field(default_factory=Timing)
+    retention: Retention = Field(default_factory=Retention)
+
+    @cached_property
+    def policy_hash(self) -> str:
+        return fingerprint([vars(each) for each in (*self.policy, *self.budgets)])

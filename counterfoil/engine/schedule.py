@@ -1,0 +1,139 @@
+"""Cooling-off: sending scheduled effects when they fall due."""
+
+from collections.abc import Sequence
+
+from counterfoil.engine import alerts, policy, receipts, repeats, runs
+from counterfoil.engine.context import Engine
+from counterfoil.engine.execute import Execution
+from counterfoil.engine.gate import refuse_if_paused
+from counterfoil.engine.policy import Case
+from counterfoil.engine.step import Step, step_for
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.states import Event, State
+from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.resources import Footprint, Resource
+from counterfoil.registry.values import JsonObject
+
+# These say "not now" or "not here", and leave the effect scheduled.
+_LATER = ("paused", "busy", "ledger_unavailable", "wrong_backend", "missing_secret")
+
+
+def overdue(book: Book) -> list[Effect]:
+    """Too late to be sent unasked: what was right then may be wrong now."""
+    return [
+        effect
+        for effect in book.effects.scheduled()
+        if book.now - (effect.intent.due_at or 0)
+        > book.definition(effect.intent.context)["overdue_after"]
+    ]
+
+
+def newly_overdue(book: Book) -> list[Effect]:
+    return [e for e in overdue(book) if e.id not in book.runs[e.run].troubles]
+
+
+def flag_overdue(book: Book) -> None:
+    for effect in newly_overdue(book):
+        text = f"{effect.id} ({effect.intent.summary}) is long overdue, and waits for approval."
+        runs.flag(book, effect.run, effect.id, text)
+        alerts.queue(book, "approval_waiting", effect.run, effect.id, text)
+
+
+def refuse_if_scheduled_there(book: Book, resources: Sequence[Resource]) -> None:
+    """Two delayed changes prepared from the same state: the second would always be stale."""
+    touched = Footprint(resources)
+    for effect in book.effects.scheduled():
+        if touched.overlaps(effect.intent.resources):
+            raise Failure(
+                "conflict",
+                f"{effect.id} ({effect.intent.summary}) is scheduled there already.",
+                hint=f"Wait for it with show(id='{effect.id}', wait_seconds=30).",
+            )
+
+
+async def send_due(engine: Engine) -> None:
+    def due(book: Book) -> list[Effect]:
+        late = {effect.id for effect in overdue(book)}
+        ready, waiting = [], Footprint()
+        for effect in book.effects.scheduled():
+            mine = effect.intent.caller == engine.caller and effect.id not in late
+            in_turn = not waiting.overlaps(effect.intent.resources)
+            if mine and in_turn and (effect.intent.due_at or 0) <= book.now:
+                ready.append(effect)
+            else:
+                waiting.add(effect.intent.resources)
+        return ready
+
+    for effect in await engine.ledger.read(due):
+        try:
+            await _send(engine, effect)
+        except Failure as failure:
+            if failure.code not in _LATER:
+                await _give_up(engine, effect, failure)
+
+
+async def send_now(engine: Engine, effect: Effect) -> JsonObject:
+    """A person has said yes to a scheduled effect."""
+    await _send(engine, effect)
+    sent = await engine.ledger.read(lambda book: book.effects[effect.id])
+    return repeats.answer(sent, repeats.result_of(engine, sent))
+
+
+async def _send(engine: Engine, effect: Effect) -> None:
+    intent = effect.intent
+    offer = engine.catalogue.find(intent.tool)
+    try:
+        arguments = engine.ledger.payloads().get_arguments(str(intent.arguments))
+    except LostBlob as lost:
+        raise Failure("expired", f"Its arguments are {lost}.") from None
+    step = step_for(engine, offer, arguments, None, staged=True, effect=effect.id)
+    step.scheduled = effect
+
+    def review(steps: Sequence[Step]) -> None:
+        if isinstance(step.prepared, Failure):
+            raise step.prepared
+        if step.change.basis != intent.basis:
+            raise Failure("stale", "What it touches has changed since it was scheduled.")
+
+    def admit(book: Book, steps: Sequence[Step]) -> str:
+        # In the transaction that puts it in flight, so that exactly one server sends it.
+        if book.effects[effect.id].state is not State.SCHEDULED:
+            raise Failure("busy", f"{effect.id} has just been sent or cancelled.")
+        if book.definition(intent.source)["target"] != offer.backend.target:
+            raise Failure("wrong_backend", f"{intent.tool} now acts on {offer.backend.target}.")
+        runs.refuse_if_fenced(engine, book, book.runs[effect.run])
+        refuse_if_paused(book, effect.run, intent.tool)
+        if State.SCHEDULED in book.effects.states(intent.depends_on).values():
+            raise Failure("busy", f"{effect.id} waits for an effect that is still scheduled.")
+        repeats.check_causes(book, intent.depends_on)
+        # Its run's totals and budgets were charged when it was scheduled.
+        facts = runs.facts(book.runs[effect.run])
+        case = Case.of(intent.tool, arguments, step.change)
+        rules = engine.rules.model_copy(update={"budgets": []})
+        if (ruling := policy.judge(rules, case, lambda: (facts, {}))).action == "deny":
+            raise policy.denied("it now", ruling)
+        return effect.run
+
+    await Execution(engine, review, admit).run([step])
+    if step.effect is not None and step.effect.state is not State.APPLIED:
+        sent = await repeats.settled(engine, step.effect)
+        if sent.state is not State.APPLIED:
+            await _give_up(engine, sent, repeats.failure_of(sent))
+
+
+async def _give_up(engine: Engine, effect: Effect, failure: Failure) -> None:
+    """Nobody is waiting on a scheduled effect's call, so its failure has to be announced."""
+
+    def record(book: Book) -> None:
+        current = book.effects[effect.id]
+        if current.state is State.SCHEDULED:
+            receipts.record(book, [(current, Event.REJECTED, Receipt(failure.message))])
+        elif effect.state is State.SCHEDULED:
+            return
+        text = f"The scheduled {effect.id} ({effect.intent.summary}) failed. {failure.message}"
+        runs.flag(book, effect.run, effect.id, text)
+        alerts.queue(book, "run_failed", effect.run, effect.id, text)
+
+    await engine.ledger.write(record)

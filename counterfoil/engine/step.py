@@ -1,0 +1,141 @@
+"""One step on its way through the engine, and the intent that is recorded for it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+
+from counterfoil import __version__
+from counterfoil.engine.context import Engine
+from counterfoil.engine.policy import Ruling
+from counterfoil.ledger.book import Definition
+from counterfoil.ledger.effects import Effect, Intent
+from counterfoil.ledger.payloads import Payloads
+from counterfoil.ledger.states import State
+from counterfoil.registry.catalogue import Offer
+from counterfoil.registry.contract import Backend, Call, Change, Outcome, Undo, Verdict
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.tool import Tool
+from counterfoil.registry.values import Json, JsonObject, clip
+
+
+@dataclass(eq=False)
+class Step:
+    request: Call | Undo
+    backend: Backend
+    source: Definition
+    context: Definition
+    original: Effect | None = None
+    """What an undo takes back."""
+    scheduled: Effect | None = None
+    """The effect that is now due, if this step sends one."""
+    key: str | None = None
+    depends_on: Sequence[str] = ()
+    draft: str | None = None
+    position: int | None = None
+
+    prepared: Change | Failure | None = None
+    ruling: Ruling = field(default_factory=lambda: Ruling("allow"))
+    effect: Effect | None = None
+    outcome: Outcome | None = None
+
+    @property
+    def change(self) -> Change:
+        assert isinstance(self.prepared, Change)
+        return self.prepared
+
+    @property
+    def succeeded(self) -> bool:
+        if self.outcome is None:
+            return self.effect is not None and self.effect.state is State.SCHEDULED
+        return self.outcome.verdict is Verdict.APPLIED
+
+    @property
+    def result(self) -> Json:
+        actual = self.outcome.result if self.outcome else None
+        return self.change.result if actual is None else actual
+
+
+def step_for(
+    engine: Engine,
+    offer: Offer,
+    arguments: JsonObject,
+    client: str | None,
+    *,
+    staged: bool,
+    effect: str | None = None,
+) -> Step:
+    call = Call(offer.tool.name, arguments, effect or engine.ledger.new_id("e"), staged)
+    source = engine.backends.source_of(offer.backend)
+    return Step(call, offer.backend, source, context_for(engine, offer.tool, client))
+
+
+def context_for(engine: Engine, tool: Tool | None, client: str | None) -> Definition:
+    key, rules = (tool.name if tool else "", client), engine.rules
+    if key not in engine.contexts:
+        window = rules.retention.window
+        engine.contexts[key] = Definition(
+            {
+                "version": __version__,
+                "client": client,
+                "tool": tool and asdict(tool),
+                "policy": rules.policy_hash,
+                # Recorded, so that a process with other settings keeps this one's promises.
+                "retention": {
+                    "window": window,
+                    "guaranteed": min(rules.retention.guaranteed, window),
+                },
+                "overdue_after": rules.timing.overdue_after,
+            }
+        )
+    return engine.contexts[key]
+
+
+def intent_for(engine: Engine, step: Step, unit: str, position: int, payloads: Payloads) -> Intent:
+    change, request, original = step.change, step.request, step.original
+    detail = payloads.put_json(
+        {"undo": change.undo, "blobs": change.blobs, "result": change.result}
+    )
+    if isinstance(request, Call):
+        tool, arguments = request.tool, payloads.put_arguments(request.arguments)
+    else:
+        tool, arguments = request.of.tool, None
+    intent = Intent(
+        tool=tool,
+        effect_class=change.effect_class,
+        summary=clip(_undoing(original) if original else change.summary, 300),
+        resources=change.resources,
+        caller=engine.caller,
+        process=engine.ledger.process,
+        unit=unit,
+        position=position,
+        source=step.source.digest,
+        context=step.context.digest,
+        arguments=arguments,
+        detail=detail,
+        idle=change.idle,
+        key=step.key,
+        undoes=original.id if original else None,
+        depends_on=step.depends_on,
+        draft=step.draft,
+        step=step.position,
+    )
+    if step.scheduled is None:
+        return intent
+    carried = ("key", "depends_on", "measures", "draft", "step", "due_at", "basis")
+    intent.first_seq = step.scheduled.seq
+    return replace(intent, **{name: getattr(step.scheduled.intent, name) for name in carried})
+
+
+def ruled(intent: Intent, step: Step, now: float) -> Intent:
+    """Add what policy decided, which is known only in the intent's own transaction."""
+    if step.ruling.measures:
+        intent.measures = dict(step.ruling.measures)
+    if step.ruling.delay_seconds:
+        intent.due_at, intent.basis = now + step.ruling.delay_seconds, step.change.basis
+    return intent
+
+
+def _undoing(original: Effect) -> str:
+    if not original.intent.undoes:
+        return f"Undo: {original.intent.summary}"
+    verb, _, rest = original.intent.summary.partition(": ")
+    return f"{'Redo' if verb == 'Undo' else 'Undo'}: {rest}"

@@ -1,0 +1,70 @@
+"""What a live server does between calls."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+
+from counterfoil.engine import alerts, reconcile, recovery, retention, schedule
+from counterfoil.engine.context import Engine
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.states import State
+from counterfoil.registry.errors import Failure
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 1.0
+# Clients start throwaway copies of a server, which should be gone before it sends anything.
+SETTLING_SECONDS = 2.0
+_PRUNE_SECONDS = 3600.0
+
+
+async def keep_up(engine: Engine) -> None:
+    """Runs until cancelled. Each duty has its own task, so a slow one delays no other."""
+    async with anyio.create_task_group() as duties:
+        for duty, first, every in (
+            (recovery.recover, 0, 5 * TICK_SECONDS),
+            (schedule.send_due, SETTLING_SECONDS, TICK_SECONDS),
+            (_raise_alerts, TICK_SECONDS / 4, TICK_SECONDS / 2),
+            (partial(retention.prune, always=False), SETTLING_SECONDS, _PRUNE_SECONDS),
+        ):
+            duties.start_soon(_repeat, partial(duty, engine), first, every)
+
+
+async def _repeat(duty: Callable[[], Awaitable[object]], first: float, every: float) -> None:
+    await anyio.sleep(first)
+    while True:
+        try:
+            await duty()
+        except Failure as failure:
+            log.warning("Left for later: %s", failure.message)
+        except Exception:
+            log.exception("Background work failed")
+        await anyio.sleep(every)
+
+
+async def _raise_alerts(engine: Engine) -> None:
+    if not engine.rules.alerts:
+        return
+
+    def long_unknown(book: Book) -> list[Effect]:
+        return [
+            effect
+            for effect in book.effects.in_doubt()
+            if effect.state is State.UNKNOWN
+            and effect.intent.caller == engine.caller
+            and book.now - effect.at > engine.rules.timing.unknown_alert_after
+            and alerts.identity("outcome_unknown", effect.id) not in book.alerts
+        ]
+
+    def queue(book: Book) -> None:
+        for effect in long_unknown(book):
+            text = f"It is still not known whether {effect.id} ({effect.intent.summary}) happened."
+            alerts.queue(book, "outcome_unknown", effect.run, effect.id, text)
+
+    if ids := {effect.id for effect in await engine.ledger.read(long_unknown)}:
+        await reconcile.settle(engine, lambda effect: effect.id in ids)
+        await engine.ledger.write(queue, durable=False)
+    await alerts.deliver(engine)

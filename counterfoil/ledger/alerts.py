@@ -1,0 +1,35 @@
+"""Alerts waiting to be delivered. Each is queued in the transaction that gives rise to it."""
+
+import json
+
+from counterfoil.ledger.store import Sql, first
+from counterfoil.registry.values import Json, JsonObject, canonical
+
+
+class Alerts:
+    def __init__(self, sql: Sql, now: float) -> None:
+        self._sql = sql
+        self._now = now
+
+    def add(self, identity: str, caller: str, body: JsonObject) -> None:
+        """An identity is queued once, however often its cause is noticed."""
+        self._sql.execute(
+            "INSERT INTO alerts VALUES (?, ?, ?, 0, ?) ON CONFLICT DO NOTHING",
+            (identity, caller, self._now, canonical(body)),
+        )
+
+    def __contains__(self, identity: str) -> bool:
+        return (
+            first(self._sql.execute("SELECT 1 FROM alerts WHERE id = ?", (identity,))) is not None
+        )
+
+    def due(self, caller: str) -> list[tuple[str, int, Json]]:
+        """Each one's identity, the attempts made so far, and its body."""
+        query = "SELECT id, attempts, body FROM alerts WHERE due_at <= ? AND caller = ? LIMIT 20"
+        rows = self._sql.execute(query, (self._now, caller))
+        return [(row[0], row[1], json.loads(row[2])) for row in rows]
+
+    def put_off(self, identity: str, attempts: int, due_at: float | None) -> None:
+        """With no time, it is never tried again."""
+        query = "UPDATE alerts SET attempts = ?, due_at = ? WHERE id = ?"
+        self._sql.execute(query, (attempts, due_at, identity))

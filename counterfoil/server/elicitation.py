@@ -1,0 +1,128 @@
+"""Asking the person through their MCP client. Whatever the client does, the request stays open."""
+
+import logging
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+from mcp import types
+from mcp.server import ServerRequestContext
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from counterfoil.engine import approvals
+from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import held
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject, visible
+
+log = logging.getLogger(__name__)
+
+Context = ServerRequestContext[Any, Any]
+
+WAIT_SECONDS = 2.0
+"""How long a call waits for the dialog. A later yes still runs the work."""
+_DIALOG_SECONDS = 15 * 60
+_MAX_CHARACTERS = 6000
+_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Approve", "default": False}},
+    "required": ["approve"],
+}
+
+
+class Question:
+    def __init__(
+        self, engine: Engine, context: Context, client: str | None, background: TaskGroup
+    ) -> None:
+        self._engine = engine
+        self._context = context
+        self._client = client
+        self._background = background
+
+    @property
+    def _is_modern(self) -> bool:
+        return self._context.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    def _can_ask(self) -> bool:
+        capabilities = self._context.session.client_capabilities
+        offered = capabilities.elicitation if capabilities else None
+        if not self._engine.rules.approvals.elicitation or offered is None:
+            return False
+        # An empty object means forms.
+        has_forms = offered.form is not None or offered.url is None
+        return has_forms and (self._is_modern or self._context.session.can_send_request)
+
+    async def ask_if_waiting(self, result: JsonObject) -> JsonObject | types.InputRequiredResult:
+        if result.get("status") != "awaiting_approval" or not self._can_ask():
+            return result
+        question = await approvals.put_question(self._engine, result.get("draft") or result["plan"])
+        if question is None:
+            return result
+        token, message = question[0], _message(question[1])
+        # Nobody should approve what they cannot see, so a long preview is left to the terminal.
+        if len(message) > _MAX_CHARACTERS:
+            return result
+        if not self._is_modern:
+            return await self._ask_directly(token, message, "class" in result) or result
+        form = types.ElicitRequestFormParams(message=message, requested_schema=_FORM)
+        requests: Any = {"approval": types.ElicitRequest(params=form)}
+        return types.InputRequiredResult(input_requests=requests, request_state=token)
+
+    async def resume(self, params: types.CallToolRequestParams) -> JsonObject | None:
+        """The client has repeated the call with an answer. `None` lets the call go on as usual."""
+        answer = (params.input_responses or {}).get("approval")
+        if not self._can_ask() or not isinstance(answer, types.ElicitResult):
+            return None
+        direct = params.name not in ("commit_draft", "rollback")
+        return await self._act_on(answer, str(params.request_state), direct)
+
+    async def _act_on(
+        self, answer: types.ElicitResult, token: str, direct: bool
+    ) -> JsonObject | None:
+        # Some clients decline without showing anything, so only an explicit value is an answer.
+        value = (answer.content or {}).get("approve") if answer.action == "accept" else None
+        yes = value if isinstance(value, bool) else None
+        by = f"the person at {self._client or 'the client'}"
+        proposal = await approvals.take_answer(self._engine, token, yes, by)
+        if proposal is None or yes is None:
+            return None
+        if direct:
+            return await held.carry_out(self._engine, proposal, self._client)
+        return await approvals.run_approved(self._engine, proposal, self._client)
+
+    async def _ask_directly(self, token: str, message: str, direct: bool) -> JsonObject | None:
+        answered, ended = anyio.Event(), anyio.Event()
+        results: list[JsonObject | Failure | None] = []
+
+        async def dialog() -> None:
+            try:
+                with anyio.fail_after(_DIALOG_SECONDS):
+                    answer = await self._context.session.elicit_form(message, _FORM)
+                answered.set()
+                results.append(await self._act_on(answer, token, direct))
+            except Failure as failure:
+                results.append(failure)
+            except Exception as error:
+                log.info("The client did not answer the question: %r", error)
+            answered.set()
+            ended.set()
+
+        self._background.start_soon(dialog)
+        with anyio.move_on_after(WAIT_SECONDS):
+            await answered.wait()
+        if answered.is_set():
+            await ended.wait()
+        if results and isinstance(results[0], Failure):
+            raise results[0]
+        return next((each for each in results if not isinstance(each, Failure)), None)
+
+
+def _message(shown: JsonObject) -> str:
+    lines = [f"Approve {shown.get('draft') or shown['plan']}?"]
+    lines += [f"It waits because {reason}." for reason in shown["approval_reasons"]]
+    for number, step in enumerate(shown["steps"], 1):
+        how = f"{step['action']}: {step['detail']}" if "action" in step else step["class"]
+        lines += ["", f"{number}. {step['summary']} ({how})"]
+        lines += [f"   | {line}" for line in step.get("diff", "").rstrip("\n").split("\n") if line]
+    lines += [f"Stays behind: {each['detail']}" for each in shown.get("residue", ())]
+    return "\n".join(map(visible, lines))

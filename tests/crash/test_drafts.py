@@ -1,0 +1,124 @@
+"""A draft's commit, its own rollback and its approval, killed at every durable boundary."""
+
+import os
+from contextlib import suppress
+
+import pytest
+
+from counterfoil.engine import approvals, perform
+from counterfoil.engine.drafts import commit, staging
+from counterfoil.registry.errors import Failure
+from tests.support.crashing import every_crash, needs_signals
+from tests.support.outbox import SITE, World
+from tests.support.rig import step, writing
+from tests.support.trees import snapshot
+
+pytestmark = needs_signals
+
+STEPS = [
+    writing("a", "new"),
+    step("outbox_book", id="seat", text="x"),
+    writing("ticket", {"$from": "seat.ticket"}),
+    step("delete_path", path="old", recursive=True),
+    step("outbox_book", text="y"),
+]
+AFTER = {"a": b"new", "ticket": b"T1"}
+
+
+@pytest.fixture(autouse=True)
+def _backend_on_the_path(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)
+
+
+def arrange(rig):
+    rig.put("a", "old")
+    rig.put("old/one", "1")
+    rig.put("old/two", "2")
+    return World(rig), snapshot(rig.root)
+
+
+def arrange_a_failure(rig):
+    world, before = arrange(rig)
+    world.inject("refuse-y")
+    return world, before
+
+
+async def stage_and_commit(engine):
+    draft = (await staging.stage_draft(engine, STEPS))["draft"]
+    with suppress(Failure):
+        await commit.commit(engine, draft)
+
+
+async def hold_and_approve(engine):
+    draft = (await perform.call(engine, "outbox_send", {"text": "hi"}))["draft"]
+    await approvals.approve(engine, await approvals.review(engine, draft))
+
+
+def is_after(rig, world):
+    files = {name: facts[-1] for name, facts in snapshot(rig.root).items()}
+    return files == AFTER and world.log == ["book x", "book y"]
+
+
+def is_before(rig, world, before):
+    return snapshot(rig.root) == before and world.log in ([], ["book x", "cancel x"])
+
+
+def check_the_account(rig, world, before, draft):
+    """Wholly before, wholly after, or flagged with each step's true state."""
+    shown = rig.call("show", id=draft["draft"])
+    states = [each.get("state") for each in shown["steps"]]
+    assert not {"unknown", "in_flight"} & set(states)
+    assert (states[0] == "applied") <= (rig.text("a") == "new") or shown["decision"] == "rollback"
+    assert (states[1] == "applied") == (world.log in (["book x"], ["book x", "book y"]))
+    assert (states[2] == "applied") == (rig.root / "ticket").exists()
+    if not (is_before(rig, world, before) or is_after(rig, world)):
+        assert rig.status_of(draft["run"]) == "needs_attention"
+
+
+@pytest.mark.parametrize("start", [arrange, arrange_a_failure])
+def test_after_any_crash_the_account_is_exact_and_a_repeat_ends_it_whole(tmp_path, start):
+    endings = set()
+    for crash in every_crash(tmp_path, start, stage_and_commit):
+        rig, (world, before) = crash.rig, crash.arranged
+        for draft in rig.call("list_drafts")["drafts"]:
+            check_the_account(rig, world, before, draft)
+            rig.raw("commit_draft", draft=draft["draft"])
+        assert is_before(rig, world, before) or is_after(rig, world)
+        endings.add(is_after(rig, world))
+        rig.cli("status")
+        rig.cli("verify")
+    assert endings == ({False, True} if start is arrange else {False})
+
+
+def test_a_crash_around_an_approval_sends_once_and_never_without_a_yes(tmp_path):
+    statuses = set()
+    for crash in every_crash(tmp_path, World, hold_and_approve):
+        rig, world = crash.rig, crash.arranged
+        before = [each["status"] for each in rig.call("list_drafts")["drafts"]]
+        statuses.update(before)
+        told = rig.call("outbox_send", text="hi")
+        assert (told["status"] == "awaiting_approval") == (before in ([], ["awaiting_approval"]))
+        if told["status"] == "awaiting_approval":
+            assert world.log == []
+            rig.approve()
+        assert world.log == ["send hi"]
+    assert statuses == {"awaiting_approval", "approved", "done"}
+
+
+async def _commit(engine):
+    draft = await engine.ledger.read(lambda book: book.complete("d_", "draft"))
+    await commit.commit(engine, draft)
+
+
+def test_invariants_are_checked_after_a_commit_whatever_the_crash(tmp_path):
+    def arrange(rig):
+        rig.configure(
+            '[[invariants]]\nname = "a is ok"\nexpect = "result.content == \'ok\'"\n'
+            'read = { tool = "read_text_file", arguments = { path = "a" } }\n'
+        )
+        rig.put("a", "ok")
+        return rig.stage(writing("a", "broken"))
+
+    for crash in every_crash(tmp_path, arrange, _commit):
+        crash.rig.call("commit_draft", draft=crash.arranged["draft"])
+        assert crash.rig.status_of(crash.arranged["run"]) == "needs_attention", crash.point

@@ -1,0 +1,87 @@
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from counterfoil.engine import alerts
+from tests.support.outbox import eventually
+
+
+@pytest.fixture
+def heard(rig, outbox, brisk):
+    """The alerts that a configured command has been given."""
+    script = "import sys\nwith open('heard', 'a') as log:\n    log.write(sys.stdin.read())\n"
+    (rig.folder / "alert.py").write_text(script)
+    outbox.configure(f"[[alerts]]\ncommand = {json.dumps([sys.executable, 'alert.py'])}\n")
+    path = rig.folder / "heard"
+    return lambda: [json.loads(x) for x in path.read_text().splitlines()] if path.exists() else []
+
+
+def test_a_waiting_approval_alerts_once_and_names_the_owner(rig, heard):
+    rig.another_agent()
+    rig.begin("Send `touch pwned`", owner="billing team")
+    draft = rig.call("outbox_send", text="hi")["draft"]
+    rig.call("outbox_send", text="hi")
+    rig.call("commit_draft", draft=draft)
+    rig.call("end_run", run=rig.begin(), outcome="failed")
+    eventually(lambda: len(heard()) >= 2)
+    by_event = {each["event"]: each for each in heard()}
+    assert len(heard()) == 2 and by_event.keys() == {"approval_waiting", "run_failed"}
+    waiting = by_event["approval_waiting"]
+    assert (waiting["id"], waiting["owner"]) == (draft, "billing team")
+    assert not (rig.folder / "pwned").exists()
+
+
+def test_a_failed_undo_alerts_even_with_no_server_running(rig, outbox, heard):
+    rig.call("outbox_book", text="x")
+    rig.restart()
+    outbox.inject("refuse-cancel-x")
+    rig.cli("rollback", "last", "--yes", exits=3)
+    assert [each["event"] for each in heard()] == ["undo_failed"]
+
+
+def test_an_outcome_alerts_only_once_it_has_stayed_unknown_too_long(rig, outbox, heard):
+    outbox.inject("mute-x", "blind")
+    rig.refused("outbox_book", text="x")
+    rig.call("end_run", run=rig.begin(), outcome="failed")
+    assert [each["event"] for each in eventually(heard)] == ["run_failed"]
+    rig.let_pass(301)
+    assert eventually(lambda: heard()[1:])[0]["event"] == "outcome_unknown"
+
+
+def test_an_agent_cannot_rewrite_the_script_that_an_alert_runs(rig, heard):
+    agent = rig.another_agent(rig.folder)
+    assert agent.refused("write_file", path="alert.py", content="").code == "protected_path"
+
+
+def test_a_webhook_that_fails_is_tried_again_and_its_secret_is_not_kept(rig, monkeypatch, caplog):
+    received = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            received.append((self.path, body["event"]))
+            self.send_response(503 if len(received) == 1 else 204)
+            self.end_headers()
+
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            rig.configure(
+                f'[[alerts]]\nwebhook = "http://127.0.0.1:{server.server_port}/dummy-secret"'
+            )
+            rig.call("end_run", run=rig.begin(), outcome="failed")
+            for expected in (1, 2, 2):
+                rig.portal.call(alerts.deliver, rig.engine)
+                eventually(lambda expected=expected: len(received) == expected)
+                rig.let_pass(400)
+            rig.restart()
+        finally:
+            server.shutdown()
+    assert received == [("/dummy-secret", "run_failed")] * 2
+    kept = b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
+    assert b"dummy-secret" not in kept and "dummy-secret" not in caplog.text
