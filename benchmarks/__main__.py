@@ -8,9 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, memory, rollback
+from benchmarks import calls, drafts, memory, rollback
 
-GROUPS = {"calls": calls.measure, "rollback": rollback.measure, "memory": memory.measure}
+GROUPS = {
+    "calls": calls.measure,
+    "rollback": rollback.measure,
+    "drafts": drafts.measure,
+    "memory": memory.measure,
+}
 
 
 def main():
