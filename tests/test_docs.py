@@ -1,0 +1,93 @@
+"""The docs' examples run, and their lists are the product's own."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+
+from counterfoil.cli import main
+from counterfoil.server import ledger_tools
+
+TOP = Path(__file__).parent.parent
+PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
+
+
+def text_of(page):
+    return (TOP / page).read_text(encoding="utf-8")
+
+
+def blocks(language, *pages):
+    pattern = rf"```{language}\n(.*?)```"
+    return [each for page in pages for each in re.findall(pattern, text_of(page), re.DOTALL)]
+
+
+@pytest.mark.parametrize("text", [text_of("config.example.toml"), *blocks("toml", *PAGES)])
+def test_a_configuration_example_serves(rig, monkeypatch, text):
+    monkeypatch.setenv("ALERT_TOKEN", "dummy")
+    # Nothing here raises an alert; were one raised, it would stay on this machine.
+    rig.configure(text.replace("https://alerts.example", "http://127.0.0.1:9"))
+    assert rig.write("docs/a.md", "1")["status"] == "applied"
+
+
+def test_the_example_file_does_what_it_says(rig):
+    rig.configure(text_of("config.example.toml"))
+    for number in range(101):
+        rig.put(f"many/{number}", "1")
+    assert "by hand" in rig.refused("write_file", path="a.pem", content="").text
+    assert rig.call("delete_path", path="many", recursive=True)["status"] == "awaiting_approval"
+    assert "scheduled" in rig.approve(exits=3).output
+    assert rig.roll_back("last")["steps"][0]["status"] == "cancelled"
+
+
+def test_the_draft_example_commits(rig):
+    (example,) = blocks("json", "docs/drafts.md")
+    rig.call("commit_draft", draft=rig.call("stage_draft", **json.loads(example))["draft"])
+    assert rig.text("NEWS.md") == "# 2.0\n"
+
+
+def test_the_readmes_client_entry_names_a_folder_that_is_served(rig):
+    (entry,) = blocks("json", "README.md")
+    verb, folder = json.loads(entry)["mcpServers"]["counterfoil"]["args"]
+    Path(folder).expanduser().mkdir()
+    rig.another_agent(Path(folder)).write("a", "1")
+    assert verb == "serve" and (Path(folder).expanduser() / "a").exists()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [x for b in blocks("sh", *PAGES) for x in b.splitlines() if x.startswith("counterfoil ")],
+)
+def test_a_command_example_runs(rig, line):
+    rig.write("a.jpg", "1")
+    rig.write("notes.md", "1")
+    assert rig.cli(*shlex.split(line, comments=True)[1:]).output
+
+
+def test_the_reference_lists_every_tool_command_and_option():
+    rows = dict(re.findall(r"^\| `(\w+)[^`]*` \|(.*?)\|", text_of("docs/reference.md"), re.M)[::-1])
+    tools, commands = text_of("docs/reference.md").split("## Commands")
+    for tool in ledger_tools.TOOLS:
+        listed = re.findall(r"`(\w+)\??`", rows[tool.name])
+        assert f"`{tool.name}`" in tools and listed == list(tool.input_schema["properties"])
+    context = click.Context(main)
+    for name in main.list_commands(context):
+        options = {p.opts[0] for p in main.get_command(context, name).params if p.opts[0][0] == "-"}
+        (row,) = re.findall(rf"^\| `{name}\b[^`]*` \|(.*?)\|", commands, re.M)
+        assert set(re.findall(r"--[\w-]+", row)) == options - {"--state", "--config", "--json"}
+
+
+def test_the_reference_lists_every_error_code():
+    source = "".join(p.read_text(encoding="utf-8") for p in (TOP / "counterfoil").rglob("*.py"))
+    codes = set(re.findall(r'Failure\(\s*"(\w+)"', source))
+    errors = text_of("docs/reference.md").partition("## Errors")[2]
+    assert codes and not [code for code in codes if f"`{code}`" not in errors]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        headings = re.findall(r"^#+ (.*)", text_of(page.parent / target if target else page), re.M)
+        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
