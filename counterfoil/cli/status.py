@@ -25,7 +25,7 @@ def _lines(result: JsonObject) -> Iterator[str]:
         yield "Waiting for your approval (see `counterfoil approve`):"
         yield from (f"  {e['id']}  {'; '.join(e['reasons'])}" for e in result["awaiting_approval"])
     if result["scheduled"]:
-        yield "Scheduled (a server must be running to send them):"
+        yield "Scheduled for these times (a server must be running then):"
         yield from render.effects([{**e, "at": e["due_at"]} for e in result["scheduled"]], "  ")
     if result["needs_attention"]:
         yield "Runs that need attention (see `counterfoil log RUN`):"

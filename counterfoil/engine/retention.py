@@ -101,7 +101,9 @@ async def _expire(engine: Engine, term: str, most: int = 2**62) -> int:
             and not unfinished(effect.run)
         ][: most - count]
         book.effects.expire(ripe)
-        return len(ripe), effects[-1].seq if len(effects) == _BATCH else None
+        # Effects come oldest first, so a large ledger need not be read to its end.
+        more = len(effects) == _BATCH and book.now - effects[-1].at >= _shortest(book, term)
+        return len(ripe), effects[-1].seq if more else None
 
     while count < most:
         more, last = await engine.ledger.write(batch, durable=False)
@@ -110,6 +112,11 @@ async def _expire(engine: Engine, term: str, most: int = 2**62) -> int:
             break
         after = last
     return count
+
+
+def _shortest(book: Book, term: str) -> float:
+    terms = (each["retention"][term] for each in book.definitions() if "retention" in each)
+    return float(min(terms))
 
 
 async def _sweep(engine: Engine, spare: Set[str]) -> None:

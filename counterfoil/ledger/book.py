@@ -60,6 +60,9 @@ class Book:
         ((body,),) = self.sql.execute("SELECT body FROM definitions WHERE digest = ?", (digest,))
         return json.loads(body)
 
+    def definitions(self) -> list[Json]:
+        return [json.loads(row[0]) for row in self.sql.execute("SELECT body FROM definitions")]
+
     def save(self, payloads: Payloads) -> None:
         payloads.save(self.sql)
         self.saved.append(payloads)

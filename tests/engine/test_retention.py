@@ -50,6 +50,15 @@ def test_a_payload_stays_while_a_newer_effect_or_an_open_draft_needs_it(rig):
     assert rig.write("c", "other arguments", idempotency_key="k")["status"] == "applied"
 
 
+def test_pruning_goes_on_through_every_batch_that_is_old_enough(rig, monkeypatch):
+    monkeypatch.setattr(retention, "_BATCH", 2)
+    for days in (0, 31):
+        rig.let_pass(days * DAY)
+        newest = [rig.write(f"{days}-{number}", "1")["effect"] for number in range(5)]
+    assert prune(rig)["expired"] == 5
+    assert rig.roll_back(newest[0])["status"] == "recovered"
+
+
 def test_an_unsettled_effect_is_never_pruned(rig, outbox):
     outbox.inject("mute-x", "blind")
     rig.refused("outbox_book", text="x")

@@ -56,8 +56,7 @@ def _refusal(path: str, reason: str) -> Failure:
 class Protection:
     def __init__(self, workspace: Workspace, view: View, lead: Callable[[str], str]) -> None:
         self._own = workspace.protected
-        self._folded = [_fold(path) for path in workspace.protected]
-        self._prefixes = tuple(path + os.sep for path in self._folded)
+        self._prefixes = tuple(_fold(path) + os.sep for path in workspace.protected)
         self._view = view
         self._lead = lead
         self._root_of = workspace.root_of
@@ -92,8 +91,8 @@ class Protection:
         return {node.inode for node in map(look, self._own) if node}
 
     def check_holds_nothing_own(self, path: str) -> None:
-        folded = _fold(path)
-        if any(within(own, folded) for own in self._folded):
+        prefix = _fold(path).rstrip(os.sep) + os.sep
+        if any(own.startswith(prefix) for own in self._prefixes):
             raise _refusal(path, f"it holds {_OWN}")
 
     def check_name(self, path: str) -> None:
@@ -137,16 +136,22 @@ class Protection:
         inside = (name for name in self._view.listing(folder) if _fold(name) == names[0])
         return any(self._may_hold(os.path.join(folder, name), names[1:]) for name in inside)
 
-    def _places_around(self, path: str) -> Iterator[tuple[str, str]]:
+    def _places_around(self, path: str) -> _Places:
         """What the folders above a path, and the home folder, protect under other names."""
-        folders = [self._home]
-        while (outer := os.path.dirname(path)) != path:
-            folders.append(path := outer)
-        for folder in folders:
-            if folder not in self._places:
-                found = [*self._git_places(folder), *self._linked_places(folder)]
-                self._places[folder] = [(_fold(place), what) for place, what in found]
-            yield from self._places[folder]
+        return self._places_from(os.path.dirname(path))
+
+    def _places_from(self, folder: str) -> _Places:
+        if folder not in self._places:
+            outer = os.path.dirname(folder)
+            above = self._places_of(self._home) if outer == folder else self._places_from(outer)
+            self._places[folder] = (
+                above if folder == self._home else above + self._places_of(folder)
+            )
+        return self._places[folder]
+
+    def _places_of(self, folder: str) -> _Places:
+        found = (*self._git_places(folder), *self._linked_places(folder))
+        return [(_fold(place), what) for place, what in found]
 
     def _present(self, folder: str, names: Iterable[str]) -> Iterator[str]:
         with suppress(PermissionError):
