@@ -168,10 +168,13 @@ class _Attempt:
         return steps
 
     def _review(self, steps: Sequence[Step]) -> None:
-        for step in () if self._begun else steps:
+        for step in steps:
             assert step.original is not None
             effect = step.original.id
             if isinstance(step.prepared, Failure):
+                if self._begun:
+                    # Too late for all or nothing: it holds back its causes, and the rest go on.
+                    continue
                 message = f"{effect} can no longer be undone as planned: {step.prepared.message}"
                 raise Failure(step.prepared.code, message, hint=_REPLAN)
             if self._plan.forced.get(effect, step.change.basis) != step.change.basis:

@@ -143,6 +143,21 @@ def test_a_failed_undo_blocks_its_causes_and_a_second_rollback_finishes(rig, out
     rig.cli("status")
 
 
+def test_a_force_overwrites_nothing_unseen_even_once_the_rollback_has_begun(rig, outbox):
+    run = rig.write("a", "agent\n")["run"]
+    rig.call("outbox_book", text="x")
+    rig.put("a", "mine\n")
+    outbox.configure('[[policy]]\ntool = "rollback"\nthen = "allow"\n')
+    rig.restart()
+    outbox.inject("hold-cancel-x")
+    undoing = rig.start("rollback", plan=rig.call("plan_rollback", target=run, force=["a"])["plan"])
+    eventually(lambda: rig.call("list_effects", state="in_flight")["effects"])
+    rig.put("a", "mine, and more\n")
+    outbox.heal("hold-cancel-x")
+    assert undoing.result()["status"] == "needs_attention"
+    assert rig.text("a") == "mine, and more\n"
+
+
 def test_a_compensation_has_no_redo(rig, outbox):
     rig.call("outbox_book", text="a")
     undone = rig.cli_json("rollback", "last", "--yes")
