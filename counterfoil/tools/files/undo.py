@@ -229,8 +229,10 @@ class _Inverse:
             node = self._view.node(path)
             if node is None or node.kind != "folder":
                 continue
-            # A folder that someone has made again and filled is no longer the old one.
-            if any(os.path.join(path, name) not in removed for name in self._view.listing(path)):
+            # A folder that someone has made again and filled is no longer the old one. One that
+            # an interrupted deletion never reached still is.
+            inside = (os.path.join(path, name) for name in self._view.listing(path))
+            if path in removed and not removed.issuperset(inside):
                 continue
             if node.mtime_ns != mtime_ns or path in touched:
                 self._build.script.dates[path] = mtime_ns
