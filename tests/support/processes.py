@@ -22,7 +22,7 @@ def serve_command(rig, program=PROGRAM):
 
 def node_command(package, missing=pytest.skip):
     """The command that runs an npm package's first program. Without it, `missing` is told why."""
-    modules = os.environ.get("COUNTERFOIL_TEST_NODE_MODULES") or CHECKOUT / ".ci/work/node_modules"
+    modules = os.environ.get("COUNTERFOIL_TEST_NODE_MODULES") or CHECKOUT / ".ci/node/node_modules"
     folder, node = Path(modules, package), shutil.which("node")
     if node is None or not folder.is_dir():
         missing(f"Needs Node and {package}, which .ci/run installs.")

@@ -79,7 +79,7 @@ CALLS = [
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
     """Ours, and a function that calls a method of the reference's client."""
-    default = Path(__file__).parents[3] / ".ci/work/node_modules"
+    default = Path(__file__).parents[3] / ".ci/node/node_modules"
     modules = Path(os.environ.get("COUNTERFOIL_TEST_NODE_MODULES") or default)
     script, node = modules / PACKAGE / "dist/index.js", shutil.which("node")
     if node is None or not script.is_file():
