@@ -8,7 +8,7 @@ from counterfoil.engine import plan_gate, receipts, recovery, requests, rollback
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import commit
 from counterfoil.engine.execute import Progress
-from counterfoil.engine.paging import EVERYTHING, FIRST_PAGE, Page
+from counterfoil.engine.paging import EVERYTHING
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.ids import kind_of
@@ -155,9 +155,7 @@ async def take_answer(engine: Engine, token: str, yes: bool | None, by: str) -> 
     return await engine.ledger.write(record)
 
 
-async def run_approved(
-    engine: Engine, proposal: Proposal, client: str | None, page: Page = FIRST_PAGE
-) -> JsonObject:
+async def run_approved(engine: Engine, proposal: Proposal, client: str | None) -> JsonObject:
     if kind_of(proposal.id) == "plan":
-        return await rollback.rollback(engine, proposal.id, page, client=client)
-    return await commit.commit(engine, proposal.id, page=page, client=client)
+        return await rollback.rollback(engine, proposal.id, client=client)
+    return await commit.commit(engine, proposal.id, client=client)

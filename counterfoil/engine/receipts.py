@@ -31,8 +31,8 @@ def record(book: Book, moves: Sequence[Move]) -> None:
     undos = [effect for effect in moved if effect.intent.undoes and effect.state is State.APPLIED]
     turned = _turn_originals(book, undos)
     # The commonest case, a write that simply worked, cannot alter its run's status.
-    affected = dict.fromkeys(() if plain else (effect.run for effect in moved))
-    for run in affected.keys() - turned.keys():
+    affected = set() if plain else {effect.run for effect in moved}
+    for run in affected - turned.keys():
         runs.change(book, book.runs[run])
     if not plain or turned:
         # What a rollback got stuck on may just have been dealt with.

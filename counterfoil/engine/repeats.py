@@ -11,8 +11,9 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, scoped_key
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.payloads import arguments_digest
-from counterfoil.ledger.proposals import PENDING
+from counterfoil.ledger.proposals import PENDING, Proposal
 from counterfoil.ledger.states import (
+    ACCEPTED,
     LIVE,
     NEVER_HAPPENED,
     TAKEN_BACK,
@@ -25,7 +26,13 @@ from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, JsonObject
 
-RECENT_SECONDS = 600
+_RECENT_SECONDS = 600
+
+
+def is_recent(book: Book, earlier: Effect | Proposal, run: str | None) -> bool:
+    """Whether an earlier outcome is near enough, by run or by time, to answer a repeat."""
+    at = earlier.at if isinstance(earlier, Effect) else earlier.ended_at or 0
+    return earlier.run == run or book.now - at <= _RECENT_SECONDS
 
 
 @dataclass
@@ -94,7 +101,7 @@ class Identity:
 
     def _twin(self, book: Book, run: str | None) -> Effect | None:
         for effect in book.effects.with_call(self.call):
-            recent = effect.run == run or book.now - effect.at <= RECENT_SECONDS
+            recent = is_recent(book, effect, run)
             if not recent or (self.draft is not None and effect.intent.draft == self.draft):
                 continue
             # Setting a thing back to what it once was is a new change, if it is reversible.
@@ -112,8 +119,7 @@ class Identity:
         held = book.proposals.holding(self.call)
         if held is None or held.id == self.draft:
             return None
-        recent = held.run == run or book.now - (held.ended_at or 0) <= RECENT_SECONDS
-        if held.status is ProposalStatus.DENIED and recent:
+        if held.status is ProposalStatus.DENIED and is_recent(book, held, run):
             requests.refuse_unless_pending(book, held)
         waits = held.status is ProposalStatus.AWAITING_APPROVAL and book.now < held.expires_at
         return f"the same call is waiting as {held.id}" if waits else None
@@ -153,7 +159,7 @@ def result_of(engine: Engine, effect: Effect) -> Json:
 
 def answer(effect: Effect, result: Json, residue: Sequence[str] = ()) -> dict[str, Json]:
     """A write tool's result. Raises unless the effect is applied or scheduled."""
-    if effect.state not in (State.APPLIED, State.SCHEDULED):
+    if effect.state not in ACCEPTED:
         raise failure_of(effect)
     told: dict[str, Json] = {
         "status": effect.state,

@@ -62,6 +62,8 @@ STANDING: Final = (State.APPLIED, State.MISMATCHED)
 """It happened and has not been taken back."""
 UNSETTLED: Final = (State.IN_FLIGHT, State.UNKNOWN)
 """Nobody knows yet whether it happened."""
+ACCEPTED: Final = (State.APPLIED, State.SCHEDULED)
+"""Its call succeeded: it happened as asked, or is going to."""
 LIVE: Final = (*STANDING, *UNSETTLED, State.SCHEDULED)
 """It happened, may have, or is going to."""
 TAKEN_BACK: Final = (State.UNDONE, State.COMPENSATED, State.CANCELLED)

@@ -30,13 +30,11 @@ from counterfoil.engine.step import Step
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.proposals import Proposal
-from counterfoil.ledger.states import NEVER_HAPPENED, UNSETTLED, ProposalStatus, State
+from counterfoil.ledger.states import ACCEPTED, NEVER_HAPPENED, UNSETTLED, ProposalStatus, State
 from counterfoil.ledger.steps import DraftStep
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Footprint
 from counterfoil.registry.values import Json, JsonObject
-
-_DONE = (State.APPLIED, State.SCHEDULED)
 
 
 async def commit(
@@ -199,7 +197,7 @@ class _Commit:
                 self._accept(stored.position, earlier)
 
     def _accept(self, position: int, effect: Effect) -> None:
-        if effect.state not in _DONE:
+        if effect.state not in ACCEPTED:
             raise repeats.failure_of(effect)
         self._effects[position] = effect
 
@@ -299,7 +297,7 @@ class _Commit:
         for step, stored in self._under_way.items():
             if (effect := step.effect) and effect.state is State.UNKNOWN:
                 effect = await repeats.settled(self._engine, effect)
-            if effect and effect.state in _DONE:
+            if effect and effect.state in ACCEPTED:
                 self._effects[stored.position] = effect
             elif effect:
                 failed.append(effect)

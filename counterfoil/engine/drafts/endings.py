@@ -10,7 +10,15 @@ from counterfoil.engine.selection import Request
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.proposals import Proposal
-from counterfoil.ledger.states import LIVE, STANDING, TAKEN_BACK, UNSETTLED, ProposalStatus, State
+from counterfoil.ledger.states import (
+    ACCEPTED,
+    LIVE,
+    STANDING,
+    TAKEN_BACK,
+    UNSETTLED,
+    ProposalStatus,
+    State,
+)
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, JsonObject, clip, counted
@@ -101,7 +109,7 @@ async def report(engine: Engine, given: str, page: Page) -> JsonObject:
         done = [(step.name, effects[step.position]) for step in steps if step.position in effects]
         if draft.status is ProposalStatus.FAILED:
             raise _failure(draft, done)
-        lapsed = [e for _, e in done if e.state not in (State.APPLIED, State.SCHEDULED)]
+        lapsed = [e for _, e in done if e.state not in ACCEPTED]
         if draft.status is ProposalStatus.DONE and lapsed:
             raise _no_longer_committed(draft, lapsed, len(done))
         rows = (_row(engine, draft, *each) for each in done[page.start :])

@@ -6,7 +6,7 @@ from counterfoil.engine.drafts import commit
 from counterfoil.engine.drafts.preview import latest_effects, preview
 from counterfoil.engine.drafts.staging import Staging
 from counterfoil.engine.paging import FIRST_PAGE
-from counterfoil.engine.repeats import RECENT_SECONDS, Identity
+from counterfoil.engine.repeats import Identity
 from counterfoil.engine.requests import ASK_AND_STOP
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.proposals import PENDING, Proposal
@@ -62,7 +62,7 @@ def decided(book: Book, identity: Identity, run: str | None) -> Proposal | None:
     draft = book.proposals.holding(identity.call)
     if draft is None or draft.status in (ProposalStatus.APPROVED, ProposalStatus.RUNNING):
         return draft
-    recent = draft.run == run or book.now - (draft.ended_at or 0) <= RECENT_SECONDS
+    recent = repeats.is_recent(book, draft, run)
     if draft.status is ProposalStatus.DENIED:
         return draft if recent else None
     effect = latest_effects(book, draft.id).get(0)
@@ -76,11 +76,8 @@ async def answer_if_decided(
     engine: Engine, identity: Identity, run: str | None, client: str | None
 ) -> JsonObject | None:
     draft = await engine.ledger.read(lambda book: decided(book, identity, run))
-    if draft is None:
-        return None
-    if draft.status is ProposalStatus.DENIED:
-        await engine.ledger.read(lambda book: requests.refuse_unless_pending(book, draft))
-    return await carry_out(engine, draft, client)
+    # Committing a denied draft is refused with the person's reason.
+    return None if draft is None else await carry_out(engine, draft, client)
 
 
 async def carry_out(engine: Engine, draft: Proposal, client: str | None) -> JsonObject:

@@ -4,7 +4,7 @@ from counterfoil.engine import alerts, requests, runs
 from counterfoil.engine.drafts.preview import has_begun, latest_effects
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.proposals import Proposal
-from counterfoil.ledger.states import LIVE, TAKEN_BACK, ProposalStatus, State
+from counterfoil.ledger.states import ACCEPTED, LIVE, TAKEN_BACK, ProposalStatus
 
 
 def release(book: Book, identifier: str) -> None:
@@ -13,13 +13,13 @@ def release(book: Book, identifier: str) -> None:
     if draft.status is not ProposalStatus.RUNNING:
         return
     effects = latest_effects(book, draft.id)
-    done = {at: e.id for at, e in effects.items() if e.state in (State.APPLIED, State.SCHEDULED)}
-    if len(done) == draft.length and draft.decision != "rollback":
+    done = {at: e.id for at, e in effects.items() if e.state in ACCEPTED}
+    if draft.decision == "rollback":
+        _failed(book, draft)
+    elif len(done) == draft.length:
         succeed(book, draft.id, done)
-    elif has_begun(book, draft.id) or draft.decision == "rollback":
-        problem = draft.problem if draft.decision == "rollback" else "The commit was interrupted."
-        decision = "rollback" if draft.decision == "rollback" else "stop"
-        _failed(book, book.proposals.update(draft, decision=decision, problem=problem))
+    elif has_begun(book, draft.id):
+        stop(book, draft.id, "stop", "The commit was interrupted.")
     elif book.runs[draft.run].wound_up:
         book.proposals.update(draft, status=ProposalStatus.DISCARDED, process=None)
     else:
