@@ -22,7 +22,7 @@ from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Backend, Section
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.settings import misconfigured
-from counterfoil.registry.values import Json, canonical, fingerprint
+from counterfoil.registry.values import Json, JsonObject, canonical, fingerprint
 from counterfoil.registry.workspace import Workspace
 from counterfoil.server import ledger_tools
 
@@ -50,13 +50,17 @@ class Setup:
 
 
 @asynccontextmanager
-async def open_for_agents(setup: Setup, folders: Sequence[Path] = ()) -> AsyncIterator[Engine]:
-    """An engine that offers the configured tools, and acts on no other target."""
+async def open_for_agents(
+    setup: Setup, folders: Sequence[Path] = (), flags: JsonObject | None = None
+) -> AsyncIterator[Engine]:
+    """An engine that offers the configured tools, and acts on no other target.
+
+    `flags` holds the sections that the command line stands for.
+    """
     settings = config.load(setup.config, setup.environment) if setup.config else config.Config()
     # Before the ledger is opened, so that a mistake in the configuration leaves nothing behind.
-    configured = _Configured(
-        setup, settings, [os.path.abspath(each.expanduser()) for each in folders]
-    )
+    roots = [os.path.abspath(each.expanduser()) for each in folders]
+    configured = _Configured(setup, settings, roots, flags or {})
     async with _ledger(setup.state, create=True) as ledger:
         yield configured.engine(ledger)
 
@@ -79,23 +83,28 @@ async def _ledger(state: Path, *, create: bool) -> AsyncIterator[Ledger]:
             await store.close()
 
 
-def _sections(settings: config.Config, folders: Sequence[str]) -> list[Section]:
-    """Folders on the command line take the place of the file's roots."""
-    names = [name for name in settings.sections if not (folders and name == "files")]
-    sections = [settings.section(name) for name in names]
-    if folders:
-        sections.insert(0, Section("files", {"roots": folders}, Path(), "the command line"))
-    return sections
+def _sections(settings: config.Config, folders: Sequence[str], flags: JsonObject) -> list[Section]:
+    """What the command line names takes the place of the file's section. Roots come first."""
+    given = {**flags, "files": {"roots": folders}} if folders else flags
+    names = sorted({**settings.sections, **given}, key=lambda name: name != "files")
+    return [
+        Section(name, given[name], Path(), "the command line")
+        if given.get(name) or name not in settings.sections
+        else settings.section(name)
+        for name in names
+    ]
 
 
 class _Configured:
-    def __init__(self, setup: Setup, settings: config.Config, folders: Sequence[str]) -> None:
+    def __init__(
+        self, setup: Setup, settings: config.Config, folders: Sequence[str], flags: JsonObject
+    ) -> None:
         self._settings = settings
         workspace = setup.workspace()
         _protect_alert_programs(workspace, settings)
         opened = [
             (section.name, backend)
-            for section in _sections(settings, folders)
+            for section in _sections(settings, folders, flags)
             for backend in plugins.load(section.name).open(section, workspace)
         ]
         if not opened:
@@ -111,6 +120,7 @@ class _Configured:
         shared = {
             "config": settings.path and str(settings.path),
             "folders": folders,
+            "flags": flags,
             "roots": workspace.roots,
             "protected": workspace.protected,
         }
@@ -189,7 +199,8 @@ class _Remembered:
         settings = config.Config()
         if setup.config:
             settings = config.load(setup.config, setup.environment, alerts_needed=False)
-        return _Configured(setup, settings, source.value["folders"]).engine(engine.ledger)
+        given = source.value["folders"], source.value.get("flags", {})
+        return _Configured(setup, settings, *given).engine(engine.ledger)
 
     def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
         # One backend for all of a target's sources, so that one view checks all its steps.
@@ -210,10 +221,10 @@ class _Remembered:
             [path for source in sources for path in source["protected"]],
         )
 
-        def today() -> Section:
+        def today(entry: str | None = None) -> Section:
             path = first["config"] and Path(first["config"])
             settings = config.load(path, setup.environment) if path else config.Config()
-            return settings.section(first["plugin"])
+            return settings.section(first["plugin"], entry)
 
         try:
             backend = plugins.load(first["plugin"]).reopen(first["definition"], workspace, today)

@@ -28,10 +28,13 @@ class Config:
     sections: Mapping[str, Json] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
 
-    def section(self, name: str) -> Section:
+    def section(self, name: str, entry: str | None = None) -> Section:
         """A backend's section. Its variables are read only now, so others' may be unset."""
         origin = str(self.path or "the command line")
-        values = self.filled(self.sections.get(name, {}), name)
+        values = self.sections.get(name, {})
+        if entry is not None:
+            name, values = f"{name}.{entry}", values.get(entry, {})
+        values = self.filled(values, name)
         return Section(name, values, self.path.parent if self.path else Path(), origin)
 
     def filled(self, value: Json, place: str) -> Json:

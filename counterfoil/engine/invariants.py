@@ -2,15 +2,16 @@
 
 import logging
 
-from counterfoil.engine import alerts, expressions, runs
+from counterfoil.engine import alerts, runs
 from counterfoil.engine.context import Engine
-from counterfoil.engine.expressions import Unevaluable
 from counterfoil.engine.rules import Invariant
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.runs import Run
+from counterfoil.registry import expressions
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Call
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.values import JsonObject, clip
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ def read_of(catalogue: Catalogue, invariant: Invariant) -> Call:
     arguments = offer.checker.check(invariant.read.arguments)
     if not offer.tool.only_reads(arguments):
         raise Failure("invalid_config", f"{offer.tool.name} is not a read.")
+    offer.backend_for(arguments)
     return Call(offer.tool.name, arguments)
 
 
@@ -55,7 +57,8 @@ async def check(engine: Engine, run: str) -> None:
 async def _problem(engine: Engine, invariant: Invariant) -> str | None:
     try:
         call = read_of(engine.catalogue, invariant)
-        reading = await engine.catalogue.find(call.tool, hidden_too=True).backend.read(call)
+        offer = engine.catalogue.find(call.tool, hidden_too=True)
+        reading = await offer.backend_for(call.arguments).read(call)
         if expressions.holds(invariant.expect, {"result": reading.value}):
             return None
     except (Failure, Unevaluable) as error:

@@ -27,10 +27,10 @@ async def call(
     if offer.tool.profile.effect_class is EffectClass.READ:
         if draft := own.pop("draft", None):
             return await reading.read(engine, draft, offer, Call(tool, own))
-        return await offer.backend.read(Call(tool, own))
+        return await offer.backend_for(own).read(Call(tool, own))
     shared = {name: own.pop(name) for name in WRITE_PARAMETERS if name in own}
     if offer.tool.only_reads(own):
-        return await offer.backend.read(Call(tool, own))
+        return await offer.backend_for(own).read(Call(tool, own))
     return await _Write(engine, offer, own, shared, client).perform()
 
 

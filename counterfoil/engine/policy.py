@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from counterfoil.engine import expressions
-from counterfoil.engine.expressions import Unevaluable
 from counterfoil.engine.rules import Rules
+from counterfoil.registry import expressions
 from counterfoil.registry.contract import Change
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.tool import EffectClass, Tool
 from counterfoil.registry.values import Json, JsonObject
 

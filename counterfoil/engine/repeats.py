@@ -91,7 +91,7 @@ class Identity:
             if it.tool != self.tool or it.arguments != self.digest:
                 continue
             # Configuring one more folder makes a new caller, but the service is still the same.
-            target = self.engine.catalogue.find(self.tool).backend.target
+            target = self.engine.catalogue.find(self.tool).backend_for(self.arguments).target
             remote = it.effect_class is not EffectClass.REVERSIBLE
             same = remote and book.definition(it.source)["target"] == target
             unsettled = effect.state is State.UNKNOWN or self.engine.is_orphan(effect)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from counterfoil.engine.expressions import over
+from counterfoil.registry.expressions import over
 from counterfoil.registry.settings import Bytes, Seconds, Settings
 from counterfoil.registry.values import Json, fingerprint
 

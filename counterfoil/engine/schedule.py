@@ -101,8 +101,8 @@ async def _send(engine: Engine, effect: Effect) -> None:
         # In the transaction that puts it in flight, so that exactly one server sends it.
         if book.effects[effect.id].state is not State.SCHEDULED:
             raise Failure("busy", f"{effect.id} has just been sent or cancelled.")
-        if book.definition(intent.source)["target"] != offer.backend.target:
-            raise Failure("wrong_backend", f"{intent.tool} now acts on {offer.backend.target}.")
+        if book.definition(intent.source)["target"] != step.backend.target:
+            raise Failure("wrong_backend", f"{intent.tool} now acts on {step.backend.target}.")
         runs.refuse_if_fenced(engine, book, book.runs[effect.run])
         refuse_if_paused(book, effect.run, intent.tool)
         if State.SCHEDULED in book.effects.states(intent.depends_on).values():

@@ -64,8 +64,9 @@ def step_for(
     effect: str | None = None,
 ) -> Step:
     call = Call(offer.tool.name, arguments, effect or engine.ledger.new_id("e"), staged)
-    source = engine.backends.source_of(offer.backend)
-    return Step(call, offer.backend, source, context_for(engine, offer.tool, client))
+    backend = offer.backend_for(arguments)
+    source = engine.backends.source_of(backend)
+    return Step(call, backend, source, context_for(engine, offer.tool, client))
 
 
 def context_for(engine: Engine, tool: Tool | None, client: str | None) -> Definition:

@@ -1,7 +1,7 @@
 """The tools on offer, and the rules that a tool must meet to be among them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -9,7 +9,7 @@ from counterfoil.registry.arguments import Checker
 from counterfoil.registry.contract import Backend
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.tool import EffectClass, Tool, parameter
-from counterfoil.registry.values import clip
+from counterfoil.registry.values import JsonObject, clip
 
 WRITE_PARAMETERS = {
     "run": parameter("string", "From begin_run."),
@@ -27,8 +27,21 @@ _PORTABLE_NAME = re.compile(r"[a-z0-9_]{1,40}")
 class Offer:
     tool: Tool
     """As clients see it: a write tool includes the parameters that every write takes."""
-    backend: Backend
+    backends: Mapping[str, Backend]
+    """By the value that picks each. Most tools have one, and nothing to pick."""
     checker: Checker
+
+    def backend_for(self, arguments: JsonObject) -> Backend:
+        argument = self.tool.chosen_by[0] if self.tool.chosen_by else None
+        if argument not in arguments and len(self.backends) == 1:
+            return next(iter(self.backends.values()))
+        given = arguments.get(str(argument))
+        if isinstance(given, str) and given in self.backends:
+            return self.backends[given]
+        raise Failure(
+            "invalid_arguments",
+            f"{self.tool.name}: {argument} has to be one of {', '.join(self.backends)}.",
+        )
 
 
 class Catalogue:
@@ -40,9 +53,11 @@ class Catalogue:
         for tool in backend.tools:
             if problem := self._problem(tool):
                 raise Failure("invalid_tool", f"The tool '{tool.name}' {problem}.", state="")
-            offered = _with_shared_parameters(tool, backend)
+            earlier = self._offers[tool.name].backends if tool.name in self._offers else {}
+            backends = {**earlier, tool.chosen_by[1] if tool.chosen_by else "": backend}
+            offered = _with_choice(_with_shared_parameters(tool, backend), list(backends))
             self._offers[tool.name] = Offer(
-                offered, backend, Checker(tool.name, offered.input_schema)
+                offered, backends, Checker(tool.name, offered.input_schema)
             )
 
     def hides(self, name: str) -> bool:
@@ -52,7 +67,8 @@ class Catalogue:
         profile = tool.profile
         if not _PORTABLE_NAME.fullmatch(tool.name):
             return "needs a name of at most 40 lower-case letters, digits and underscores"
-        if tool.name in self._offers:
+        earlier = self._offers.get(tool.name)
+        if earlier and not (tool.chosen_by and earlier.tool.chosen_by):
             return "is registered twice"
         if tool.input_schema.get("type") != "object":
             return "needs an input schema of type object"
@@ -81,6 +97,16 @@ class Catalogue:
                 hint=did_you_mean(name, (offer.tool.name for offer in self)),
             )
         return self._offers[name]
+
+
+def _with_choice(tool: Tool, values: list[str]) -> Tool:
+    if tool.chosen_by is None:
+        return tool
+    argument, schema = tool.chosen_by[0], dict(tool.input_schema)
+    schema["properties"] = {**schema["properties"], argument: parameter("string", enum=values)}
+    if len(values) > 1:
+        schema["required"] = [*schema.get("required", ()), argument]
+    return replace(tool, input_schema=schema)
 
 
 def _with_shared_parameters(tool: Tool, backend: Backend) -> Tool:

@@ -5,7 +5,7 @@ The engine calls, in order: `Backend.begin`, `UnitOfWork.prepare` (once or more)
 between any two instructions; `UnitOfWork.probe` must then tell what happened.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -181,13 +181,19 @@ class Section:
     """The file's name, for error messages."""
 
 
+class Today(Protocol):
+    def __call__(self, entry: str | None = None) -> Section:
+        """The backend's section as it is configured now, or just one entry of it.
+
+        Only the variables of that part have to be set. A part that is gone is empty.
+        """
+
+
 class Plugin(Protocol):
     """The object behind a `counterfoil.backends` entry point, which is named for its section."""
 
     def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
         """Check the section and build its backends, without connecting to anything."""
 
-    def reopen(
-        self, definition: Json, workspace: Workspace, today: Callable[[], Section]
-    ) -> Backend:
+    def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
         """Rebuild a recorded backend. `today` reads the current configuration, for credentials."""

@@ -44,6 +44,8 @@ class Tool:
     profile: Profile = Profile()
     dry_run_argument: str | None = None
     """A boolean argument that turns a call of this write tool into a read."""
+    chosen_by: tuple[str, str] | None = None
+    """An argument and its value, where several backends offer this tool and a call picks one."""
 
     def only_reads(self, arguments: JsonObject) -> bool:
         if self.profile.effect_class is EffectClass.READ:

@@ -170,7 +170,7 @@ def test_a_long_rollback_fences_its_run_and_is_followed_with_show(rig, monkeypat
     run = rig.write("a", "1")["run"]
     plan = rig.call("plan_rollback", target=run)["plan"]
     monkeypatch.setattr(handlers, "PATIENCE_SECONDS", 0.05)
-    backend = rig.engine.catalogue.find("write_file").backend
+    backend = rig.engine.catalogue.find("write_file").backend_for({})
     portal = rig.portal
     with portal.wrap_async_context_manager(backend.begin(rig.engine.ledger.payloads())):
         assert rig.call("rollback", plan=plan)["status"] == "running"

@@ -12,20 +12,22 @@ from counterfoil.registry.errors import Failure
 
 
 async def read(engine: Engine, given: str, offer: Offer, call: Call) -> Reading:
+    backend = offer.backend_for(call.arguments)
+
     def staged(book: Book) -> list[DraftStep]:
         draft = replay.own_draft(engine, book, given)
         requests.refuse_unless_pending(book, draft)
-        if offer.backend.target in draft.blind:
+        if backend.target in draft.blind:
             raise Failure(
                 "conflict",
                 f"{draft.id} has an unchecked step here, so what it leaves cannot be known yet.",
                 hint="Read without `draft`, or after the commit.",
             )
-        return [step for step in book.steps.of(draft.id) if step.target == offer.backend.target]
+        return [step for step in book.steps.of(draft.id) if step.target == backend.target]
 
     stored = await engine.ledger.read(staged)
     steps = [replay.revive(engine, each, replay.arguments_of(engine, each)) for each in stored]
-    async with offer.backend.begin(engine.ledger.payloads(preview=True)) as work:
+    async with backend.begin(engine.ledger.payloads(preview=True)) as work:
         await prepare(work, steps)
         for pair in zip(stored, steps, strict=True):
             replay.refuse_if_stale(*pair)

@@ -28,13 +28,13 @@ def revive(
     engine: Engine, stored: DraftStep, arguments: JsonObject, client: str | None = None
 ) -> Step:
     offer = engine.catalogue.find(stored.tool)
-    if offer.backend.target != stored.target:
+    step = step_for(engine, offer, arguments, client, staged=True)
+    if step.backend.target != stored.target:
         raise Failure(
             "wrong_backend",
             f"Step '{stored.name}' was staged for {stored.target}, and {stored.tool} now acts "
-            f"on {offer.backend.target}.",
+            f"on {step.backend.target}.",
         )
-    step = step_for(engine, offer, arguments, client, staged=True)
     step.key = stored.key
     return step
 

@@ -24,7 +24,7 @@ from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import ProposalStatus
 from counterfoil.ledger.steps import DraftStep
 from counterfoil.registry.catalogue import WRITE_PARAMETERS, Offer
-from counterfoil.registry.contract import Change
+from counterfoil.registry.contract import Backend, Change
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import EffectClass
@@ -59,6 +59,7 @@ class _Overtaken(Exception):
 class _New:
     stored: DraftStep
     offer: Offer
+    backend: Backend
     arguments: dict[str, Json]
     step: Step | None = None
 
@@ -147,7 +148,8 @@ class Staging:
             hint = "Pass `draft` to the read tool itself to see the staged changes."
             raise Failure("invalid_arguments", "Only writes can be staged.", hint=hint)
         self._run = self._run or shared.get("run")
-        stored = DraftStep(position, name, offer.tool.name, offer.backend.target)
+        backend = offer.backend_for(arguments)
+        stored = DraftStep(position, name, offer.tool.name, backend.target)
         stored.key, stored.effect_class = (
             shared.get("idempotency_key"),
             offer.tool.profile.effect_class,
@@ -161,7 +163,7 @@ class Staging:
             else:
                 raise Failure("not_found", f"No earlier step has the id '{clip(cause, 64)}'.")
         repeats.check_causes(book, stored.depends_on, waiting=True)
-        return _New(stored, offer, arguments)
+        return _New(stored, offer, backend, arguments)
 
     def _result_of(self, name: str) -> Json:
         if name in self._by_name:
@@ -245,7 +247,7 @@ class Staging:
 
     def _describe(self, views: dict[int, Payloads]) -> None:
         for new in self._new:
-            stored, change, backend = new.stored, new.change, new.offer.backend
+            stored, change, backend = new.stored, new.change, new.backend
             stored.unchecked = change is None
             stored.summary = f"{stored.tool}, checked when its turn comes"
             shown = {"diff": "", "result": None}
@@ -271,7 +273,7 @@ class Staging:
         engine = self._engine
         expires_at = book.now + engine.rules.timing.draft_expires_after
         if self._draft is None:
-            source = engine.backends.source_of(self._new[0].offer.backend)
+            source = engine.backends.source_of(self._new[0].backend)
             book.define(source)
             head = (engine.ledger.new_id("d"), runs.join(engine, book, self._run), engine.caller)
             draft = book.proposals.add(Proposal(*head, book.now, expires_at, source=source.digest))

@@ -1,7 +1,7 @@
 """The files backend and its unit of work."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from counterfoil.registry.contract import (
     Reading,
     Recorded,
     Section,
+    Today,
     Undo,
     Verdict,
 )
@@ -69,9 +70,7 @@ class FilesPlugin:
             workspace.add_root(folder)
         return [Files(workspace)] if workspace.roots else []
 
-    def reopen(
-        self, definition: Json, workspace: Workspace, today: Callable[[], Section]
-    ) -> Backend:
+    def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
         return Files(workspace)
 
 

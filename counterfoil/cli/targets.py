@@ -1,0 +1,49 @@
+"""The folders and flags that say what a server acts on."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from counterfoil.app import Setup, open_for_agents
+from counterfoil.engine.context import Engine
+from counterfoil.registry.values import Json
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def target_options(function: F) -> F:
+    """The command gets `folders`, `sqlite` and `git`, to pass on to `open_targets`."""
+    for option in (
+        click.option("--git", is_flag=True, help="Offer git tools for the folders' repositories."),
+        click.option("--sqlite", metavar="FILE", multiple=True, help="Offer SQL on this database."),
+        click.argument("folders", metavar="[DIR]...", nargs=-1),
+    ):
+        function = option(function)
+    return function
+
+
+def open_targets(
+    setup: Setup, folders: Sequence[str], sqlite: Sequence[str], git: bool
+) -> AbstractAsyncContextManager[Engine]:
+    if "" in (*folders, *sqlite):
+        raise click.BadParameter("a path is empty.")
+    flags: dict[str, Json] = {"git": {}} if git else {}
+    if sqlite:
+        flags["databases"] = _databases(sqlite)
+    return open_for_agents(setup, [Path(each) for each in folders], flags)
+
+
+def _databases(files: Sequence[str]) -> dict[str, Json]:
+    """Each is named for its file, and numbered if that name is taken."""
+    found: dict[str, Json] = {}
+    for path in dict.fromkeys(os.path.abspath(os.path.expanduser(each)) for each in files):
+        name = stem = re.sub(r"[^\w-]", "_", Path(path).stem)[:60]
+        for number in range(2, len(found) + 2):
+            name = f"{stem}_{number}" if name in found else name
+        found[name] = {"url": f"sqlite:///{path}"}
+    return found
