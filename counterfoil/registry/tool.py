@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from counterfoil.registry.values import Json, JsonObject
+
+if TYPE_CHECKING:
+    from counterfoil.registry.example import Example
 
 
 class EffectClass(StrEnum):
@@ -46,6 +50,8 @@ class Tool:
     """A boolean argument that turns a call of this write tool into a read."""
     chosen_by: tuple[str, str] | None = None
     """An argument and its value, where several backends offer this tool and a call picks one."""
+    example: "Example | None" = None
+    """What `counterfoil drill` runs."""
 
     def only_reads(self, arguments: JsonObject) -> bool:
         if self.profile.effect_class is EffectClass.READ:
