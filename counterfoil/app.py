@@ -101,6 +101,8 @@ class _Configured:
     ) -> None:
         self._settings = settings
         workspace = setup.workspace()
+        if settings.env_file:
+            workspace.protect(settings.env_file)
         _protect_alert_programs(workspace, settings)
         opened = [
             (section.name, backend)
@@ -198,7 +200,7 @@ class _Remembered:
         setup = replace(self._setup, config=Path(recorded)) if recorded else self._setup
         settings = config.Config()
         if setup.config:
-            settings = config.load(setup.config, setup.environment, alerts_needed=False)
+            settings = config.load(setup.config, setup.environment, serving=False)
         given = source.value["folders"], source.value.get("flags", {})
         return _Configured(setup, settings, *given).engine(engine.ledger)
 
@@ -223,7 +225,9 @@ class _Remembered:
 
         def today(entry: str | None = None) -> Section:
             path = first["config"] and Path(first["config"])
-            settings = config.load(path, setup.environment) if path else config.Config()
+            settings = config.Config()
+            if path:
+                settings = config.load(path, setup.environment, serving=False)
             return settings.section(first["plugin"], entry)
 
         try:

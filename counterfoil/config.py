@@ -1,5 +1,6 @@
 """Reading the configuration file."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from counterfoil.engine.rules import Rules
+from counterfoil.env_file import VARIABLE, variables
 from counterfoil.registry import plugins
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure, did_you_mean
@@ -14,7 +16,6 @@ from counterfoil.registry.settings import misconfigured, parse
 from counterfoil.registry.values import Json
 
 MAX_CONFIG_BYTES = 1024 * 1024
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class General(Rules):
@@ -26,7 +27,8 @@ class Config:
     path: Path | None = None
     general: General = field(default_factory=General)
     sections: Mapping[str, Json] = field(default_factory=dict)
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env_file: Path | None = None
 
     def section(self, name: str, entry: str | None = None) -> Section:
         """A backend's section. Its variables are read only now, so others' may be unset."""
@@ -40,10 +42,11 @@ class Config:
     def filled(self, value: Json, place: str) -> Json:
         def variable(match: re.Match[str]) -> str:
             if match[1] not in self.environment:
+                where = self.env_file or "a file that env_file names"
                 raise Failure(
                     "missing_secret",
                     f"{self.path}, at {place}: the variable {match[1]} is not set.",
-                    hint="Set it in the environment that Counterfoil starts in.",
+                    hint=f"Set it in {where}, or in the environment that Counterfoil starts in.",
                 )
             return self.environment[match[1]]
 
@@ -51,38 +54,55 @@ class Config:
             return {key: self.filled(each, f"{place}.{key}") for key, each in value.items()}
         if isinstance(value, list):
             return [self.filled(each, f"{place}[{at}]") for at, each in enumerate(value, 1)]
-        return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
+        return VARIABLE.sub(variable, value) if isinstance(value, str) else value
 
 
-def load(path: Path, environment: Mapping[str, str], *, alerts_needed: bool = True) -> Config:
-    """Without `alerts_needed`, alerts whose variables are unset are left for a server to send."""
+def load(path: Path, environment: Mapping[str, str], *, serving: bool = True) -> Config:
+    """A person's command is not `serving`, and needs only the variables of what it acts on.
+
+    It leaves alerts whose variables are unset for a server to send, and does without an
+    `env_file` that is gone.
+    """
     document = _read(path)
     backends = plugins.installed()
-    known = [*General.model_fields, *backends]
+    known = ["env_file", *General.model_fields, *backends]
     for key in document:
         if key not in known:
             raise misconfigured(str(path), key, "unknown key", did_you_mean(key, known))
     sections = {key: value for key, value in document.items() if key in backends}
     config = Config(path, General(), sections, environment)
+    if isinstance(named := document.pop("env_file", None), str) and named and "\0" not in named:
+        secrets = path.parent / os.path.expanduser(config.filled(named, "env_file"))
+        text = _text(secrets) if serving or os.path.exists(secrets) else ""
+        config = replace(
+            config, env_file=secrets, environment=variables(secrets, text, environment)
+        )
+    elif named is not None:
+        raise misconfigured(str(path), "env_file", "it has to name one file")
     general = {}
     for key in document.keys() - sections.keys():
         try:
             general[key] = config.filled(document[key], key)
         except Failure:
-            if alerts_needed or key != "alerts":
+            if serving or key != "alerts":
                 raise
     return replace(config, general=parse(General, Section("", general, path.parent, str(path))))
 
 
-def _read(path: Path) -> dict[str, Json]:
+def _text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise misconfigured(str(path), "", "it is larger than 1 MiB")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise misconfigured(str(path), "", error.strerror or str(error)) from None
     except UnicodeError:
         raise misconfigured(str(path), "", "it is not UTF-8 text", "Save it as UTF-8.") from None
+
+
+def _read(path: Path) -> dict[str, Json]:
+    try:
+        return tomllib.loads(_text(path))
     except RecursionError:
         raise misconfigured(str(path), "", "it nests too deeply") from None
     except tomllib.TOMLDecodeError as error:

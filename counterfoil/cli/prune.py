@@ -15,9 +15,7 @@ def command() -> None:
 
     async def work(engine: Engine) -> JsonObject:
         if places.config:
-            engine.rules = config.load(
-                places.config, places.environment, alerts_needed=False
-            ).general
+            engine.rules = config.load(places.config, places.environment, serving=False).general
         else:
             engine = await engine.acting_in(None)
         return await retention.prune(engine)

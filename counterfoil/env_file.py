@@ -1,0 +1,31 @@
+"""The file of secrets that a server and a person's commands both read."""
+
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from counterfoil.registry.settings import misconfigured
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+def variables(path: Path, text: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment with the file's values laid over it.
+
+    The file wins, because a person's shell may hold a key to some other account, where a lookup
+    would find nothing and call a lost write absent.
+    """
+    from dotenv.parser import parse_stream
+
+    found = dict(environment)
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error:
+            # A binding begins with the blank lines before it. Its text may be a secret.
+            statement, line = binding.original
+            line += statement.removesuffix(statement.lstrip()).count("\n")
+            hint = "Write NAME=value, and close any quote."
+            raise misconfigured(str(path), f"line {line}", "it does not set a variable", hint)
+        if binding.key and binding.value:
+            found[binding.key] = VARIABLE.sub(lambda m: found.get(m[1], m[0]), binding.value)
+    return found
