@@ -36,8 +36,8 @@ class Config:
         values = self.sections.get(name, {})
         if entry is not None:
             name, values = f"{name}.{entry}", values.get(entry, {})
-        values = self.filled(values, name)
-        return Section(name, values, self.path.parent if self.path else Path(), origin)
+        folder = self.path.parent if self.path else Path()
+        return Section(name, self.filled(values, name), folder, origin, written=values)
 
     def filled(self, value: Json, place: str) -> Json:
         def variable(match: re.Match[str]) -> str:

@@ -89,10 +89,10 @@ def sources_of(book: Book, effects: list[Effect]) -> dict[str, Definition]:
     return {digest: Definition(book.definition(digest)) for digest in digests}
 
 
-def recorded(effect: Effect, payloads: Payloads) -> Recorded:
+def recorded(effect: Effect, payloads: Payloads, now: float = 0.0) -> Recorded:
     """An effect's undo data and result, as its receipt corrects them. Raises `LostBlob`."""
     detail = payloads.get_json(effect.intent.detail)
     if effect.receipt and effect.receipt.detail:
         later = payloads.get_json(effect.receipt.detail)
         detail.update({name: value for name, value in later.items() if value is not None})
-    return Recorded(effect.id, effect.intent.tool, detail["undo"], detail["result"])
+    return Recorded(effect.id, effect.intent.tool, detail["undo"], detail["result"], effect.at, now)

@@ -90,6 +90,8 @@ async def undo_steps(
     )
     backends = engine.backends.find(sources)
     doubts = {e.intent.undoes: e for e in in_doubt if e.state in UNSETTLED and e.intent.undoes}
+    half_done = [e for e in in_doubt if e.state is State.MISMATCHED and e.intent.undoes]
+    now = engine.ledger.clock()
     context, payloads = context_for(engine, None, client), engine.ledger.payloads()
     steps: list[Step] = []
     obstacles: dict[str, Failure] = {}
@@ -110,7 +112,10 @@ async def undo_steps(
                 obstacles[effect.id] = backend
             else:
                 try:
-                    undo = Undo(recorded(effect, payloads), engine.ledger.new_id("e"))
+                    tried = (e for e in half_done if e.intent.undoes == effect.id)
+                    earlier = tuple(recorded(each, payloads, now) for each in tried)
+                    of = recorded(effect, payloads, now)
+                    undo = Undo(of, engine.ledger.new_id("e"), earlier=earlier)
                 except LostBlob as lost:
                     obstacles[effect.id] = Conflict(f"Its undo data is {lost}.", forceable=False)
                 else:

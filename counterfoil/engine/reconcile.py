@@ -55,7 +55,7 @@ async def _probe(engine: Engine, backend: Backend, unit: list[Effect]) -> list[t
         unit = await engine.ledger.read(lambda book: book.effects.many([e.id for e in unit]))
         pending = [effect for effect in unit if effect.state in UNSETTLED]
         try:
-            intents = [recorded(effect, payloads) for effect in pending]
+            intents = [recorded(effect, payloads, engine.ledger.clock()) for effect in pending]
             outcomes = await work.probe(intents) if intents else []
         except LostBlob as lost:
             outcomes = [Outcome(Verdict.UNKNOWN, f"Its undo data is {lost}.")] * len(pending)

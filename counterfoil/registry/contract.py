@@ -56,6 +56,10 @@ class Recorded:
     tool: str
     undo: Json
     result: Json = None
+    sent_at: float = 0.0
+    """When it was last put in flight."""
+    now: float = 0.0
+    """The time by the same clock, for a backend that has to judge a window or a wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +69,10 @@ class Undo:
     """The id of the new effect that does the undoing."""
     force: bool = False
     """Overwrite later work, after saving it."""
+    earlier: tuple[Recorded, ...] = ()
+    """Undos of the same effect that were `mismatched`: part of the work may be done."""
+    current_definition: bool = False
+    """Undo it as its tool is declared today, and not as it was then."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +100,8 @@ class Change:
     """The world is already as asked."""
     waits: bool = False
     """Starts a new batch: every earlier step of the unit gets its receipt first."""
+    unchecked: bool = False
+    """An earlier step alters what it relies on, in a way that the unit's view cannot show."""
 
 
 class Verdict(StrEnum):
@@ -179,6 +189,8 @@ class Section:
     """Where relative paths start."""
     origin: str
     """The file's name, for error messages."""
+    written: Json = None
+    """The values before their variables were filled in, if they come from a file."""
 
 
 class Today(Protocol):

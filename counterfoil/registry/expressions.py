@@ -44,7 +44,13 @@ def uses(source: str, name: str) -> bool:
     return name in _program(source).variables()
 
 
-def _evaluate(source: str, values: JsonObject) -> Json:
+def names_in(source: str) -> tuple[set[str], set[str]]:
+    """An expression's variables and functions. Raises `ValueError` unless it compiles."""
+    program = _program(source)
+    return set(program.variables()), set(program.functions())
+
+
+def evaluate(source: str, values: JsonObject) -> Json:
     try:
         return _program(source).execute(dict(values))
     except KeyError as error:
@@ -54,13 +60,13 @@ def _evaluate(source: str, values: JsonObject) -> Json:
 
 
 def holds(source: str, values: JsonObject) -> bool:
-    if not isinstance(answer := _evaluate(source, values), bool):
+    if not isinstance(answer := evaluate(source, values), bool):
         raise Unevaluable("it is neither true nor false")
     return answer
 
 
 def amount(source: str, values: JsonObject) -> float:
-    answer = _evaluate(source, values)
+    answer = evaluate(source, values)
     # A negative amount would refill a budget, and no comparison with NaN holds.
     if isinstance(answer, bool) or not isinstance(answer, int | float) or not answer >= 0:
         raise Unevaluable("it is not a number of zero or more")
