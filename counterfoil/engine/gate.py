@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from counterfoil.engine import policy, runs
 from counterfoil.engine.context import Engine, Spent
@@ -35,6 +36,8 @@ class Gate:
     def judge(self, case: Case) -> Ruling:
         ruling = policy.judge(self._engine.rules, case, self._facts)
         self.pending.update(ruling.measures)
+        if (own := self._engine.catalogue.delay_seconds(case.tool)) > ruling.delay_seconds:
+            return replace(ruling, delay_seconds=own)
         return ruling
 
     def draft_concerns(self, draft: str, totals: Mapping[str, float]) -> list[str]:

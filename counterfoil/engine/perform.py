@@ -1,8 +1,9 @@
 """One call of a backend's tool: a read, or a write as a proposal of one step."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from counterfoil.engine import policy, repeats, runs, schedule
+from counterfoil.engine import freezing, policy, repeats, runs, schedule
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import held, reading
 from counterfoil.engine.execute import Execution
@@ -49,7 +50,9 @@ class _Write:
         self._engine = engine
         self._shared = shared
         self._client = client
+        self._tool = offer.tool
         may_wait = any(rule.delay for rule in engine.rules.policy)
+        may_wait = may_wait or offer.tool.profile.delay_seconds > 0
         self._step = step_for(engine, offer, own, client, staged=may_wait)
         self._step.key = shared.get("idempotency_key")
         self._step.depends_on = shared.get("depends_on", ())
@@ -63,6 +66,7 @@ class _Write:
             if look_first and (answer := await self._answer_from_earlier()):
                 return answer
             try:
+                await self._freeze()
                 await Execution(self._engine, self._review, self._admit).run([step])
                 break
             except _Repeat:
@@ -80,6 +84,17 @@ class _Write:
             effect = await repeats.settled(self._engine, step.effect)
             return repeats.answer(effect, repeats.result_of(self._engine, effect))
         return repeats.answer(step.effect, step.result, step.change.residue)
+
+    async def _freeze(self) -> None:
+        call = self._step.request
+        assert isinstance(call, Call)
+        if not call.files and (paths := freezing.wanted(self._tool, call.arguments)):
+            try:
+                files = await freezing.freeze(self._engine, self._tool, paths)
+            except Failure as failure:
+                self._step.prepared = failure
+                raise
+            self._step.request = replace(call, files=files)
 
     def _review(self, steps: Sequence[Step]) -> None:
         if isinstance(self._step.prepared, Failure):

@@ -209,11 +209,13 @@ def failure_of(effect: Effect) -> Failure:
         code = "not_sent" if effect.state is State.NOT_SENT else "rejected"
         return Failure(code, f"{what} failed. {evidence}", hint="It is safe to try again.")
     if effect.state is State.MISMATCHED:
+        final = effect.intent.effect_class is EffectClass.IRREVERSIBLE
+        advice = "Do not repeat what did happen." if final else "plan_rollback can take it back."
         return Failure(
             "mismatched",
             f"{what} did not turn out as asked. {evidence}",
             state="Some of it happened, and that much is recorded.",
-            hint=f"Look with show(id='{effect.id}'). plan_rollback can take it back.",
+            hint=f"Look with show(id='{effect.id}'). {advice}",
         )
     return Failure(
         "outcome_unknown",

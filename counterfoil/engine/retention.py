@@ -163,5 +163,6 @@ def _payloads_of_proposals(book: Book, payloads: Payloads) -> Iterator[str]:
         if unfinished or (recent and proposal.status is ProposalStatus.FAILED):
             for step in book.steps.of(proposal.id):
                 yield step.preview
+                yield from (each.digest for each in step.files)
                 with suppress(LostBlob):
                     yield from payloads.parts_of_arguments(step.arguments)

@@ -11,7 +11,7 @@ from counterfoil.engine.step import Step, step_for
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.states import Event, State
-from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.contract import LostBlob, SavedFile
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.registry.values import JsonObject
@@ -84,11 +84,13 @@ async def send_now(engine: Engine, effect: Effect) -> JsonObject:
 async def _send(engine: Engine, effect: Effect) -> None:
     intent = effect.intent
     offer = engine.catalogue.find(intent.tool)
+    payloads = engine.ledger.payloads()
     try:
-        arguments = engine.ledger.payloads().get_arguments(str(intent.arguments))
+        arguments = payloads.get_arguments(str(intent.arguments))
+        files = [SavedFile.from_json(f) for f in payloads.get_json(intent.detail).get("files", ())]
     except LostBlob as lost:
         raise Failure("expired", f"Its arguments are {lost}.") from None
-    step = step_for(engine, offer, arguments, None, staged=True, effect=effect.id)
+    step = step_for(engine, offer, arguments, None, staged=True, effect=effect.id, files=files)
     step.scheduled = effect
 
     def review(steps: Sequence[Step]) -> None:

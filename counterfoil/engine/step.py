@@ -11,7 +11,7 @@ from counterfoil.ledger.effects import Effect, Intent
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.states import State
 from counterfoil.registry.catalogue import Offer
-from counterfoil.registry.contract import Backend, Call, Change, Outcome, Undo, Verdict
+from counterfoil.registry.contract import Backend, Call, Change, Outcome, SavedFile, Undo, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import Tool
 from counterfoil.registry.values import Json, JsonObject, clip
@@ -62,8 +62,9 @@ def step_for(
     *,
     staged: bool,
     effect: str | None = None,
+    files: Sequence[SavedFile] = (),
 ) -> Step:
-    call = Call(offer.tool.name, arguments, effect or engine.ledger.new_id("e"), staged)
+    call = Call(offer.tool.name, arguments, effect or engine.ledger.new_id("e"), staged, files)
     backend = offer.backend_for(arguments)
     source = engine.backends.source_of(backend)
     return Step(call, backend, source, context_for(engine, offer.tool, client))
@@ -92,9 +93,12 @@ def context_for(engine: Engine, tool: Tool | None, client: str | None) -> Defini
 
 def intent_for(engine: Engine, step: Step, unit: str, position: int, payloads: Payloads) -> Intent:
     change, request, original = step.change, step.request, step.original
-    detail = payloads.put_json(
-        {"undo": change.undo, "blobs": change.blobs, "result": change.result}
-    )
+    held = {"undo": change.undo, "blobs": change.blobs, "result": change.result}
+    if isinstance(request, Call) and request.files:
+        copies = [each.digest for each in request.files]
+        payloads.adopt(copies)
+        held.update(files=request.files, blobs=[*change.blobs, *copies])
+    detail = payloads.put_json(held)
     if isinstance(request, Call):
         tool, arguments = request.tool, payloads.put_arguments(request.arguments)
     else:

@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import inf
 from typing import BinaryIO
 
@@ -81,6 +81,10 @@ class Payloads:
         self._shelf.store_rows(list(self._rows.values()))
         self.loose.update(self._rows)
         self._rows, self._held_bytes = {}, 0
+
+    def adopt(self, digests: Iterable[str]) -> None:
+        """Take on payloads that another view has stored, so that `save` checks them too."""
+        self.loose.update(digests)
 
     @property
     def digests(self) -> set[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.store import Row, Sql, first, in_chunks, marks
+from counterfoil.registry.contract import SavedFile
 from counterfoil.registry.resources import Resource, enclosing
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import canonical
@@ -36,6 +37,8 @@ class DraftStep:
     delay_seconds: float = 0
     reason: str | None = None
     """Why it needs a person."""
+    files: Sequence[SavedFile] = ()
+    """Payloads: the files that it takes along, as they were when it was staged."""
 
 
 def _step(row: Row) -> DraftStep:
@@ -43,6 +46,7 @@ def _step(row: Row) -> DraftStep:
     step.effect_class = EffectClass(step.effect_class)
     step.resources = [Resource(*each) for each in step.resources]
     step.reads = None if step.reads is None else [Resource(*each) for each in step.reads]
+    step.files = [SavedFile.from_json(each) for each in step.files]
     return step
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from counterfoil.registry.arguments import Checker
-from counterfoil.registry.contract import Backend
+from counterfoil.registry.contract import Backend, Lender
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.tool import EffectClass, Tool, parameter
 from counterfoil.registry.values import JsonObject, clip
@@ -48,8 +48,11 @@ class Catalogue:
     def __init__(self, hidden: Sequence[str] = ()) -> None:
         self._hidden = hidden
         self._offers: dict[str, Offer] = {}
+        self.lender: Lender | None = None
 
     def register(self, backend: Backend) -> None:
+        if self.lender is None and isinstance(backend, Lender):
+            self.lender = backend
         for tool in backend.tools:
             if problem := self._problem(tool):
                 raise Failure("invalid_tool", f"The tool '{tool.name}' {problem}.", state="")
@@ -59,6 +62,9 @@ class Catalogue:
             self._offers[tool.name] = Offer(
                 offered, backends, Checker(tool.name, offered.input_schema)
             )
+
+    def delay_seconds(self, name: str) -> float:
+        return self._offers[name].tool.profile.delay_seconds if name in self._offers else 0
 
     def hides(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self._hidden)

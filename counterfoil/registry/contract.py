@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol, runtime_checkable
 
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Resource
@@ -38,6 +38,18 @@ class Blobs(Protocol):
         """Open a blob after checking its digest. Raises `LostBlob`."""
 
 
+class SavedFile(NamedTuple):
+    name: str
+    """The last part of the path that the call gave."""
+    resource: Resource
+    digest: str
+    size: int
+
+    @classmethod
+    def from_json(cls, held: Json) -> "SavedFile":
+        return cls(held[0], Resource(*held[1]), *held[2:])
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     tool: str
@@ -46,6 +58,8 @@ class Call:
     """The id that the effect will have. Empty for a read."""
     staged: bool = False
     """It may run later, so its `basis` has to cover the contents that it reads or moves too."""
+    files: Sequence[SavedFile] = ()
+    """What `Tool.attaches` names, as it was when the call was made or staged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +191,16 @@ class Backend(Protocol):
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
         """Show a change to a person, from its undo data alone. Blocks."""
+
+
+@runtime_checkable
+class Lender(Backend, Protocol):
+    """The backend that guards the roots, and so supplies other backends' files."""
+
+    async def lend(
+        self, paths: Sequence[str], to: Blobs, limit_bytes: int, after: Sequence[Call], view: Blobs
+    ) -> Sequence[SavedFile]:
+        """Save files as its own calls in `after`, prepared with `view`, would leave them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,9 +35,21 @@ class Profile:
     destructive: bool = True
     idempotent: bool = False
     open_world: bool = False
+    delay_seconds: float = 0
+    """A cooling-off for every call. A rule's delay can only lengthen it."""
+    resends: bool = True
+    """Whether a commit tries again, unasked, a call that surely never arrived."""
 
 
 READ = Profile(EffectClass.READ, destructive=False, idempotent=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Attaches:
+    """An argument that lists files under the roots, which the backend gets as `Call.files`."""
+
+    argument: str
+    limit_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +64,7 @@ class Tool:
     """An argument and its value, where several backends offer this tool and a call picks one."""
     example: "Example | None" = None
     """What `counterfoil drill` runs."""
+    attaches: Attaches | None = None
 
     def only_reads(self, arguments: JsonObject) -> bool:
         if self.profile.effect_class is EffectClass.READ:

@@ -261,7 +261,11 @@ class _Commit:
             if not failed:
                 continue
             # Only a request that surely never arrived can be sent again.
-            safe = all(each.state in (State.NOT_SENT, State.ABSENT) for each in failed)
+            safe = all(
+                each.state in (State.NOT_SENT, State.ABSENT)
+                and self._engine.catalogue.find(each.intent.tool).tool.profile.resends
+                for each in failed
+            )
             if not safe or (pause := next(pauses, None)) is None:
                 raise repeats.failure_of(max(failed, key=lambda each: each.state in UNSETTLED))
             await endings.note_retry(self._engine, self._draft.id, repeats.failure_of(failed[0]))

@@ -112,7 +112,10 @@ def _contents(step: DraftStep, payloads: Payloads, page: Page) -> JsonObject:
     with suppress(LostBlob):
         diff = payloads.get_json(step.preview)["diff"]
         if step.unchecked:
-            diff = canonical(payloads.get_arguments(step.arguments))
+            saved = (
+                f"\n{f.resource.name}: {f.size:,} bytes, SHA-256 {f.digest}" for f in step.files
+            )
+            diff = canonical(payloads.get_arguments(step.arguments)) + "".join(saved)
         if page.limit is None or len(diff) <= _DIFF_CHARACTERS:
             return {"diff": diff}
         return {"diff": clip(diff, _DIFF_CHARACTERS), "diff_is_cut": True}

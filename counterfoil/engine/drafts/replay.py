@@ -28,7 +28,7 @@ def revive(
     engine: Engine, stored: DraftStep, arguments: JsonObject, client: str | None = None
 ) -> Step:
     offer = engine.catalogue.find(stored.tool)
-    step = step_for(engine, offer, arguments, client, staged=True)
+    step = step_for(engine, offer, arguments, client, staged=True, files=stored.files)
     if step.backend.target != stored.target:
         raise Failure(
             "wrong_backend",

@@ -8,9 +8,9 @@ from functools import partial
 
 from anyio import to_thread
 
-from counterfoil.engine import policy, repeats, requests, retention, runs
+from counterfoil.engine import freezing, policy, repeats, requests, retention, runs
 from counterfoil.engine.context import Engine
-from counterfoil.engine.drafts import references, replay
+from counterfoil.engine.drafts import attaching, references, replay
 from counterfoil.engine.drafts.preview import goes_last, has_begun, preview
 from counterfoil.engine.execute import check
 from counterfoil.engine.gate import Gate
@@ -68,6 +68,10 @@ class _New:
         prepared = self.step.prepared if self.step else None
         return prepared if isinstance(prepared, Change) else None
 
+    @property
+    def awaits_files(self) -> bool:
+        return bool(freezing.wanted(self.offer.tool, self.arguments)) and not self.stored.files
+
 
 def case_of(stored: DraftStep, arguments: JsonObject, change: Change | None) -> Case:
     known = {name: value for name, value in arguments.items() if not references.is_open(value)}
@@ -89,6 +93,11 @@ class Staging:
     async def prepare(self, steps: Sequence[JsonObject], draft: str | None = None) -> None:
         await self._engine.ledger.read(lambda book: self._parse(book, steps, draft))
         views = await self._check()
+        if attached := [new for new in self._new if new.awaits_files]:
+            for new in attached:
+                with self._about(new.stored.name, new.stored.tool):
+                    await self._freeze(new)
+            views = await self._check()
         await to_thread.run_sync(self._describe, views)
 
     @property
@@ -173,6 +182,21 @@ class Staging:
             result = self._payloads.get_json(self._older[name].preview)["result"]
         return references.UNKNOWN if result is None else result
 
+    async def _freeze(self, new: _New) -> None:
+        engine, draft, tool = self._engine, self._draft, new.offer.tool
+        assert tool.attaches is not None
+        argument = tool.attaches.argument
+        new.arguments[argument] = references.fill(new.arguments[argument], self._result_of)
+        pending = [name for name, value in new.arguments.items() if references.is_open(value)]
+        new.arguments = new.offer.checker.check(new.arguments, pending=pending)
+        older = await engine.ledger.read(lambda book: book.steps.of(draft.id)) if draft else []
+        earlier = [attaching.Earlier.stored(each) for each in older]
+        for each in self._new[: new.stored.position - len(older)]:
+            resources = each.change.resources if each.change else None
+            earlier.append(attaching.Earlier(each.stored, resources, each.arguments))
+        new.stored.files = await attaching.files_of(engine, tool, new.arguments[argument], earlier)
+        self._payloads.adopt(each.digest for each in new.stored.files)
+
     async def _check(self) -> dict[int, Payloads]:
         """Prepare the new steps on top of just those earlier ones that bear on them."""
         while True:
@@ -206,7 +230,7 @@ class Staging:
                 continue
             with self._about(new.stored.name, new.stored.tool):
                 new.arguments = references.fill(new.arguments, self._result_of)
-                if not references.is_open(new.arguments):
+                if not (references.is_open(new.arguments) or new.awaits_files):
                     new.arguments = new.offer.checker.check(new.arguments)
                     new.step, found = replay.revive(self._engine, new.stored, new.arguments), True
                 else:
@@ -264,7 +288,8 @@ class Staging:
             stored.arguments = self._payloads.put_arguments(new.arguments)
             stored.preview = self._payloads.put_json(shown)
             exactly = (stored.tool, stored.target, stored.arguments, stored.basis, stored.after)
-            self._digest = fingerprint([self._digest, stored.name, *exactly, stored.depends_on])
+            around = (stored.depends_on, *stored.files)
+            self._digest = fingerprint([self._digest, stored.name, *exactly, *around])
 
     async def write(self, record: Callable[[Book], Proposal]) -> Proposal:
         return await retention.write_with_room(self._engine, record, self._payloads)

@@ -16,6 +16,7 @@ from counterfoil.registry.contract import (
     Outcome,
     Reading,
     Recorded,
+    SavedFile,
     Section,
     Today,
     Undo,
@@ -26,7 +27,7 @@ from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.registry.settings import Settings, misconfigured, parse
 from counterfoil.registry.values import Json, encodable
 from counterfoil.registry.workspace import Workspace, within
-from counterfoil.tools.files import diffs, evidence, listings, reads
+from counterfoil.tools.files import diffs, evidence, lending, listings, reads
 from counterfoil.tools.files.apply import apply
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.definitions import TOOLS
@@ -97,6 +98,16 @@ class Files:
     async def begin(self, blobs: Blobs) -> AsyncIterator["_Unit"]:
         async with self._workspace.lock():
             yield _Unit(Paths(self._workspace, View(blobs)), blobs)
+
+    async def lend(
+        self, paths: Sequence[str], to: Blobs, limit_bytes: int, after: Sequence[Call], view: Blobs
+    ) -> Sequence[SavedFile]:
+        async with self._workspace.lock():
+            staged = Paths(self._workspace, View(view))
+            for prepared in await _Unit(staged, view).prepare(after):
+                if isinstance(prepared, Failure):
+                    raise prepared
+            return await to_thread.run_sync(lending.save, staged, paths, to, limit_bytes)
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return diffs.show(Script.from_json(undo), blobs)

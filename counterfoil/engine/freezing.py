@@ -1,0 +1,37 @@
+"""Saving the files that a call takes along, so that the bytes that were shown are those that go."""
+
+from collections.abc import Sequence
+
+from anyio import to_thread
+
+from counterfoil.engine.context import Engine
+from counterfoil.registry.contract import Call, SavedFile
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.tool import Tool
+from counterfoil.registry.values import Json, JsonObject
+
+
+def wanted(tool: Tool, arguments: JsonObject) -> Json:
+    """The argument that lists the files, if there are any."""
+    return tool.attaches and arguments.get(tool.attaches.argument)
+
+
+async def freeze(
+    engine: Engine, tool: Tool, paths: Sequence[str], after: Sequence[Call] = ()
+) -> tuple[SavedFile, ...]:
+    """Save the files as the calls in `after` would leave them.
+
+    No record names the copies yet, so whoever writes one has to `adopt` them.
+    """
+    assert tool.attaches is not None
+    if (lender := engine.catalogue.lender) is None:
+        raise Failure(
+            "outside_roots",
+            f"{tool.name} takes {tool.attaches.argument} only from the allowed directories, "
+            "and none is configured.",
+        )
+    payloads, scratch = engine.ledger.payloads(), engine.ledger.payloads(preview=True)
+    try:
+        return tuple(await lender.lend(paths, payloads, tool.attaches.limit_bytes, after, scratch))
+    finally:
+        await to_thread.run_sync(payloads.spill)

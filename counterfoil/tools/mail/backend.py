@@ -1,0 +1,153 @@
+"""The mail backend and its unit of work."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from anyio import to_thread
+
+from counterfoil.registry.contract import (
+    Backend,
+    Blobs,
+    Call,
+    Change,
+    LostBlob,
+    Outcome,
+    Reading,
+    Recorded,
+    Section,
+    Today,
+    Undo,
+    Verdict,
+)
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.findings import Finding
+from counterfoil.registry.resources import Resource
+from counterfoil.registry.tool import Attaches, EffectClass, Profile, Tool, parameter, parameters
+from counterfoil.registry.values import Json
+from counterfoil.registry.workspace import Workspace
+from counterfoil.tools.mail import mime, smtp
+from counterfoil.tools.mail.letter import MAX_RECIPIENTS, Letter
+from counterfoil.tools.mail.settings import Account, account_of
+
+MAX_ATTACHED_BYTES = 50 * 1024 * 1024
+_ADDRESSES: Json = {"items": parameter("string", maxLength=1000), "maxItems": MAX_RECIPIENTS}
+_INPUT = parameters(
+    {
+        "to": parameter(
+            "array", "Each like a@example.com or Ana <a@example.com>.", minItems=1, **_ADDRESSES
+        ),
+        "subject": parameter("string", maxLength=1000),
+        "body": parameter("string", "Plain text.", maxLength=5_000_000),
+    },
+    cc=parameter("array", **_ADDRESSES),
+    bcc=parameter("array", **_ADDRESSES),
+    attachments=parameter("array", "Paths of files. They go as they are now.", maxItems=100),
+)
+
+
+class MailPlugin:
+    def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
+        account = account_of(section, workspace)
+        return [Mail(account.target, account)]
+
+    def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
+        # A recorded mail is only ever shown, which takes no password.
+        return Mail(definition["target"], None)
+
+
+class Mail:
+    def __init__(self, target: str, account: Account | None) -> None:
+        self.target = target
+        self.definition: Json = {"target": target}
+        self.tools = [_tool(account)] if account else []
+        self._account = account
+
+    def reaches(self, resource: Resource) -> bool:
+        return True
+
+    async def read(self, call: Call) -> Reading:
+        raise NotImplementedError("Mail has no read tool.")
+
+    @asynccontextmanager
+    async def begin(self, blobs: Blobs) -> AsyncIterator["_Unit"]:
+        yield _Unit(self._account, blobs)
+
+    async def check(self) -> Sequence[Finding]:
+        assert self._account is not None
+        await smtp.greet(self._account)
+        login = ", and logged in" if self._account.password else ""
+        return [Finding("ok", f"Connected{login}. Nothing was sent.")]
+
+    def diff(self, undo: Json, blobs: Blobs) -> str:
+        return Letter.from_json(undo).shown(blobs)
+
+
+def _tool(account: Account) -> Tool:
+    profile = Profile(
+        verification="the server's reply for each recipient",
+        open_world=True,
+        delay_seconds=account.delay_seconds,
+        resends=False,
+    )
+    description = f"Send a plain-text mail from {account.sender.address}."
+    if account.delay_seconds:
+        description += (
+            f" It goes {account.delay_seconds:g} s later, unless it is rolled back first."
+        )
+    attaches = Attaches("attachments", MAX_ATTACHED_BYTES)
+    return Tool("send_email", description, _INPUT, profile, attaches=attaches)
+
+
+class _Unit:
+    def __init__(self, account: Account | None, blobs: Blobs) -> None:
+        self._account = account
+        self._blobs = blobs
+
+    async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
+        return await to_thread.run_sync(lambda: [self._prepare(step) for step in steps])
+
+    def _prepare(self, step: Call | Undo) -> Change | Failure:
+        assert isinstance(step, Call) and self._account is not None
+        try:
+            letter = Letter.of_call(step, self._account.sender, self._blobs)
+        except Failure as failure:
+            return failure
+        # No two messages overlap, so that one which is stuck keeps no other from its recipient.
+        resources = tuple(
+            Resource(f"mail:{step.effect}/{address}", address.lower())
+            for address in letter.recipients
+        )
+        return Change(
+            step.effect,
+            EffectClass.IRREVERSIBLE,
+            letter.summary,
+            resources,
+            undo=letter.to_json(),
+            blobs=(letter.body,),
+            basis=letter.basis,
+            reads=(),
+            measures={
+                "files": len(letter.attachments),
+                "bytes": sum(each.size for each in letter.attachments),
+            },
+            waits=True,
+        )
+
+    async def read(self, call: Call) -> Reading:
+        raise NotImplementedError("Mail has no read tool.")
+
+    async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
+        return [await self._send(Letter.from_json(change.undo)) for change in changes]
+
+    async def _send(self, letter: Letter) -> Outcome:
+        assert self._account is not None
+        try:
+            message = await to_thread.run_sync(mime.compose, letter, self._blobs)
+        except LostBlob as lost:
+            evidence = f"The saved copy of its body or an attachment is {lost}. Nothing was sent."
+            return Outcome(Verdict.REJECTED, evidence)
+        return await smtp.send(self._account, letter, message)
+
+    async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:
+        why = "SMTP has no way to ask whether a message arrived."
+        return [smtp.unknown(Letter.from_json(each.undo), why, {}) for each in intents]
