@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyio
 
-from counterfoil import config
+from counterfoil import config, hazards
 from counterfoil.engine import invariants
 from counterfoil.engine.context import Backends, Engine
 from counterfoil.ledger.book import Definition, Ledger
@@ -21,6 +21,7 @@ from counterfoil.registry import plugins
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Backend, Section
 from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.findings import Finding
 from counterfoil.registry.settings import misconfigured
 from counterfoil.registry.values import Json, JsonObject, canonical, fingerprint
 from counterfoil.registry.workspace import Workspace
@@ -100,7 +101,7 @@ class _Configured:
         self, setup: Setup, settings: config.Config, folders: Sequence[str], flags: JsonObject
     ) -> None:
         self._settings = settings
-        workspace = setup.workspace()
+        self._workspace = workspace = setup.workspace()
         if settings.env_file:
             workspace.protect(settings.env_file)
         _protect_alert_programs(workspace, settings)
@@ -112,6 +113,7 @@ class _Configured:
         if not opened:
             hint = "Name a folder, as in `counterfoil serve ~/project`, or set [files] roots."
             raise Failure("invalid_config", "There is nothing to serve.", state="", hint=hint)
+        self._opened = [backend for _, backend in opened]
         self._catalogue = Catalogue(settings.general.hide_tools)
         for _, backend in opened:
             self._catalogue.register(backend)
@@ -143,6 +145,9 @@ class _Configured:
     def source_of(self, backend: Backend) -> Definition:
         return self._sources[id(backend)]
 
+    def survey(self) -> tuple[Sequence[Backend], Sequence[Finding]]:
+        return self._opened, list(hazards.of(self._settings, self._workspace))
+
     def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
         return {digest: self._serving(source.value) for digest, source in sources.items()}
 
@@ -170,16 +175,14 @@ def _check_tool_names(catalogue: Catalogue, settings: config.Config) -> None:
     rules, origin = settings.general, str(settings.path)
     names = [*catalogue.writes(), "rollback", "commit_draft"]
     unjudged = [each.name for each in (*(offer.tool for offer in catalogue), *ledger_tools.TOOLS)]
-    globs = {"policy": [r.tool for r in rules.policy], "budgets": [b.tool for b in rules.budgets]}
-    for key in globs:
-        for number, glob in enumerate(globs[key], 1):
-            if not fnmatch.filter(names, glob) and fnmatch.filter(unjudged, glob):
-                problem = f"policy judges writes, and '{glob}' matches none"
-                raise misconfigured(origin, f"{key}[{number}].tool", problem, "See hide_tools.")
-            # A name unlike any may belong to a backend that another server configures.
-            if not fnmatch.filter(names, glob) and get_close_matches(glob, names, 1, 0.8):
-                problem, advice = f"no tool matches '{glob}'", did_you_mean(glob, names)
-                raise misconfigured(origin, f"{key}[{number}].tool", problem, advice)
+    for place, glob in rules.tool_globs():
+        if not fnmatch.filter(names, glob) and fnmatch.filter(unjudged, glob):
+            problem = f"policy judges writes, and '{glob}' matches none"
+            raise misconfigured(origin, place, problem, "See hide_tools.")
+        # A name unlike any may belong to a backend that another server configures.
+        if not fnmatch.filter(names, glob) and get_close_matches(glob, names, 1, 0.8):
+            problem, advice = f"no tool matches '{glob}'", did_you_mean(glob, names)
+            raise misconfigured(origin, place, problem, advice)
     for number, invariant in enumerate(rules.invariants, 1):
         try:
             invariants.read_of(catalogue, invariant)
@@ -194,6 +197,9 @@ class _Remembered:
 
     def source_of(self, backend: Backend) -> Definition:
         raise LookupError("A person's engine offers no tools.")
+
+    def survey(self) -> tuple[Sequence[Backend], Sequence[Finding]]:
+        return (), ()
 
     def reopen(self, engine: Engine, source: Definition) -> Engine:
         recorded = source.value["config"]

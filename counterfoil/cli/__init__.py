@@ -9,7 +9,7 @@ from counterfoil.cli.common import place_options
 from counterfoil.registry.values import encodable
 
 _VERBS = (
-    *("serve", "demo"),
+    *("serve", "demo", "check", "drill"),
     *("status", "runs", "drafts", "log", "show"),
     *("rollback", "reconcile", "resolve"),
     *("approve", "deny", "commit", "discard"),

@@ -1,7 +1,7 @@
 """What every engine call works with: a ledger, backends, and who is calling."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +14,7 @@ from counterfoil.ledger.states import State
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Backend, Recorded
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.findings import Finding
 
 
 class Backends(Protocol):
@@ -25,6 +26,9 @@ class Backends(Protocol):
 
     def reopen(self, engine: "Engine", source: Definition) -> "Engine":
         """An engine with the tools and today's rules of the server that recorded a source."""
+
+    def survey(self) -> tuple[Sequence[Backend], Sequence[Finding]]:
+        """The configured backends, and what `check` should say of the configuration itself."""
 
 
 @dataclass

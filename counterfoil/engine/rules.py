@@ -94,6 +94,13 @@ class Rules(Settings):
     timing: Timing = Field(default_factory=Timing)
     retention: Retention = Field(default_factory=Retention)
 
+    def tool_globs(self) -> list[tuple[str, str]]:
+        """The `tool` of each rule and budget, after its place in the configuration."""
+        return [
+            *((f"policy[{at}].tool", each.tool) for at, each in enumerate(self.policy, 1)),
+            *((f"budgets[{at}].tool", each.tool) for at, each in enumerate(self.budgets, 1)),
+        ]
+
     @cached_property
     def policy_hash(self) -> str:
         return fingerprint([vars(each) for each in (*self.policy, *self.budgets)])

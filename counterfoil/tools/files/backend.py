@@ -23,11 +23,12 @@ from counterfoil.registry.contract import (
     Verdict,
 )
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.findings import Finding
 from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.registry.settings import Settings, misconfigured, parse
 from counterfoil.registry.values import Json, encodable
 from counterfoil.registry.workspace import Workspace, within
-from counterfoil.tools.files import diffs, evidence, lending, listings, reads
+from counterfoil.tools.files import diffs, evidence, hooks, lending, listings, reads
 from counterfoil.tools.files.apply import apply
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.definitions import TOOLS
@@ -108,6 +109,10 @@ class Files:
                 if isinstance(prepared, Failure):
                     raise prepared
             return await to_thread.run_sync(lending.save, staged, paths, to, limit_bytes)
+
+    async def check(self) -> Sequence[Finding]:
+        findings = hooks.findings(Paths(self._workspace, View()))
+        return await to_thread.run_sync(lambda: list(findings), abandon_on_cancel=True)
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return diffs.show(Script.from_json(undo), blobs)

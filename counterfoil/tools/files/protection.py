@@ -129,6 +129,9 @@ class Protection:
                 if parts[-cut:] == ending[:cut] and self._may_hold(contents, ending[cut:]):
                     raise _refusal(path, f"it is the folder of {what}")
 
+    def hook_folders(self, tree: str) -> list[str]:
+        return sorted(place for place, what in self._git_places(tree) if what == _HOOKS)
+
     def _may_hold(self, folder: str, names: tuple[str, ...]) -> bool:
         kind = self._view.kind(folder)
         if not names or kind != "folder":

@@ -1,0 +1,182 @@
+"""Proving an undo: make a tool's example call, roll it back, and compare what is read."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from counterfoil.engine import perform, planning, rollback, runs
+from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import endings, references
+from counterfoil.engine.examples import Move, Script, script_of
+from counterfoil.engine.paging import EVERYTHING
+from counterfoil.engine.selection import Request
+from counterfoil.ledger.states import LIVE
+from counterfoil.registry import expressions
+from counterfoil.registry.catalogue import Offer
+from counterfoil.registry.contract import Reading
+from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.values import Json, JsonObject, canonical, clip
+
+_CLIENT = "counterfoil drill"
+
+
+async def drill(
+    engine: Engine, tools: Sequence[str], disposable: Sequence[str], values: Mapping[str, str]
+) -> JsonObject:
+    """Every script is checked before the first is run. Policy applies as it does to an agent."""
+    targets = {each.rstrip("/") for each in disposable}
+    scripts = [script_of(engine.catalogue, offer, values) for offer in _chosen(engine, tools)]
+    if not tools:
+        scripts = [each for each in scripts if each.call.target.rstrip("/") in targets] or scripts
+    _refuse_unless_ready([move for script in scripts for move in script.moves], targets, values)
+    drills = [await _Drill(engine, script).run() for script in scripts]
+    return {"ok": all(each["status"] == "proved" for each in drills), "drills": drills}
+
+
+def _chosen(engine: Engine, globs: Sequence[str]) -> list[Offer]:
+    offers = {offer.tool.name: offer for offer in engine.catalogue if offer.tool.example}
+    chosen: dict[str, Offer] = {}
+    for glob in globs or ["*"]:
+        if not (found := {name: o for name, o in offers.items() if fnmatchcase(name, glob)}):
+            which = f" that matches '{clip(glob, 80)}'" if globs else ""
+            hint = did_you_mean(glob, offers) or "Declare an `example` on a tool that has an undo."
+            raise Failure("not_found", f"No tool{which} has an example.", hint=hint)
+        chosen.update(found)
+    return list(chosen.values())
+
+
+def _refuse_unless_ready(moves: list[Move], targets: set[str], values: Mapping[str, str]) -> None:
+    written = {move.target.rstrip("/") for move in moves if not move.reads}
+    if others := sorted(written - targets):
+        raise Failure(
+            "denied",
+            f"A drill makes real changes, and you have not named {others[0]} as disposable.",
+            hint="Point the configuration at a test account, and give its target to --disposable. "
+            f"The targets with examples here are: {', '.join(sorted(written))}",
+        )
+    taken = {name for move in moves for name in move.offer.tool.input_schema.get("properties", {})}
+    if unused := sorted(values.keys() - {name for move in moves for name in move.arguments}):
+        message = f"No call of these examples takes '{clip(unused[0], 80)}' from --set."
+        raise Failure("invalid_arguments", message, hint=did_you_mean(unused[0], taken))
+    if missing := list(dict.fromkeys(name for move in moves for name in move.missing)):
+        raise Failure(
+            "invalid_arguments",
+            f"The examples leave {' and '.join(missing)} to you.",
+            hint=f"Add {' '.join(f'--set {name}=VALUE' for name in missing)}",
+        )
+
+
+class _Disproved(Exception):
+    """The drill does not show that the undo works."""
+
+
+class _Drill:
+    def __init__(self, engine: Engine, script: Script) -> None:
+        self._engine = engine
+        self._script = script
+        self._run = ""
+        self._results: dict[str, Json] = {}
+        self._seen: dict[str, Json] = {}
+        self._residue: list[str] = []
+
+    async def run(self) -> JsonObject:
+        engine, tool = self._engine, self._script.call.offer.tool.name
+        self._run = (await runs.begin_run(engine, f"Drill {tool}", labels={"drill": tool}))["run"]
+        problems = []
+        # The scene is cleared away however the proof ends.
+        for stage in (self._prove, self._clear):
+            try:
+                await stage()
+            except Failure as failure:
+                problems.append(f"error[{failure.code}]: {failure.message}")
+            except _Disproved as reason:
+                problems.append(str(reason))
+        effects = await engine.ledger.read(lambda book: list(book.effects.of_run(self._run)))
+        return {
+            "tool": tool,
+            "target": self._script.call.target,
+            "status": "failed" if problems else "proved",
+            "run": self._run,
+            "problems": list(dict.fromkeys(problems)),
+            "reads": self._seen,
+            "residue": list(dict.fromkeys(self._residue)),
+            "standing": [each.id for each in effects if each.state in LIVE],
+        }
+
+    async def _prove(self) -> None:
+        await self._set_scene()
+        before = await self._look("before")
+        effect = (await self._write(self._script.call))["effect"]
+        changed = await self._look("after_call")
+        await self._roll_back(Request(effect))
+        if await self._look("after_undo") != before:
+            raise _Disproved("The undo did not put back what was there before.")
+        if changed == before:
+            raise _Disproved("The read shows no trace of the call, so it proves nothing.")
+
+    async def _set_scene(self) -> None:
+        for given, move in zip(self._script.example.given, self._script.given, strict=True):
+            result = await self._read(move) if move.reads else (await self._write(move))["result"]
+            self._results[given.id or ""] = result
+            if given.expect and _evaluate(given.expect, result) is not True:
+                raise _Disproved(f"It runs only if {given.tool} gives `{given.expect}`.")
+
+    async def _look(self, moment: str) -> str:
+        try:
+            seen = _evaluate(self._script.example.compare, await self._read(self._script.read))
+        except Failure as failure:
+            if failure.code != "not_found":
+                raise
+            seen = None
+        self._seen[moment] = seen
+        return canonical(seen)
+
+    async def _read(self, move: Move) -> Json:
+        reading = await self._call(move)
+        assert isinstance(reading, Reading)
+        return reading.value
+
+    async def _write(self, move: Move) -> JsonObject:
+        # With no key, an agent's recent twin of this call would answer for it.
+        told = await self._call(
+            move, run=self._run, idempotency_key=self._engine.ledger.new_id("k")
+        )
+        assert not isinstance(told, Reading)
+        if told["status"] != "applied":
+            if draft := told.get("draft"):
+                await endings.discard(self._engine, draft)
+            raise _Disproved(
+                f"{move.offer.tool.name} came back {told['status']}, and a drill approves nothing "
+                "and waits for nothing. Drill with a configuration that lets it run at once."
+            )
+        return told
+
+    async def _call(self, move: Move, **shared: str) -> Reading | JsonObject:
+        arguments = references.fill(move.arguments, self._results.__getitem__)
+        name = move.offer.tool.name
+        return await perform.call(self._engine, name, {**arguments, **shared}, _CLIENT)
+
+    async def _clear(self) -> None:
+        await self._roll_back(Request(self._run, partial=True))
+
+    async def _roll_back(self, request: Request) -> None:
+        engine = self._engine
+        plan = await planning.plan_rollback(engine, request, EVERYTHING)
+        problems = [each["reason"] for each in plan["conflicts"]]
+        if (request.partial or not problems) and (plan["steps"] or plan["closes_run"]):
+            # As with a draft that fails, taking back its own steps is part of what was asked for.
+            done = await rollback.rollback(
+                engine, plan["plan"], EVERYTHING, client=_CLIENT, authorised=True
+            )
+            self._residue += [each["detail"] for each in done["residue"]]
+            problems += [each["detail"] for each in done["steps"] if each["status"] == "failed"]
+        if problems:
+            raise _Disproved(f"An undo failed. {problems[0]}")
+
+
+def _evaluate(source: str, result: Json) -> Json:
+    try:
+        return expressions.evaluate(source, {"result": result})
+    except Unevaluable as why:
+        shown = clip(canonical(result), 300)
+        raise _Disproved(f"`{source}` cannot be evaluated on {shown}: {why}.") from None
