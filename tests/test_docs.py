@@ -26,7 +26,8 @@ def blocks(language, *pages):
 
 @pytest.mark.parametrize("text", [text_of("config.example.toml"), *blocks("toml", *PAGES)])
 def test_a_configuration_example_serves(rig, monkeypatch, text):
-    monkeypatch.setenv("ALERT_TOKEN", "dummy")
+    for name in re.findall(r"\$\{(\w+_(?:TOKEN|PASSWORD))\}", text):
+        monkeypatch.setenv(name, "dummy")
     # Nothing here raises an alert; were one raised, it would stay on this machine.
     rig.configure(text.replace("https://alerts.example", "http://127.0.0.1:9"))
     assert rig.write("docs/a.md", "1")["status"] == "applied"

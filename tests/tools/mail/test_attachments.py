@@ -1,13 +1,16 @@
 """The bytes that were shown are those that go."""
 
 import hashlib
+import json
 import os
 import random
+import re
 
 import pytest
 
 from counterfoil.tools.mail import backend
 from tests.support.outbox import eventually
+from tests.support.processes import CHECKOUT
 from tests.support.rig import step, writing
 from tests.support.smtp import ALLOW
 
@@ -21,6 +24,14 @@ def letter(*attachments, **more):
 
 def mailing(*attachments, **more):
     return step("send_email", **letter(*attachments, **more))
+
+
+def test_the_manuals_example_is_sent(rig, postbox):
+    manual = (CHECKOUT / "docs/mail.md").read_text(encoding="utf-8")
+    rig.put("invoices/1042.pdf", b"%PDF")
+    rig.call("send_email", **json.loads(re.search(r"```json(.*?)```", manual, re.S)[1]))
+    rig.approve()
+    assert postbox.attached == [("1042.pdf", b"%PDF")]
 
 
 def test_the_approved_bytes_go_once_though_the_file_has_changed(rig, postbox):
