@@ -78,7 +78,7 @@ def context_for(engine: Engine, tool: Tool | None, client: str | None) -> Defini
             {
                 "version": __version__,
                 "client": client,
-                "tool": tool and asdict(tool),
+                "tool": tool and asdict(replace(tool, example=None)),
                 "policy": rules.policy_hash,
                 # Recorded, so that a process with other settings keeps this one's promises.
                 "retention": {
