@@ -1,0 +1,28 @@
+"""All that a backend in another package may import. `docs/backends.md` explains it."""
+
+from counterfoil.registry.contract import Change, Outcome, Plugin, Reading, Undo, Verdict
+from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.example import Example
+from counterfoil.registry.findings import Finding
+from counterfoil.registry.resources import Resource
+from counterfoil.registry.settings import Settings, parse
+from counterfoil.registry.tool import EffectClass, Profile, Tool
+
+__all__ = [
+    "Change",
+    "Conflict",
+    "EffectClass",
+    "Example",
+    "Failure",
+    "Finding",
+    "Outcome",
+    "Plugin",
+    "Profile",
+    "Reading",
+    "Resource",
+    "Settings",
+    "Tool",
+    "Undo",
+    "Verdict",
+    "parse",
+]

@@ -1,0 +1,104 @@
+"""The public module, and the backend in the docs, installed as its author would install it."""
+
+import ast
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from counterfoil import backend
+from counterfoil.registry import plugins
+from tests.process.test_installed import run
+from tests.support.processes import PROGRAM, Wire
+from tests.support.rig import step
+from tests.test_docs import blocks
+
+(SOURCE,) = blocks("python", "docs/backends.md")
+PYPROJECT, CONFIG = blocks("ini", "docs/backends.md")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+    (source / "counterfoil_flags.py").write_text(SOURCE)
+    (source / "pyproject.toml").write_text(PYPROJECT)
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, source)
+    return target
+
+
+@pytest.fixture
+def flags(rig, site, monkeypatch):
+    """Runs SQL on the flags' file, as a person would."""
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(site)
+    plugins.installed.cache_clear()
+    rig.configure(CONFIG)
+
+    def sql(statement):
+        with closing(sqlite3.connect(rig.folder / "flags.db")) as db, db:
+            return db.execute(statement).fetchall()
+
+    yield sql
+    plugins.installed.cache_clear()
+
+
+def test_the_public_names_are_these_and_the_example_needs_no_other():
+    assert " ".join(backend.__all__) == (
+        "Change Conflict EffectClass Example Failure Finding Outcome Plugin Profile Reading "
+        "Resource Settings Tool Undo Verdict parse"
+    )
+    assert {name for name in vars(backend) if name[0] != "_"} == set(backend.__all__)
+    imports = [node for node in ast.parse(SOURCE).body if isinstance(node, ast.ImportFrom)]
+    assert [each.module for each in imports if "counterfoil" in each.module] == [backend.__name__]
+
+
+def test_a_real_server_offers_it_and_a_command_undoes_it_with_no_flags(rig, flags):
+    state = ["--state", str(rig.state)]
+    with Wire([*PROGRAM, "serve", *state, "--config", str(rig.config)]) as server:
+        server.call("flag_set", name="beta", value="on")
+        assert server.call("flag_get", name="beta") == {"value": "on"}
+    subprocess.run([*PROGRAM, "rollback", "last", "--yes", *state], check=True, cwd=rig.root)
+    assert flags("SELECT value FROM flags") == [("on",), (None,)]
+
+
+def test_it_passes_a_check_and_a_drill(rig, flags):
+    assert "The table is there." in rig.cli("check", "--config", rig.config).output
+    drilled = rig.cli("drill", "--config", rig.config, "--disposable", rig.folder / "flags.db")
+    assert drilled.output.endswith("1 proved, 0 failed.\n")
+
+
+def test_it_previews_a_draft_and_refuses_one_that_is_stale(rig, flags):
+    steps = [step("flag_set", name="beta", value=value) for value in "12"]
+    draft = rig.stage(*steps)["draft"]
+    assert rig.call("flag_get", name="beta", draft=draft) == {"value": "2"}
+    assert flags("SELECT * FROM flags") == []
+    flags("INSERT INTO flags VALUES ('beta', 'mine', NULL)")
+    assert rig.refused("commit_draft", draft=draft).code == "stale"
+
+
+def test_it_keeps_a_later_change_unless_forced_and_redoes(rig, flags):
+    made = rig.call("flag_set", name="beta", value="on")
+    flags("INSERT INTO flags VALUES ('beta', 'mine', NULL)")
+    assert "set to mine since" in rig.cli("rollback", "last", "--yes", exits=3).output
+    undone = rig.cli_json("rollback", "last", "--yes", "--force", made["effect"])
+    rig.cli("rollback", undone["run"], "--yes")
+    assert flags("SELECT value FROM flags") == [("on",), ("mine",), (None,), ("mine",)]
+
+
+@pytest.mark.parametrize("written", [True, False])
+def test_its_probe_settles_a_write_that_was_cut_short(rig, flags, monkeypatch, written):
+    from counterfoil_flags import Unit
+
+    async def apply(self, changes, real=Unit.apply):
+        if written:
+            await real(self, changes)
+        raise OSError
+
+    monkeypatch.setattr(Unit, "apply", apply)
+    rig.raw("flag_set", name="beta", value="on")
+    (effect,) = rig.call("list_effects")["effects"]
+    assert effect["state"] == ("applied" if written else "absent")
+    assert len(flags("SELECT * FROM flags")) == written
