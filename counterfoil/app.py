@@ -43,7 +43,7 @@ class Setup:
     protected even when this one uses others."""
 
     def workspace(self, roots: Sequence[str] = (), protected: Sequence[str] = ()) -> Workspace:
-        workspace = Workspace(self.state / "folders.lock", roots, protected)
+        workspace = Workspace(self.state / "folders.lock", roots, protected, self.environment)
         for path in (self.state, self.config, *self.defaults, Path(__file__).parent):
             if path is not None:
                 workspace.protect(path)
@@ -216,18 +216,19 @@ class _Remembered:
         for source in sources.values():
             identity = [source.value[part] for part in ("plugin", "target", "definition")]
             alike.setdefault(canonical(identity), []).append(source)
+        # One workspace for all, because a backend's unit may take another's steps.
+        workspace = self._setup.workspace(
+            [root for source in sources.values() for root in source.value["roots"]],
+            [path for source in sources.values() for path in source.value["protected"]],
+        )
         found: dict[str, Backend | Failure] = {}
         for group in alike.values():
-            backend = self._reopen([source.value for source in group])
+            backend = self._reopen(group[0].value, workspace)
             found.update((source.digest, backend) for source in group)
         return found
 
-    def _reopen(self, sources: list[Json]) -> Backend | Failure:
-        setup, first = self._setup, sources[0]
-        workspace = setup.workspace(
-            [root for source in sources for root in source["roots"]],
-            [path for source in sources for path in source["protected"]],
-        )
+    def _reopen(self, first: Json, workspace: Workspace) -> Backend | Failure:
+        setup = self._setup
 
         def today(entry: str | None = None) -> Section:
             path = first["config"] and Path(first["config"])

@@ -1,6 +1,7 @@
 """The one path for every change: prepare, record the intent, apply, record the receipt."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, takewhile
 from math import inf
@@ -15,7 +16,8 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Intent
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.states import State
-from counterfoil.registry.contract import Change, Outcome, UnitOfWork, Verdict
+from counterfoil.registry.contract import Backend, Change, Outcome, UnitOfWork, Verdict
+from counterfoil.registry.domains import openers
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Footprint
 from counterfoil.registry.tool import EffectClass
@@ -30,16 +32,16 @@ Progress = Callable[[int, int], object]
 
 
 async def check(engine: Engine, steps: Sequence[Step]) -> dict[int, Payloads]:
-    """Prepare all of each backend's steps in one unit, and discard it.
+    """Prepare all of each domain's steps in one unit, and discard it.
 
-    Returns what each unit would have saved, by the `id` of its backend.
+    Returns what each unit would have saved, by the `id` of each of its backends.
     """
-    views = {}
-    for key, backend in {id(step.backend): step.backend for step in steps}.items():
+    views, opener = {}, openers(step.backend for step in steps)
+    for key, backend in {id(each): each for each in opener.values()}.items():
         views[key] = engine.ledger.payloads(preview=True)
         async with backend.begin(views[key]) as work:
-            await prepare(work, [step for step in steps if step.backend is backend])
-    return views
+            await prepare(work, [step for step in steps if opener[id(step.backend)] is backend])
+    return {key: views[id(backend)] for key, backend in opener.items()}
 
 
 async def prepare(work: UnitOfWork, steps: Sequence[Step]) -> None:
@@ -83,35 +85,40 @@ class Execution:
 
     async def run(self, steps: Sequence[Step]) -> None:
         self._total = len(steps)
-        groups = [list(group) for _, group in groupby(steps, lambda step: id(step.backend))]
+        opener = openers(step.backend for step in steps)
+        groups = deque(list(g) for _, g in groupby(steps, lambda s: id(opener[id(s.backend)])))
         if len(groups) > 1:
             await check(self._engine, steps)
             self._review(steps)
-        for group in groups:
-            while not self._halted:
-                try:
-                    await self._run_unit(group)
-                    break
-                except _Orphans as orphans:
-                    # Outside the unit, because a task never holds two.
-                    self._probed |= orphans.ids
-                    await reconcile.settle(self._engine, lambda effect: effect.id in self._probed)
+        while groups and not self._halted:
+            try:
+                later = await self._run_unit(opener[id(groups[0][0].backend)], groups[0])
+            except _Orphans as orphans:
+                # Outside the unit, because a task never holds two.
+                self._probed |= orphans.ids
+                await reconcile.settle(self._engine, lambda effect: effect.id in self._probed)
+            else:
+                groups.popleft()
+                groups.extendleft(reversed(later))
 
-    async def _run_unit(self, steps: list[Step]) -> None:
+    async def _run_unit(self, backend: Backend, steps: list[Step]) -> list[list[Step]]:
+        """Returns the steps that have to be prepared again, in units of their own."""
         quota = inf if steps[0].original else self._engine.rules.retention.quota
         payloads = self._engine.ledger.payloads(limit_bytes=quota)
-        async with steps[0].backend.begin(payloads) as work:
+        async with backend.begin(payloads) as work:
             await prepare(work, steps)
             self._review(steps)
             changes = [step.prepared for step in steps if isinstance(step.prepared, Change)]
             unchecked: Footprint | None = Footprint(r for c in changes for r in c.resources)
-            for batch in takewhile(lambda _: not self._halted, _batches(steps)):
+            now, *later = _stretches(steps)
+            for batch in takewhile(lambda _: not self._halted, _batches(now)):
                 if ready := [step for step in batch if self._may_start(step)]:
                     await self._run_batch(work, ready, payloads, unchecked)
                     unchecked = None
                 self._done += len(batch)
                 if self._progress:
                     self._progress(self._done, self._total)
+        return later
 
     def _may_start(self, step: Step) -> bool:
         held = step.original is not None and self._held.holds(step.original)
@@ -218,6 +225,14 @@ async def _attempt(work: UnitOfWork, changes: list[Change]) -> Sequence[Outcome]
         log.exception("A backend failed while applying %s", changes[0].effect)
         reason = f"The backend failed while applying it ({type(error).__name__})."
         return [Outcome(Verdict.UNKNOWN, reason)] * len(changes)
+
+
+def _stretches(steps: list[Step]) -> Iterator[list[Step]]:
+    start = 0
+    for end, step in enumerate(steps, 1):
+        if end == len(steps) or (isinstance(step.prepared, Change) and step.prepared.ends_unit):
+            yield steps[start:end]
+            start = end
 
 
 def _batches(steps: list[Step]) -> Iterator[list[Step]]:

@@ -105,7 +105,8 @@ class _Write:
         step, identity = self._step, self._identity
         run = runs.join(self._engine, book, self._shared.get("run"))
         self._run = run
-        if identity.earlier(book, run) or held.decided(book, identity, run):
+        anew = identity.sends_what_is_new
+        if identity.earlier(book, run) or held.decided(book, identity, run, anew=anew):
             raise _Repeat
         refuse_if_paused(book, run, identity.tool)
         case = Case.of(identity.tool, identity.arguments, step.change)

@@ -54,6 +54,10 @@ class Identity:
     def call(self) -> str:
         return scoped_key(self.engine.caller, self.tool, self.digest)
 
+    @property
+    def sends_what_is_new(self) -> bool:
+        return self.engine.catalogue.find(self.tool).tool.sends_what_is_new
+
     def earlier(self, book: Book, run: str | None) -> Effect | None:
         """The effect that holds this call's key, an unsettled one like it, or a recent twin."""
         return self._keyed(book) or self._in_doubt(book) or self._twin(book, run)
@@ -106,7 +110,8 @@ class Identity:
                 continue
             # Setting a thing back to what it once was is a new change, if it is reversible.
             reversible = effect.intent.effect_class is EffectClass.REVERSIBLE
-            stands = effect.state is State.SCHEDULED if reversible else effect.state in LIVE
+            anew = reversible or self.sends_what_is_new
+            stands = effect.state is State.SCHEDULED if anew else effect.state in LIVE
             if (stands and self.key is None) or (effect.receipt and effect.receipt.denied):
                 return effect
         return None

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from counterfoil.registry.arguments import Checker
 from counterfoil.registry.contract import Backend, Lender
+from counterfoil.registry.domains import extends_another
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.tool import EffectClass, Tool, parameter
 from counterfoil.registry.values import JsonObject, clip
@@ -51,7 +52,7 @@ class Catalogue:
         self.lender: Lender | None = None
 
     def register(self, backend: Backend) -> None:
-        if self.lender is None and isinstance(backend, Lender):
+        if isinstance(backend, Lender) and (self.lender is None or extends_another(backend)):
             self.lender = backend
         for tool in backend.tools:
             if problem := self._problem(tool):

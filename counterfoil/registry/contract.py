@@ -114,6 +114,8 @@ class Change:
     """The world is already as asked."""
     waits: bool = False
     """Starts a new batch: every earlier step of the unit gets its receipt first."""
+    ends_unit: bool = False
+    """Its view was a forecast: once it is applied, the steps after it are prepared again."""
     unchecked: bool = False
     """An earlier step alters what it relies on, in a way that the unit's view cannot show."""
 

@@ -65,6 +65,8 @@ class Tool:
     example: "Example | None" = None
     """What `counterfoil drill` runs."""
     attaches: Attaches | None = None
+    sends_what_is_new: bool = False
+    """Equal arguments do not make a repeat: it sends only what has not been sent, or fails."""
 
     def only_reads(self, arguments: JsonObject) -> bool:
         if self.profile.effect_class is EffectClass.READ:

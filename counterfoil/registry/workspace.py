@@ -1,7 +1,7 @@
 """The folders that backends share: where they may write, and where they may not."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -17,8 +17,16 @@ class Workspace:
     """Plugins add to it while they open; after that it does not change."""
 
     def __init__(
-        self, lock_file: Path, roots: Iterable[str] = (), protected: Iterable[str] = ()
+        self,
+        lock_file: Path,
+        roots: Iterable[str] = (),
+        protected: Iterable[str] = (),
+        environment: Mapping[str, str] | None = None,
     ) -> None:
+        self.state = str(lock_file.parent)
+        """The ledger's folder, to tell one ledger from another by."""
+        self.environment = environment or {}
+        """The variables that this process was started with."""
         self.roots = list(dict.fromkeys(roots))
         """Real paths of the folders that tools may use."""
         self.protected = list(dict.fromkeys(protected))

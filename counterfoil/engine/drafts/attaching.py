@@ -8,6 +8,7 @@ from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import references, replay
 from counterfoil.ledger.steps import DraftStep
 from counterfoil.registry.contract import Call, SavedFile
+from counterfoil.registry.domains import domain_of
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.registry.tool import Tool
@@ -33,7 +34,7 @@ async def files_of(
         raise _not_known_yet("their paths come from a result that is not known yet")
     lender, calls = engine.catalogue.lender, []
     for step, resources, arguments in earlier:
-        if lender is not None and step.target == lender.target:
+        if lender is not None and step.target == domain_of(lender):
             if resources is None:
                 raise _not_known_yet(f"step '{step.name}' is unchecked, and may change them")
             arguments = arguments or replay.arguments_of(engine, step)
@@ -41,7 +42,7 @@ async def files_of(
     files = await freezing.freeze(engine, tool, paths, calls)
     taken = Footprint(each.resource for each in files)
     for step, resources, _ in earlier:
-        if lender is not None and step.target != lender.target and taken.overlaps(resources or ()):
+        if lender and step.target != domain_of(lender) and taken.overlaps(resources or ()):
             raise _not_known_yet(f"step '{step.name}' changes them")
     return files
 

@@ -57,8 +57,13 @@ def _waiting(engine: Engine, book: Book, draft: Proposal) -> JsonObject:
     }
 
 
-def decided(book: Book, identity: Identity, run: str | None) -> Proposal | None:
-    """The draft of this very call, if a person's answer to it is what a repeat should get."""
+def decided(
+    book: Book, identity: Identity, run: str | None, *, anew: bool = False
+) -> Proposal | None:
+    """The draft of this very call, if a person's answer to it is what a repeat should get.
+
+    With `anew`, the call is known to do something that no finished draft has done.
+    """
     draft = book.proposals.holding(identity.call)
     if draft is None or draft.status in (ProposalStatus.APPROVED, ProposalStatus.RUNNING):
         return draft
@@ -66,7 +71,7 @@ def decided(book: Book, identity: Identity, run: str | None) -> Proposal | None:
     if draft.status is ProposalStatus.DENIED:
         return draft if recent else None
     effect = latest_effects(book, draft.id).get(0)
-    if not (recent and effect and effect.state is State.APPLIED and identity.key is None):
+    if anew or not (recent and effect and effect.state is State.APPLIED and identity.key is None):
         return None
     # Once something else has been written there, the same call is a new change.
     return None if book.effects.overlapping(effect.intent.resources, effect.seq) else draft

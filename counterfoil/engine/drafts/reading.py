@@ -8,6 +8,7 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.steps import DraftStep
 from counterfoil.registry.catalogue import Offer
 from counterfoil.registry.contract import Call, Reading
+from counterfoil.registry.domains import domain_of, openers
 from counterfoil.registry.errors import Failure
 
 
@@ -17,17 +18,18 @@ async def read(engine: Engine, given: str, offer: Offer, call: Call) -> Reading:
     def staged(book: Book) -> list[DraftStep]:
         draft = replay.own_draft(engine, book, given)
         requests.refuse_unless_pending(book, draft)
-        if backend.target in draft.blind:
+        if domain_of(backend) in draft.blind:
             raise Failure(
                 "conflict",
                 f"{draft.id} has an unchecked step here, so what it leaves cannot be known yet.",
                 hint="Read without `draft`, or after the commit.",
             )
-        return [step for step in book.steps.of(draft.id) if step.target == backend.target]
+        return [step for step in book.steps.of(draft.id) if step.target == domain_of(backend)]
 
     stored = await engine.ledger.read(staged)
     steps = [replay.revive(engine, each, replay.arguments_of(engine, each)) for each in stored]
-    async with backend.begin(engine.ledger.payloads(preview=True)) as work:
+    opener = openers([backend, *(step.backend for step in steps)])[id(backend)]
+    async with opener.begin(engine.ledger.payloads(preview=True)) as work:
         await prepare(work, steps)
         for pair in zip(stored, steps, strict=True):
             replay.refuse_if_stale(*pair)

@@ -6,6 +6,7 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.steps import DraftStep
 from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.domains import domain_of
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject
 
@@ -29,7 +30,7 @@ def revive(
 ) -> Step:
     offer = engine.catalogue.find(stored.tool)
     step = step_for(engine, offer, arguments, client, staged=True, files=stored.files)
-    if step.backend.target != stored.target:
+    if domain_of(step.backend) != stored.target:
         raise Failure(
             "wrong_backend",
             f"Step '{stored.name}' was staged for {stored.target}, and {stored.tool} now acts "

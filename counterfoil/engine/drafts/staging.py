@@ -25,6 +25,7 @@ from counterfoil.ledger.states import ProposalStatus
 from counterfoil.ledger.steps import DraftStep
 from counterfoil.registry.catalogue import WRITE_PARAMETERS, Offer
 from counterfoil.registry.contract import Backend, Change
+from counterfoil.registry.domains import domain_of
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import EffectClass
@@ -158,7 +159,7 @@ class Staging:
             raise Failure("invalid_arguments", "Only writes can be staged.", hint=hint)
         self._run = self._run or shared.get("run")
         backend = offer.backend_for(arguments)
-        stored = DraftStep(position, name, offer.tool.name, backend.target)
+        stored = DraftStep(position, name, offer.tool.name, domain_of(backend))
         stored.key, stored.effect_class = (
             shared.get("idempotency_key"),
             offer.tool.profile.effect_class,
@@ -223,7 +224,7 @@ class Staging:
     def _activate(self) -> bool:
         """Give a step to each call whose arguments have become known. Returns whether any has."""
         found = False
-        # Without the steps before it, a step's view of its own backend would be wrong.
+        # Without the steps before it, a step's view of its own domain would be wrong.
         blind = set(self._draft.blind if self._draft else ())
         for new in self._new:
             if new.step or new.stored.target in blind:
