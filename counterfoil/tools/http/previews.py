@@ -1,0 +1,30 @@
+"""Showing an HTTP write to the person who has to agree to it."""
+
+import json
+from difflib import unified_diff
+
+from counterfoil.registry.values import Json
+from counterfoil.tools.remote.transport import Request
+
+
+def preview(request: Request, before: Json) -> str:
+    data = request.data
+    head = [request.line, *(f"{name}: {value}" for name, value in data["headers"].items())]
+    body = data.get("json", data.get("form"))
+    if before is None:
+        return "\n".join((*head, *_lines(body)))
+    if request.sets != "whole" and isinstance(before, dict) and isinstance(body, dict):
+        before = {name: value for name, value in before.items() if name in body}
+    elif request.sets != "whole":
+        return "\n".join((*head, *_lines(body)))
+    old, new = _lines(before), _lines(body)
+    changes = list(unified_diff(old, new, n=len(old), lineterm=""))[3:]
+    return "\n".join((*head, *(changes or new)))
+
+
+def _lines(value: Json) -> list[str]:
+    if value is None:
+        return []
+    # Without their commas, so that a field does not seem to change when the next one goes.
+    text = json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False, separators=("", ": "))
+    return text.split("\n")

@@ -1,0 +1,85 @@
+"""What an HTTP reply says about its request."""
+
+import json
+import math
+import time
+from email.utils import parsedate_to_datetime
+
+import httpx
+
+from counterfoil.registry.contract import Verdict
+from counterfoil.registry.values import Json, clip
+from counterfoil.tools.remote import templates
+from counterfoil.tools.remote.secrets import MAX_DEPTH, Secrets, names_a_credential
+from counterfoil.tools.remote.transport import Reply
+
+# A proxy gives the last two when it has stopped waiting. A service gives the first two when done.
+_PROVES_NOTHING = (302, 303, 408, 499)
+_PASSING = (408, 425, 429, 499, 500, 502, 503, 504)
+
+
+def reply_of(response: httpx.Response, content: bytes, secrets: Secrets) -> Reply:
+    status = response.status_code
+    try:
+        body = secrets.data(_body(content, response.encoding or "utf-8"))
+    except RecursionError:
+        return unreadable(response, f"nests more than {MAX_DEPTH} levels deep")
+    headers = {k: v for k, v in response.headers.items() if not names_a_credential(k)}
+    evidence = f"answered {status}"
+    if response.is_redirect:
+        evidence += f", a redirect to {clip(secrets.sentence(headers.get('location', '')), 200)}"
+    elif not response.is_success and body is not None:
+        # Cleaned before it is cut, so that no piece of a secret is left at the cut.
+        evidence += f": {clip(' '.join(secrets.sentence(templates.text_of(body)).split()), 400)}"
+    asked = _retry_after(headers.get("retry-after"))
+    passing = status in _PASSING or (asked is not None and status in (403, 409))
+    return Reply(
+        _verdict(status),
+        evidence,
+        {"status": status, "headers": secrets.data(headers), "body": body},
+        missing=status in (404, 410),
+        accepted=status == 202,
+        retry_after_seconds=(asked or 0) if passing else None,
+        version=secrets.data(headers.get("etag")) if response.is_success else None,
+    )
+
+
+def unreadable(response: httpx.Response, why: str, *, passing: bool = False) -> Reply:
+    """The status arrived, and the body did not."""
+    verdict = _verdict(response.status_code)
+    return Reply(
+        Verdict.REJECTED if verdict is Verdict.REJECTED else Verdict.UNKNOWN,
+        f"answered {response.status_code}, but its reply {why}",
+        accepted=response.is_success,
+        retry_after_seconds=0 if passing else None,
+    )
+
+
+def _verdict(status: int) -> Verdict:
+    if 200 <= status < 300:
+        return Verdict.APPLIED
+    return (
+        Verdict.REJECTED
+        if 300 <= status < 500 and status not in _PROVES_NOTHING
+        else Verdict.UNKNOWN
+    )
+
+
+def _body(content: bytes, encoding: str) -> Json:
+    """JSON if it parses, whatever it is labelled; otherwise text."""
+    try:
+        return json.loads(content, parse_constant=str) if content else None
+    except ValueError:
+        return content.decode(encoding, errors="replace")
+
+
+def _retry_after(value: str | None) -> float | None:
+    if value is None:
+        return None
+    try:
+        seconds = float(value) if value[:1].isdigit() else None
+        if seconds is None:
+            seconds = parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return None
+    return max(seconds, 0) if math.isfinite(seconds) else None

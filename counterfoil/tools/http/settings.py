@@ -1,0 +1,106 @@
+"""An entry of `[apis]`, and which of its values are credentials."""
+
+import base64
+from typing import Annotated
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, Field
+
+from counterfoil.registry.settings import Bytes, Seconds, Settings
+from counterfoil.registry.values import Json, JsonObject, fingerprint
+from counterfoil.tools.http.requests import check_header_names, is_header_value
+from counterfoil.tools.remote.secrets import Secrets, looks_like_a_token, names_a_credential
+
+
+def _base_url(url: str) -> str:
+    # No message repeats the address, which may hold a password.
+    try:
+        parts = urlsplit(url := url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        (parts.hostname or "").encode("idna")
+    except ValueError:
+        valid = False
+    if not valid or " " in url or not url.isprintable():
+        raise ValueError("it has to be an address such as https://api.example/v1")
+    if parts.query or parts.fragment:
+        raise ValueError("it cannot hold ? or #; put parameters in `query`")
+    return url.rstrip("/")
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    # A token that was pasted, or read from a file, often ends in a line break.
+    headers = {name: value.strip() for name, value in check_header_names(headers).items()}
+    for name, value in headers.items():
+        if not is_header_value(value):
+            raise ValueError(f"the header {name} takes one line of ASCII text")
+    return headers
+
+
+def _header_name(name: str) -> str:
+    return next(iter(check_header_names({name: ""})))
+
+
+class Idempotency(Settings):
+    header: Annotated[str, AfterValidator(_header_name)]
+    retention: Seconds
+
+
+class Defaults(Settings):
+    """What a manifest file may set. The API's entry overrides it."""
+
+    base_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    headers: Annotated[dict[str, str], AfterValidator(_headers)] = Field(default_factory=dict)
+    timeout: Annotated[Seconds, Field(gt=0)] = 20.0
+    max_reply: Annotated[Bytes, Field(gt=0)] = 8 * 1024 * 1024
+    idempotency: Idempotency | None = None
+    etags: bool = True
+    tools: dict[str, Json] = Field(default_factory=dict)
+
+
+class Api(Defaults):
+    base_url: Annotated[str, AfterValidator(_base_url)]
+    query: dict[str, str] = Field(default_factory=dict)
+    fields: dict[str, str] = Field(default_factory=dict)
+    manifest: str | None = None
+
+    @property
+    def origin(self) -> str:
+        parts = urlsplit(self.base_url)
+        host = parts.netloc.rpartition("@")[2].lower()
+        return f"{parts.scheme}://{host.removesuffix(':443' if parts.scheme == 'https' else ':80')}"
+
+    @property
+    def base_path(self) -> str:
+        return urlsplit(self.base_url).path
+
+    @property
+    def shown_url(self) -> str:
+        """A webhook's token is part of its path. A digest tells two of those apart."""
+        segments = (
+            f"[{fingerprint(each)[:8]}]" if looks_like_a_token(each) else each
+            for each in self.base_path.split("/")
+        )
+        return self.origin + "/".join(segments)
+
+    @property
+    def login(self) -> dict[str, str]:
+        parts = urlsplit(self.base_url)
+        if not (parts.username or parts.password):
+            return {}
+        pair = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
+        return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+    def secrets(self, written: JsonObject) -> Secrets:
+        """What is named or shaped like a credential, and whatever came from a variable."""
+        found = [*self.login.values()]
+        found += [f"/{each}" for each in self.base_path.split("/") if looks_like_a_token(each)]
+        for part in ("headers", "query", "fields"):
+            for name, value in getattr(self, part).items():
+                filled = "${" in str(written.get(part, {}).get(name))
+                if (
+                    filled
+                    or names_a_credential(name)
+                    or any(map(looks_like_a_token, value.split()))
+                ):
+                    found.append(value)
+        return Secrets(found)

@@ -1,0 +1,176 @@
+"""Sending requests to one API, and only to it."""
+
+import json
+import logging
+import ssl
+import zlib
+from collections.abc import AsyncIterator
+from functools import cache
+from urllib.parse import parse_qsl, urlencode
+
+import anyio
+import httpx
+
+from counterfoil import __version__
+from counterfoil.registry.contract import Verdict
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.values import Json, JsonObject, clip
+from counterfoil.tools.http import previews, replies, requests
+from counterfoil.tools.http.settings import Api
+from counterfoil.tools.remote.secrets import MARK, Secrets
+from counterfoil.tools.remote.transport import Reply, Request
+
+MAX_REDIRECTS = 5
+
+# Their logs hold addresses and headers, and so credentials.
+for _library in ("httpx", "httpcore"):
+    logging.getLogger(_library).setLevel(logging.WARNING)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+class HttpTransport:
+    render = staticmethod(requests.render)
+    preview = staticmethod(previews.preview)
+
+    def __init__(self, name: str, api: Api, secrets: Secrets) -> None:
+        self.target = f"{name} at {api.shown_url}"
+        self.secrets = secrets
+        self.timeout_seconds = api.timeout
+        self.key_retention_seconds = api.idempotency.retention if api.idempotency else None
+        self._api = api
+
+    async def send(
+        self, request: Request, *, key: str | None = None, version: str | None = None
+    ) -> Reply:
+        api, attempt = self._api, _Attempt(self._api, self.secrets)
+        headers = httpx.Headers({"User-Agent": f"counterfoil/{__version__}"})
+        headers.update({"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"})
+        if key and api.idempotency:
+            headers[api.idempotency.header] = key
+        # A weak tag never matches in a write.
+        if version and api.etags and request.sets and version.startswith('"'):
+            headers["If-Match"] = version
+        try:
+            with anyio.fail_after(api.timeout):
+                return await attempt.exchange(self._built(request.data, headers))
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error) as error:
+            return attempt.failure(error)
+
+    def _built(self, data: JsonObject, headers: httpx.Headers) -> httpx.Request:
+        api, content = self._api, None
+        if "form" in data:
+            headers["Content-Type"] = "application/x-www-form-urlencoded"
+            fields = requests.pairs({**data["form"], **api.fields}, form=True)
+            content = urlencode(list(fields)).encode()
+        elif (body := data.get("json")) is not None:
+            headers["Content-Type"] = "application/json"
+            body = {**body, **api.fields} if isinstance(body, dict) else body
+            # Sorted, so that a repeat that is rebuilt from the ledger has the same bytes.
+            content = json.dumps(body, ensure_ascii=False, sort_keys=True).encode()
+        for given in (api.login, api.headers, data["headers"]):
+            headers.update(given)
+        query = [*((k, v) for k, v in data["query"] if k not in api.query), *api.query.items()]
+        path = data.get("whole_path") or api.base_path + data["path"]
+        url = api.origin + path + (f"?{urlencode(query)}" if query else "")
+        return httpx.Request(data["method"], url, headers=headers, content=content)
+
+    def next_page(
+        self, request: Request, reply: Reply, cursor: JsonObject | None
+    ) -> Request | None:
+        data = dict(request.data)
+        if cursor is not None:
+            kind = next((k for k in ("json", "form") if isinstance(data.get(k), dict)), None)
+            if kind:
+                return requests.request_of({**data, kind: {**data[kind], **cursor}})
+            kept = [pair for pair in data["query"] if pair[0] not in cursor]
+            return requests.request_of({**data, "query": [*kept, *requests.pairs(cursor)]})
+        header = reply.response["headers"].get("link", "") if reply.response else ""
+        links = httpx.Response(200, headers=[(b"link", header.encode())]).links.values()
+        link = next((each["url"] for each in links if "next" in each.get("rel", "").split()), None)
+        if link is None:
+            return None
+        try:
+            here = self._api.base_path + data["path"]
+            url = httpx.URL(self._api.origin + here).join(link)
+        except httpx.InvalidURL:
+            raise Unevaluable("the address of its next page is not valid") from None
+        # Only the path and query are taken: behind a proxy, a service often misnames its host.
+        path, _, query = url.raw_path.decode().partition("?")
+        data["query"] = parse_qsl(query, keep_blank_values=True)
+        data["whole_path"] = None if MARK in url.path else path
+        return requests.request_of(data)
+
+
+class _Attempt:
+    """One request on a connection of its own, so that an idle one's death never looks like a
+    lost reply. It notes how far it got."""
+
+    def __init__(self, api: Api, secrets: Secrets) -> None:
+        self._api = api
+        self._secrets = secrets
+        self._may_have_left = False
+        self._response: httpx.Response | None = None
+
+    async def _trace(self, event: str, details: dict[str, Json]) -> None:
+        if event.endswith("send_request_headers.started"):
+            self._may_have_left |= details["request"].method != b"CONNECT"
+
+    async def exchange(self, request: httpx.Request) -> Reply:
+        url = request.url
+        # A proxy from the environment cannot reach this machine's own services.
+        local = url.host in ("localhost", "::1") or url.host.startswith("127.")
+        verify = _tls() if url.scheme == "https" or not local else False
+        async with httpx.AsyncClient(verify=verify, timeout=None, trust_env=not local) as client:
+            for redirects in range(MAX_REDIRECTS + 1):
+                request.extensions["trace"] = self._trace
+                self._response = None
+                self._response = response = await client.send(request, stream=True)
+                following = response.next_request
+                if following is None or redirects == MAX_REDIRECTS or not _safe(request, response):
+                    break
+                await response.aclose()
+                request = following
+                if self._api.query:
+                    request.url = request.url.copy_merge_params(self._api.query)
+            content = bytearray()
+            async for chunk in self._chunks(response):
+                content += chunk
+                if len(content) > self._api.max_reply:
+                    limit = f"{self._api.max_reply:,.0f} bytes"
+                    return replies.unreadable(response, f"is larger than max_reply, {limit}")
+            return replies.reply_of(response, bytes(content), self._secrets)
+
+    async def _chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
+        # Unpacked here, because httpx sets no bound on what one chunk may grow to.
+        packed = response.headers.get("content-encoding", "").lower() == "gzip"
+        gzip = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        async for chunk in response.aiter_raw():
+            yield gzip.decompress(chunk, int(self._api.max_reply) + 1) if packed else chunk
+
+    def failure(self, error: Exception) -> Reply:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        if isinstance(error, TimeoutError):
+            why = f"{self._api.timeout:g} s passed"
+        else:
+            why = clip(self._secrets.sentence(str(cause) or str(error)), 200) or "it was cut off"
+        if self._response is not None:
+            return replies.unreadable(self._response, f"broke off ({why})", passing=True)
+        if self._may_have_left:
+            return Reply(Verdict.UNKNOWN, f"got no reply ({why})", retry_after_seconds=0)
+        lasting = isinstance(cause, ssl.SSLError)
+        evidence = f"was not sent: no connection to {self._api.origin} ({why})"
+        return Reply(Verdict.NOT_SENT, evidence, retry_after_seconds=None if lasting else 0)
+
+
+def _safe(request: httpx.Request, response: httpx.Response) -> bool:
+    """A redirect is followed within the origin. A write follows only one that asks for a repeat."""
+    assert response.next_request is not None
+    here, there = request.url, response.next_request.url
+    same = (here.scheme, here.host, here.port) == (there.scheme, there.host, there.port)
+    return same and (request.method in ("GET", "HEAD") or response.status_code in (307, 308))

@@ -1,0 +1,1 @@
+"""Tools that are declared, not coded, for any service that a `Transport` can reach."""

@@ -1,0 +1,193 @@
+"""A service's declared tools as a backend."""
+
+import json
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import cached_property
+
+from counterfoil.registry.contract import (
+    Blobs,
+    Call,
+    Change,
+    Outcome,
+    Reading,
+    Recorded,
+    Undo,
+    Verdict,
+)
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.resources import Resource
+from counterfoil.registry.tool import Profile, Tool
+from counterfoil.registry.values import Json, JsonObject
+from counterfoil.tools.remote import inputs, preparing, reading, templates
+from counterfoil.tools.remote.declared import Declared
+from counterfoil.tools.remote.manifest import Manifest
+from counterfoil.tools.remote.record import Record
+from counterfoil.tools.remote.sending import Delivery
+from counterfoil.tools.remote.transport import Transport
+from counterfoil.tools.remote.undoing import Restored, Undoing
+
+_REMEMBERED_SUBJECTS = 1000
+
+
+class RemoteBackend:
+    """Offers each tool as `NAME_TOOL`.
+
+    `manifest` gives today's tools. An undo runs the definition that its effect recorded, and
+    asks for today's only when told to.
+    """
+
+    stepwise = True
+
+    def __init__(
+        self, name: str, transport: Transport, manifest: Callable[[], Manifest], definition: Json
+    ) -> None:
+        self.name = name
+        self.transport = transport
+        self.manifest = manifest
+        self.definition = definition
+        self.restored: Restored = {}
+
+    @property
+    def target(self) -> str:
+        return self.transport.target
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        manifest = self.manifest()
+        declared = {name: manifest[name] for name in manifest.written}
+        return [self.offered(name, tool) for name, tool in declared.items() if not tool.hidden]
+
+    def offered(self, name: str, tool: Declared) -> Tool:
+        schema = inputs.schema_of(tool.input)
+        renamed = inputs.offered_names(self.name, schema["properties"], reads=tool.reads)
+        calls = dict.fromkeys(inverse.tool for inverse in tool.undo)
+        idempotent = self.is_idempotent(tool) if tool.idempotent is None else tool.idempotent
+        profile = Profile(
+            tool.effect_class,
+            compensation=f"calling {' or '.join(calls)}" if calls else None,
+            verification="reading it back" if tool.verify else None,
+            window_seconds=tool.window,
+            destructive=not tool.reads,
+            idempotent=tool.reads or idempotent,
+            open_world=True,
+        )
+        return Tool(
+            f"{self.name}_{name}",
+            tool.description,
+            inputs.offered_schema(schema, renamed),
+            profile,
+            example=tool.example and tool.example.renamed(lambda each: f"{self.name}_{each}"),
+        )
+
+    def is_idempotent(self, tool: Declared) -> bool:
+        """Whether a tool that does not say sets a state, and so can be made again harmlessly."""
+        return False
+
+    def declared_call(self, call: Call) -> tuple[str, JsonObject]:
+        """A call's tool and arguments, under the names that the manifest gives them."""
+        name = call.tool.removeprefix(f"{self.name}_")
+        tool = self.manifest()[name]
+        schema = inputs.schema_of(tool.input)
+        renamed = inputs.offered_names(self.name, schema["properties"], reads=tool.reads)
+        own = {offered: each for each, offered in renamed.items()}
+        arguments = {own.get(key, key): value for key, value in call.arguments.items()}
+        return name, inputs.with_defaults(schema, arguments)
+
+    def reaches(self, resource: Resource) -> bool:
+        return f"{resource.key}/".startswith(f"{self.target}/")
+
+    async def read(self, call: Call) -> Reading:
+        name, args = self.declared_call(call)
+        tool, values = self.manifest()[name], {"args": args}
+        try:
+            request = self.transport.render(tool.call.request, values)
+        except Unevaluable as error:
+            raise Failure("invalid_arguments", f"{call.tool}: {error}.") from None
+        reply = reading.as_declared(tool.call, await reading.fetch(self.transport, request), values)
+        if reply.verdict is not Verdict.APPLIED:
+            message = self.transport.secrets.sentence(reading.told(request, reply))
+            if reply.verdict is Verdict.REJECTED and reply.retry_after_seconds is None:
+                raise Failure("not_found" if reply.missing else "rejected", message)
+            raise Failure("unavailable", message, hint="It is safe to try again.")
+        if tool.select is None:
+            return reply.reading or _reading_of(reply.body)
+        try:
+            return _reading_of(templates.value_of(tool.select, {**values, "result": reply.body}))
+        except Unevaluable as error:
+            raise Failure("unavailable", f"{reading.told(request, reply)} {error}.") from None
+
+    @asynccontextmanager
+    async def begin(self, blobs: Blobs) -> AsyncIterator["_Unit"]:
+        # It holds no lock, so a slow service delays only the run that is calling it.
+        yield _Unit(self)
+
+    def diff(self, undo: Json, blobs: Blobs) -> str:
+        return preparing.preview(self.transport, Record.load(undo))
+
+
+def _reading_of(body: Json) -> Reading:
+    text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
+    return Reading(body if isinstance(body, dict) else {"result": body}, text)
+
+
+class _Unit:
+    def __init__(self, backend: RemoteBackend) -> None:
+        self._backend = backend
+        self._transport = backend.transport
+
+    @cached_property
+    def _view(self) -> preparing.View:
+        return preparing.View(self._backend.name, self._transport)
+
+    async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
+        return [await self._prepare(step) for step in steps]
+
+    async def _prepare(self, step: Call | Undo) -> Change | Failure:
+        backend = self._backend
+        try:
+            if isinstance(step, Undo):
+                today = backend.manifest() if step.current_definition else None
+                return await Undoing(self._view, step, today, backend.restored).change()
+            name, args = backend.declared_call(step)
+            return await preparing.prepare_call(
+                self._view, backend.manifest(), name, step.effect, args
+            )
+        except Failure as failure:
+            failure.message = self._transport.secrets.sentence(failure.message)
+            return failure
+
+    async def read(self, call: Call) -> Reading:
+        raise Failure("invalid_arguments", "A remote service cannot show what is only staged.")
+
+    async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
+        (change,) = changes
+        record = Record.load(change.undo)
+        for part in record.parts:
+            part.state = "waiting"
+        delivery = Delivery(self._transport, record)
+        return [self._noted(delivery, await delivery.send())]
+
+    async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:
+        (intent,) = intents
+        delivery = Delivery.of(self._transport, intent)
+        return [self._noted(delivery, await delivery.probe(intent.sent_at))]
+
+    def may_resend(self, intent: Recorded) -> bool:
+        return Delivery.of(self._transport, intent).may_resend()
+
+    async def resend(self, intent: Recorded) -> Outcome:
+        delivery = Delivery.of(self._transport, intent)
+        for part in delivery.parts:
+            part.state = part.state or "sent"
+        return self._noted(delivery, await delivery.send())
+
+    def _noted(self, delivery: Delivery, outcome: Outcome) -> Outcome:
+        restored = self._backend.restored
+        for part in delivery.parts:
+            if outcome.verdict is Verdict.APPLIED and part.left and part.restores:
+                restored[part.request.subject] = (part.left, part.restores)
+        while len(restored) > _REMEMBERED_SUBJECTS:
+            del restored[next(iter(restored))]
+        return outcome

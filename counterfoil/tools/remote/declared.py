@@ -1,0 +1,81 @@
+"""The model of a declared tool."""
+
+from typing import Annotated, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from counterfoil.registry.example import Example
+from counterfoil.registry.settings import Seconds, Settings
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import Json, JsonObject
+
+T = TypeVar("T")
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+
+
+class Exchange(Settings):
+    """A request, and how to read its reply. The keys that are not ours are the transport's."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def request(self) -> JsonObject:
+        return self.model_extra or {}
+
+
+class Call(Exchange):
+    applied_when: str | None = None
+    rejected_when: str | None = None
+
+
+class Before(Exchange):
+    expect: str | None = None
+    reason: str | None = None
+
+
+class Verify(Exchange):
+    expect: str
+    reason: str | None = None
+
+
+class Guard(Exchange):
+    expect: str
+    reason: str | None = None
+    undone_when: str | None = None
+
+
+class Lookup(Exchange):
+    matches: str
+    absent_after: Seconds | None = None
+    more: str | None = None
+    next: dict[str, Json] | None = None
+
+
+class Inverse(Settings):
+    tool: str
+    arguments: dict[str, Json] = Field(default_factory=dict)
+    when: str | None = None
+
+
+class Declared(Settings):
+    description: str = ""
+    effect_class: EffectClass = Field(EffectClass.IRREVERSIBLE, alias="class")
+    hidden: bool = False
+    input: dict[str, Json] | None = None
+    summary: str | None = None
+    resource: str | None = None
+    idempotent: bool | None = None
+    before: OneOrMore[Before] = ()
+    call: Call
+    select: str | None = None
+    lookup: Lookup | None = None
+    verify: Verify | None = None
+    guard: OneOrMore[Guard] = ()
+    undo: OneOrMore[Inverse] = ()
+    window: Seconds | None = None
+    residue: OneOrMore[str] = ()
+    example: Example | None = None
+
+    @property
+    def reads(self) -> bool:
+        return self.effect_class is EffectClass.READ

@@ -1,0 +1,111 @@
+"""Working out remote calls. Only reads are made."""
+
+import time
+
+from counterfoil.registry.contract import Change
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.resources import Footprint, Resource
+from counterfoil.registry.values import Json, JsonObject, clip, fingerprint
+from counterfoil.tools.remote import reading, templates
+from counterfoil.tools.remote.manifest import Manifest
+from counterfoil.tools.remote.record import Part, Record, Snapshot
+from counterfoil.tools.remote.transport import Transport
+
+
+class View:
+    """What a unit knows of a service. It cannot show a write, only tell what that may alter."""
+
+    def __init__(self, name: str, transport: Transport) -> None:
+        self.name = name
+        self.transport = transport
+        self.altered = Footprint()
+        self.foreseen: dict[str, Snapshot | None] = {}
+        """By subject, the state that an earlier undo will restore, where that is known."""
+
+    def resource(self, path: str, part: str = "") -> Resource:
+        path = path.strip("/")
+        key = "/".join(filter(None, (self.transport.target, path, part)))
+        return Resource(key, clip(f"{self.name}/{path}".rstrip("/"), 300))
+
+    def touched_by(self, record: Record, part: Part) -> Resource:
+        template, request = record.manifest[part.tool].resource, part.request
+        if template is not None:
+            return self.resource(templates.wording(template, record.values(part), request.subject))
+        if request.sets or part.look:
+            return self.resource(request.subject)
+        # Two additions to one collection have nothing to do with each other.
+        return self.resource(request.subject or part.tool, part.id)
+
+    def is_altered(self, subject: str) -> bool:
+        return self.altered.overlaps([self.resource(subject)])
+
+    def record(self, tools: dict[str, JsonObject]) -> Record:
+        return Record(tools, time.time(), self.transport.key_retention_seconds)
+
+    async def part(
+        self, record: Record, tool: str, identifier: str, args: JsonObject
+    ) -> tuple[Part, list[str], str | None]:
+        """One write, the subjects that it read first, and why those forbid it, if they do."""
+        declared, transport = record.manifest[tool], self.transport
+        values: dict[str, Json] = {"args": args, "effect": record.effect(identifier), "before": []}
+        reads, refusal = [], None
+        for before in declared.before:
+            request = transport.render(before.request, values)
+            reply = await reading.evidence(transport, request)
+            reads.append((request, reply))
+            refusal = reading.objection(before, request, reply, values)
+            if refusal and not self.is_altered(request.subject):
+                raise Failure("rejected", refusal)
+            values["before"] = [*values["before"], reply.response]
+        if len(reads) < 2:
+            values["before"] = next(iter(values["before"]), None)
+        subjects = [request.subject for request, _ in reads]
+        part = Part(tool, identifier, args, transport.render(declared.call.request, values))
+        part.before = values["before"]
+        for request, reply in reads:
+            if request.subject and request.subject == part.request.subject and not part.look:
+                part.look, part.found = request, reading.snapshot(reply)
+        return part, subjects, refusal
+
+
+def preview(transport: Transport, record: Record) -> str:
+    """The effect's id is left out, because a staged call will be sent under another."""
+    shown = (
+        transport.preview(part.request, part.found and part.found.body)
+        .replace(part.id, "<this effect's id>")
+        .replace(record.effect("")["at"], "<its time>")
+        for part in record.parts
+    )
+    return "\n".join(shown)
+
+
+def _summary(tool: str, args: JsonObject) -> str:
+    shown = ", ".join(f"{k}={clip(templates.text_of(v), 60)}" for k, v in args.items())
+    return f"{tool} {shown}".rstrip()
+
+
+async def prepare_call(
+    view: View, manifest: Manifest, tool: str, effect: str, args: JsonObject
+) -> Change:
+    declared, record = manifest[tool], view.record(manifest.closure(tool))
+    try:
+        part, subjects, _ = await view.part(record, tool, effect, args)
+    except Unevaluable as error:
+        raise Failure("invalid_arguments", f"{view.name}_{tool}: {error}.") from None
+    record.parts.append(part)
+    touched = view.touched_by(record, part)
+    reads = tuple(map(view.resource, subjects))
+    unchecked = view.altered.overlaps(reads)
+    view.altered.add([touched])
+    default = _summary(f"{view.name}_{tool}", args)
+    return Change(
+        effect,
+        declared.effect_class,
+        templates.wording(declared.summary, record.values(part), default),
+        (touched,),
+        record.dump(),
+        basis=fingerprint([record.tools, preview(view.transport, record)]),
+        reads=reads,
+        unchecked=unchecked,
+    )

@@ -1,0 +1,117 @@
+"""The undo data of a remote effect: what was declared, what was sent, and what came of it."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from counterfoil.registry.contract import Recorded
+from counterfoil.registry.errors import Conflict
+from counterfoil.registry.values import Json, JsonObject, fingerprint
+from counterfoil.tools.remote.manifest import Manifest
+from counterfoil.tools.remote.transport import Request
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Snapshot:
+    """A subject as a read found it."""
+
+    exists: bool
+    body: Json
+    version: str | None
+
+    def same_as(self, other: Self) -> bool:
+        if not (self.exists and other.exists):
+            return self.exists == other.exists
+        tagged_alike = self.version is not None and self.version == other.version
+        return tagged_alike or self.body == other.body
+
+
+@dataclass
+class Part:
+    """One write. A call is one part, and an undo may be several or none."""
+
+    tool: str
+    id: str
+    """What `effect.id` is in its templates."""
+    args: JsonObject
+    request: Request
+    before: Json = None
+    """What `before` is in its templates."""
+    look: Request | None = None
+    """A read of the very thing that it writes, if one is declared."""
+    found: Snapshot | None = None
+    left: Snapshot | None = None
+    restores: Snapshot | None = None
+    """For an undo: the state that it is meant to bring back."""
+    position: int = 0
+    """Its place among the calls of a declared undo."""
+    state: Literal["waiting", "sent", "accepted", "applied", "mismatched"] | None = None
+    """None until a receipt says more. Once `accepted`, it is never absent nor sent again."""
+    result: Json = None
+
+
+@dataclass
+class Record:
+    tools: dict[str, JsonObject]
+    """The definitions that it was made with, and will be undone with."""
+    at: float
+    """Shortly before it was first sent."""
+    key_retention_seconds: float | None
+    parts: list[Part] = field(default_factory=list)
+    last_heard_at: float | None = None
+    """When the last wait for a reply ended."""
+    version: int = FORMAT_VERSION
+
+    @classmethod
+    def load(cls, data: Json) -> Self:
+        if data["version"] > FORMAT_VERSION:
+            raise Conflict("A newer version of Counterfoil recorded it.", forceable=False)
+        kinds: dict[str, type] = {"request": Request, "look": Request}
+        kinds.update(found=Snapshot, left=Snapshot, restores=Snapshot)
+        parts = [
+            Part(**{**part, **{k: kind(**part[k]) for k, kind in kinds.items() if part[k]}})
+            for part in data["parts"]
+        ]
+        return cls(**{**data, "parts": parts})
+
+    @classmethod
+    def of(cls, effect: Recorded) -> Self:
+        record = cls.load(effect.undo)
+        if record.parts and effect.result is not None:
+            # The ledger's result is the last part's. A person may have supplied it.
+            record.parts[-1].result = effect.result
+        return record
+
+    def dump(self) -> Json:
+        data = asdict(self)
+        for last in data["parts"][-1:]:
+            last["result"] = None
+        return data
+
+    @property
+    def result(self) -> Json:
+        return self.parts[-1].result if self.parts else None
+
+    @property
+    def manifest(self) -> Manifest:
+        return Manifest(self.tools)
+
+    def effect(self, identifier: str) -> JsonObject:
+        return {
+            "id": identifier,
+            "at": f"{datetime.fromtimestamp(self.at, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        }
+
+    def values(self, part: Part) -> dict[str, Json]:
+        """What a part's expressions see."""
+        known = {"args": part.args, "effect": self.effect(part.id), "before": part.before}
+        return {**known, "result": part.result}
+
+    def key(self, part: Part) -> str | None:
+        """The provider's key for a part, in the shape of a UUID because some insist on one."""
+        if not self.key_retention_seconds:
+            return None
+        digits = fingerprint(["counterfoil", part.id])
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"

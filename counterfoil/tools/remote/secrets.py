@@ -1,0 +1,66 @@
+"""Keeping a service's credentials out of all that comes back from it."""
+
+import base64
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from urllib.parse import quote, quote_plus
+
+from counterfoil.registry.values import Json, encodable
+
+MARK = "[credential removed]"
+MAX_DEPTH = 100
+
+_SAFE_TO_REPLACE = 8
+"""A shorter secret is too likely to be an ordinary word of the user's data."""
+_NAME = re.compile(
+    r"authoriz|(?<![a-z])(?:auth|key|jwt|sig)(?![a-z])|apikey|token|secret|passw|cookie|"
+    r"session|signature|credential"
+)
+
+
+def names_a_credential(name: str) -> bool:
+    return bool(_NAME.search(name.lower()))
+
+
+def looks_like_a_token(word: str) -> bool:
+    return bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w:=+~%.-]{20,}", word))
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        forms = {form for value in values for form in _spellings(value) if len(form) > 2}
+        self._all = sorted(forms, key=len, reverse=True)
+        self._long = [form for form in self._all if len(form) >= _SAFE_TO_REPLACE]
+
+    def sentence(self, text: str) -> str:
+        """Clean text that is only ever read, such as an error's."""
+        for form in self._all:
+            text = text.replace(form, MARK)
+        return encodable(text)
+
+    def data(self, value: Json, depth: int = 0) -> Json:
+        """Clean a reply. Raises `RecursionError` if it nests too deeply to be evaluated."""
+        if isinstance(value, str):
+            for form in self._long:
+                value = value.replace(form, MARK)
+            return encodable(value)
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        if isinstance(value, dict):
+            return {self.data(key): self.data(each, depth + 1) for key, each in value.items()}
+        return [self.data(each, depth + 1) for each in value] if isinstance(value, list) else value
+
+
+def _spellings(value: str) -> set[str]:
+    """A secret, its parts, and the ways in which a service may echo them."""
+    scheme, _, rest = value.partition(" ")
+    parts = {value, rest.strip() if scheme.isalpha() else value}
+    parts.update(re.findall(r'=\s*"?([^;,"\s]{8,})', value))
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            pair = base64.b64decode(rest).decode()
+            user, _, password = pair.partition(":")
+            parts.update((pair, password or user, user if looks_like_a_token(user) else ""))
+    escaped = (lambda p: quote(p, safe=""), quote_plus, lambda p: p.replace("/", "\\/"))
+    return parts | {escape(part) for part in parts for escape in escaped}

@@ -1,0 +1,288 @@
+"""Making a remote effect's writes, and judging them from evidence."""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+from counterfoil.registry.contract import Outcome, Recorded, Verdict
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.values import Json, canonical
+from counterfoil.tools.remote import reading, templates
+from counterfoil.tools.remote.reading import Backoff, told
+from counterfoil.tools.remote.record import Part, Record, Snapshot
+from counterfoil.tools.remote.transport import Reply, Transport
+
+_EFFECT_ID = re.compile(r"(?<![0-9a-z])e_[0-9a-z]{12}(?![0-9a-z])")
+
+
+class Delivery:
+    """One effect's parts, in order. A part is sent only once all before it are applied."""
+
+    def __init__(
+        self, transport: Transport, record: Record, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._transport = transport
+        self._record = record
+        self._clock = clock
+
+    @classmethod
+    def of(cls, transport: Transport, effect: Recorded) -> "Delivery":
+        ahead = effect.now - time.time()
+        return cls(transport, Record.of(effect), lambda: time.time() + ahead)
+
+    @property
+    def parts(self) -> list[Part]:
+        return self._record.parts
+
+    async def send(self) -> Outcome:
+        """Send what has not been sent, and again under its key what may have been."""
+        outcomes = []
+        for part in self.parts:
+            if part.state != "applied":
+                outcomes.append(await self._write(part).send())
+                if outcomes[-1].verdict is not Verdict.APPLIED:
+                    break
+        self._record.last_heard_at = self._clock()
+        return self._sum(outcomes)
+
+    def may_resend(self) -> bool:
+        doubtful = next((part for part in self.parts if part.state != "applied"), None)
+        return doubtful is not None and self._write(doubtful).key_is_kept()
+
+    async def probe(self, sent_at: float) -> Outcome:
+        heard_at = self._record.last_heard_at
+        if heard_at is None or heard_at < sent_at:
+            # Its process died at some time that nobody noted, and may have been sending until then.
+            tries = reading.PATIENCE_SECONDS if self._record.key_retention_seconds else 0
+            heard_at = sent_at + (self._transport.timeout_seconds + tries) * len(self.parts)
+            for part in self.parts:
+                part.state = "sent" if part.state == "waiting" else part.state
+        outcomes = []
+        for part in self.parts:
+            if part.state == "waiting":
+                outcomes.append(Outcome(Verdict.ABSENT, f"{part.request.line} was not sent."))
+            elif part.state != "applied":
+                outcomes.append(await self._write(part).probe(self._clock() - heard_at))
+            if outcomes and outcomes[-1].verdict is not Verdict.APPLIED:
+                break
+        return self._sum(outcomes)
+
+    def _write(self, part: Part) -> "_Write":
+        return _Write(self._transport, self._record, part, self._clock)
+
+    def _sum(self, outcomes: list[Outcome]) -> Outcome:
+        verdict = outcomes[-1].verdict if outcomes else Verdict.APPLIED
+        begun = any(part.state == "applied" for part in self.parts)
+        if begun and verdict in (Verdict.REJECTED, Verdict.NOT_SENT, Verdict.ABSENT):
+            verdict = Verdict.MISMATCHED
+        evidence = " ".join(each.evidence for each in outcomes) or "There was nothing to send."
+        return Outcome(
+            verdict,
+            self._transport.secrets.sentence(evidence),
+            self._record.result,
+            self._record.dump(),
+            residue=tuple(line for each in outcomes for line in each.residue),
+        )
+
+
+class _Write:
+    def __init__(
+        self, transport: Transport, record: Record, part: Part, clock: Callable[[], float]
+    ) -> None:
+        self._transport = transport
+        self._record = record
+        self._part = part
+        self._clock = clock
+        self._tool = record.manifest[part.tool]
+
+    @property
+    def _values(self) -> dict[str, Json]:
+        return self._record.values(self._part)
+
+    def key_is_kept(self) -> bool:
+        """Whether the provider would still know its key, even if the request were slow."""
+        kept = min(
+            self._record.key_retention_seconds or 0, self._transport.key_retention_seconds or 0
+        )
+        age = self._clock() - self._record.at
+        return self._part.state != "accepted" and 0 <= age < kept - self._transport.timeout_seconds
+
+    async def send(self) -> Outcome:
+        part, backoff = self._part, Backoff()
+        version = part.found.version if part.found else None
+        story = ""
+        while True:
+            reply = await self._transport.send(
+                part.request, key=self._record.key(part), version=version
+            )
+            reply = reading.as_declared(self._tool.call, reply, self._values)
+            account = story + told(part.request, reply)
+            if reply.verdict is Verdict.APPLIED:
+                return await self._acknowledged(reply, account)
+            if reply.verdict is Verdict.UNKNOWN:
+                part.state = "accepted" if reply.accepted else "sent"
+                story = story or f"{account} Under the same key, "
+            if reply.retry_after_seconds is not None:
+                # Evidence first, in case the provider does not honour keys as it is said to.
+                if part.state == "sent" and self.key_is_kept() and (seen := await self._seen()):
+                    return replace(seen, evidence=f"{account} {seen.evidence}")
+                never_left = reply.verdict is Verdict.NOT_SENT and part.state == "waiting"
+                may = never_left or self.key_is_kept()
+                waited = may and await backoff.wait(reply.retry_after_seconds)
+                if waited and (never_left or self.key_is_kept()):
+                    continue
+            # The refusal of a repeat says nothing of the request that went before it.
+            return Outcome(reply.verdict if part.state == "waiting" else Verdict.UNKNOWN, account)
+
+    async def _acknowledged(self, reply: Reply, account: str) -> Outcome:
+        part = self._part
+        part.state = "accepted"
+        self._take(reply.body)
+        if reply.version and part.look:
+            part.left = Snapshot(True, None, reply.version)
+        try:
+            outcome = await self._confirm(unfinished=reply.accepted)
+        except Unevaluable as error:
+            # Not the reply that was expected, perhaps not even from the service.
+            part.state, part.result = "sent", None
+            return Outcome(Verdict.UNKNOWN, f"{account} It cannot be read back: {error}.")
+        return replace(outcome, evidence=f"{account} {outcome.evidence}")
+
+    def _take(self, result: Json) -> None:
+        self._part.result = result
+        if self._tool.select:
+            try:
+                self._part.result = templates.value_of(self._tool.select, self._values)
+            except Unevaluable:
+                # What `select` leaves out may be a secret.
+                self._part.result = None
+
+    async def _confirm(self, *, unfinished: bool = False) -> Outcome:
+        """Read back a write that has happened. Raises `Unevaluable` if that cannot be asked."""
+        part, verify = self._part, self._tool.verify
+        if verify is None:
+            outcome = Outcome(Verdict.APPLIED, "It was not read back: no `verify` is declared.")
+        else:
+            request = self._transport.render(verify.request, self._values)
+            backoff = Backoff()
+            try:
+                while True:
+                    reply = await reading.evidence(self._transport, request)
+                    why = reading.objection(verify, request, reply, self._values)
+                    # A read may lag the write.
+                    if why is None or not await backoff.wait():
+                        break
+            except Failure as failure:
+                return Outcome(Verdict.UNKNOWN, f"It could not be read back: {failure.message}")
+            if why and unfinished:
+                return Outcome(Verdict.UNKNOWN, f"It is not done yet. {why}")
+            verdict = Verdict.MISMATCHED if why else Verdict.APPLIED
+            outcome = Outcome(verdict, why or f"Read back with {request.line}.")
+        part.state = "applied" if outcome.verdict is Verdict.APPLIED else "mismatched"
+        await self._note_what_is_left()
+        return replace(outcome, residue=self._undo_trouble())
+
+    async def _note_what_is_left(self) -> None:
+        part = self._part
+        if part.look is None:
+            return
+        with suppress(Failure):
+            now = reading.snapshot(await reading.evidence(self._transport, part.look))
+            # Another version than the one that the write gave is someone else's already.
+            if part.left is None or now.version in (None, part.left.version):
+                part.left = now
+
+    def _undo_trouble(self) -> tuple[str, ...]:
+        """Said at once, while somebody still remembers what was done."""
+        try:
+            for inverse in self._tool.undo:
+                if inverse.when is None or templates.holds(inverse.when, self._values):
+                    templates.render(inverse.arguments, self._values)
+        except Unevaluable as error:
+            return (f"It cannot be undone as declared: {error}.",)
+        return ()
+
+    async def _seen(self) -> Outcome | None:
+        outcome = await self.probe(quiet_seconds=-1)
+        return outcome if self._part.state != "sent" else None
+
+    async def probe(self, quiet_seconds: float) -> Outcome:
+        """Judge it by reads alone, this long after it can last have been on its way."""
+        part = self._part
+        try:
+            if part.state == "accepted" and part.result is not None:
+                return await self._confirm(unfinished=True)
+            if self._tool.lookup is None:
+                return await self._by_state()
+            found = await self._look_up()
+        except (Failure, Unevaluable) as error:
+            why = error.message if isinstance(error, Failure) else f"{error}."
+            return Outcome(Verdict.UNKNOWN, f"Looking for it failed: {why}")
+        if found:
+            return await self._found(found)
+        wait = self._tool.lookup.absent_after
+        if wait is None or part.state == "accepted":
+            why = "it declares no `absent_after`" if wait is None else "the service accepted it"
+            return Outcome(Verdict.UNKNOWN, f"The lookup finds nothing, but {why}.")
+        if quiet_seconds < wait:
+            left = f"that counts as absent in {max(wait - quiet_seconds, 1):,.0f} s"
+            return Outcome(Verdict.UNKNOWN, f"The lookup finds nothing yet; {left}.")
+        part.state = "waiting"
+        return Outcome(Verdict.ABSENT, f"The lookup finds nothing, {quiet_seconds:,.0f} s later.")
+
+    async def _look_up(self) -> list[Json]:
+        assert self._tool.lookup is not None
+        own, unmarked = re.compile(rf"{re.escape(self._part.id)}(?!_\d)"), []
+        async with aclosing(
+            reading.matches(self._transport, self._tool.lookup, self._values)
+        ) as pages:
+            async for page in pages:
+                if marked := [each for each in page if own.search(canonical(each))]:
+                    return marked
+                unmarked += page
+        # A service ignores a filter that it does not know. Undo must not get another's record.
+        if (
+            unmarked
+            and self._filters_by_id()
+            and (len(unmarked) > 1 or _EFFECT_ID.search(canonical(unmarked)))
+        ):
+            raise Failure("unavailable", "Its matches do not hold this effect's id.")
+        return unmarked
+
+    def _filters_by_id(self) -> bool:
+        assert self._tool.lookup is not None
+        return any("effect.id" in each for each in templates.sources_in(self._tool.lookup.request))
+
+    async def _found(self, found: list[Json]) -> Outcome:
+        self._part.state = "accepted"
+        self._take(found[0])
+        try:
+            outcome = await self._confirm()
+        except Unevaluable as error:
+            self._part.state = "mismatched"
+            outcome = Outcome(Verdict.MISMATCHED, f"It cannot be read back: {error}.")
+        more = f"The lookup finds {len(found)} matches. Only the first is recorded, and undone."
+        residue = (*outcome.residue, *([more] if len(found) > 1 else ()))
+        return replace(
+            outcome, evidence=f"The lookup finds it. {outcome.evidence}", residue=residue
+        )
+
+    async def _by_state(self) -> Outcome:
+        """With no lookup, a `verify` that needs no result can still show that it happened."""
+        verify = self._tool.verify
+        sources = [verify.expect, *templates.sources_in(verify.request)] if verify else []
+        if verify is None or any("result" in templates.free_names(each) for each in sources):
+            return Outcome(Verdict.UNKNOWN, "Its tool declares no lookup.")
+        request = self._transport.render(verify.request, self._values)
+        reply = await reading.evidence(self._transport, request)
+        if why := reading.objection(verify, request, reply, self._values):
+            return Outcome(Verdict.UNKNOWN, f"Nothing shows that it happened. {why}")
+        self._part.state = "applied"
+        if self._part.request.sets and request.subject == self._part.request.subject:
+            self._take(None if reply.missing else reply.body)
+        await self._note_what_is_left()
+        evidence = f"{request.line} shows the state that it asked for."
+        return Outcome(Verdict.APPLIED, evidence, residue=self._undo_trouble())

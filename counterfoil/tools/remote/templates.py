@@ -1,0 +1,154 @@
+"""Values with `{{ }}` in their strings, and the CEL inside."""
+
+import base64
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from counterfoil.registry import expressions
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.values import Json, JsonObject, clip
+
+OMIT = "\0omit\0"
+"""The value of `omit`: the field that holds it is left out."""
+
+_ARGUMENT = re.compile(r"args\.(\w+)")
+_BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\(\s*(\w+)\s*,")
+_TYPES = ("bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint")
+_BUILT_IN = (
+    *_TYPES,
+    *("contains", "duration", "dyn", "endsWith", "matches", "size", "startsWith", "timestamp"),
+)
+
+
+class Expression(NamedTuple):
+    source: str
+
+
+@cache
+def _functions() -> dict[str, Callable[..., Json]]:
+    from cel.stdlib import STDLIB_FUNCTIONS
+
+    # Providers wrap long base64 in lines, which the library's decoder refuses.
+    return {**STDLIB_FUNCTIONS, "base64.decode": base64.b64decode}
+
+
+@cache
+def _needs(source: str) -> tuple[set[str], dict[str, Callable[..., Json]]]:
+    variables, called = expressions.names_in(source)
+    return variables, {k: f for k, f in _functions().items() if k.rpartition(".")[2] in called}
+
+
+def free_names(source: str) -> set[str]:
+    """The variables that an expression has to be given. Raises `ValueError` if it is not CEL."""
+    try:
+        variables, called = expressions.names_in(source)
+    except ValueError as error:
+        raise ValueError(f"it is not valid CEL: {clip(str(error), 200)}") from None
+    known = {*_BUILT_IN, "segments", *(name.rpartition(".")[2] for name in _functions())}
+    for name in called - known:
+        if name[0].isalpha() and not re.fullmatch(r"get[A-Z]\w+", name):
+            raise ValueError(f"there is no function '{name}'")
+    spaces = {name.partition(".")[0] for name in _functions() if "." in name}
+    return variables - {"omit", *_TYPES, *spaces, *_BOUND.findall(source)}
+
+
+@cache
+def pieces(text: str) -> tuple[str | Expression, ...]:
+    """Split a string into its text and its expressions. Raises `ValueError`."""
+    head, opened, rest = text.partition("{{")
+    if not opened:
+        return (text,) if text else ()
+    problem = ValueError("a {{ is never closed")
+    # A map literal may end in braces of its own, so the first that make it compile close it.
+    for close in re.finditer(r"(?=\}\})", rest):
+        source = rest[: close.start()].strip()
+        try:
+            expressions.names_in(source)
+        except ValueError as error:
+            problem = ValueError(f"it is not valid CEL: {clip(str(error), 200)}")
+        else:
+            return (*pieces(head), Expression(source), *pieces(rest[close.start() + 2 :]))
+    raise problem
+
+
+def strings_in(value: Json, place: str = "") -> Iterator[tuple[str, str]]:
+    """Each string of a value, after the place where it stands."""
+    if isinstance(value, str):
+        yield place, value
+    elif isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from strings_in(each, f"{place}.{key}")
+    elif isinstance(value, list | tuple):
+        for number, each in enumerate(value, 1):
+            yield from strings_in(each, f"{place}[{number}]")
+
+
+def sources_in(template: Json) -> Iterator[str]:
+    for _, text in strings_in(template):
+        yield from (piece.source for piece in pieces(text) if isinstance(piece, Expression))
+
+
+def value_of(source: str, values: JsonObject) -> Json:
+    """Raises `Unevaluable`. An optional argument that was not given is `OMIT`."""
+    if (plain := _ARGUMENT.fullmatch(source)) and "args" in values:
+        return values["args"].get(plain[1], OMIT)
+    variables, functions = _needs(source)
+    given = {name: value for name, value in {**values, "omit": OMIT}.items() if name in variables}
+    try:
+        value = expressions.evaluate(source, {**functions, **given})
+        return value if isinstance(value, str | int) else _plain(value)
+    except Unevaluable as error:
+        why = "a value has the wrong type" if "No such overload" in str(error) else error
+        raise Unevaluable(f"`{clip(source, 200)}` has no value: {why}") from None
+
+
+def _plain(value: Json) -> Json:
+    # Sorted, because CEL gives a map's keys in another order each time.
+    try:
+        return json.loads(json.dumps(value, sort_keys=True, allow_nan=False))
+    except (TypeError, ValueError):
+        raise Unevaluable("it is not JSON; string() turns bytes and times into text") from None
+
+
+def holds(source: str, values: JsonObject) -> bool:
+    if not isinstance(answer := value_of(source, values), bool):
+        raise Unevaluable(f"`{clip(source, 200)}` is neither true nor false")
+    return answer
+
+
+def text_of(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def render(template: Json, values: JsonObject) -> Json:
+    """Fill a template in. A string that is one expression keeps that expression's type."""
+    filled = _pruned(_fill(template, values))
+    return None if filled == OMIT else filled
+
+
+def _fill(template: Json, values: JsonObject) -> Json:
+    if isinstance(template, Mapping):
+        return {key: _fill(each, values) for key, each in template.items()}
+    if isinstance(template, list):
+        return [_fill(each, values) for each in template]
+    if not isinstance(template, str):
+        return template
+    parts = [p if isinstance(p, str) else value_of(p.source, values) for p in pieces(template)]
+    return parts[0] if len(parts) == 1 else "".join(text_of(p) for p in parts if p != OMIT)
+
+
+def _pruned(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _pruned(each) for key, each in value.items() if each != OMIT}
+    return [_pruned(each) for each in value if each != OMIT] if isinstance(value, list) else value
+
+
+def wording(template: str | None, values: JsonObject, otherwise: str) -> str:
+    """A sentence for people. One that cannot be filled in must not stop the work."""
+    try:
+        return otherwise if template is None else text_of(render(template, values))
+    except Unevaluable:
+        return otherwise

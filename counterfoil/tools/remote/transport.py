@@ -1,0 +1,79 @@
+"""What a way of reaching a service has to provide."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from counterfoil.registry.contract import Reading, Verdict
+from counterfoil.registry.values import Json, JsonObject
+from counterfoil.tools.remote.secrets import Secrets
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A request with its templates filled in. It is recorded, so it holds no credential."""
+
+    line: str
+    """How a person would name it, such as `POST /charges`."""
+    data: JsonObject
+    """All that the transport needs to send it."""
+    subject: str = ""
+    """What it is addressed to, as a path, if the transport can tell."""
+    sets: Literal["whole", "fields"] | None = None
+    """It replaces or removes its subject, or sets some fields of it. Otherwise it may add to it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    verdict: Verdict
+    """`applied` if the service says yes, `rejected` if it says no, `not_sent` only if the request
+    surely never left, and otherwise `unknown`."""
+    evidence: str
+    """What happened, to follow the request's line: `answered 504`. It holds no credential."""
+    response: JsonObject | None = None
+    """What expressions see, with at least a `body`, after `Secrets.data`. None without a reply."""
+    missing: bool = False
+    """It was rejected because the subject does not exist, which a read can learn from."""
+    accepted: bool = False
+    """The service has taken it on, though it is not done or its reply cannot be read."""
+    retry_after_seconds: float | None = None
+    """Set, if only to zero, when the same request may fare better later."""
+    version: str | None = None
+    """Names the subject's present state, for a conditional write."""
+    reading: Reading | None = None
+    """What a read tool returns, in place of the body as JSON."""
+
+    @property
+    def body(self) -> Json:
+        return self.response["body"] if self.response else None
+
+
+class Transport(Protocol):
+    @property
+    def target(self) -> str: ...
+
+    @property
+    def secrets(self) -> Secrets: ...
+
+    @property
+    def timeout_seconds(self) -> float:
+        """The longest that `send` takes."""
+
+    @property
+    def key_retention_seconds(self) -> float | None:
+        """How long the service answers a repeated key without acting again, if it ever does."""
+
+    def render(self, template: JsonObject, values: JsonObject) -> Request:
+        """Fill in a declared request. Raises `Unevaluable`, also for a value that is unsafe."""
+
+    async def send(
+        self, request: Request, *, key: str | None = None, version: str | None = None
+    ) -> Reply:
+        """Send it once. With a `version`, the service should refuse if its subject has changed."""
+
+    def next_page(
+        self, request: Request, reply: Reply, cursor: JsonObject | None
+    ) -> Request | None:
+        """The same read with a declared cursor, or as the reply directs. Raises `Unevaluable`."""
+
+    def preview(self, request: Request, before: Json) -> str:
+        """Show a write to a person. `before` is the body of its subject, if that was read."""

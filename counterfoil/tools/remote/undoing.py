@@ -1,0 +1,218 @@
+"""Working out the undo of a remote effect: its window, its guards and its calls."""
+
+from dataclasses import replace
+
+from counterfoil.registry.contract import Change, Undo
+from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import Json, canonical, fingerprint
+from counterfoil.tools.remote import inputs, reading, templates
+from counterfoil.tools.remote.manifest import Manifest
+from counterfoil.tools.remote.preparing import View
+from counterfoil.tools.remote.record import Part, Record, Snapshot
+from counterfoil.tools.remote.secrets import MARK
+
+_WAY_OUT = (
+    "If it was declared wrongly, a person can correct that and use "
+    "`counterfoil rollback --current-definition`."
+)
+
+Restored = dict[str, tuple[Snapshot, Snapshot]]
+"""By subject, what this process's latest undo left there, and the earlier state that stands for.
+Restoring a thing gives it a new version, which the undo before it must not take for an edit."""
+
+
+class Undoing:
+    def __init__(self, view: View, undo: Undo, today: Manifest | None, restored: Restored) -> None:
+        self._view = view
+        self._undo = undo
+        self._restored = restored
+        self._past = Record.of(undo.of)
+        if today is not None:
+            for part in self._past.parts:
+                if part.tool not in today.written:
+                    raise Conflict(f"'{part.tool}' is no longer declared.", forceable=False)
+                self._past.tools = today.closure(part.tool)
+        self._record = view.record(self._past.tools)
+        self._notes: list[str] = []
+        self._unchecked = False
+        self._basis = ""
+        self._seen: dict[str, Snapshot] = {}
+
+    async def change(self) -> Change:
+        view, record = self._view, self._record
+        residue: list[str] = []
+        # Only an undo of one call can be redone, so there is never more than one.
+        for done in self._past.parts[:1]:
+            try:
+                residue = await self._take_back(done)
+            except Unevaluable as error:
+                lacks = done.result is None and "result" in str(error)
+                why = "It has no recorded result. " if lacks else ""
+                message = f"{why}Its undo cannot be worked out: {error}. {_WAY_OUT}"
+                raise Conflict(message, forceable=False) from None
+        touched = [view.touched_by(self._past, part) for part in self._past.parts]
+        touched += [view.touched_by(record, part) for part in record.parts if part.request.sets]
+        if record.parts:
+            view.altered.add([*touched, *(view.touched_by(record, p) for p in record.parts)])
+        calls = [f"{part.tool} ({part.request.line})" for part in record.parts]
+        return Change(
+            self._undo.effect,
+            EffectClass.REVERSIBLE if self._can_be_redone() else EffectClass.IRREVERSIBLE,
+            "; ".join([*calls, *self._notes]) or "there is nothing to take back",
+            tuple(dict.fromkeys(touched)),
+            record.dump(),
+            residue=tuple(residue),
+            basis=self._basis,
+            reads=(),
+            idle=not record.parts,
+            unchecked=self._unchecked,
+        )
+
+    def _can_be_redone(self) -> bool:
+        """A compensation has no redo. An exact undo has one if its own tool has an exact undo."""
+        parts = [*self._past.parts, *self._record.parts]
+        classes = {self._record.manifest[part.tool].effect_class for part in parts}
+        return classes <= {EffectClass.REVERSIBLE} and len(self._record.parts) < 2
+
+    async def _take_back(self, done: Part) -> list[str]:
+        """Add the calls that undo a part. Returns what they leave behind."""
+        tool, values = self._past.manifest[done.tool], self._past.values(done)
+        if not tool.undo:
+            raise Conflict(f"'{done.tool}' now declares no undo.", forceable=False)
+        finished = self._finished_earlier()
+        wanted = [
+            (position, inverse)
+            for position, inverse in enumerate(tool.undo)
+            if position not in finished
+            and (inverse.when is None or templates.holds(inverse.when, values))
+        ]
+        residue = [templates.wording(each, values, each) for each in tool.residue]
+        # Once part of the undo is done, what the guards looked at has been changed by ourselves.
+        if not wanted or (not finished and await self._is_undone(done)):
+            return residue if wanted or finished else []
+        if tool.window and self._undo.of.now - self._past.at > tool.window:
+            late = self._undo.of.now - self._past.at - tool.window
+            raise Failure("expired", f"The window for undoing it closed {_span(late)} ago.")
+        for position, inverse in wanted:
+            await self._add(position, inverse.tool, templates.render(inverse.arguments, values))
+        if done.look and not tool.guard and not finished:
+            self._refuse_if_changed(done)
+        for part in self._record.parts:
+            restores = part.request.sets and part.request.subject == done.request.subject
+            self._view.foreseen[part.request.subject] = done.found if restores else None
+        return residue
+
+    def _finished_earlier(self) -> set[int]:
+        finished = set()
+        for attempt in self._undo.earlier:
+            for part in Record.of(attempt).parts:
+                if part.state == "applied":
+                    finished.add(part.position)
+                elif part.state == "mismatched" and not self._undo.force:
+                    raise Conflict(
+                        f"Its undo {attempt.effect} was sent, and did not turn out as asked, so "
+                        "another might do it twice. If it has been taken back, a person can say "
+                        f"so with `counterfoil resolve {attempt.effect} --as applied`."
+                    )
+        return finished
+
+    async def _is_undone(self, done: Part) -> bool:
+        """Run the guards. Raises if one does not hold and no earlier undo can change that."""
+        view, tool, values = self._view, self._past.manifest[done.tool], self._past.values(done)
+        for guard in tool.guard:
+            request = view.transport.render(guard.request, values)
+            reply = await reading.evidence(view.transport, request)
+            self._seen[request.subject] = reading.snapshot(reply)
+            why = reading.objection(guard, request, reply, values)
+            if view.is_altered(request.subject):
+                self._put_off(why)
+            elif guard.undone_when and reading.is_true(
+                guard.undone_when, {**values, "response": reply.response}
+            ):
+                self._notes.append("it has been taken back already")
+                return True
+            elif why:
+                raise Conflict(f"Its guard does not hold. {why}", forceable=False)
+        if done.look is None or tool.guard:
+            return False
+        subject = done.look.subject
+        if (now := view.foreseen.get(subject)) is None:
+            now = reading.snapshot(await reading.evidence(view.transport, done.look))
+        self._seen[subject] = now
+        if self._is_known(subject) and done.found and self._matches(subject, done.found):
+            self._notes.append("it is already as it was")
+            return True
+        return False
+
+    def _is_known(self, subject: str) -> bool:
+        return self._view.foreseen.get(subject) is not None or not self._view.is_altered(subject)
+
+    def _matches(self, subject: str, state: Snapshot) -> bool:
+        now = self._seen[subject]
+        left, meant = self._restored.get(subject, (now, now))
+        return now.same_as(state) or (now.same_as(left) and meant.same_as(state))
+
+    def _put_off(self, why: str | None) -> None:
+        if not self._unchecked:
+            self._notes.append("its guard is checked at its turn, after the undos that bear on it")
+        if why:
+            self._notes.append(f"it does not hold now: {why}")
+        self._unchecked = True
+
+    def _refuse_if_changed(self, done: Part) -> None:
+        """With no guard declared, what a call left has to be there still."""
+        assert done.look is not None
+        subject = done.look.subject
+        if not self._is_known(subject):
+            return self._put_off(None)
+        if done.left and self._matches(subject, done.left):
+            return None
+        resources = [self._view.resource(subject)]
+        if not self._undo.force:
+            what = (
+                "has been changed since"
+                if done.left
+                else "was not read back, so it may have changed"
+            )
+            raise Conflict(f"{resources[0].name} {what}.", resources)
+        self._basis = fingerprint(self._seen[subject].body)
+        self._notes.append("overwriting later work")
+
+    async def _add(self, position: int, tool: str, arguments: dict[str, Json]) -> None:
+        record, view = self._record, self._view
+        declared = record.manifest[tool]
+        if declared.input is not None:
+            arguments = inputs.with_defaults(inputs.schema_of(declared.input), arguments)
+        identifier = self._undo.effect + (f"_{len(record.parts) + 1}" if record.parts else "")
+        try:
+            part, _, why = await view.part(record, tool, identifier, arguments)
+        except Failure as failure:
+            if failure.code != "rejected":
+                raise
+            raise Conflict(f"'{tool}' refuses. {failure.message}", forceable=False) from None
+        if why:
+            self._put_off(why)
+        if MARK in canonical(part.request.data):
+            message = "What it would restore held a credential, which was not saved."
+            raise Conflict(message, forceable=False)
+        subject = part.request.subject
+        if any(earlier.request.subject == subject for earlier in record.parts):
+            # The call before it will have given the subject another version.
+            part.found = part.found and replace(part.found, version=None)
+        elif subject in self._seen:
+            # The write is conditional on the very state that the guard saw.
+            part.found = self._seen[subject]
+        done = self._past.parts[0]
+        if done.look and done.look.subject == subject:
+            part.look, part.restores = part.look or done.look, done.found
+        part.position = position
+        record.parts.append(part)
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 1):.0f} s"

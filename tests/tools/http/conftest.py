@@ -1,0 +1,41 @@
+import pytest
+
+from counterfoil.tools.remote import reading
+from tests.support.provider import Provider
+from tests.support.proxy import Proxy
+from tests.tools.http.apis import CHARGES, DOCUMENTS, TOKEN
+
+
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr(reading, "PAUSES_SECONDS", (0, 0, 0))
+
+
+@pytest.fixture
+def provider():
+    with Provider() as running:
+        yield running
+
+
+@pytest.fixture
+def proxy(provider):
+    with Proxy(provider.port) as running:
+        yield running
+
+
+@pytest.fixture
+def api(rig, proxy, monkeypatch):
+    """Configures `billing`, reached through the proxy, with these tools and settings."""
+    monkeypatch.setenv("BILLING_URL", f"http://127.0.0.1:{proxy.port}/v1")
+    monkeypatch.setenv("BILLING_TOKEN", TOKEN)
+
+    def configure(tools=CHARGES + DOCUMENTS, settings=""):
+        rig.restart()
+        rig.configure(
+            '[apis.billing]\nbase_url = "${BILLING_URL}"\n'
+            'headers = { Authorization = "Bearer ${BILLING_TOKEN}" }\n'
+            f"{settings}\n{tools.replace('[tools.', '[apis.billing.tools.')}"
+        )
+
+    configure()
+    return configure
