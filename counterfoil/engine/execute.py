@@ -17,7 +17,7 @@ from counterfoil.ledger.effects import Effect, Intent
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.states import State
 from counterfoil.registry.contract import Backend, Change, Outcome, UnitOfWork, Verdict
-from counterfoil.registry.domains import openers
+from counterfoil.registry.domains import is_stepwise, openers
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Footprint
 from counterfoil.registry.tool import EffectClass
@@ -86,7 +86,11 @@ class Execution:
     async def run(self, steps: Sequence[Step]) -> None:
         self._total = len(steps)
         opener = openers(step.backend for step in steps)
-        groups = deque(list(g) for _, g in groupby(steps, lambda s: id(opener[id(s.backend)])))
+
+        def unit_of(step: Step) -> int:
+            return id(step if is_stepwise(step.backend) else opener[id(step.backend)])
+
+        groups = deque(list(group) for _, group in groupby(steps, unit_of))
         if len(groups) > 1:
             await check(self._engine, steps)
             self._review(steps)
@@ -201,8 +205,10 @@ class Execution:
             book.save(payloads)
             receipts.record(book, moves)
 
-        # If a power cut loses a reversible effect's receipt, a probe finds the same answer.
+        # If a power cut loses a reversible effect's receipt, a probe finds the same answer,
+        # unless the receipt adds to the undo data.
         durable = any(e.intent.effect_class is not EffectClass.REVERSIBLE for e in effects)
+        durable = durable or any(outcome.undo is not None for outcome in outcomes)
         try:
             moves = [
                 receipts.move_for(e, o, payloads) for e, o in zip(effects, outcomes, strict=True)

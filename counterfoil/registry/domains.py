@@ -17,6 +17,11 @@ def extends_another(backend: Backend) -> bool:
     return domain_of(backend) != backend.target
 
 
+def is_stepwise(backend: Backend) -> bool:
+    """Whether it holds no lock, so that each step is prepared just before it is applied."""
+    return getattr(backend, "stepwise", False)
+
+
 def openers(backends: Iterable[Backend]) -> dict[int, Backend]:
     """By the `id` of each of these backends, the one among them that begins its units."""
     distinct = {id(backend): backend for backend in backends}

@@ -141,7 +141,9 @@ class Provider:
             del self.records[collection][name]
             return Answer(204)
         if method in ("PUT", "PATCH"):
-            self.put(path, {**self.get(path), **request.body} if method == "PATCH" else request.body)
+            self.put(
+                path, {**self.get(path), **request.body} if method == "PATCH" else request.body
+            )
         return Answer(200, self.get(path), {"ETag": self._tag(path)})
 
     def _tag(self, path):
@@ -167,7 +169,9 @@ class _Handler(BaseHTTPRequestHandler):
         length = int(self.headers.get("Content-Length", 0))
         if len(content := self.rfile.read(length)) < length:
             return
-        answer = self.server.provider.answer(Received(self.command, self.path, self.headers, content))
+        answer = self.server.provider.answer(
+            Received(self.command, self.path, self.headers, content)
+        )
         body = answer.body
         if not isinstance(body, bytes):
             body = b"" if body is None else json.dumps(body).encode()

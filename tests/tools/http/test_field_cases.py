@@ -90,7 +90,9 @@ def test_a_lagging_lookup_is_not_taken_for_absence(rig, api, proxy, provider):
 
 
 @pytest.mark.parametrize("tools", [CHARGES, BLIND], ids=["lookup", "no lookup"])
-def test_nothing_is_resent_once_the_provider_has_forgotten_the_key(rig, api, proxy, provider, tools):
+def test_nothing_is_resent_once_the_provider_has_forgotten_the_key(
+    rig, api, proxy, provider, tools
+):
     api(tools, KEYED)
     provider.keys = {}
     proxy.drop_reply(times=99)
@@ -154,7 +156,13 @@ def test_a_rollback_sends_nothing_unless_it_has_the_same_target(
 
 def test_a_credential_appears_nowhere(rig, api, proxy, provider, caplog, monkeypatch):
     caplog.set_level(logging.DEBUG)
-    secrets = [TOKEN, "literal-password", "literal-query-key", "literal-field", "T0kenInThePath123456"]
+    secrets = [
+        TOKEN,
+        "literal-password",
+        "literal-query-key",
+        "literal-field",
+        "T0kenInThePath123456",
+    ]
     url = f"http://me:{secrets[1]}@127.0.0.1:{proxy.port}/v1/{secrets[4]}/x"
     monkeypatch.setenv("BILLING_URL", url)
     api(CHARGES, f'query = {{ api_key = "{secrets[2]}" }}\nfields = {{ secret = "{secrets[3]}" }}')
@@ -177,7 +185,9 @@ def test_a_credential_appears_nowhere(rig, api, proxy, provider, caplog, monkeyp
     proxy.close()
     said += [rig.raw("billing_get_charge", id="c"), rig.raw("reconcile")]
     said.append(rig.cli("check", "--config", rig.config, exits=1).output)
-    assert all(each in str([vars(r) | dict(r.headers) for r in provider.received]) for each in secrets[2:])
+    assert all(
+        each in str([vars(r) | dict(r.headers) for r in provider.received]) for each in secrets[2:]
+    )
     stored = b"".join(each.read_bytes() for each in rig.state.rglob("*") if each.is_file())
     everything = f"{said}{caplog.text}{stored}"
     assert "[credential removed]" in everything
