@@ -34,6 +34,11 @@ _CHOICES = (
 @click.option("--keep", multiple=True, metavar="X", help="Leave these in place.")
 @click.option("--force", multiple=True, metavar="X", help="Overwrite later work on these.")
 @click.option("--partial", is_flag=True, help="Undo all that is independent of the conflicts.")
+@click.option(
+    "--current-definition",
+    is_flag=True,
+    help="Undo declared tools as they are declared now, and not as they were recorded.",
+)
 @place_options
 def command(
     target: str,
@@ -43,13 +48,14 @@ def command(
     keep: tuple[str, ...],
     force: tuple[str, ...],
     partial: bool,
+    current_definition: bool,
 ) -> None:
     """Undo a run, a draft, all since a checkpoint, or one effect, and keep later edits.
 
     TARGET is an id, a prefix of one, or `last`. X is an effect's id, a path or a glob.
     To redo, roll back the rollback's own run.
     """
-    request = Request(target, only, keep, force, partial)
+    request = Request(target, only, keep, force, partial, current_definition)
     with progress_bar("Checking"):
         plan = ask(lambda engine: planning.plan_rollback(engine, request, EVERYTHING))
     stopped = bool(plan["conflicts"]) and not partial
@@ -62,7 +68,8 @@ def command(
     if dry_run or stopped:
         emit(plan, render.plan)
         if stopped:
-            say(_CHOICES, error=wants_json())
+            forceable = any(each["forceable"] for each in plan["conflicts"])
+            say(_CHOICES if forceable else _CHOICES[:-1], error=wants_json())
             raise SystemExit(LEFT_FOR_A_PERSON)
         return
     if not (yes and wants_json()):

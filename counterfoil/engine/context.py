@@ -87,6 +87,10 @@ class Engine:
         in_flight = effect.state is State.IN_FLIGHT
         return in_flight and not self.attended(effect.id, effect.intent.process)
 
+    def is_unsettled(self, effect: Effect) -> bool:
+        """Whether only evidence, or a person, can now tell if it happened."""
+        return effect.state is State.UNKNOWN or self.is_orphan(effect)
+
 
 def sources_of(book: Book, effects: list[Effect]) -> dict[str, Definition]:
     digests = {effect.intent.source for effect in effects}

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, takewhile
 from math import inf
 
@@ -10,7 +11,9 @@ import anyio
 
 from counterfoil.engine import receipts, reconcile, retention
 from counterfoil.engine.context import Engine
+from counterfoil.engine.gate import HeldBack
 from counterfoil.engine.ordering import Holdback
+from counterfoil.engine.rivals import Overtaken, Start
 from counterfoil.engine.step import Step, intent_for, ruled
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Intent
@@ -72,12 +75,14 @@ class Execution:
         progress: Progress | None = None,
         *,
         halt: bool = False,
+        held: Holdback | None = None,
     ) -> None:
         self._engine = engine
         self._review = review
         self._admit = admit
         self._progress = progress
-        self._held = Holdback()
+        self._held = held or Holdback()
+        self._start: Start | None = None
         self._probed: set[str] = set()
         self._halt = halt
         self._halted = False
@@ -97,10 +102,16 @@ class Execution:
         while groups and not self._halted:
             try:
                 later = await self._run_unit(opener[id(groups[0][0].backend)], groups[0])
-            except _Orphans as orphans:
+            except (_Orphans, HeldBack) as doubts:
+                if doubts.ids <= self._probed:
+                    raise
                 # Outside the unit, because a task never holds two.
-                self._probed |= orphans.ids
+                self._probed |= doubts.ids
                 await reconcile.settle(self._engine, lambda effect: effect.id in self._probed)
+                # A batch of the unit may have been made before the doubt arose.
+                groups[0] = [step for step in groups[0] if step.effect is None]
+            except Overtaken as rivals:
+                await reconcile.wait_for(self._engine, rivals.includes)
             else:
                 groups.popleft()
                 groups.extendleft(reversed(later))
@@ -109,6 +120,9 @@ class Execution:
         """Returns the steps that have to be prepared again, in units of their own."""
         quota = inf if steps[0].original else self._engine.rules.retention.quota
         payloads = self._engine.ledger.payloads(limit_bytes=quota)
+        self._start = None
+        if is_stepwise(backend):
+            self._start = await self._engine.ledger.read(partial(Start.of, self._engine))
         async with backend.begin(payloads) as work:
             await prepare(work, steps)
             self._review(steps)
@@ -152,6 +166,8 @@ class Execution:
         def record_intents(book: Book) -> list[Effect]:
             if unchecked is not None:
                 self._refuse_orphans(book, unchecked)
+            if self._start is not None:
+                self._start.refuse_if_overtaken(book, batch[0].change)
             run = self._admit(book, batch)
             for definition in {each for step in batch for each in (step.source, step.context)}:
                 book.define(definition)

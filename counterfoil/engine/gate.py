@@ -8,6 +8,7 @@ from counterfoil.engine import policy, runs
 from counterfoil.engine.context import Engine, Spent
 from counterfoil.engine.policy import Case, Ruling
 from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject
 
@@ -20,6 +21,28 @@ def refuse_if_paused(book: Book, run: str | None, *tools: str) -> None:
                 f"A person has paused {pause}.",
                 hint="Reads and rollback still work. Tell the person, and stop until they resume.",
             )
+
+
+class HeldBack(Failure):
+    """What a run does next may rest on an effect of it that may not have happened."""
+
+    def __init__(self, effects: list[Effect]) -> None:
+        first = effects[0]
+        super().__init__(
+            "outcome_unknown",
+            f"The run {first.run} takes no more writes until it is known whether {first.id} "
+            f"({first.intent.summary}) happened.",
+            state="This call was not made.",
+            hint=f"Call reconcile(target='{first.id}'). If in vain, tell the person and stop.",
+            for_a_person=f"Settle {first.id} first, with `counterfoil reconcile` or `resolve`.",
+        )
+        self.ids = {effect.id for effect in effects}
+
+
+def refuse_if_in_doubt(engine: Engine, book: Book, run: str) -> None:
+    own = (effect for effect in book.effects.in_doubt() if effect.run == run)
+    if doubts := [each for each in own if engine.is_unsettled(each)]:
+        raise HeldBack(doubts)
 
 
 class Gate:

@@ -7,7 +7,7 @@ from counterfoil.engine import freezing, policy, repeats, runs, schedule
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import held, reading
 from counterfoil.engine.execute import Execution
-from counterfoil.engine.gate import Gate, refuse_if_paused
+from counterfoil.engine.gate import Gate, refuse_if_in_doubt, refuse_if_paused
 from counterfoil.engine.policy import Case
 from counterfoil.engine.repeats import Identity
 from counterfoil.engine.step import Step, step_for
@@ -109,6 +109,7 @@ class _Write:
         if identity.earlier(book, run) or held.decided(book, identity, run, anew=anew):
             raise _Repeat
         refuse_if_paused(book, run, identity.tool)
+        refuse_if_in_doubt(self._engine, book, run)
         case = Case.of(identity.tool, identity.arguments, step.change)
         step.ruling = Gate(self._engine, book, run).judge(case)
         repeats.check_causes(book, step.depends_on, waiting=step.ruling.delay_seconds > 0)

@@ -22,6 +22,8 @@ class PlanStep(TypedDict):
     summary: str
     action: Action
     detail: str
+    unchecked: NotRequired[bool]
+    """Earlier steps bear on it, so that it can be checked only at its turn."""
     diff: NotRequired[str]
     """For a forced step: from today's contents to those that will replace them."""
     status: NotRequired[

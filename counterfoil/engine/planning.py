@@ -24,8 +24,9 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind, State
-from counterfoil.registry.contract import Change, LostBlob, Undo
-from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.contract import Backend, Change, LostBlob, Undo
+from counterfoil.registry.domains import is_stepwise
+from counterfoil.registry.errors import Conflict, Failure, Stays
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import JsonObject, clip
@@ -39,7 +40,7 @@ async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAG
     target = await engine.ledger.read(lambda book: complete_target(book, request.target))
     request = replace(request, target=target)
     selection = await settled_selection(engine, request)
-    steps, obstacles = await undo_steps(engine, selection.effects)
+    steps, obstacles = await undo_steps(engine, selection.effects, request)
     diffs = await _check_with_force(engine, steps, request.force)
     plan = await engine.ledger.read(
         lambda book: _Planner(engine, book, request, selection).decide(steps, obstacles)
@@ -82,7 +83,7 @@ async def settled_selection(engine: Engine, request: Request) -> Selection:
 
 
 async def undo_steps(
-    engine: Engine, effects: list[Effect], client: str | None = None
+    engine: Engine, effects: list[Effect], request: Request, client: str | None = None
 ) -> tuple[list[Step], dict[str, Failure]]:
     """A step for each effect that has an undo, and by id what keeps others from having one."""
     sources, in_doubt = await engine.ledger.read(
@@ -96,15 +97,17 @@ async def undo_steps(
     steps: list[Step] = []
     obstacles: dict[str, Failure] = {}
 
+    def may_have_undo(effect: Effect, backend: Backend | Failure) -> bool:
+        declared = not isinstance(backend, Failure) and is_stepwise(backend)
+        redeclared = request.current_definition and declared and not effect.intent.undoes
+        return redeclared or effect.intent.effect_class is not EffectClass.IRREVERSIBLE
+
     def build() -> None:
         for effect in effects:
             backend = backends[effect.intent.source]
             if doubt := effect if effect.state in UNSETTLED else doubts.get(effect.id):
                 obstacles[effect.id] = _unsettled(doubt)
-            elif (
-                effect.state is State.SCHEDULED
-                or effect.intent.effect_class is EffectClass.IRREVERSIBLE
-            ):
+            elif effect.state is State.SCHEDULED or not may_have_undo(effect, backend):
                 continue
             elif effect.expired:
                 obstacles[effect.id] = expired(effect)
@@ -115,7 +118,12 @@ async def undo_steps(
                     tried = (e for e in half_done if e.intent.undoes == effect.id)
                     earlier = tuple(recorded(each, payloads, now) for each in tried)
                     of = recorded(effect, payloads, now)
-                    undo = Undo(of, engine.ledger.new_id("e"), earlier=earlier)
+                    undo = Undo(
+                        of,
+                        engine.ledger.new_id("e"),
+                        earlier=earlier,
+                        current_definition=request.current_definition,
+                    )
                 except LostBlob as lost:
                     obstacles[effect.id] = Conflict(f"Its undo data is {lost}.", forceable=False)
                 else:
@@ -208,6 +216,9 @@ class _Planner:
             elif prepared is None:
                 self._add(effect, "stays", "it cannot be undone")
                 self._leaves(effect, f"{effect.intent.summary}: this cannot be undone.")
+            elif isinstance(prepared, Stays):
+                self._add(effect, "stays", prepared.message)
+                self._leaves(effect, f"{effect.intent.summary}: {prepared.message}")
             elif held.holds(effect):
                 self._add(effect, "blocked", "a conflicting effect was built on it")
                 held.add(effect)
@@ -242,6 +253,8 @@ class _Planner:
     def _undo(self, effect: Effect, change: Change, *, forced: bool) -> None:
         exact = effect.intent.effect_class is EffectClass.REVERSIBLE
         self._add(effect, "restore" if exact else "compensate", change.summary)
+        if change.unchecked:
+            self._plan.steps[-1]["unchecked"] = True
         for detail in change.residue:
             self._leaves(effect, detail)
         if change.idle and not change.residue and not effect.intent.idle:

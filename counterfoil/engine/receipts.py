@@ -24,7 +24,7 @@ def move_for(effect: Effect, outcome: Outcome, payloads: Payloads) -> Move:
 
 def record(book: Book, moves: Sequence[Move]) -> None:
     plain = all(
-        effect.state is State.IN_FLIGHT and event is Event.APPLIED and not effect.intent.due_at
+        effect.state is State.IN_FLIGHT and event is Event.APPLIED and not effect.intent.first_seq
         for effect, event, _ in moves
     )
     moved = book.effects.settle(moves)

@@ -1,6 +1,7 @@
 """Settling effects whose outcome nobody recorded, from evidence or on a person's word."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Literal
 
@@ -8,10 +9,12 @@ import anyio
 
 from counterfoil.engine import receipts, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
+from counterfoil.engine.together import together
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
-from counterfoil.ledger.states import NEVER_HAPPENED, NEXT, UNSETTLED, Event, State
+from counterfoil.ledger.states import NEVER_HAPPENED, NEXT, Event, State
 from counterfoil.registry.contract import Backend, LostBlob, Outcome, Verdict
+from counterfoil.registry.domains import is_stepwise
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject
 
@@ -22,8 +25,13 @@ _NO_RECEIPT = "No receipt was recorded."
 Choice = Callable[[Effect], bool]
 
 
-async def settle(engine: Engine, wanted: Choice) -> list[tuple[Effect, str]]:
-    """Probe the chosen orphans and unknown effects. Never makes or undoes an effect."""
+async def settle(
+    engine: Engine, wanted: Choice, patience_seconds: float | None = None
+) -> list[tuple[Effect, str]]:
+    """Probe the chosen orphans and unknown effects. Never makes or undoes an effect.
+
+    A remote one whose service takes longer than `patience_seconds` is left unknown.
+    """
     doubtful, sources = await engine.ledger.read(
         lambda book: (found := _doubtful(engine, book), sources_of(book, found))
     )
@@ -31,32 +39,46 @@ async def settle(engine: Engine, wanted: Choice) -> list[tuple[Effect, str]]:
     chosen = [effect for effect in doubtful if effect.intent.unit in units]
     backends = engine.backends.find({e.intent.source: sources[e.intent.source] for e in chosen})
     findings: list[tuple[Effect, str]] = []
+    remote = []
+
+    async def probe(backend: Backend, unit: list[Effect], seconds: float | None = None) -> None:
+        findings.extend(await _probe(engine, backend, unit, seconds))
+
     for _, members in groupby(chosen, lambda effect: effect.intent.unit):
         unit = list(members)
         backend = backends[unit[0].intent.source]
         touched = [resource for effect in unit for resource in effect.intent.resources]
         if isinstance(backend, Failure):
             findings += [(effect, backend.message) for effect in unit]
-        elif not touched or any(map(backend.reaches, touched)):
-            findings += await _probe(engine, backend, unit)
-        else:
+        elif touched and not any(map(backend.reaches, touched)):
             findings += [(effect, "This server does not reach what it touched.") for effect in unit]
-    return findings
+        elif is_stepwise(backend):
+            remote.append(partial(probe, backend, unit, patience_seconds))
+        else:
+            await probe(backend, unit)
+    if remote:
+        await together(remote)
+    return sorted(findings, key=lambda each: each[0].seq)
 
 
 def _doubtful(engine: Engine, book: Book) -> list[Effect]:
-    return [e for e in book.effects.in_doubt() if e.state is State.UNKNOWN or engine.is_orphan(e)]
+    return [effect for effect in book.effects.in_doubt() if engine.is_unsettled(effect)]
 
 
-async def _probe(engine: Engine, backend: Backend, unit: list[Effect]) -> list[tuple[Effect, str]]:
+async def _probe(
+    engine: Engine, backend: Backend, unit: list[Effect], seconds: float | None
+) -> list[tuple[Effect, str]]:
     payloads = engine.ledger.payloads()
     async with backend.begin(payloads) as work:
         # Again under the lock: a sibling may have settled these, and then written over them.
         unit = await engine.ledger.read(lambda book: book.effects.many([e.id for e in unit]))
-        pending = [effect for effect in unit if effect.state in UNSETTLED]
+        pending = [effect for effect in unit if engine.is_unsettled(effect)]
         try:
             intents = [recorded(effect, payloads, engine.ledger.clock()) for effect in pending]
-            outcomes = await work.probe(intents) if intents else []
+            late = Outcome(Verdict.UNKNOWN, "Its service is slow to answer.")
+            outcomes: Sequence[Outcome] = [late] * len(pending)
+            with anyio.move_on_after(seconds):
+                outcomes = await work.probe(intents) if intents else []
         except LostBlob as lost:
             outcomes = [Outcome(Verdict.UNKNOWN, f"Its undo data is {lost}.")] * len(pending)
         except Failure as failure:
@@ -65,6 +87,9 @@ async def _probe(engine: Engine, backend: Backend, unit: list[Effect]) -> list[t
         moves = [receipts.move_for(*each, payloads) for each in found]
 
         def record(book: Book) -> None:
+            # A remote unit holds no lock, so its effect may have been sent again meanwhile.
+            if any(book.effects[effect.id].seq != effect.seq for effect in pending[:1]):
+                return
             # An orphan becomes unknown first, so that the history shows that a reply was lost.
             book.effects.settle(
                 [(e, Event.UNKNOWN, Receipt(f"{_NO_RECEIPT} {o.evidence}")) for e, o in found]

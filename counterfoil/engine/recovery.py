@@ -13,10 +13,14 @@ from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import UNSETTLED, ProposalStatus, RunKind, RunStatus, State
 from counterfoil.registry.values import JsonObject, clip, counted
 
+PATIENCE_SECONDS = 5.0
+"""How long a call waits for a service that it has no business with itself."""
 
-async def recover(engine: Engine) -> None:
+
+async def recover(engine: Engine, *, patient: bool = False) -> None:
     """Settle orphans, conclude the plans that they belonged to, and end runs that went quiet."""
-    await reconcile.settle(engine, lambda effect: effect.state is State.IN_FLIGHT)
+    seconds = None if patient else PATIENCE_SECONDS
+    await reconcile.settle(engine, lambda effect: effect.state is State.IN_FLIGHT, seconds)
     await _tidy(engine)
 
 

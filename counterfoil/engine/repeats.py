@@ -1,10 +1,10 @@
 """Recognising a call that repeats an earlier effect, and answering for an effect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from counterfoil.engine import reconcile, requests
+from counterfoil.engine import reconcile, requests, resend
 from counterfoil.engine.context import Engine, recorded
 from counterfoil.engine.paging import timestamp
 from counterfoil.ledger.book import Book
@@ -16,12 +16,14 @@ from counterfoil.ledger.states import (
     ACCEPTED,
     LIVE,
     NEVER_HAPPENED,
+    STANDING,
     TAKEN_BACK,
     UNSETTLED,
     ProposalStatus,
     State,
 )
 from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.domains import is_stepwise
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, JsonObject
@@ -95,11 +97,10 @@ class Identity:
             if it.tool != self.tool or it.arguments != self.digest:
                 continue
             # Configuring one more folder makes a new caller, but the service is still the same.
-            target = self.engine.catalogue.find(self.tool).backend_for(self.arguments).target
-            remote = it.effect_class is not EffectClass.REVERSIBLE
-            same = remote and book.definition(it.source)["target"] == target
-            unsettled = effect.state is State.UNKNOWN or self.engine.is_orphan(effect)
-            if unsettled and (same or it.caller == self.engine.caller):
+            backend = self.engine.catalogue.find(self.tool).backend_for(self.arguments)
+            remote = it.effect_class is not EffectClass.REVERSIBLE or is_stepwise(backend)
+            same = remote and book.definition(it.source)["target"] == backend.target
+            if self.engine.is_unsettled(effect) and (same or it.caller == self.engine.caller):
                 return effect
         return None
 
@@ -110,11 +111,24 @@ class Identity:
                 continue
             # Setting a thing back to what it once was is a new change, if it is reversible.
             reversible = effect.intent.effect_class is EffectClass.REVERSIBLE
-            anew = reversible or self.sends_what_is_new
+            anew = reversible or self.sends_what_is_new or self._overwritten(book, effect)
             stands = effect.state is State.SCHEDULED if anew else effect.state in LIVE
             if (stands and self.key is None) or (effect.receipt and effect.receipt.denied):
                 return effect
         return None
+
+    def _overwritten(self, book: Book, effect: Effect) -> bool:
+        """Whether a state that it set has been set otherwise since, so that a repeat is no twin."""
+        if not self.engine.catalogue.find(self.tool).tool.profile.idempotent:
+            return False
+        own = set(effect.intent.resources)
+        return effect.state in STANDING and any(
+            later.state in STANDING
+            and not later.intent.undoes
+            and later.intent.arguments != self.digest
+            and not own.isdisjoint(later.intent.resources)
+            for later in book.effects.overlapping(effect.intent.resources, effect.seq)
+        )
 
     def waiting_request(self, book: Book, run: str) -> str | None:
         """Why this call needs a person whatever the policy says now. Raises if they denied it.
@@ -143,7 +157,11 @@ class Identity:
                     partial(self.bind_key, run=effect.run, subject=effect.id)
                 )
             if effect.state in UNSETTLED:
+                # One that was in flight a moment ago has just had all its tries.
+                at_rest = self.engine.is_unsettled(effect)
                 effect = await settled(self.engine, effect)
+                if at_rest and effect.state is State.UNKNOWN:
+                    effect = await resent(self.engine, effect)
             if effect.state not in NEVER_HAPPENED:
                 return effect
         return None
@@ -151,8 +169,21 @@ class Identity:
 
 async def settled(engine: Engine, effect: Effect) -> Effect:
     await reconcile.wait_for(engine, lambda each: each.id == effect.id)
-    await reconcile.settle(engine, lambda each: each.id == effect.id)
-    return await engine.ledger.read(lambda book: book.effects[effect.id])
+    findings = await reconcile.settle(engine, lambda each: each.id == effect.id)
+    now = await engine.ledger.read(lambda book: book.effects[effect.id])
+    latest = next((why for each, why in findings if each.id == effect.id), "")
+    if now.state is State.UNKNOWN and now.receipt and latest not in now.receipt.evidence:
+        # A search that finds nothing is not recorded, but the caller should hear of it.
+        now.receipt = replace(now.receipt, evidence=f"{now.receipt.evidence} {latest}")
+    return now
+
+
+async def resent(engine: Engine, effect: Effect) -> Effect:
+    """An unknown effect, once it has been sent again if its provider's key makes that safe."""
+    await resend.under_its_key(engine, effect)
+    await reconcile.wait_for(engine, lambda each: each.id == effect.id)
+    now = await engine.ledger.read(lambda book: book.effects[effect.id])
+    return effect if (now.state, now.seq) == (effect.state, effect.seq) else now
 
 
 def result_of(engine: Engine, effect: Effect) -> Json:
@@ -212,7 +243,9 @@ def failure_of(effect: Effect) -> Failure:
         )
     if effect.state in NEVER_HAPPENED:
         code = "not_sent" if effect.state is State.NOT_SENT else "rejected"
-        return Failure(code, f"{what} failed. {evidence}", hint="It is safe to try again.")
+        refused = effect.state is State.REJECTED
+        hint = "It is safe to try again" + (" once the cause is gone." if refused else ".")
+        return Failure(code, f"{what} failed. {evidence}", hint=hint)
     if effect.state is State.MISMATCHED:
         final = effect.intent.effect_class is EffectClass.IRREVERSIBLE
         advice = "Do not repeat what did happen." if final else "plan_rollback can take it back."

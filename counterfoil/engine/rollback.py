@@ -16,6 +16,7 @@ from counterfoil.engine import (
 from counterfoil.engine import plan as plans
 from counterfoil.engine.context import Engine
 from counterfoil.engine.execute import RETRY_SECONDS, Execution, Progress
+from counterfoil.engine.ordering import Holdback
 from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.plan import Plan
 from counterfoil.engine.plan_report import report
@@ -81,21 +82,14 @@ class _Attempt:
         self._client = client
         self._steps: list[Step] = []
         self._scheduled: list[Effect] = []
+        self._obstacles: dict[str, Failure] = {}
 
     async def run(self, progress: Progress | None, *, gated: bool) -> None:
         if not await self._engine.ledger.write(lambda b: self._claim(b, gated), durable=False):
             return
         finished, interruption = False, None
         try:
-            for pause_seconds in (*RETRY_SECONDS, None):
-                steps = await self._recheck()
-                self._steps += steps
-                await Execution(self._engine, self._review, self._admit, progress).run(steps)
-                # An unknown undo is probed by the next check, and sent again only if absent.
-                verdicts = {step.outcome.verdict for step in steps if step.outcome}
-                if pause_seconds is None or not verdicts & {Verdict.NOT_SENT, Verdict.UNKNOWN}:
-                    break
-                await anyio.sleep(pause_seconds)
+            await self._carry_out(progress)
             finished = True
         except Failure as failure:
             if not self._begun:
@@ -105,6 +99,24 @@ class _Attempt:
             with anyio.CancelScope(shield=True):
                 await self._conclude(finished, interruption)
         await invariants.check(self._engine, self._plan.run)
+
+    async def _carry_out(self, progress: Progress | None) -> None:
+        """An unknown undo is probed by the next check, and sent again only if it proves absent."""
+        pauses, left = iter(RETRY_SECONDS), None
+        steps, held = await self._recheck()
+        while steps:
+            self._steps += steps
+            await Execution(self._engine, self._review, self._admit, progress, held=held).run(steps)
+            verdicts = {step.outcome.verdict for step in steps if step.outcome}
+            if not verdicts & {Verdict.NOT_SENT, Verdict.UNKNOWN}:
+                return
+            if left is not None and len(steps) < left:
+                pauses = iter(RETRY_SECONDS)
+            left, pause_seconds = len(steps), next(pauses, None)
+            await anyio.sleep(pause_seconds or 0)
+            steps, held = await self._recheck()
+            if pause_seconds is None and len(steps) == left:
+                return
 
     @property
     def _begun(self) -> bool:
@@ -125,10 +137,11 @@ class _Attempt:
         fence.put_up(self._engine, book, proposal, self._plan)
         return True
 
-    async def _recheck(self) -> list[Step]:
+    async def _recheck(self) -> tuple[list[Step], Holdback]:
         """Behind the fence, make sure that the plan is still about the same effects."""
         engine, plan = self._engine, self._plan
-        selection = await settled_selection(engine, Request(**plan.request))
+        request = Request(**plan.request)
+        selection = await settled_selection(engine, request)
         planned = {step["effect"] for step in plan.steps if step["action"] != "keep"}
         found = {effect.id for effect in selection.effects}
 
@@ -159,13 +172,27 @@ class _Attempt:
             raise Failure("stale", f"{min(sent)} has been sent since the plan.", hint=_REPLAN)
         if gone := next((effect for effect in effects if effect.expired), None):
             raise expired(gone)
-        steps, obstacles = await undo_steps(engine, effects, self._client)
-        for obstacle in obstacles.values():
-            raise obstacle
+        steps, obstacles = await undo_steps(engine, effects, request, self._client)
+        if obstacles and not self._begun:
+            raise next(iter(obstacles.values()))
+        self._obstacles = obstacles
+        # Trying again is only for what never arrived.
+        stuck = obstacles.keys() | {
+            step.original.id
+            for step in self._steps
+            if step.original
+            and step.outcome
+            and step.outcome.verdict in (Verdict.REJECTED, Verdict.MISMATCHED)
+        }
+        held = Holdback()
+        for effect in effects:
+            if effect.id in stuck:
+                held.add(effect)
+        steps = [step for step in steps if step.original and step.original.id not in stuck]
         for step in steps:
             if step.original and step.original.id in plan.forced:
                 force(step)
-        return steps
+        return steps, held
 
     def _review(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -207,6 +234,7 @@ class _Attempt:
                 problems[step.original.id] = interruption.message
             elif isinstance(step.prepared, Failure):
                 problems[step.original.id] = step.prepared.message
+        problems.update((effect, why.message) for effect, why in self._obstacles.items())
         notes = payloads.put_json({"problems": problems, "residue": residue})
 
         def conclude(book: Book) -> None:

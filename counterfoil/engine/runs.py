@@ -146,6 +146,11 @@ def _status(book: Book, run: Run) -> RunStatus:
     stuck = any(state in LIVE for state in book.effects.states(run.stuck).values())
     if State.UNKNOWN in doubts or mismatched or stuck or troubles(book, run):
         return RunStatus.NEEDS_ATTENTION
+    if State.IN_FLIGHT in doubts and any(
+        effect.run == run.id and effect.intent.first_seq and not effect.intent.due_at
+        for effect in book.effects.in_doubt()
+    ):
+        return RunStatus.RETRYING
     if run.rolled_back:
         left = book.effects.any_change(run.id, LIVE)
         return RunStatus.PARTLY_RECOVERED if left else RunStatus.RECOVERED

@@ -1,13 +1,16 @@
 """Cooling-off: sending scheduled effects when they fall due."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from counterfoil.engine import alerts, policy, receipts, repeats, runs
 from counterfoil.engine.context import Engine
 from counterfoil.engine.execute import Execution
-from counterfoil.engine.gate import refuse_if_paused
+from counterfoil.engine.gate import refuse_if_in_doubt, refuse_if_paused
 from counterfoil.engine.policy import Case
 from counterfoil.engine.step import Step, step_for
+from counterfoil.engine.together import together
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.states import Event, State
@@ -17,7 +20,14 @@ from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.registry.values import JsonObject
 
 # These say "not now" or "not here", and leave the effect scheduled.
-_LATER = ("paused", "busy", "ledger_unavailable", "wrong_backend", "missing_secret")
+_LATER = (
+    "paused",
+    "busy",
+    "ledger_unavailable",
+    "wrong_backend",
+    "missing_secret",
+    "outcome_unknown",
+)
 
 
 def overdue(book: Book) -> list[Effect]:
@@ -54,24 +64,44 @@ def refuse_if_scheduled_there(book: Book, resources: Sequence[Resource]) -> None
 
 
 async def send_due(engine: Engine) -> None:
-    def due(book: Book) -> list[Effect]:
+    """Each run's effects go in order, and so do those on one resource. The rest do not wait."""
+
+    def due(book: Book) -> dict[str, list[Effect]]:
         late = {effect.id for effect in overdue(book)}
-        ready, waiting = [], Footprint()
+        doubtful = {e.run for e in book.effects.in_doubt() if e.state is State.UNKNOWN}
+        ready: dict[str, list[Effect]] = {}
+        waiting = Footprint()
+        taken: defaultdict[str, Footprint] = defaultdict(Footprint)
         for effect in book.effects.scheduled():
             mine = effect.intent.caller == engine.caller and effect.id not in late
-            in_turn = not waiting.overlaps(effect.intent.resources)
-            if mine and in_turn and (effect.intent.due_at or 0) <= book.now:
-                ready.append(effect)
+            touched = effect.intent.resources
+            ahead = (waiting, *(each for run, each in taken.items() if run != effect.run))
+            in_turn = not any(each.overlaps(touched) for each in ahead)
+            is_due = (effect.intent.due_at or 0) <= book.now and effect.run not in doubtful
+            if mine and in_turn and is_due:
+                ready.setdefault(effect.run, []).append(effect)
+                taken[effect.run].add(touched)
             else:
-                waiting.add(effect.intent.resources)
+                waiting.add(touched)
         return ready
 
-    for effect in await engine.ledger.read(due):
-        try:
-            await _send(engine, effect)
-        except Failure as failure:
-            if failure.code not in _LATER:
-                await _give_up(engine, effect, failure)
+    ready = await engine.ledger.read(due)
+    await together(partial(_send_in_order, engine, *each) for each in ready.items())
+
+
+async def _send_in_order(engine: Engine, run: str, effects: list[Effect]) -> None:
+    if run in engine.working:
+        return
+    engine.working.add(run)
+    try:
+        for effect in effects:
+            try:
+                await _send(engine, effect)
+            except Failure as failure:
+                if failure.code not in _LATER:
+                    await _give_up(engine, effect, failure)
+    finally:
+        engine.working.discard(run)
 
 
 async def send_now(engine: Engine, effect: Effect) -> JsonObject:
@@ -107,8 +137,9 @@ async def _send(engine: Engine, effect: Effect) -> None:
             raise Failure("wrong_backend", f"{intent.tool} now acts on {step.backend.target}.")
         runs.refuse_if_fenced(engine, book, book.runs[effect.run])
         refuse_if_paused(book, effect.run, intent.tool)
-        if State.SCHEDULED in book.effects.states(intent.depends_on).values():
-            raise Failure("busy", f"{effect.id} waits for an effect that is still scheduled.")
+        refuse_if_in_doubt(engine, book, effect.run)
+        if {State.SCHEDULED, State.IN_FLIGHT} & {*book.effects.states(intent.depends_on).values()}:
+            raise Failure("busy", f"{effect.id} waits for an effect that has not happened yet.")
         repeats.check_causes(book, intent.depends_on)
         # Its run's totals and budgets were charged when it was scheduled.
         facts = runs.facts(book.runs[effect.run])

@@ -20,6 +20,8 @@ class Request:
     keep: Sequence[str] = ()
     force: Sequence[str] = ()
     partial: bool = False
+    current_definition: bool = False
+    """Undo declared tools as they are declared today. Only a person can ask for it."""
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,14 @@ _PRUNE_SECONDS = 3600.0
 async def keep_up(engine: Engine) -> None:
     """Runs until cancelled. Each duty has its own task, so a slow one delays no other."""
     async with anyio.create_task_group() as duties:
+
+        async def send_due(engine: Engine) -> None:
+            # Not waited for, so that a slow effect does not delay the next to fall due.
+            duties.start_soon(_attempt, partial(schedule.send_due, engine))
+
         for duty, first, every in (
-            (recovery.recover, 0, 5 * TICK_SECONDS),
-            (schedule.send_due, SETTLING_SECONDS, TICK_SECONDS),
+            (partial(recovery.recover, patient=True), 0, 5 * TICK_SECONDS),
+            (send_due, SETTLING_SECONDS, TICK_SECONDS),
             (_raise_alerts, TICK_SECONDS / 4, TICK_SECONDS / 2),
             (partial(retention.prune, always=False), SETTLING_SECONDS, _PRUNE_SECONDS),
         ):
@@ -36,13 +41,17 @@ async def keep_up(engine: Engine) -> None:
 async def _repeat(duty: Callable[[], Awaitable[object]], first: float, every: float) -> None:
     await anyio.sleep(first)
     while True:
-        try:
-            await duty()
-        except Failure as failure:
-            log.warning("Left for later: %s", failure.message)
-        except Exception:
-            log.exception("Background work failed")
+        await _attempt(duty)
         await anyio.sleep(every)
+
+
+async def _attempt(duty: Callable[[], Awaitable[object]]) -> None:
+    try:
+        await duty()
+    except Failure as failure:
+        log.warning("Left for later: %s", failure.message)
+    except Exception:
+        log.exception("Background work failed")
 
 
 async def _raise_alerts(engine: Engine) -> None:

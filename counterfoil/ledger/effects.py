@@ -41,7 +41,7 @@ class Intent:
     step: int | None = None
     due_at: float | None = None
     first_seq: int | None = None
-    """Its place while it was scheduled."""
+    """Its place while it was scheduled, or when it was first sent."""
     basis: str | None = None
     """For a scheduled effect: the prior state that it was agreed on."""
 
@@ -127,7 +127,7 @@ class Effects:
         )
 
     def dispatch(self, effect: Effect, intent: Intent) -> Effect:
-        """Put a scheduled effect in flight, with a fresh intent and its place in today's order."""
+        """Put a scheduled or unknown effect in flight, with its place in today's order."""
         state, body = NEXT[effect.state, Event.DISPATCHED], canonical(vars(intent))
         sent = Effect(self.last_seq() + 1, effect.id, effect.run, state, self._now, intent, None)
         self._sql.execute(

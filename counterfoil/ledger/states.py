@@ -44,6 +44,7 @@ NEXT: Final = {
     (State.IN_FLIGHT, Event.REJECTED): State.REJECTED,
     (State.IN_FLIGHT, Event.NOT_SENT): State.NOT_SENT,
     (State.IN_FLIGHT, Event.UNKNOWN): State.UNKNOWN,
+    (State.UNKNOWN, Event.DISPATCHED): State.IN_FLIGHT,
     (State.UNKNOWN, Event.APPLIED): State.APPLIED,
     (State.UNKNOWN, Event.MISMATCHED): State.MISMATCHED,
     (State.UNKNOWN, Event.ABSENT): State.ABSENT,

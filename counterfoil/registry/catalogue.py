@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from counterfoil.registry.arguments import Checker
 from counterfoil.registry.contract import Backend, Lender
-from counterfoil.registry.domains import extends_another
+from counterfoil.registry.domains import extends_another, is_stepwise
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.tool import EffectClass, Tool, parameter
 from counterfoil.registry.values import JsonObject, clip
@@ -120,7 +120,8 @@ def _with_shared_parameters(tool: Tool, backend: Backend) -> Tool:
     shared = WRITE_PARAMETERS
     if tool.profile.effect_class is EffectClass.READ:
         # Only a backend that can reverse its writes exactly has a view in which to stage them.
-        classes = {each.profile.effect_class for each in backend.tools}
+        profiles = (each.profile for each in backend.tools)
+        classes = set() if is_stepwise(backend) else {each.effect_class for each in profiles}
         shared = DRAFT_PARAMETER if EffectClass.REVERSIBLE in classes else {}
     properties = {**tool.input_schema.get("properties", {}), **shared}
     return replace(tool, input_schema={**tool.input_schema, "properties": properties})

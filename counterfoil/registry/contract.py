@@ -196,6 +196,16 @@ class Backend(Protocol):
 
 
 @runtime_checkable
+class Resending(Backend, Protocol):
+    """A backend whose provider acts at most once on a key, for as long as it keeps that key."""
+
+    def may_resend(self, intent: Recorded) -> bool: ...
+
+    async def resend(self, intent: Recorded) -> Outcome:
+        """Send an unknown effect's very request again. A refusal leaves it `unknown`."""
+
+
+@runtime_checkable
 class Lender(Backend, Protocol):
     """The backend that guards the roots, and so supplies other backends' files."""
 

@@ -47,6 +47,13 @@ class Conflict(Failure):
         self.forceable = forceable
 
 
+class Stays(Failure):
+    """An effect has no undo, or no longer. A plan leaves it in place, as residue."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("expired", message)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or lists them all if none is near."""
     names = sorted(known)

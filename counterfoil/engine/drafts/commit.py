@@ -22,7 +22,7 @@ from counterfoil.engine.drafts import endings, references, replay, status
 from counterfoil.engine.drafts.preview import has_begun, latest_effects, run_order
 from counterfoil.engine.drafts.staging import case_of
 from counterfoil.engine.execute import RETRY_SECONDS, Execution, Progress, check
-from counterfoil.engine.gate import Gate, refuse_if_paused
+from counterfoil.engine.gate import Gate, refuse_if_in_doubt, refuse_if_paused
 from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.policy import Ruling
 from counterfoil.engine.repeats import Identity
@@ -177,9 +177,11 @@ class _Commit:
     async def _find_what_is_done(self) -> None:
         """An earlier attempt did some steps, or an earlier call did the same as one."""
         engine, draft = self._engine, self._draft
-        await reconcile.settle(engine, lambda effect: effect.intent.draft == draft.id)
+        await reconcile.settle(engine, lambda effect: effect.run == draft.run)
         latest = await engine.ledger.read(lambda book: latest_effects(book, draft.id))
         for position, effect in latest.items():
+            if effect.state is State.UNKNOWN:
+                effect = await repeats.resent(engine, effect)
             if effect.state not in NEVER_HAPPENED:
                 self._accept(position, effect)
         self._arguments = await anyio.to_thread.run_sync(
@@ -232,6 +234,7 @@ class _Commit:
         draft = self._draft
         runs.join(self._engine, book, draft.run, ended_too=True)
         refuse_if_paused(book, draft.run, *{stored.tool for stored, _ in pairs})
+        refuse_if_in_doubt(self._engine, book, draft.run)
         gate, rulings = Gate(self._engine, book, draft.run), []
         for stored, step in pairs:
             arguments = self._arguments[stored.position]

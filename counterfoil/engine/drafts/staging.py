@@ -273,7 +273,7 @@ class Staging:
     def _describe(self, views: dict[int, Payloads]) -> None:
         for new in self._new:
             stored, change, backend = new.stored, new.change, new.backend
-            stored.unchecked = change is None
+            stored.unchecked = change is None or change.unchecked
             stored.summary = f"{stored.tool}, checked when its turn comes"
             shown = {"diff": "", "result": None}
             if change is not None:

@@ -123,6 +123,15 @@ class RemoteBackend:
         # It holds no lock, so a slow service delays only the run that is calling it.
         yield _Unit(self)
 
+    def may_resend(self, intent: Recorded) -> bool:
+        return Delivery.of(self.transport, intent).may_resend()
+
+    async def resend(self, intent: Recorded) -> Outcome:
+        delivery = Delivery.of(self.transport, intent)
+        for part in delivery.parts:
+            part.state = "sent"
+        return await delivery.send()
+
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return preparing.preview(self.transport, Record.load(undo))
 
@@ -173,15 +182,6 @@ class _Unit:
         (intent,) = intents
         delivery = Delivery.of(self._transport, intent)
         return [self._noted(delivery, await delivery.probe(intent.sent_at))]
-
-    def may_resend(self, intent: Recorded) -> bool:
-        return Delivery.of(self._transport, intent).may_resend()
-
-    async def resend(self, intent: Recorded) -> Outcome:
-        delivery = Delivery.of(self._transport, intent)
-        for part in delivery.parts:
-            part.state = part.state or "sent"
-        return self._noted(delivery, await delivery.send())
 
     def _noted(self, delivery: Delivery, outcome: Outcome) -> Outcome:
         restored = self._backend.restored

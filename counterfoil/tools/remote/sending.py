@@ -49,8 +49,8 @@ class Delivery:
         return self._sum(outcomes)
 
     def may_resend(self) -> bool:
-        doubtful = next((part for part in self.parts if part.state != "applied"), None)
-        return doubtful is not None and self._write(doubtful).key_is_kept()
+        """Not if it overwrites a state that it saved, which may be out of date by now."""
+        return all(not part.look and self._write(part).key_is_kept() for part in self.parts)
 
     async def probe(self, sent_at: float) -> Outcome:
         heard_at = self._record.last_heard_at

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from counterfoil.registry.contract import Change, Undo
-from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.errors import Conflict, Failure, Stays
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, canonical, fingerprint
@@ -65,7 +65,7 @@ class Undoing:
             record.dump(),
             residue=tuple(residue),
             basis=self._basis,
-            reads=(),
+            reads=tuple(map(view.resource, self._seen)),
             idle=not record.parts,
             unchecked=self._unchecked,
         )
@@ -80,7 +80,7 @@ class Undoing:
         """Add the calls that undo a part. Returns what they leave behind."""
         tool, values = self._past.manifest[done.tool], self._past.values(done)
         if not tool.undo:
-            raise Conflict(f"'{done.tool}' now declares no undo.", forceable=False)
+            raise Stays("it cannot be undone.")
         finished = self._finished_earlier()
         wanted = [
             (position, inverse)
@@ -94,7 +94,7 @@ class Undoing:
             return residue if wanted or finished else []
         if tool.window and self._undo.of.now - self._past.at > tool.window:
             late = self._undo.of.now - self._past.at - tool.window
-            raise Failure("expired", f"The window for undoing it closed {_span(late)} ago.")
+            raise Stays(f"the window for undoing it closed {_span(late)} ago.")
         for position, inverse in wanted:
             await self._add(position, inverse.tool, templates.render(inverse.arguments, values))
         if done.look and not tool.guard and not finished:
