@@ -18,7 +18,7 @@ def command(tools: tuple[str, ...], disposable: tuple[str, ...], pairs: tuple[st
     """Prove an undo: run a tool's example for real, roll it back, and compare.
 
     TOOL is a name or a glob; with none, every example on the disposable targets runs.
-    TARGET is as `counterfoil check` prints it, such as an API's base URL.
+    TARGET is the name or the address of an API or an upstream, as `counterfoil check` prints it.
     """
     if not all("=" in each for each in pairs):
         raise click.BadParameter("write NAME=VALUE.", param_hint="--set")

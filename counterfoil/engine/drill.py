@@ -24,11 +24,12 @@ async def drill(
     engine: Engine, tools: Sequence[str], disposable: Sequence[str], values: Mapping[str, str]
 ) -> JsonObject:
     """Every script is checked before the first is run. Policy applies as it does to an agent."""
-    targets = {each.rstrip("/") for each in disposable}
     scripts = [script_of(engine.catalogue, offer, values) for offer in _chosen(engine, tools)]
     if not tools:
-        scripts = [each for each in scripts if each.call.target.rstrip("/") in targets] or scripts
-    _refuse_unless_ready([move for script in scripts for move in script.moves], targets, values)
+        scripts = [each for each in scripts if _is_among(each.call.target, disposable)] or scripts
+    moves = [move for script in scripts for move in script.moves]
+    _refuse_unless_disposable(moves, disposable)
+    _refuse_unless_complete(moves, values)
     drills = [await _Drill(engine, script).run() for script in scripts]
     return {"ok": all(each["status"] == "proved" for each in drills), "drills": drills}
 
@@ -45,15 +46,23 @@ def _chosen(engine: Engine, globs: Sequence[str]) -> list[Offer]:
     return list(chosen.values())
 
 
-def _refuse_unless_ready(moves: list[Move], targets: set[str], values: Mapping[str, str]) -> None:
-    written = {move.target.rstrip("/") for move in moves if not move.reads}
-    if others := sorted(written - targets):
+def _is_among(target: str, given: Sequence[str]) -> bool:
+    """A target that is written `NAME at ADDRESS` goes by either part too."""
+    return any(each.rstrip("/") in (target, *target.split(" at ", 1)) for each in given)
+
+
+def _refuse_unless_disposable(moves: list[Move], disposable: Sequence[str]) -> None:
+    written = sorted({move.target for move in moves if not move.reads})
+    if others := [each for each in written if not _is_among(each, disposable)]:
         raise Failure(
             "denied",
             f"A drill makes real changes, and you have not named {others[0]} as disposable.",
-            hint="Point the configuration at a test account, and give its target to --disposable. "
-            f"The targets with examples here are: {', '.join(sorted(written))}",
+            hint="If that is a test account or a scratch repository, give its name or its address "
+            "to --disposable.",
         )
+
+
+def _refuse_unless_complete(moves: list[Move], values: Mapping[str, str]) -> None:
     taken = {name for move in moves for name in move.offer.tool.input_schema.get("properties", {})}
     if unused := sorted(values.keys() - {name for move in moves for name in move.arguments}):
         message = f"No call of these examples takes '{clip(unused[0], 80)}' from --set."

@@ -12,13 +12,14 @@ from counterfoil.registry.findings import Finding
 from counterfoil.registry.settings import misconfigured, parse
 from counterfoil.registry.values import Json, JsonObject
 from counterfoil.registry.workspace import Workspace
-from counterfoil.tools.http.requests import HttpRequest
+from counterfoil.tools.http.requests import HttpRequest, request_of
 from counterfoil.tools.http.settings import Api, Defaults
 from counterfoil.tools.http.transport import HttpTransport
 from counterfoil.tools.remote import manifest, manifest_file
 from counterfoil.tools.remote.backend import RemoteBackend
 from counterfoil.tools.remote.declared import Declared
 from counterfoil.tools.remote.manifest import Manifest
+from counterfoil.tools.remote.reading import told
 from counterfoil.tools.remote.secrets import names_a_credential
 
 BUNDLED = Path(__file__).parent / "manifests"
@@ -121,15 +122,21 @@ class ApiBackend(RemoteBackend):
         return str(tool.call.request.get("method")).upper() in ("PUT", "PATCH", "DELETE")
 
     async def check(self) -> Sequence[Finding]:
-        request = self.transport.render({"method": "HEAD", "path": ""}, {})
+        path = self._api.check_path
+        request = request_of(
+            {"method": "GET" if path else "HEAD", "path": path or "", "query": [], "headers": {}}
+        )
         reply = await self.transport.send(request)
         if reply.response is None or reply.verdict is Verdict.NOT_SENT:
             return [Finding("error", f"A request to its base_url {reply.evidence}.")]
         status = reply.response["status"]
-        if status == 401 or status >= 500:
+        if path and reply.verdict is not Verdict.APPLIED:
+            # A token with narrow rights may do its own work, and still be kept from this path.
+            found = [Finding("warning" if status == 403 else "error", told(request, reply))]
+        elif status == 401 or status >= 500:
             found = [Finding("warning", f"It is reached, but its base_url answers {status}.")]
         else:
-            found = [Finding("ok", "It is reached.")]
+            found = [Finding("ok", told(request, reply) if path else "It is reached.")]
         if not re.match(r"https:|http://(localhost|127\.[\d.]+|\[::1\])(:|$)", self._api.origin):
             found.append(Finding("warning", "It is reached without TLS, credentials and all."))
         return found

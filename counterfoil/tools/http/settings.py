@@ -54,6 +54,8 @@ class Defaults(Settings):
     max_reply: Annotated[Bytes, Field(gt=0)] = 8 * 1024 * 1024
     idempotency: Idempotency | None = None
     etags: bool = True
+    withhold: tuple[str, ...] = ()
+    check_path: Annotated[str, Field(pattern=r"^/[\w./~-]*$")] | None = None
     tools: dict[str, Json] = Field(default_factory=dict)
 
 
@@ -103,4 +105,4 @@ class Api(Defaults):
                     or any(map(looks_like_a_token, value.split()))
                 ):
                     found.append(value)
-        return Secrets(found)
+        return Secrets(found, self.withhold)

@@ -57,12 +57,20 @@ class Inverse(Settings):
     when: str | None = None
 
 
+class Shows(Settings):
+    """Two texts whose difference is the change, for a request that a person could not read."""
+
+    old: str = ""
+    new: str = ""
+
+
 class Declared(Settings):
     description: str = ""
     effect_class: EffectClass = Field(EffectClass.IRREVERSIBLE, alias="class")
     hidden: bool = False
     input: dict[str, Json] | None = None
     summary: str | None = None
+    shows: Shows | None = None
     resource: str | None = None
     idempotent: bool | None = None
     before: OneOrMore[Before] = ()

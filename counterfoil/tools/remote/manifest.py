@@ -168,7 +168,7 @@ class _Check:
         early = {"args", "effect"} | ({"before"} if self._tool.before else set())
         late = early | {"result"}
         scopes = {
-            **dict.fromkeys(("summary", "resource", "call", "lookup"), early),
+            **dict.fromkeys(("summary", "shows", "resource", "call", "lookup"), early),
             **dict.fromkeys(("select", "verify", "guard", "undo", "residue"), late),
             "before": early if len(self._tool.before) > 1 else early - {"before"},
         }

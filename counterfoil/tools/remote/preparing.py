@@ -1,6 +1,9 @@
 """Working out remote calls. Only reads are made."""
 
 import time
+from contextlib import suppress
+from dataclasses import replace
+from difflib import unified_diff
 
 from counterfoil.registry.contract import Change
 from counterfoil.registry.errors import Failure
@@ -70,14 +73,27 @@ class View:
 
 
 def preview(transport: Transport, record: Record) -> str:
+    return "\n".join(_shown(transport, record, part) for part in record.parts)
+
+
+def _shown(transport: Transport, record: Record, part: Part) -> str:
+    if shows := record.manifest[part.tool].shows:
+        with suppress(Unevaluable):
+            texts = templates.render([shows.old, shows.new], record.values(part))
+            old, new = (text.split("\n") if text else [] for text in map(templates.text_of, texts))
+            request = _sent(transport, record, replace(part, found=None)).split("\n")
+            changes = list(unified_diff(old, new, lineterm=""))[2:]
+            return "\n".join((*(clip(line, 300) for line in request), *changes))
+    return _sent(transport, record, part)
+
+
+def _sent(transport: Transport, record: Record, part: Part) -> str:
     """The effect's id is left out, because a staged call will be sent under another."""
-    shown = (
+    return (
         transport.preview(part.request, part.found and part.found.body)
         .replace(part.id, "<this effect's id>")
         .replace(record.effect("")["at"], "<its time>")
-        for part in record.parts
     )
-    return "\n".join(shown)
 
 
 def _summary(tool: str, args: JsonObject) -> str:
@@ -105,7 +121,7 @@ async def prepare_call(
         templates.wording(declared.summary, record.values(part), default),
         (touched,),
         record.dump(),
-        basis=fingerprint([record.tools, preview(view.transport, record)]),
+        basis=fingerprint([record.tools, _sent(view.transport, record, part)]),
         reads=reads,
         unchecked=unchecked,
     )

@@ -28,7 +28,9 @@ def looks_like_a_token(word: str) -> bool:
 
 
 class Secrets:
-    def __init__(self, values: Iterable[str] = ()) -> None:
+    def __init__(self, values: Iterable[str] = (), fields: Iterable[str] = ()) -> None:
+        """`fields` names those of a reply that hold secrets of the service's own making."""
+        self._fields = frozenset(fields)
         forms = {form for value in values for form in _spellings(value) if len(form) > 2}
         self._all = sorted(forms, key=len, reverse=True)
         self._long = [form for form in self._all if len(form) >= _SAFE_TO_REPLACE]
@@ -48,7 +50,10 @@ class Secrets:
         if depth > MAX_DEPTH:
             raise RecursionError
         if isinstance(value, dict):
-            return {self.data(key): self.data(each, depth + 1) for key, each in value.items()}
+            return {
+                self.data(key): MARK if key in self._fields else self.data(each, depth + 1)
+                for key, each in value.items()
+            }
         return [self.data(each, depth + 1) for each in value] if isinstance(value, list) else value
 
 
