@@ -26,6 +26,7 @@ from counterfoil.registry.errors import Failure
 from counterfoil.registry.findings import Finding
 from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.registry.settings import Settings, misconfigured, parse
+from counterfoil.registry.tool import Tool
 from counterfoil.registry.values import Json, encodable
 from counterfoil.registry.workspace import Workspace, within
 from counterfoil.tools.files import diffs, evidence, hooks, lending, listings, reads
@@ -79,7 +80,7 @@ class FilesPlugin:
 class Files:
     target = "local files"
     definition: Json = None
-    tools = TOOLS
+    tools: Sequence[Tool] = TOOLS
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -96,19 +97,18 @@ class Files:
         return await to_thread.run_sync(_read, paths, call)
 
     @asynccontextmanager
-    async def begin(self, blobs: Blobs) -> AsyncIterator["_Unit"]:
+    async def begin(self, blobs: Blobs) -> AsyncIterator["Unit"]:
         async with self._workspace.lock():
-            yield _Unit(Paths(self._workspace, View(blobs)), blobs)
+            yield Unit(Paths(self._workspace, View(blobs)), blobs)
 
     async def lend(
         self, paths: Sequence[str], to: Blobs, limit_bytes: int, after: Sequence[Call], view: Blobs
     ) -> Sequence[SavedFile]:
-        async with self._workspace.lock():
-            staged = Paths(self._workspace, View(view))
-            for prepared in await _Unit(staged, view).prepare(after):
+        async with self.begin(view) as unit:
+            for prepared in await unit.prepare(after):
                 if isinstance(prepared, Failure):
                     raise prepared
-            return await to_thread.run_sync(lending.save, staged, paths, to, limit_bytes)
+            return await to_thread.run_sync(unit.lend, paths, to, limit_bytes)
 
     async def check(self) -> Sequence[Finding]:
         findings = hooks.findings(Paths(self._workspace, View()))
@@ -123,7 +123,7 @@ def _read(paths: Paths, call: Call) -> Reading:
         return _READS[call.tool](paths, call.arguments)
 
 
-class _Unit:
+class Unit:
     def __init__(self, paths: Paths, blobs: Blobs) -> None:
         self._paths = paths
         self._blobs = blobs
@@ -167,6 +167,9 @@ class _Unit:
 
     async def read(self, call: Call) -> Reading:
         return await to_thread.run_sync(_read, self._paths, call)
+
+    def lend(self, paths: Sequence[str], to: Blobs, limit_bytes: int) -> Sequence[SavedFile]:
+        return lending.save(self._paths, paths, to, limit_bytes)
 
     async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
         scripts = [self._scripts.pop(change.effect) for change in changes]

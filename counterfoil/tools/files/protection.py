@@ -1,20 +1,18 @@
 """Paths inside the roots through which an agent could approve itself or run code."""
 
 import os
-import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.workspace import Workspace, within
+from counterfoil.tools.files.git_places import FILES, HOOKS, SETTINGS, GitPlaces
 from counterfoil.tools.files.nodes import look
 from counterfoil.tools.files.script import Op
 from counterfoil.tools.files.view import View
 
 _CLIENT = "an MCP client's configuration"
-_GIT = "git's own configuration"
 _BY_NAME = {
     (".mcp.json",): _CLIENT,
     (".claude.json",): _CLIENT,
@@ -25,15 +23,10 @@ _BY_NAME = {
     (".cursor", "mcp.json"): _CLIENT,
     (".vscode", "mcp.json"): _CLIENT,
     ("code", "user", "mcp.json"): _CLIENT,
-    (".gitconfig",): _GIT,
-    (".config", "git", "config"): _GIT,
+    (".gitconfig",): SETTINGS,
+    (".config", "git", "config"): SETTINGS,
 }
 _FIRST_NAMES = {ending[0] for ending in _BY_NAME}
-_USER_GIT_CONFIGS = ((".gitconfig",), (".config", "git", "config"))
-_GIT_FILES = "one of git's own files"
-_HOOKS = "a place that git runs hooks from"
-_MAX_CONFIG_BYTES = 1 << 20
-_HOOKS_PATH = re.compile(rb'(?im)^\s*hookspath\s*=\s*"?([^"#;\r\n]+)')
 _OWN = "Counterfoil's own state, configuration or secrets"
 
 _Places = list[tuple[str, str]]
@@ -61,7 +54,7 @@ class Protection:
         self._lead = lead
         self._root_of = workspace.root_of
         self._places: dict[str, _Places] = {}
-        self._consulted: set[str] = set()
+        self.git = GitPlaces(view, lead, workspace.environment)
 
     def forget(self) -> None:
         """Call after a step that failed: what it had staged is gone from the view."""
@@ -75,7 +68,7 @@ class Protection:
     def _changes_no_place(self, op: Op) -> bool:
         """The places follow from names, links and the contents of a few files."""
         rewrites = op.writes_file and op.before is not None and op.before.links == 1
-        return rewrites and op.path not in self._consulted
+        return rewrites and op.path not in self.git.consulted
 
     def hides(self, path: str) -> bool:
         return (_fold(path) + os.sep).startswith(self._prefixes)
@@ -98,7 +91,7 @@ class Protection:
     def check_name(self, path: str) -> None:
         parts = tuple(_fold(path).split(os.sep))
         if ".git" in parts:
-            raise _refusal(path, f"it is {_GIT_FILES}")
+            raise _refusal(path, f"it is {FILES}")
         for ending, what in _BY_NAME.items():
             if parts[-len(ending) :] == ending:
                 raise _refusal(path, f"it is {what}")
@@ -110,6 +103,8 @@ class Protection:
         for place, what in self._places_around(path):
             if within(folded, place):
                 raise _refusal(path, f"it is {what}")
+        if self.git.would_make_repository(path):
+            raise _refusal(path, "with it, git would take its folder for a repository")
 
     def check_whole(self, path: str, contents: str) -> None:
         """For a path that is to gain or lose all that is now at `contents`.
@@ -130,7 +125,7 @@ class Protection:
                     raise _refusal(path, f"it is the folder of {what}")
 
     def hook_folders(self, tree: str) -> list[str]:
-        return sorted(place for place, what in self._git_places(tree) if what == _HOOKS)
+        return sorted(place for place, what in self.git.of(tree) if what == HOOKS)
 
     def _may_hold(self, folder: str, names: tuple[str, ...]) -> bool:
         kind = self._view.kind(folder)
@@ -146,80 +141,23 @@ class Protection:
     def _places_from(self, folder: str) -> _Places:
         if folder not in self._places:
             outer = os.path.dirname(folder)
-            above = self._places_of(self._home) if outer == folder else self._places_from(outer)
+            above = self._places_of(self.git.home) if outer == folder else self._places_from(outer)
             self._places[folder] = (
-                above if folder == self._home else above + self._places_of(folder)
+                above if folder == self.git.home else above + self._places_of(folder)
             )
         return self._places[folder]
 
     def _places_of(self, folder: str) -> _Places:
-        found = (*self._git_places(folder), *self._linked_places(folder))
+        found = (*self.git.of(folder), *self._linked_places(folder))
         return [(_fold(place), what) for place, what in found]
-
-    def _present(self, folder: str, names: Iterable[str]) -> Iterator[str]:
-        with suppress(PermissionError):
-            yield from self._view.present(folder, names)
 
     def _linked_places(self, folder: str) -> Iterator[tuple[str, str]]:
         """The files that protected names lead to. Dotfile managers make such links."""
-        if folder != self._home and self._root_of(folder) is None:
+        if folder != self.git.home and self._root_of(folder) is None:
             return
-        present = set(self._present(folder, _FIRST_NAMES))
+        present = set(self.git.present(folder, _FIRST_NAMES))
         for ending, what in _BY_NAME.items():
             if ending[0] in present:
                 path = os.path.join(folder, *ending)
                 if (real := self._lead(path)) != path:
                     yield real, what
-
-    def _git_places(self, folder: str) -> Iterator[tuple[str, str]]:
-        """A bare repository, or the hook folders of a working tree."""
-        present = set(self._present(folder, ("HEAD", ".git")))
-        if not present and folder != self._home:
-            return
-        if "HEAD" in present and len(set(self._present(folder, ("objects", "refs")))) == 2:
-            yield folder, _GIT_FILES
-        named: list[str] = []
-        if folder == self._home:
-            named += filter(os.path.isabs, self._user_hooks)
-        if ".git" in present:
-            shared = self._git_folder(folder)
-            named += [*self._hooks_in(os.path.join(shared, "config")), *self._user_hooks]
-            # The default folder counts too, because it may be a link into the working tree.
-            named.append(os.path.join(shared, "hooks"))
-        hooks = [os.path.normpath(os.path.join(folder, each)) for each in named]
-        # Husky points git at `.husky/_`, whose scripts run those in `.husky`.
-        hooks += [os.path.dirname(each) for each in hooks if os.path.basename(each) == "_"]
-        yield from ((each, _HOOKS) for each in {*hooks, *map(self._lead, hooks)} - {folder})
-
-    def _git_folder(self, tree: str) -> str:
-        """Where a tree's configuration is. For a worktree or a submodule, `.git` only says."""
-        folder = os.path.join(tree, ".git")
-        if pointer := self._small_file(folder).partition(b"gitdir:")[2].strip():
-            folder = os.path.join(tree, os.fsdecode(pointer))
-            common = self._small_file(os.path.join(folder, "commondir")).strip()
-            folder = os.path.join(folder, os.fsdecode(common))
-        return self._lead(folder)
-
-    def _hooks_in(self, config: str) -> list[str]:
-        named = _HOOKS_PATH.findall(self._small_file(config))
-        return [os.path.expanduser(os.fsdecode(each).strip()) for each in named]
-
-    def _small_file(self, path: str) -> bytes:
-        """Empty if it is missing or unreadable, as it would be to git when run by this user."""
-        with suppress(OSError):
-            if self._view.kind(real := self._lead(path)) == "file":
-                self._consulted.add(real)
-                with self._view.open(real) as source:
-                    return source.read(_MAX_CONFIG_BYTES).replace(b"\0", b"")
-        return b""
-
-    @cached_property
-    def _home(self) -> str:
-        return self._lead(os.path.abspath(os.path.expanduser("~")))
-
-    @cached_property
-    def _user_hooks(self) -> list[str]:
-        configs = (
-            names for names in _USER_GIT_CONFIGS if any(self._present(self._home, names[:1]))
-        )
-        return [each for at in configs for each in self._hooks_in(os.path.join(self._home, *at))]

@@ -143,6 +143,27 @@ class View:
             if self.kind(current) == "folder":
                 pending += [os.path.join(current, name) for name in reversed(self.listing(current))]
 
+    def departures(self, top: str) -> Iterator[str]:
+        """The outermost paths in a folder that are not as they are under its origin."""
+        folder = self._find(top)
+        assert folder is not None
+        if folder.origin is None:
+            yield top
+            return
+        for name, child in list(folder.children.items()):
+            path, origin = os.path.join(top, name), os.path.join(folder.origin, name)
+            if child is None:
+                if exists(origin):
+                    yield path
+            elif child.origin != origin:
+                yield path
+            elif child.children:
+                yield from self.departures(path)
+
+    def graft(self, path: str, origin: str) -> None:
+        """Show at a free path a folder that lies elsewhere on the disk."""
+        self._attach(path, self._load(origin))
+
     def whereabouts(self, path: str, moves_made: int = 0) -> str:
         """Where the staged moves, after the first so many, have taken a path."""
         for source, destination in self._moves[moves_made:]:

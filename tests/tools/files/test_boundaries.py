@@ -168,3 +168,46 @@ def test_a_redo_cannot_write_a_hook(rig):
     plan = rig.call("plan_rollback", target=undone["run"])
     assert "protected" in rig.refused("rollback", plan=plan["plan"]).text
     assert os.listdir(rig.root / "repo") == [".git"]
+
+
+@pytest.mark.parametrize(
+    "include",
+    [
+        "[include]\n\tpath = ../team/settings\n",
+        "[Include] PATH=../team/settings ; shared\r\n",
+        '\ufeff[includeIf "onbranch:a]b"]\n\tpath = "../te"\\\nam/settings # shared\n',
+    ],
+)
+def test_what_gits_configuration_includes_is_protected(rig, include):
+    rig.put(".git/config", f'{include}[submodule "x"]\n\tpath = free\n')
+    rig.put(
+        "team/settings", '[include]\npath = missing\npath = settings\n[core]\nhooksPath="a b"\n'
+    )
+    for path in ("team/settings", "team/missing", "a b/pre-commit"):
+        assert rig.refused("write_file", path=path, content="").code == "protected_path"
+    assert rig.refused("move_file", source="team", destination="x").code == "protected_path"
+    rig.write("free", "")
+    rig.write("team/other", "")
+
+
+def test_a_configuration_that_a_variable_names_is_protected(rig, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(rig.root / "dotfiles/git"))
+    assert rig.refused("write_file", path="dotfiles/git", content="").code == "protected_path"
+
+
+def test_the_script_that_a_hook_links_to_is_protected(rig):
+    rig.put("scripts/check", "")
+    (rig.root / ".git/hooks").mkdir(parents=True)
+    (rig.root / ".git/hooks/pre-commit").symlink_to("../../scripts/check")
+    assert rig.refused("write_file", path="scripts/check", content="").code == "protected_path"
+    rig.write("scripts/other", "")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("objects/x", "refs/x", "HEAD"), ("HEAD", "refs/x", "objects/x"), ("HEAD", "commondir")],
+)
+def test_a_repository_cannot_be_put_together_by_hand(rig, names):
+    for name in ("config", *names[:-1]):
+        rig.write(f"fake/{name}", "")
+    assert rig.refused("write_file", path=f"fake/{names[-1]}", content="").code == "protected_path"
