@@ -111,12 +111,7 @@ class Identity:
                 continue
             # Setting a thing back to what it once was is a new change, if it is reversible.
             reversible = effect.intent.effect_class is EffectClass.REVERSIBLE
-            anew = (
-                reversible
-                or self.sends_what_is_new
-                or self._set_again_since(book, effect)
-                or self._overwritten(book, effect)
-            )
+            anew = reversible or self.sends_what_is_new or self._overwritten(book, effect)
             stands = effect.state is State.SCHEDULED if anew else effect.state in LIVE
             if (stands and self.key is None) or (effect.receipt and effect.receipt.denied):
                 return effect
@@ -133,15 +128,6 @@ class Identity:
             and later.intent.arguments != self.digest
             and not own.isdisjoint(later.intent.resources)
             for later in book.effects.overlapping(effect.intent.resources, effect.seq)
-        )
-
-    def _set_again_since(self, book: Book, effect: Effect) -> bool:
-        """Close, reopen, close: the third call sets a state that the first no longer holds."""
-        profile = self.engine.catalogue.find(self.tool, hidden_too=True).tool.profile
-        own = set(effect.intent.resources)
-        return (profile.idempotent and profile.effect_class.promises_undo) and any(
-            later.state in LIVE and not later.intent.undoes and own & set(later.intent.resources)
-            for later in book.effects.overlapping(own, effect.seq)
         )
 
     def waiting_request(self, book: Book, run: str) -> str | None:
