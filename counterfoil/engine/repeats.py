@@ -125,7 +125,7 @@ class Identity:
         return effect.state in STANDING and any(
             later.state in STANDING
             and not later.intent.undoes
-            and later.intent.arguments != self.digest
+            and (later.intent.tool, later.intent.arguments) != (self.tool, self.digest)
             and not own.isdisjoint(later.intent.resources)
             for later in book.effects.overlapping(effect.intent.resources, effect.seq)
         )
