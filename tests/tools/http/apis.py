@@ -59,6 +59,14 @@ undo = { tool = "put", arguments = { name = "{{ args.name }}", value = "{{ befor
 """
 
 
+def configuration(tools, settings="", url="${BILLING_URL}"):
+    return (
+        f'[apis.billing]\nbase_url = "{url}"\n'
+        'headers = { Authorization = "Bearer ${BILLING_TOKEN}" }\n'
+        f"{settings}\n{tools.replace('[tools.', '[apis.billing.tools.')}"
+    )
+
+
 def without(tools, *keys):
     return re.sub(rf"(?m)^({'|'.join(keys)}) = .*\n", "", tools)
 

@@ -3,7 +3,7 @@ import pytest
 from counterfoil.tools.remote import reading
 from tests.support.provider import Provider
 from tests.support.proxy import Proxy
-from tests.tools.http.apis import CHARGES, DOCUMENTS, TOKEN
+from tests.tools.http.apis import CHARGES, DOCUMENTS, TOKEN, configuration
 
 
 @pytest.fixture(autouse=True)
@@ -31,11 +31,7 @@ def api(rig, proxy, monkeypatch):
 
     def configure(tools=CHARGES + DOCUMENTS, settings=""):
         rig.restart()
-        rig.configure(
-            '[apis.billing]\nbase_url = "${BILLING_URL}"\n'
-            'headers = { Authorization = "Bearer ${BILLING_TOKEN}" }\n'
-            f"{settings}\n{tools.replace('[tools.', '[apis.billing.tools.')}"
-        )
+        rig.configure(configuration(tools, settings))
 
     configure()
     return configure
