@@ -39,6 +39,7 @@ _PAGE_BYTES = 4096
 _PATIENCE_SECONDS = 120
 # Imported once by the fork server, so that a child starts in milliseconds.
 _PRELOADED = ["pytest", "counterfoil.server.lifetime", "counterfoil.tools.files", __name__]
+_PRELOADED += ["cel", "httpcore", "counterfoil.tools.http"]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
-import anyio
+from anyio import current_time, sleep
 
 from counterfoil.registry.contract import Verdict
 from counterfoil.registry.errors import Failure
@@ -23,15 +23,15 @@ MAX_PAGES = 100
 class Backoff:
     def __init__(self) -> None:
         self._pauses = iter(PAUSES_SECONDS)
-        self._deadline = anyio.current_time() + PATIENCE_SECONDS
+        self._deadline = current_time() + PATIENCE_SECONDS
 
     async def wait(self, asked_seconds: float = 0) -> bool:
         """Pause before another try, and never for less than was asked. False if there is none."""
         if (pause := next(self._pauses, None)) is None:
             return False
-        if anyio.current_time() + (pause := max(pause, asked_seconds)) > self._deadline:
+        if current_time() + (pause := max(pause, asked_seconds)) > self._deadline:
             return False
-        await anyio.sleep(pause)
+        await sleep(pause)
         return True
 
 

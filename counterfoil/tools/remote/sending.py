@@ -13,6 +13,7 @@ from counterfoil.registry.values import Json, canonical
 from counterfoil.tools.remote import reading, templates
 from counterfoil.tools.remote.reading import Backoff, told
 from counterfoil.tools.remote.record import Part, Record, Snapshot
+from counterfoil.tools.remote.secrets import MARK
 from counterfoil.tools.remote.transport import Reply, Transport
 
 _EFFECT_ID = re.compile(r"(?<![0-9a-z])e_[0-9a-z]{12}(?![0-9a-z])")
@@ -197,12 +198,14 @@ class _Write:
 
     def _undo_trouble(self) -> tuple[str, ...]:
         """Said at once, while somebody still remembers what was done."""
+        values = self._values
         try:
-            for inverse in self._tool.undo:
-                if inverse.when is None or templates.holds(inverse.when, self._values):
-                    templates.render(inverse.arguments, self._values)
+            due = [i for i in self._tool.undo if i.when is None or templates.holds(i.when, values)]
+            arguments = [templates.render(inverse.arguments, values) for inverse in due]
         except Unevaluable as error:
             return (f"It cannot be undone as declared: {error}.",)
+        if MARK in canonical(arguments):
+            return ("It cannot be undone: a credential was left out of what was saved.",)
         return ()
 
     async def _seen(self) -> Outcome | None:

@@ -1,11 +1,17 @@
 """Two workflows over a stand-in service, and an agent and a person who see them through."""
 
+import os
+from itertools import count
+
 from counterfoil.engine import perform, planning, rollback
 from counterfoil.engine.selection import Request
+from counterfoil.tools.http.transport import HttpTransport
 from tests.support.aftermath import assert_settled
 from tests.support.rig import ToolError
 
 MINUTE = 60
+KILL = "before rmdir"
+"""A crash point that nothing else in these stories passes."""
 
 
 def adds(name, path, fields, more=""):
@@ -122,13 +128,21 @@ def persist(rig, calls):
     raise AssertionError("The workflow never got through.")
 
 
-async def perform_all(calls, engine):
+async def live_until(calls, number, moment, engine):
+    """In a process of its own: do the work and roll it back, but die at one of the writes."""
+    send, numbers = HttpTransport.send, count()
+
+    async def send_or_die(transport, request, **options):
+        if request.data["method"] == "GET" or next(numbers) != number:
+            return await send(transport, request, **options)
+        if moment == "after":
+            await send(transport, request, **options)
+        os.rmdir(KILL)
+
+    HttpTransport.send = send_or_die
     for tool, arguments in calls:
         await perform.call(engine, tool, arguments)
-
-
-async def roll_back_last(engine):
-    plan = await planning.plan_rollback(engine, Request("last", partial=True))
+    plan = await planning.plan_rollback(engine, Request("last"))
     await rollback.rollback(engine, plan["plan"], authorised=True)
 
 

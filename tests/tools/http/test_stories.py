@@ -1,14 +1,14 @@
 """A refund and an onboarding, with a fault before and after each step and each compensation."""
 
-from contextlib import ExitStack
 from functools import partial
 
 import pytest
 
-from tests.support.crashing import every_crash, needs_signals
-from tests.support.provider import Answer, Provider
-from tests.tools.http.apis import TOKEN, configuration, latest
+from tests.support.crashing import crash, needs_signals
+from tests.support.provider import Answer
+from tests.tools.http.apis import latest
 from tests.tools.http.stories import (
+    KILL,
     MINUTE,
     ONBOARDING,
     ONBOARDING_TOOLS,
@@ -16,9 +16,8 @@ from tests.tools.http.stories import (
     REFUND_TOOLS,
     approved_rollback,
     assert_accounted_for,
-    perform_all,
+    live_until,
     persist,
-    roll_back_last,
 )
 
 LOSSES = ["drop_request", "drop_reply"]
@@ -119,29 +118,23 @@ STORIES = {
 
 
 @needs_signals
-@pytest.mark.parametrize("phase", ["steps", "compensations"])
-@pytest.mark.parametrize("story", STORIES)
-def test_a_story_survives_a_kill_at_any_point(tmp_path, monkeypatch, story, phase):
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize(
+    ("story", "number"), [(name, n) for name, each in STORIES.items() for n in range(len(each[2]))]
+)
+def test_a_story_survives_a_kill_around_any_write(rig, api, provider, story, number, moment):
     tools, calls, writes = STORIES[story]
-    monkeypatch.setenv("BILLING_TOKEN", TOKEN)
-    providers = ExitStack()
-
-    def arrange(rig):
-        providers.close()
-        stock(provider := providers.enter_context(Provider()))
-        rig.configure(configuration(tools, url=provider.url))
-        if phase == "compensations":
-            persist(rig, calls)
-        return provider
-
-    scenario = partial(perform_all, calls) if phase == "steps" else roll_back_last
-    with providers:
-        for crash in every_crash(tmp_path, arrange, scenario):
-            rig, provider = crash.rig, crash.arranged
-            rig.let_pass(MINUTE)
-            if phase == "steps":
-                persist(rig, calls)
-            else:
-                approved_rollback(rig, "last")
-            assert sorted(provider.writes) == sorted(writes[: 4 if phase == "steps" else None])
-            assert_accounted_for(rig, provider)
+    api(tools)
+    stock(provider)
+    compensating = number >= len(calls)
+    crash(rig, partial(live_until, calls, number, moment), at=KILL)
+    assert len(provider.writes) == number + (moment == "after")
+    rig.let_pass(MINUTE)
+    if not compensating:
+        persist(rig, calls)
+        assert provider.writes == writes[: len(calls)]
+    for run in rig.call("list_runs")["runs"]:
+        if not run["goal"].startswith("Roll back"):
+            approved_rollback(rig, run["run"])
+    assert sorted(provider.writes) == sorted(writes)
+    assert_accounted_for(rig, provider)

@@ -1,0 +1,364 @@
+"""What a reply, or the lack of one, is taken to mean, and what is sent again."""
+
+import json
+import threading
+
+import pytest
+
+from counterfoil.engine import recovery, schedule
+from counterfoil.tools.remote import reading
+from tests.support.outbox import eventually
+from tests.support.provider import Answer
+from tests.support.rig import step
+from tests.tools.http.apis import (
+    CHARGES,
+    DOCUMENTS,
+    KEYED,
+    charge,
+    failed_charge,
+    latest,
+    roll_back,
+    without,
+)
+
+NO_LOOKUP = without(CHARGES, "lookup")
+
+
+class Stall:
+    """Holds a request at the provider until it is let go."""
+
+    def __init__(self, provider, pattern, times=1):
+        self.arrived, self.release = threading.Event(), threading.Event()
+
+        def stall(request):
+            self.arrived.set()
+            assert self.release.wait(30)
+            return provider.serve(request)
+
+        provider.on(pattern, stall, times)
+
+
+@pytest.mark.parametrize(
+    ("status", "state"),
+    [
+        *((each, "rejected") for each in (301, 400, 401, 404, 409, 422, 429)),
+        *((each, "unknown") for each in (302, 303, 408, 500, 503)),
+    ],
+)
+def test_a_write_without_a_key_is_sent_once_whatever_the_status(rig, api, provider, status, state):
+    provider.on("POST .*", Answer(status, {"error": "No."}, {"Retry-After": "0"}))
+    assert f"answered {status}" in failed_charge(rig).text
+    assert latest(rig)["state"] == state and provider.writes == ["POST /charges"]
+
+
+def test_a_200_is_not_proof(rig, api, provider):
+    provider.put("/charges/c", {"id": "c", "amount": 400})
+    provider.on("POST /charges", Answer(200, {"id": "c", "amount": 40}))
+    error = failed_charge(rig)
+    assert error.code == "mismatched" and '"amount":400' in error.text
+    assert rig.status_of(latest(rig)["run"]) == "needs_attention"
+    assert roll_back(rig)["status"] == "recovered" and provider.all("/refunds")
+
+
+def test_a_read_back_may_lag(rig, api, provider):
+    provider.on("GET /charges/.*", Answer(404), times=2)
+    assert charge(rig)["status"] == "applied"
+
+
+@pytest.mark.parametrize("answer", [Answer(503), Answer(403)])
+def test_what_was_accepted_but_not_read_back_is_never_absent(rig, api, provider, answer):
+    api(CHARGES, KEYED)
+    provider.on("GET /charges/.*", answer)
+    provider.on("GET /charges", Answer(200, {"data": []}))
+    assert "could not be read back" in failed_charge(rig).text
+    rig.let_pass(3600)
+    assert failed_charge(rig).code == "outcome_unknown"
+    provider.heal()
+    assert charge(rig)["result"] == provider.all("/charges")[0]
+    assert provider.writes == ["POST /charges"]
+
+
+def test_a_202_stays_unknown_until_it_is_done(rig, api, provider):
+    provider.on("POST /charges", Answer(202, {"id": "c"}))
+    assert "not done yet" in failed_charge(rig).text
+    provider.put("/charges/c", {"amount": 40})
+    assert rig.call("reconcile")["effects"][0]["state"] == "applied"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Answer(200, b"<html>Please log in</html>"),
+        Answer(201, b'{"id": "c', {"Content-Length": 500}),
+        Answer(201, {"id": "c", "padding": "x" * 3000}),
+        Answer(201, b"[" * 900 + b"]" * 900),
+        Answer(201, b"not gzip", {"Content-Encoding": "gzip"}),
+    ],
+    ids=["html", "cut", "large", "deep", "garbled"],
+)
+def test_a_reply_that_cannot_be_used_is_settled_by_the_lookup(rig, api, provider, answer):
+    api(CHARGES, 'max_reply = "2kB"')
+    provider.then("POST /charges", answer)
+    assert [charge(rig)["result"]] == provider.all("/charges")
+
+
+def test_a_call_can_say_how_to_read_its_reply(rig, api, provider):
+    api(
+        '[tools.drop]\nclass = "compensatable"\ninput = { id = "string" }\nundo.tool = "drop"\n'
+        'undo.arguments.id = "x"\ncall.method = "DELETE"\ncall.path = "/things/{{ args.id }}"\n'
+        'call.applied_when = "response.status == 404"\n'
+        'call.rejected_when = "response.body.ok == false"'
+    )
+    assert rig.call("billing_drop", id="gone")["status"] == "applied"
+    provider.on("DELETE .*", Answer(200, {"ok": False, "error": "not_allowed"}))
+    error = rig.refused("billing_drop", id="kept")
+    assert error.code == "rejected" and "not_allowed" in error.text
+
+
+def test_a_lost_request_is_sent_again_only_once_it_is_absent(rig, api, proxy, provider):
+    proxy.drop_request(b"POST")
+    assert "counts as absent in" in failed_charge(rig).text
+    first = latest(rig)["effect"]
+    rig.let_pass(31)
+    assert charge(rig)["status"] == "applied"
+    assert rig.state_of(first) == "absent" and len(provider.all("/charges")) == 1
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [Answer(404, {"data": []}), Answer(500), Answer(200, {"items": []}), Answer(200, b"<html>")],
+)
+def test_a_lookup_that_fails_shows_nothing(rig, api, proxy, provider, answer):
+    proxy.drop_reply(b"POST")
+    provider.on("GET /charges", answer)
+    failed_charge(rig)
+    rig.let_pass(3600)
+    (found,) = rig.call("reconcile")["effects"]
+    assert found["state"] == "unknown" and "Looking for it failed" in found["evidence"]
+
+
+def test_without_absent_after_nothing_is_ever_absent(rig, api, proxy):
+    api(CHARGES.replace(', absent_after = "30s"', ""))
+    proxy.drop_request(b"POST")
+    failed_charge(rig)
+    rig.let_pass(10**6)
+    assert rig.call("reconcile")["totals"]["unknown"] == 1
+
+
+@pytest.mark.parametrize("loss", ["drop_request", "drop_reply"])
+def test_a_service_that_ignores_the_filter_gets_no_other_charge_refunded(
+    rig, api, proxy, provider, loss
+):
+    charge(rig, idempotency_key="another")
+    provider.on("GET /charges", lambda _: Answer(200, {"data": provider.all("/charges")}))
+    getattr(proxy, loss)(b"POST")
+    if loss == "drop_reply":
+        assert charge(rig, idempotency_key="mine")["result"]["id"] == "id2"
+    else:
+        assert "do not hold this effect's id" in failed_charge(rig, idempotency_key="mine").text
+
+
+@pytest.mark.parametrize("style", ["link", "cursor", "endless"])
+def test_a_lookup_reads_every_page(rig, api, proxy, provider, style, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_PAGES", 5)
+    cursor = ', more = "response.body.more", next.after = "{{ response.body.last }}"'
+    matches = (
+        f'"response.body.data.filter(c, c.reference == effect.id)"{cursor * (style == "cursor")}'
+    )
+    api(CHARGES.replace('"response.body.data"', matches))
+
+    def page(request):
+        number = int(request.query.get("after", 0)) + 1
+        last = number == 3 and style != "endless"
+        data = provider.all("/charges") if last else [{"reference": "another"}]
+        # The host is wrong, as it often is behind a proxy. Nothing listens there.
+        link = f'<http://127.0.0.1:9/v1/charges?after={number}>; rel="next", </x>; rel="last"'
+        headers = {} if last or style == "cursor" else {"Link": link}
+        return Answer(200, {"data": data, "more": not last, "last": number}, headers)
+
+    provider.on("GET /charges", page)
+    proxy.drop_reply(b"POST")
+    if style == "endless":
+        assert "first 5 pages" in failed_charge(rig).text
+    else:
+        assert charge(rig)["status"] == "applied" and provider.count("GET /charges") == 3
+
+
+def test_a_duplicate_that_the_lookup_finds_is_residue(rig, api, provider):
+    provider.on("POST .*", lambda r: provider.serve(r) and provider.serve(r) and Answer(502))
+    assert "2 matches" in charge(rig)["residue"][0]
+
+
+def test_a_lost_put_is_settled_by_its_verify(rig, api, proxy, provider):
+    proxy.drop_reply(b"PUT")
+    assert rig.call("billing_put", name="d", value={"a": 1})["result"] == {"a": 1}
+    assert rig.roll_back("last")["status"] == "recovered" and not provider.all("/documents")
+
+
+def test_a_lost_reply_is_fetched_under_the_same_key(rig, api, proxy, provider):
+    api(NO_LOOKUP, KEYED)
+    provider.keys = {}
+    proxy.drop_reply(b"POST", times=2)
+    assert [charge(rig)["result"]] == provider.all("/charges")
+    assert len(provider.writes) == 3 and len(provider.keys) == 1
+    proxy.drop_reply(b"POST")
+    roll_back(rig)
+    assert len(provider.all("/refunds")) == 1 and len(provider.keys) == 2
+
+
+def test_a_provider_that_ignores_its_keys_is_looked_at_first(rig, api, proxy, provider):
+    api(CHARGES, KEYED)
+    proxy.drop_reply(b"POST")
+    assert charge(rig)["status"] == "applied" and provider.writes == ["POST /charges"]
+
+
+def test_a_refused_repeat_says_nothing_of_the_first_request(rig, api, provider):
+    api(NO_LOOKUP, KEYED)
+    provider.on("POST .*", Answer(409, "In progress"))
+    provider.then("POST .*", Answer(504))
+    assert failed_charge(rig).code == "outcome_unknown"
+    assert failed_charge(rig).code == "outcome_unknown"
+
+
+def test_a_keyed_write_is_retried_after_a_429(rig, api, provider):
+    api(CHARGES, KEYED)
+    provider.on("POST .*", Answer(429), times=2)
+    assert charge(rig)["status"] == "applied" and len(provider.all("/charges")) == 1
+
+
+def test_a_repeated_call_resends_under_the_first_key_and_reconcile_does_not(
+    rig, api, proxy, provider
+):
+    api(NO_LOOKUP, KEYED)
+    provider.keys = {}
+    proxy.drop_reply(b"POST", times=99)
+    failed_charge(rig)
+    first, sent = latest(rig), len(provider.writes)
+    proxy.heal()
+    rig.restart()
+    assert rig.call("reconcile")["totals"]["unknown"] == 1
+    rig.cli("pause")
+    assert failed_charge(rig).code == "paused" and len(provider.writes) == sent
+    rig.cli("resume")
+    stall = Stall(provider, "POST .*")
+    repeat = rig.start("billing_charge", customer="ana", amount=40)
+    assert stall.arrived.wait(30) and rig.status_of(first["run"]) == "retrying"
+    stall.release.set()
+    assert repeat.result(30)["effect"] == first["effect"]
+    assert rig.status_of(first["run"]) == "active" and len(provider.all("/charges")) == 1
+    assert rig.cli_json("verify")["problems"] == []
+    assert roll_back(rig, first["effect"])["status"] == "recovered"
+
+
+def test_a_read_is_retried_and_waits_as_long_as_it_is_asked_to(rig, api, provider, monkeypatch):
+    pauses = []
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    monkeypatch.setattr(reading, "sleep", sleep)
+    provider.put("/charges/c", {"amount": 1})
+    provider.on("GET .*", Answer(429, headers={"Retry-After": "7"}), times=1)
+    provider.on("GET .*", Answer(503), times=1)
+    assert rig.call("billing_get_charge", id="c") == {"amount": 1} and pauses == [0, 7]
+    provider.on("GET .*", Answer(429, headers={"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}))
+    assert "asks for a wait" in rig.refused("billing_get_charge", id="c").text
+    provider.on("GET .*", Answer(502))
+    assert rig.refused("billing_get_charge", id="c").code == "unavailable"
+    provider.heal()
+    assert rig.refused("billing_get_charge", id="none").code == "not_found"
+    assert provider.count("GET .*") == 3 + 1 + 4 + 1
+
+
+def test_an_unknown_effect_holds_back_its_run_until_it_is_resolved(rig, api, proxy, provider):
+    api(NO_LOOKUP)
+    run, other = rig.begin(), rig.begin()
+    draft = rig.stage(step("write_file", path="b", content=""), run=run)["draft"]
+    proxy.drop_reply(b"POST")
+    failed_charge(rig, run=run)
+    effect = latest(rig)["effect"]
+    for error in (
+        failed_charge(rig, 50, run=run),
+        rig.refused("write_file", path="a", content="", run=run),
+        rig.refused("commit_draft", draft=draft),
+    ):
+        assert error.code == "outcome_unknown" and effect in error.text
+    assert not list(rig.root.iterdir()) and len(provider.writes) == 1
+    rig.write("c", "", run=other)
+    result = json.dumps(provider.all("/charges")[0])
+    rig.cli("resolve", effect, "--as", "applied", "--reason", "Seen.", "--result", result)
+    assert rig.call("commit_draft", draft=draft)["status"] == "committed"
+    roll_back(rig, run)
+    assert provider.all("/refunds")[0]["charge"] == "id1"
+
+
+def test_the_next_write_goes_ahead_if_evidence_has_turned_up(rig, api, proxy, provider):
+    proxy.drop_reply(b"POST")
+    provider.on("GET /charges", Answer(200, {"data": []}), times=1)
+    failed_charge(rig)
+    assert charge(rig, 50)["status"] == "applied" and len(provider.all("/charges")) == 2
+
+
+def test_a_scheduled_effect_waits_behind_an_unknown_one(rig, api, proxy, provider):
+    api(NO_LOOKUP + DOCUMENTS + '[[policy]]\ntool = "billing_put"\nthen = "allow"\ndelay = "1m"')
+    later = rig.call("billing_put", name="d", value={})["effect"]
+    proxy.drop_request(b"POST")
+    failed_charge(rig)
+    rig.let_pass(61)
+    rig.portal.call(schedule.send_due, rig.engine)
+    assert rig.state_of(later) == "scheduled"
+    unknown = rig.call("list_effects", state="unknown")["effects"][0]["effect"]
+    rig.cli("resolve", unknown, "--as", "absent", "--reason", "Looked.")
+    rig.portal.call(schedule.send_due, rig.engine)
+    assert eventually(lambda: rig.state_of(later) == "applied")
+
+
+def test_a_slow_call_delays_no_other_run(rig, api, provider):
+    slow, quick = rig.begin(), rig.begin()
+    stall = Stall(provider, "POST /charges")
+    waiting = rig.start("billing_charge", customer="slow", amount=1, run=slow)
+    assert stall.arrived.wait(30)
+    charge(rig, run=quick)
+    rig.commit(step("billing_put", name="d", value={}, run=quick))
+    assert roll_back(rig, quick)["status"] == "recovered" and not waiting.done()
+    stall.release.set()
+    assert waiting.result(30)["status"] == "applied"
+
+
+def test_a_slow_scheduled_effect_delays_no_other_run(brisk, rig, api, provider):
+    api(CHARGES + '[[policy]]\ntool = "billing_charge"\nthen = "allow"\ndelay = "1ms"')
+    stall = Stall(provider, "POST /charges")
+    slow = charge(rig, 1, run=rig.begin())["effect"]
+    assert stall.arrived.wait(30)
+    quick = charge(rig, 2, run=rig.begin())["effect"]
+    assert eventually(lambda: rig.state_of(quick) == "applied")
+    assert rig.state_of(slow) == "in_flight"
+    stall.release.set()
+
+
+def test_a_dead_processs_slow_service_delays_nobody_for_long(rig, api, provider, monkeypatch):
+    monkeypatch.setattr(recovery, "PATIENCE_SECONDS", 0.05)
+    write = Stall(provider, "POST /charges")
+    lookup = Stall(provider, "GET /charges", times=9)
+    waiting = rig.start("billing_charge", customer="ana", amount=1)
+    assert write.arrived.wait(30)
+    # To this server, the effect is now one that nobody attends to.
+    rig.engine.working.clear()
+    assert latest(rig)["state"] == "unknown"
+    write.release.set()
+    lookup.release.set()
+    assert waiting.result(30)["status"] == "applied"
+
+
+def test_two_writes_to_one_thing_take_turns(rig, api, provider):
+    api(DOCUMENTS, "etags = false")
+    provider.put("/documents/d", {"n": 0})
+    stall = Stall(provider, "PUT .*")
+    first = rig.start("billing_put", name="d", value={"n": 1})
+    assert stall.arrived.wait(30)
+    second = rig.another_agent().start("billing_put", name="d", value={"n": 2})
+    eventually(lambda: provider.count("GET .*") == 2)
+    stall.release.set()
+    first.result(30)
+    roll_back(rig, second.result(30)["effect"])
+    assert provider.get("/documents/d") == {"n": 1}
