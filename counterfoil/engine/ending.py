@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from counterfoil.engine import alerts, invariants, runs
+from counterfoil.engine import alerts, invariants, reconcile, runs
 from counterfoil.engine.context import Engine
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.states import RunStatus
@@ -24,6 +24,7 @@ async def end_run(
         return found.id
 
     identifier = await engine.ledger.write(end)
+    await reconcile.settle(engine, lambda effect: effect.run == identifier)
     await invariants.check(engine, identifier)
     ended = await engine.ledger.read(lambda book: book.runs[identifier])
     result = {"run": ended.id, "status": ended.status}

@@ -49,7 +49,7 @@ class Answer:
 
 
 class Provider:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.records = defaultdict(dict)
         """By collection, then by id."""
         self.received = []
@@ -62,7 +62,9 @@ class Provider:
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.port = self._server.server_port
-        self.url = f"http://127.0.0.1:{self.port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def __enter__(self):

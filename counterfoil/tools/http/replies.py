@@ -68,9 +68,13 @@ def _verdict(status: int) -> Verdict:
 def _body(content: bytes, encoding: str) -> Json:
     """JSON if it parses, whatever it is labelled; otherwise text."""
     try:
-        return json.loads(content, parse_constant=str) if content else None
+        return json.loads(content, parse_constant=str, parse_float=_number) if content else None
     except ValueError:
         return content.decode(encoding, errors="replace")
+
+
+def _number(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
 
 
 def _retry_after(value: str | None) -> float | None:

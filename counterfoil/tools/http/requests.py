@@ -1,5 +1,6 @@
 """A declared HTTP request, and filling it in so that no value can leave its place."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, Literal, Self
@@ -115,6 +116,10 @@ def render(template: JsonObject, values: JsonObject) -> Request:
         raise Unevaluable("a form has to be a map")
     # Now, so that a form that cannot be sent is refused before its intent is recorded.
     list(pairs(data.get("form"), form=True))
+    try:
+        json.dumps(data, allow_nan=False)
+    except ValueError:
+        raise Unevaluable("a number is not finite") from None
     return request_of(data)
 
 
@@ -123,7 +128,9 @@ def request_of(data: JsonObject) -> Request:
     line = f"{method} {path or '/'}{'?' if query else ''}{query}"
     if len(line) > MAX_URL_CHARACTERS:
         raise Unevaluable(f"its address is longer than {MAX_URL_CHARACTERS:,} characters")
-    return Request(line, data, path.rstrip("/") or "/", _SETS.get(method))
+    body = data.get("json", data.get("form"))
+    fields = sorted(body) if isinstance(body, dict) else []
+    return Request(line, data, path.rstrip("/") or "/", _SETS.get(method), fields)
 
 
 def _path_piece(piece: str | templates.Expression, values: JsonObject) -> str:
@@ -149,8 +156,13 @@ def pairs(value: Json, name: str = "", *, form: bool = False) -> Iterator[tuple[
                 raise Unevaluable(f"the key '{clip(key, 80)}' cannot hold a square bracket")
             yield from pairs(each, f"{name}[{key}]" if name else key, form=form)
     elif isinstance(value, list):
+        if not value and not form:
+            yield name, ""
         for number, each in enumerate(value):
             numbered = (form and not name.endswith("[]")) or isinstance(each, Mapping)
             yield from pairs(each, f"{name}[{number}]" if numbered else name, form=form)
     elif value is not None:
         yield name, templates.text_of(value)
+    elif not form:
+        # Without its filter, a request would be about everything.
+        raise Unevaluable(f"the query's '{name}' is null")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import ssl
 import zlib
 from collections.abc import AsyncIterator
@@ -48,16 +49,18 @@ class HttpTransport:
     ) -> Reply:
         api, attempt = self._api, _Attempt(self._api, self.secrets)
         headers = httpx.Headers({"User-Agent": f"counterfoil/{__version__}"})
-        headers.update({"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"})
+        # Not compressed, because servers alter or weaken the ETag of what they compress.
+        headers.update({"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "identity"})
         if key and api.idempotency:
             headers[api.idempotency.header] = key
         # A weak tag never matches in a write.
-        if version and api.etags and request.sets and version.startswith('"'):
+        if version and api.etags and request.sets and re.fullmatch(r'"[!-~]*"', version):
             headers["If-Match"] = version
         try:
             with anyio.fail_after(api.timeout):
                 return await attempt.exchange(self._built(request.data, headers))
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error) as error:
+        except Exception as error:
+            # Whatever it is, how far the request got decides. Its text may hold a credential.
             return attempt.failure(error)
 
     def _built(self, data: JsonObject, headers: httpx.Headers) -> httpx.Request:
@@ -120,11 +123,9 @@ class _Attempt:
             self._may_have_left |= details["request"].method != b"CONNECT"
 
     async def exchange(self, request: httpx.Request) -> Reply:
-        url = request.url
         # A proxy from the environment cannot reach this machine's own services.
-        local = url.host in ("localhost", "::1") or url.host.startswith("127.")
-        verify = _tls() if url.scheme == "https" or not local else False
-        async with httpx.AsyncClient(verify=verify, timeout=None, trust_env=not local) as client:
+        local = re.fullmatch(r"localhost|::1|127\.[\d.]+", request.url.host)
+        async with httpx.AsyncClient(verify=_tls(), timeout=None, trust_env=not local) as client:
             for redirects in range(MAX_REDIRECTS + 1):
                 request.extensions["trace"] = self._trace
                 self._response = None

@@ -114,7 +114,11 @@ class RemoteBackend:
         if tool.select is None:
             return reply.reading or _reading_of(reply.body)
         try:
-            return _reading_of(templates.value_of(tool.select, {**values, "result": reply.body}))
+            return _reading_of(
+                templates.value_of(
+                    tool.select, {**values, "result": reply.body, "response": reply.response}
+                )
+            )
         except Unevaluable as error:
             raise Failure("unavailable", f"{reading.told(request, reply)} {error}.") from None
 

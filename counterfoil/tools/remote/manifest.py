@@ -14,13 +14,28 @@ from counterfoil.registry.settings import Settings, misconfigured, parse
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, JsonObject, canonical
 from counterfoil.tools.remote import inputs, templates
-from counterfoil.tools.remote.declared import Declared, Exchange
+from counterfoil.tools.remote.declared import (
+    Before,
+    Call,
+    Declared,
+    Exchange,
+    Guard,
+    Lookup,
+    Verify,
+)
 
+_REQUESTS: dict[str, type[Exchange]] = {
+    "before": Before,
+    "call": Call,
+    "lookup": Lookup,
+    "verify": Verify,
+    "guard": Guard,
+}
 _CONDITIONS = (
     *("applied_when", "rejected_when", "expect", "undone_when"),
     *("matches", "more", "when", "select"),
 )
-_SEE_THE_REPLY = {*_CONDITIONS, "reason", "next"} - {"when", "select"}
+_SEE_THE_REPLY = {*_CONDITIONS, "reason", "next"} - {"when"}
 _NO_VARIABLES = (
     "A tool's definition is recorded in the ledger, so it cannot hold a variable or a credential. "
     "Put that with the service's own settings."
@@ -59,10 +74,25 @@ def load(
 
     With `open_inputs`, a tool that declares no `input` may be given any.
     """
+    for section in tools.values():
+        _check_request_keys(section, request)
     parsed = {name: parse(Declared, section) for name, section in tools.items()}
     for name, section in tools.items():
         _Check(section, parsed[name], parsed, request, open_inputs).run()
     return Manifest({name: section.values for name, section in tools.items()})
+
+
+def _check_request_keys(tool: Section, request: type[Settings]) -> None:
+    """First of all, because a misspelt key also shows up as a missing one."""
+    for part, model in _REQUESTS.items():
+        fields = {**request.model_fields, **model.model_fields}
+        known = [field.alias or name for name, field in fields.items()]
+        given = tool.values.get(part) if isinstance(tool.values, dict) else None
+        for number, table in enumerate(given if isinstance(given, list) else [given], 1):
+            place = f"{tool.name}.{part}" + f"[{number}]" * isinstance(given, list)
+            for key in table.keys() - set(known) if isinstance(table, dict) else ():
+                hint = did_you_mean(key, known)
+                raise misconfigured(tool.origin, f"{place}.{key}", "unknown key", hint)
 
 
 def tables_in(section: Section) -> dict[str, Section]:
@@ -112,10 +142,10 @@ class _Check:
                 self._refuse(place, "it holds a variable", _NO_VARIABLES)
         self._check_inputs()
         self._check_class()
-        for part in ("before", "call", "lookup", "verify", "guard"):
+        self._check_expressions()
+        for part in _REQUESTS:
             for place, exchange in self._each(part):
                 self._check_request(place, exchange, part)
-        self._check_expressions()
         self._check_undo()
 
     def _each(self, part: str) -> Iterator[tuple[str, Json]]:
@@ -155,17 +185,14 @@ class _Check:
             self._refuse(".lookup", "`more` and `next` go together")
 
     def _check_request(self, place: str, exchange: Exchange, part: str) -> None:
-        known = [field.alias or name for name, field in self._request.model_fields.items()]
-        for key in exchange.request.keys() - set(known):
-            advice = did_you_mean(key, [*known, *type(exchange).model_fields])
-            self._refuse(f"{place}.{key}", "unknown key", advice)
         name = self._section.name + place
         checked = parse(self._request, replace(self._section, name=name, values=exchange.request))
         if (part != "call" or self._tool.reads) and getattr(checked, "surely_writes", False):
             self._refuse(place, "it has to be a read, for it is made unasked and retried")
 
     def _check_expressions(self) -> None:
-        early = {"args", "effect"} | ({"before"} if self._tool.before else set())
+        early = {"args"} if self._tool.reads else {"args", "effect"}
+        early |= {"before"} if self._tool.before else set()
         late = early | {"result"}
         scopes = {
             **dict.fromkeys(("summary", "shows", "resource", "call", "lookup"), early),

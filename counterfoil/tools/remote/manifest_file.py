@@ -14,6 +14,9 @@ MAX_MANIFEST_BYTES = 4 * 1024 * 1024
 
 def locate(named: str, section: Section, bundled: Path) -> Path:
     """A bare word is a bundled manifest, `bundled/WORD.toml`. Anything else is a path."""
+    if not named.isprintable():
+        hint = "Put a Windows path in single quotes: 'C:\\work\\tools.toml'."
+        raise misconfigured(section.origin, f"{section.name}.manifest", "it is not a path", hint)
     if not re.fullmatch(r"[\w-]+", named):
         return section.folder / os.path.expanduser(named)
     if not (path := bundled / f"{named}.toml").is_file():

@@ -16,7 +16,7 @@ from counterfoil.tools.remote.transport import Reply, Request, Transport
 
 PAUSES_SECONDS = (0.2, 0.6, 1.5)
 PATIENCE_SECONDS = 15.0
-"""No further try starts this long after the first."""
+"""No further try starts this long after the first has failed."""
 MAX_PAGES = 100
 
 
@@ -64,11 +64,10 @@ def is_true(source: str, values: JsonObject) -> bool:
 
 
 async def fetch(transport: Transport, request: Request) -> Reply:
-    backoff = Backoff()
-    while True:
+    reply, backoff = await transport.send(request), Backoff()
+    while reply.retry_after_seconds is not None and await backoff.wait(reply.retry_after_seconds):
         reply = await transport.send(request)
-        if reply.retry_after_seconds is None or not await backoff.wait(reply.retry_after_seconds):
-            return reply
+    return reply
 
 
 async def evidence(transport: Transport, request: Request) -> Reply:

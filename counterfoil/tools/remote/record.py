@@ -1,5 +1,6 @@
 """The undo data of a remote effect: what was declared, what was sent, and what came of it."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Self
@@ -21,9 +22,15 @@ class Snapshot:
     body: Json
     version: str | None
 
-    def same_as(self, other: Self) -> bool:
+    def holds(self, fields: Collection[str]) -> bool:
+        return bool(fields) and isinstance(self.body, dict) and set(fields) <= self.body.keys()
+
+    def same_as(self, other: Self, fields: Collection[str] = ()) -> bool:
+        """In these fields, if both have them all, and otherwise as a whole."""
         if not (self.exists and other.exists):
             return self.exists == other.exists
+        if self.holds(fields) and other.holds(fields):
+            return all(self.body[name] == other.body[name] for name in fields)
         tagged_alike = self.version is not None and self.version == other.version
         return tagged_alike or self.body == other.body
 

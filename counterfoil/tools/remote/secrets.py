@@ -24,7 +24,9 @@ def names_a_credential(name: str) -> bool:
 
 
 def looks_like_a_token(word: str) -> bool:
-    return bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w:=+~%.-]{20,}", word))
+    """A long run of mixed letters and digits, or a UUID. Words joined by hyphens are neither."""
+    runs = re.findall(r"[A-Za-z0-9]{16,}|\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-\w{12}", word)
+    return any(not run.isalpha() and not run.isdigit() for run in runs)
 
 
 class Secrets:

@@ -57,8 +57,10 @@ class Delivery:
         heard_at = self._record.last_heard_at
         if heard_at is None or heard_at < sent_at:
             # Its process died at some time that nobody noted, and may have been sending until then.
-            tries = reading.PATIENCE_SECONDS if self._record.key_retention_seconds else 0
-            heard_at = sent_at + (self._transport.timeout_seconds + tries) * len(self.parts)
+            longest = self._transport.timeout_seconds
+            if self._record.key_retention_seconds:
+                longest += reading.PATIENCE_SECONDS + longest
+            heard_at = sent_at + longest * len(self.parts)
             for part in self.parts:
                 part.state = "sent" if part.state == "waiting" else part.state
         outcomes = []
@@ -112,7 +114,7 @@ class _Write:
         return self._part.state != "accepted" and 0 <= age < kept - self._transport.timeout_seconds
 
     async def send(self) -> Outcome:
-        part, backoff = self._part, Backoff()
+        part, backoff = self._part, None
         version = part.found.version if part.found else None
         story = ""
         while True:
@@ -127,6 +129,7 @@ class _Write:
                 part.state = "accepted" if reply.accepted else "sent"
                 story = story or f"{account} Under the same key, "
             if reply.retry_after_seconds is not None:
+                backoff = backoff or Backoff()
                 # Evidence first, in case the provider does not honour keys as it is said to.
                 if part.state == "sent" and self.key_is_kept() and (seen := await self._seen()):
                     return replace(seen, evidence=f"{account} {seen.evidence}")
@@ -141,7 +144,7 @@ class _Write:
     async def _acknowledged(self, reply: Reply, account: str) -> Outcome:
         part = self._part
         part.state = "accepted"
-        self._take(reply.body)
+        self._take(reply.body, reply.response)
         if reply.version and part.look:
             part.left = Snapshot(True, None, reply.version)
         try:
@@ -152,11 +155,12 @@ class _Write:
             return Outcome(Verdict.UNKNOWN, f"{account} It cannot be read back: {error}.")
         return replace(outcome, evidence=f"{account} {outcome.evidence}")
 
-    def _take(self, result: Json) -> None:
+    def _take(self, result: Json, response: Json = None) -> None:
         self._part.result = result
         if self._tool.select:
             try:
-                self._part.result = templates.value_of(self._tool.select, self._values)
+                values = {**self._values, "response": response}
+                self._part.result = templates.value_of(self._tool.select, values)
             except Unevaluable:
                 # What `select` leaves out may be a secret.
                 self._part.result = None

@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
+from uuid import uuid4
 
 from counterfoil.registry import expressions
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.values import Json, JsonObject, clip
 
-OMIT = "\0omit\0"
-"""The value of `omit`: the field that holds it is left out."""
+OMIT = f"omit-{uuid4()}"
+"""The value of `omit`: the field that holds it is left out. No argument or reply can guess it."""
 
 _ARGUMENT = re.compile(r"args\.(\w+)")
 _BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\(\s*(\w+)\s*,")

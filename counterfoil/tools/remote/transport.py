@@ -1,5 +1,6 @@
 """What a way of reaching a service has to provide."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -20,6 +21,8 @@ class Request:
     """What it is addressed to, as a path, if the transport can tell."""
     sets: Literal["whole", "fields"] | None = None
     """It replaces or removes its subject, or sets some fields of it. Otherwise it may add to it."""
+    fields: Sequence[str] = ()
+    """The top-level fields of its body."""
 
 
 @dataclass(frozen=True, slots=True)

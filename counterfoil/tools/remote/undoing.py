@@ -141,7 +141,11 @@ class Undoing:
         if (now := view.foreseen.get(subject)) is None:
             now = reading.snapshot(await reading.evidence(view.transport, done.look))
         self._seen[subject] = now
-        if self._is_known(subject) and done.found and self._matches(subject, done.found):
+        # If the call made no difference that this read can see, the read cannot show it undone.
+        visible = done.found and not (
+            done.left and done.left.same_as(done.found, done.request.fields)
+        )
+        if self._is_known(subject) and visible and done.found and self._matches(done, done.found):
             self._notes.append("it is already as it was")
             return True
         return False
@@ -149,10 +153,14 @@ class Undoing:
     def _is_known(self, subject: str) -> bool:
         return self._view.foreseen.get(subject) is not None or not self._view.is_altered(subject)
 
-    def _matches(self, subject: str, state: Snapshot) -> bool:
-        now = self._seen[subject]
-        left, meant = self._restored.get(subject, (now, now))
-        return now.same_as(state) or (now.same_as(left) and meant.same_as(state))
+    def _matches(self, done: Part, state: Snapshot) -> bool:
+        """Where a call and its undo set only some fields, later work on the others is no matter."""
+        writes = [part.request for part in (done, *self._record.parts)]
+        partial = all(each.fields and each.sets != "whole" for each in writes)
+        fields = {name for each in writes for name in each.fields} if partial else ()
+        now = self._seen[done.request.subject]
+        left, meant = self._restored.get(done.request.subject, (now, now))
+        return now.same_as(state, fields) or (now.same_as(left) and meant.same_as(state, fields))
 
     def _put_off(self, why: str | None) -> None:
         if not self._unchecked:
@@ -167,7 +175,7 @@ class Undoing:
         subject = done.look.subject
         if not self._is_known(subject):
             return self._put_off(None)
-        if done.left and self._matches(subject, done.left):
+        if done.left and self._matches(done, done.left):
             return None
         resources = [self._view.resource(subject)]
         if not self._undo.force:
@@ -184,7 +192,10 @@ class Undoing:
         record, view = self._record, self._view
         declared = record.manifest[tool]
         if declared.input is not None:
-            arguments = inputs.with_defaults(inputs.schema_of(declared.input), arguments)
+            schema = inputs.schema_of(declared.input)
+            arguments = inputs.with_defaults(schema, arguments)
+            if lacking := set(schema.get("required", ())) - arguments.keys():
+                raise Unevaluable(f"'{tool}' is given no '{min(lacking)}'")
         identifier = self._undo.effect + (f"_{len(record.parts) + 1}" if record.parts else "")
         try:
             part, _, why = await view.part(record, tool, identifier, arguments)

@@ -299,6 +299,14 @@ def test_the_next_write_goes_ahead_if_evidence_has_turned_up(rig, api, proxy, pr
     assert charge(rig, 50)["status"] == "applied" and len(provider.all("/charges")) == 2
 
 
+def test_ending_a_run_looks_once_more(rig, api, proxy, provider):
+    run = rig.begin()
+    proxy.drop_reply(b"POST")
+    provider.on("GET /charges", Answer(200, {"data": []}), times=1)
+    failed_charge(rig)
+    assert rig.call("end_run", run=run, outcome="completed")["status"] == "completed"
+
+
 def test_a_scheduled_effect_waits_behind_an_unknown_one(rig, api, proxy, provider):
     api(NO_LOOKUP + DOCUMENTS + '[[policy]]\ntool = "billing_put"\nthen = "allow"\ndelay = "1m"')
     later = rig.call("billing_put", name="d", value={})["effect"]

@@ -246,6 +246,24 @@ def test_a_saved_state_that_held_a_credential_is_not_written_back(rig, api, prov
     assert "held a credential" in rig.call("plan_rollback", target="last")["conflicts"][0]["reason"]
 
 
+@pytest.mark.parametrize("field", ["notes", "standing"])
+def test_a_patch_is_undone_around_later_work_on_other_fields(rig, api, provider, field):
+    api(REFUND_TOOLS)
+    provider.put("/accounts/ana", {"standing": "new", "notes": ""})
+    rig.call("billing_update_account", id="ana", value="closed")
+    provider.put("/accounts/ana", {"standing": "closed", "notes": "", field: "theirs"})
+    rig.cli("rollback", "last", "--yes", exits=0 if field == "notes" else 3)
+    assert provider.get("/accounts/ana") == {"standing": "new", "notes": "", field: "theirs"}
+
+
+def test_a_change_that_its_before_does_not_show_is_still_compensated(rig, api, provider):
+    api(without(CHARGES, "guard").replace("residue", 'before.path = "/charges"\nresidue'))
+    provider.on("GET /charges", Answer(200, {"data": ["the first page"]}))
+    charge(rig)
+    roll_back(rig)
+    assert len(provider.all("/refunds")) == 1
+
+
 def test_setting_a_thing_back_is_no_duplicate(rig, api, provider):
     api(REFUND_TOOLS)
     provider.put("/accounts/ana", {"standing": "new"})
