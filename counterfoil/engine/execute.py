@@ -130,7 +130,12 @@ class Execution:
             unchecked: Footprint | None = Footprint(r for c in changes for r in c.resources)
             now, *later = _stretches(steps)
             for batch in takewhile(lambda _: not self._halted, _batches(now)):
-                if ready := [step for step in batch if self._may_start(step)]:
+                ready = [step for step in batch if self._may_start(step)]
+                if any(step.is_atomic for step in set(batch).difference(ready)):
+                    # A step that is held back is in the transaction, and must not commit with it.
+                    self._done += len(batch) - len(ready)
+                    return [ready] if ready else []
+                if ready:
                     await self._run_batch(work, ready, payloads, unchecked)
                     unchecked = None
                 self._done += len(batch)
@@ -259,6 +264,9 @@ def _stretches(steps: list[Step]) -> Iterator[list[Step]]:
 
 def _batches(steps: list[Step]) -> Iterator[list[Step]]:
     """Split where the backend asks, and where a declared dependency has to be honoured."""
+    if any(step.is_atomic for step in steps):
+        yield steps
+        return
     batch: list[Step] = []
     linked: set[str] = set()
     for step in steps:

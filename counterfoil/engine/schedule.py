@@ -6,6 +6,7 @@ from functools import partial
 
 from counterfoil.engine import alerts, policy, receipts, repeats, runs
 from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import replay
 from counterfoil.engine.execute import Execution
 from counterfoil.engine.gate import refuse_if_in_doubt, refuse_if_paused
 from counterfoil.engine.policy import Case
@@ -122,6 +123,8 @@ async def _send(engine: Engine, effect: Effect) -> None:
         raise Failure("expired", f"Its arguments are {lost}.") from None
     step = step_for(engine, offer, arguments, None, staged=True, effect=effect.id, files=files)
     step.scheduled = effect
+    if intent.draft:
+        replay.follow_draft(engine, step, intent.draft)
 
     def review(steps: Sequence[Step]) -> None:
         if isinstance(step.prepared, Failure):

@@ -43,6 +43,10 @@ class Step:
         return self.prepared
 
     @property
+    def is_atomic(self) -> bool:
+        return isinstance(self.prepared, Change) and self.prepared.atomic
+
+    @property
     def succeeded(self) -> bool:
         if self.outcome is None:
             return self.effect is not None and self.effect.state is State.SCHEDULED

@@ -26,6 +26,8 @@ class DraftStep:
     depends_on: list[str] = field(default_factory=list)
     """The effects outside the draft that it names."""
     unchecked: bool = False
+    atomic: bool = False
+    """It shares a transaction with the neighbouring steps on its target."""
     effect_class: EffectClass = EffectClass.IRREVERSIBLE
     summary: str = ""
     undo: str | None = None

@@ -1,11 +1,11 @@
 """The contract between the engine and a backend.
 
-The engine calls, in order: `Backend.begin`, `UnitOfWork.prepare` (once or more), then
+The engine calls, in order: `Backend.begin`, `UnitOfWork.prepare` (once), then
 `UnitOfWork.apply` for each batch whose intents it has made durable. The process can die
 between any two instructions; `UnitOfWork.probe` must then tell what happened.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -60,6 +60,8 @@ class Call:
     """It may run later, so its `basis` has to cover the contents that it reads or moves too."""
     files: Sequence[SavedFile] = ()
     """What `Tool.attaches` names, as it was when the call was made or staged."""
+    earlier: "Callable[[], Awaitable[Sequence[Recorded]]] | None" = None
+    """Gives the effects that its draft has made on the same target, in earlier units."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +120,8 @@ class Change:
     """Its view was a forecast: once it is applied, the steps after it are prepared again."""
     unchecked: bool = False
     """An earlier step alters what it relies on, in a way that the unit's view cannot show."""
+    atomic: bool = False
+    """The unit's steps are one transaction, so `apply` gets all that were prepared, at once."""
 
 
 class Verdict(StrEnum):

@@ -206,6 +206,7 @@ class _Commit:
     def _revive(self, stored: DraftStep) -> Step:
         step = replay.revive(self._engine, stored, self._arguments[stored.position], self._client)
         step.draft, step.position = self._draft.id, stored.position
+        replay.follow_draft(self._engine, step, self._draft.id)
         return step
 
     async def _recheck(self) -> None:
@@ -225,6 +226,8 @@ class _Commit:
             pairs = [(stored, steps.get(stored.position)) for stored in remaining]
             rulings = self._rule(book, pairs, fresh_approval=True)
             _refuse_waiting_on_delays(remaining, rulings)
+            for stored, ruling in zip(remaining, rulings, strict=True):
+                stored.delay_seconds = ruling.delay_seconds
 
         await self._engine.ledger.write(judge, durable=False)
 
@@ -259,8 +262,7 @@ class _Commit:
                 await self._fill_in(remaining[0])
                 if remaining[0].position in self._effects:
                     continue
-            stretch = [remaining[0], *takewhile(lambda each: not each.unchecked, remaining[1:])]
-            failed = await self._run_stretch(stretch)
+            failed = await self._run_stretch(_stretch(remaining))
             if not failed:
                 continue
             # Only a request that surely never arrived can be sent again.
@@ -322,6 +324,16 @@ class _Commit:
         for step, ruling in zip(steps, self._rule(book, pairs, fresh_approval=False), strict=True):
             step.ruling = ruling
         return self._draft.run
+
+
+def _stretch(steps: list[DraftStep]) -> list[DraftStep]:
+    """The first steps that can be prepared together. A delayed one shares no transaction."""
+    first, *rest = steps
+
+    def joins(step: DraftStep) -> bool:
+        return not step.unchecked and bool(step.delay_seconds) == bool(first.delay_seconds)
+
+    return [first, *takewhile(joins, rest)]
 
 
 def _refuse_waiting_on_delays(steps: list[DraftStep], rulings: list[Ruling]) -> None:

@@ -25,14 +25,21 @@ def goes_last(step: DraftStep) -> bool:
     return step.effect_class is EffectClass.IRREVERSIBLE or step.delay_seconds > 0
 
 
+def _commits_with(step: DraftStep, later: DraftStep) -> bool:
+    neighbours = later.position == step.position + 1 and later.target == step.target
+    return neighbours and step.atomic and later.atomic and not later.delay_seconds
+
+
 def run_order(steps: Sequence[DraftStep]) -> list[DraftStep]:
     """Put off what cannot be undone or is delayed, unless a step that is not put off needs it."""
     needed: set[int] = set()
     touched = Footprint()
-    first, last = [], []
+    first: list[DraftStep] = []
+    last: list[DraftStep] = []
     for step in reversed(steps):
         around = [*step.resources, *(step.reads or ())]
-        if goes_last(step) and step.position not in needed and not touched.overlaps(around):
+        put_off = goes_last(step) or (bool(last) and _commits_with(step, last[-1]))
+        if put_off and step.position not in needed and not touched.overlaps(around):
             last.append(step)
         else:
             first.append(step)

@@ -1,11 +1,15 @@
 """Turning a draft's stored steps back into steps that can be prepared."""
 
-from counterfoil.engine.context import Engine
+from dataclasses import replace
+from functools import partial
+
+from counterfoil.engine.context import Engine, recorded
 from counterfoil.engine.step import Step, step_for
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.states import State
 from counterfoil.ledger.steps import DraftStep
-from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.contract import Call, LostBlob, Recorded
 from counterfoil.registry.domains import domain_of
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject
@@ -38,6 +42,22 @@ def revive(
         )
     step.key = stored.key
     return step
+
+
+def follow_draft(engine: Engine, step: Step, draft: str) -> None:
+    """Let a step's backend ask what the same draft has done there already."""
+
+    def read(book: Book) -> list[Recorded]:
+        payloads = engine.ledger.payloads()
+        return [
+            recorded(effect, payloads)
+            for effect in book.effects.of_draft(draft)
+            if effect.state is State.APPLIED
+            and book.definition(effect.intent.source)["target"] == step.backend.target
+        ]
+
+    assert isinstance(step.request, Call)
+    step.request = replace(step.request, earlier=partial(engine.ledger.read, read))
 
 
 def staleness(stored: DraftStep, step: Step) -> str | None:

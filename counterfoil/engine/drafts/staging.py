@@ -279,6 +279,7 @@ class Staging:
             if change is not None:
                 stored.effect_class, stored.basis = change.effect_class, change.basis
                 stored.resources, stored.reads = change.resources, change.reads
+                stored.atomic = change.atomic
                 stored.summary = clip(change.summary, 300)
                 shown = {
                     "diff": backend.diff(change.undo, views[id(backend)]),
