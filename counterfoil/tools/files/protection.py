@@ -27,7 +27,7 @@ _BY_NAME = {
     (".config", "git", "config"): SETTINGS,
 }
 _FIRST_NAMES = {ending[0] for ending in _BY_NAME}
-_OWN = "Counterfoil's own state, configuration or secrets"
+_OWN = "Counterfoil's own state, configuration or secrets, or a configured database"
 
 _Places = list[tuple[str, str]]
 """Folded paths that are protected with all below them, and what each is."""

@@ -1,0 +1,122 @@
+"""The `[databases]` section."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from counterfoil.registry.contract import Backend, Section, Today
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.settings import Seconds, Settings, misconfigured, parse
+from counterfoil.registry.values import Json
+from counterfoil.registry.workspace import Workspace, within
+from counterfoil.tools.sql.backend import Database, Location
+from counterfoil.tools.sql.link import Limits
+
+_SQLITE = "sqlite:///"
+_POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?://")
+_POSTGRES_WRITERS = 4
+
+
+class _Settings(Settings):
+    url: str
+    timeout: Annotated[Seconds, Field(ge=0.001, le=24 * 3600)] = 30
+    max_rows: Annotated[int, Field(ge=1)] = 1000
+    volatile: list[str] = ["updated_at", "modified_at"]  # noqa: RUF012 - pydantic copies it
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.timeout, self.max_rows)
+
+
+class DatabasesPlugin:
+    def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
+        entries = section.values
+        if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
+            hint = 'Give each a name: [databases.shop], and below it url = "sqlite:///shop.db".'
+            raise misconfigured(section.origin, section.name, "it holds named tables", hint)
+        found: dict[str, Database] = {}
+        for name, values in entries.items():
+            entry = replace(section, name=f"{section.name}.{name}", values=values)
+            if not re.fullmatch(r"[\w-]{1,64}", name):
+                raise misconfigured(
+                    entry.origin, entry.name, "name it with letters, digits, _ or -"
+                )
+            settings = parse(_Settings, entry)
+            if settings.url.strip().startswith(_SQLITE):
+                location = _sqlite(_sqlite_path(entry, settings, workspace, found), settings.limits)
+            else:
+                location = _postgres(entry, settings)
+            if twin := found.get(location.target):
+                raise misconfigured(entry.origin, entry.name, f"it is the same as {twin.name}")
+            found[location.target] = Database(name, location, settings.volatile)
+        return list(found.values())
+
+    def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
+        name, path = definition["name"], definition["path"]
+        if path is not None:
+            # The path is all that a SQLite database needs, whatever became of the configuration.
+            settings = _Settings(url="")
+            with suppress(Failure):
+                settings = parse(_Settings, today(name))
+            return Database(name, _sqlite(path, settings.limits), settings.volatile)
+        if not (entry := today(name)).values:
+            message = f"{entry.origin} no longer has {entry.name}, which held its credentials."
+            raise Failure("missing_secret", message, hint="Put that section back.")
+        settings = parse(_Settings, entry)
+        if settings.url.strip().startswith(_SQLITE):
+            raise Failure("wrong_backend", f"{entry.name} was PostgreSQL, and is now SQLite.")
+        return Database(name, _postgres(entry, settings), settings.volatile)
+
+
+def _sqlite_path(
+    entry: Section, settings: _Settings, workspace: Workspace, others: dict[str, Database]
+) -> str:
+    given = entry.folder / os.path.expanduser(settings.url.strip().removeprefix(_SQLITE))
+    path = os.path.realpath(given)
+    if not os.path.isfile(path):
+        raise misconfigured(
+            entry.origin,
+            f"{entry.name}.url",
+            f"{given} is not a file",
+            "An absolute path makes four slashes: sqlite:////data/shop.db. "
+            "To start a new database, create an empty file.",
+        )
+    if _SQLITE + path not in others and any(within(path, own) for own in workspace.protected):
+        raise misconfigured(entry.origin, f"{entry.name}.url", "it is Counterfoil's own state")
+    # Reads are barred too: closing any handle on the file would drop this process's locks on it.
+    for file in (given, *(Path(path + suffix) for suffix in ("-wal", "-shm", "-journal"))):
+        workspace.protect(file)
+    return path
+
+
+def _sqlite(path: str, limits: Limits) -> Location:
+    from counterfoil.tools.sql.sqlite.link import SqliteLink
+
+    return Location(_SQLITE + path, partial(SqliteLink, path, limits), writers=1, path=path)
+
+
+def _postgres(entry: Section, settings: _Settings) -> Location:
+    place = f"{entry.name}.url"
+    if not (scheme := _POSTGRES.match(url := settings.url.strip())):
+        raise misconfigured(entry.origin, place, "it has to start with sqlite:/// or postgresql://")
+    try:
+        from counterfoil.tools.sql.postgres.link import PostgresLink
+        from counterfoil.tools.sql.postgres.session import Address
+    except ImportError:
+        hint = "Install Counterfoil with its `postgres` extra."
+        raise misconfigured(entry.origin, place, "PostgreSQL needs psycopg", hint) from None
+    try:
+        address = Address(f"postgresql://{url[scheme.end() :]}")
+    except ValueError:
+        hint = "In a password, write @ as %40, / as %2F, ? as %3F and % as %25."
+        raise misconfigured(entry.origin, place, "it is not a valid URL", hint) from None
+    return Location(
+        address.target, partial(PostgresLink, address, settings.limits), _POSTGRES_WRITERS
+    )

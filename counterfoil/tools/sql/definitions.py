@@ -1,0 +1,50 @@
+"""The SQL tools as clients see them."""
+
+from counterfoil.registry.tool import READ, EffectClass, Profile, Tool, parameter, parameters
+
+MAX_SQL_CHARACTERS = 1_000_000
+
+_SQL = {"sql": parameter("string", "One statement.", maxLength=MAX_SQL_CHARACTERS)}
+_PARAMS = {
+    "type": ["array", "object"],
+    "items": {},
+    "description": "Values for $1, $2 or ? as a list, or for :name as an object. Binary data is "
+    '{"base64": "..."}.',
+}
+_WRITE = Profile(
+    EffectClass.REVERSIBLE,
+    compensation="putting back the rows and columns that it changed",
+    verification="its rows are read inside the transaction, and COMMIT is confirmed",
+)
+
+
+def tools(database: str) -> list[Tool]:
+    choice = ("database", database)
+    return [
+        Tool(
+            "sql_schema",
+            "The database's kind (SQLite or PostgreSQL), and its tables and views with their "
+            "columns, keys, indexes and triggers.",
+            parameters(table=parameter("string", "Only this one.")),
+            READ,
+            chosen_by=choice,
+        ),
+        Tool(
+            "sql_query",
+            "Run one read-only statement, giving `columns` and `rows`. Decimals, and integers "
+            "past 2^53, come as strings.",
+            parameters(_SQL, params=_PARAMS),
+            READ,
+            chosen_by=choice,
+        ),
+        Tool(
+            "sql_execute",
+            "Run and commit one statement that changes rows or the schema. Cascades and trigger "
+            "writes are undone too. TRUNCATE, DROP COLUMN and other changes that cannot be undone "
+            "wait for a person. To preview, or to make several statements one transaction, use "
+            "stage_draft; never send BEGIN or COMMIT.",
+            parameters(_SQL, params=_PARAMS),
+            _WRITE,
+            chosen_by=choice,
+        ),
+    ]

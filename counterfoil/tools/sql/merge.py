@@ -1,0 +1,135 @@
+"""Deciding, cell by cell, what an undo may write around other people's later work. Pure."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from counterfoil.registry.errors import Conflict
+from counterfoil.registry.values import counted
+from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, Table, same
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How one effect is to be undone."""
+
+    volatile: Collection[str] = ()
+    force: bool = False
+    triggered: bool = False
+    appended: Collection[str] = ()
+    """The tables to which its triggers only added rows."""
+
+    def volatile_in(self, table: Table) -> set[int]:
+        spellings = ({c.lower(), f"{table.label}.{c}".lower()} for c in table.columns)
+        named = {at for at, each in enumerate(spellings) if not each.isdisjoint(self.volatile)}
+        return named - set(table.key)
+
+
+@dataclass
+class Merged:
+    writes: list[RowChange] = field(default_factory=list)
+    """From each row as it is now, to what it should be."""
+    clashes: list[str] = field(default_factory=list)
+    kept: Counter[str] = field(default_factory=Counter)
+    """How many rows keep a later value, by volatile column."""
+    already_back: list[str] = field(default_factory=list)
+
+    @property
+    def residue(self) -> list[str]:
+        return [
+            f"{column} keeps a later value in {counted(count, 'row')}."
+            for column, count in self.kept.items()
+        ]
+
+
+def merge(found: Iterable[tuple[RowChange, Row | None]], terms: Terms) -> Merged:
+    """Each change comes with its row as it is now. Raises `Conflict` unless forced."""
+    merged = Merged()
+    volatile: dict[str, set[int]] = {}
+    for change, now in found:
+        table = change.table
+        if table.name not in volatile:
+            volatile[table.name] = terms.volatile_in(table)
+        decide = _update if change.kind == "updated" else _whole_row
+        target = decide(change, now, volatile[table.name], merged, terms)
+        if target is not now:
+            merged.writes.append(RowChange(table, now, target))
+    if terms.triggered and merged.writes:
+        # Whoever put that part back fired the triggers too, so a counter that looks untouched,
+        # or looks restored, may be so by chance.
+        merged.clashes += merged.already_back
+    if merged.clashes and not terms.force:
+        raise Conflict(_account(merged.clashes))
+    return merged
+
+
+def _account(clashes: Sequence[str]) -> str:
+    more = f" ({len(clashes) - 3:,} more like it.)" if len(clashes) > 3 else ""
+    return " ".join(clashes[:3]) + more
+
+
+def _called(change: RowChange) -> str:
+    return f"{change.table.label} ({change.table.naming(change.row)})"
+
+
+def _differences(one: Row, other: Row, ignored: set[int]) -> list[int]:
+    return [
+        at
+        for at, cell in enumerate(one)
+        if cell is not UNSEEN and at not in ignored and not same(cell, other[at])
+    ]
+
+
+def _whole_row(
+    change: RowChange, now: Row | None, volatile: set[int], merged: Merged, terms: Terms
+) -> Row | None:
+    table = change.table
+    if now is None:
+        if change.kind == "inserted" and not table.key:
+            merged.clashes.append(f"{_called(change)} has been changed or deleted since.")
+        elif change.kind == "inserted" and table.name not in terms.appended:
+            merged.already_back.append(f"{_called(change)} has been deleted since.")
+        return change.before
+    differing = _differences(change.row, now, volatile)
+    cells = ", ".join(f"{table.columns[at]} is {table.showing(now, at)}" for at in differing[:5])
+    if change.kind == "inserted":
+        if differing:
+            merged.clashes.append(f"{_called(change)} has been edited since: {cells}.")
+        return None
+    if differing:
+        merged.clashes.append(f"{_called(change)} is now another row, whose {cells}.")
+        return change.before
+    merged.already_back.append(f"{_called(change)} has been put back since.")
+    return now
+
+
+def _update(
+    change: RowChange, now: Row | None, volatile: set[int], merged: Merged, terms: Terms
+) -> Row | None:
+    table, before, after = change
+    assert before is not None and after is not None
+    cells = change.cells
+    if now is None:
+        if not volatile.issuperset(cells):
+            fate = "changed or deleted" if table.keyless else "deleted, or given another key,"
+            merged.clashes.append(f"{_called(change)} has been {fate} since.")
+        # Whoever deleted it meant more than these cells, so not even a force brings it back.
+        return None
+    # A timestamp belongs to the row's latest edit, even if that fell in the same second.
+    edited = bool(volatile and _differences(after, now, volatile.union(cells)))
+    target = list(now)
+    for at in cells:
+        column = table.columns[at]
+        if same(now[at], before[at]):
+            if at not in volatile:
+                merged.already_back.append(f"{column} of {_called(change)} has been set back.")
+        elif at in volatile and (edited or not same(now[at], after[at])):
+            merged.kept[f"{table.label}.{column}"] += 1
+        else:
+            if not same(now[at], after[at]):
+                merged.clashes.append(
+                    f"{column} of {_called(change)} is now {table.showing(now, at)}, "
+                    f"not {table.showing(after, at)} as it was written."
+                )
+            target[at] = before[at]
+    return tuple(target) if _differences(tuple(target), now, set()) else now

@@ -1,0 +1,1 @@
+"""PostgreSQL, through psycopg and a comparison of two snapshots."""

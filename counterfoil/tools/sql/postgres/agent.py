@@ -1,0 +1,92 @@
+"""Sending an agent's statement, with JSON for its parameters and its results."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+
+from psycopg.postgres import types
+from psycopg.pq.abc import PGresult
+
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json
+from counterfoil.tools.sql.postgres.session import Session, rows_of
+from counterfoil.tools.sql.statements import Statement
+from counterfoil.tools.sql.values import compact, inward, page
+
+_FETCH = "FETCH 100 FROM asked"
+_READERS: dict[int, Callable[[str], object]] = {
+    **{types[name].oid: int for name in ("int2", "int4", "int8", "oid")},
+    **{types[name].oid: float for name in ("float4", "float8")},
+    types["bool"].oid: lambda text: text == "t",
+    types["bytea"].oid: lambda text: bytes.fromhex(text[2:]),
+}
+_JSON = (types["json"].oid, types["jsonb"].oid)
+_QUERIES = ("select", "with", "values", "table", "(")
+
+
+def send(session: Session, sql: str, params: Sequence[Json]) -> PGresult:
+    values = [inward(value) for value in params]
+    oids = [_type_of(value) for value in values]
+    if any(isinstance(value, list) for value in values):
+        # A list is an array, unless the statement wants JSON there.
+        oids = session.parameter_types(sql, oids)
+    texts = [
+        compact(v) if isinstance(v, list) and oid in _JSON else _text(v)
+        for v, oid in zip(values, oids, strict=True)
+    ]
+    if any("\0" in text for text in texts if text):
+        raise Failure("invalid_arguments", "PostgreSQL's text cannot hold a NUL character.")
+    with session.watched():
+        return session.send(sql, texts, oids)
+
+
+def _type_of(value: object) -> int:
+    """The type that the same value would have as a literal. The statement decides a string's."""
+    if isinstance(value, bool | bytes):
+        return types["bool" if isinstance(value, bool) else "bytea"].oid
+    if isinstance(value, int) and abs(value) < 2**63:
+        return types["int4" if abs(value) < 2**31 else "int8"].oid
+    return types["numeric"].oid if isinstance(value, int | float) else 0
+
+
+def _text(value: Json) -> str | None:
+    if isinstance(value, list):
+        return "{" + ",".join(map(_element, value)) + "}"
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    return value if value is None or isinstance(value, str) else compact(value)
+
+
+def _element(value: Json) -> str:
+    text = _text(inward(value))
+    if text is None or isinstance(value, list):
+        return text or "NULL"
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def answer(session: Session, first: PGresult, more: Iterator[PGresult] | None = None) -> Json:
+    places = range(first.nfields)
+    readers = [_READERS.get(first.ftype(at), str) for at in places]
+    rows = (
+        [None if text is None else read(text) for read, text in zip(readers, row, strict=True)]
+        for result in chain([first], more or ())
+        for row in rows_of(result)
+    )
+    columns = [(first.fname(at) or b"").decode() for at in places]
+    return page(columns, rows, session.limits.max_rows)
+
+
+def query(session: Session, statement: Statement) -> Json:
+    """Inside a savepoint that is never kept, where nothing can switch writing back on."""
+    if statement.verb not in (*_QUERIES, "show", "explain"):
+        raise Failure("rejected", "sql_query only reads.", hint="Use sql_execute to write.")
+    session.script(f"{session.settings(ours=False)} SET LOCAL transaction_read_only = on")
+    if statement.verb not in _QUERIES:
+        return answer(session, send(session, statement.sql, statement.params))
+
+    def fetches() -> Iterator[PGresult]:
+        while (result := session.send(_FETCH)).ntuples:
+            yield result
+
+    send(session, f"DECLARE asked NO SCROLL CURSOR FOR {statement.sql}", statement.params)
+    with session.watched():
+        return answer(session, session.send(_FETCH), fetches())

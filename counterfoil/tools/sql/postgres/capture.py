@@ -1,0 +1,222 @@
+"""Learning from PostgreSQL's own counters and locks all that a piece of work changed."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json
+from counterfoil.tools.sql.link import Refused
+from counterfoil.tools.sql.postgres import agent, snapshots
+from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
+from counterfoil.tools.sql.postgres.session import Session, rows_of
+from counterfoil.tools.sql.postgres.snapshots import Comparison, Counts, Hint, Seen
+from counterfoil.tools.sql.rows import Captured, RowChange, check_size, label, pack
+from counterfoil.tools.sql.statements import Statement
+
+T = TypeVar("T")
+
+_COUNTERS = f"""
+SELECT c.oid, {NAME}, sum(i), sum(u), sum(d)
+FROM (SELECT oid, pg_stat_get_xact_tuples_inserted(oid) i, pg_stat_get_xact_tuples_updated(oid) u,
+             pg_stat_get_xact_tuples_deleted(oid) d FROM pg_class WHERE relkind IN ('r', 'm')) each,
+  {RELATIONS}
+WHERE i + u + d > 0 AND c.oid = coalesce(pg_partition_root(each.oid), each.oid) GROUP BY 1, 2
+"""
+_LOCKS = f"""
+SELECT coalesce(pg_partition_root(c.oid), c.oid)::oid, {NAME}, c.relkind, mode
+FROM pg_locks, {RELATIONS}
+WHERE pid = pg_backend_pid() AND relation = c.oid AND c.relkind IN ('r', 'p', 'f', 'S')
+  AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+"""
+_PLANNED = ("insert", "update", "delete", "merge", "with")
+_CONDITIONS = ("Index Cond", "Recheck Cond", "TID Cond")
+
+
+@dataclass
+class Observed:
+    changes: list[RowChange] = field(default_factory=list)
+    relations: dict[str, Relation] = field(default_factory=dict)
+    unreadable: dict[str, Counts] = field(default_factory=dict)
+    escaped: str | None = None
+    leaves: list[str] = field(default_factory=list)
+    loose: str | None = None
+
+    def account_for_unreadable(self, is_direct: Callable[[Relation], bool]) -> None:
+        for name, counts in self.unreadable.items():
+            if is_direct(self.relations[name]) or counts.updated or counts.deleted:
+                self.escaped = f"it changes {label(name)}, which this role cannot read in full."
+            self.leaves.append(appended_to(label(name)))
+
+
+def appended_to(table: str) -> str:
+    return f"The rows that triggers added to {table} stay."
+
+
+class Capturer:
+    """Lasts for one transaction."""
+
+    def __init__(
+        self, session: Session, catalog: PostgresCatalog, past: Callable[[], Session]
+    ) -> None:
+        self._session = session
+        self._catalog = catalog
+        self._past = past
+        self._seen: dict[str, Seen | None] = {}
+        """By table. `None` where the observer is locked out, or we have lost track."""
+
+    @contextmanager
+    def attempt(self, *, keep: bool = True) -> Iterator[None]:
+        earlier, kept = dict(self._seen), False
+        try:
+            with self._session.savepoint(keep=keep):
+                yield
+            kept = keep
+        finally:
+            self._seen = self._seen if kept else earlier
+
+    def statement(self, statement: Statement) -> Captured:
+        session = self._session
+        nodes: list[Json] = []
+
+        def work() -> tuple[Json, str | None]:
+            with session.for_an_agent():
+                if statement.verb in _PLANNED:
+                    nodes.extend(_plan(session, statement))
+                result = agent.send(session, statement.sql, statement.params)
+                return agent.answer(session, result) if result.nfields else None, self.settle()
+
+        def hints(relation: Relation) -> list[Hint]:
+            scans = (node for node in nodes if relation.partitioned or _is_on(node, relation))
+            return [*{(node[kind],): 0 for node in scans for kind in _CONDITIONS if kind in node}]
+
+        def is_direct(relation: Relation) -> bool:
+            targets = [node for node in nodes if node["Node Type"] == "ModifyTable"]
+            return not targets or any(_is_on(node, relation) for node in targets)
+
+        (returned, loose), observed = self.observe(work, hints)
+        observed.account_for_unreadable(is_direct)
+        captured = _undoable(observed, is_direct)
+        captured.returned, captured.loose = returned, loose
+        return captured
+
+    def settle(self) -> str | None:
+        """Fire the deferred triggers. Returns the constraint that does not hold yet, if any."""
+        try:
+            with self._session.savepoint():
+                self._session.script("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+        except Refused as refusal:
+            return refusal.message
+        return None
+
+    def observe(
+        self, work: Callable[[], T], hints: Callable[[Relation], Sequence[Hint]]
+    ) -> tuple[T, Observed]:
+        session, observed = self._session, Observed()
+        blind = (self._catalog.numbered(oid) for oid, seen in self._seen.items() if seen is None)
+        cursors = [relation for relation in blind if relation and relation.readable]
+        for relation in cursors:
+            snapshots.open_cursors(session, relation)
+        counters, locks = self._counters(), set(session.run(_LOCKS))
+        result = work()
+        moved, taken = self._moved(counters), set(session.run(_LOCKS)) - locks
+        for _, name, kind, _ in sorted(taken):
+            if kind == "f":
+                raise Failure("rejected", f"{label(name)} is a foreign table, beyond any preview.")
+            if kind == "S":
+                observed.leaves.append(f"The sequence {label(name)} is not set back.")
+        if any(name.startswith("pg_catalog.") for _, name in moved):
+            observed.escaped = "it changes the schema or a large object, or truncates a table."
+            self._lose_track(moved)
+        else:
+            check_size(sum(c.inserted + c.updated + c.deleted for c in moved.values()) // 2, 0)
+            # An explicit LOCK, in a function, shuts the observer out as well.
+            shut = {oid for oid, _, _, mode in taken if mode == "AccessExclusiveLock"}
+            for (oid, name), counts in moved.items():
+                if oid in shut and self._seen.get(oid, Seen()):
+                    observed.escaped = f"it locks {label(name)} against every reader."
+                else:
+                    self._compare(oid, counts, hints, observed)
+            if shut:
+                self._lose_track(moved)
+        if cursors:
+            session.script("CLOSE ALL")
+        return result, observed
+
+    def unobserved(self, work: Callable[[], object]) -> set[str]:
+        """Run a change to the schema. Returns the tables whose rows it wrote."""
+        counters = self._counters()
+        work()
+        self._lose_track(moved := self._moved(counters))
+        return {name for _, name in moved if not name.startswith("pg_catalog.")}
+
+    def _counters(self) -> dict[str, tuple[str, list[int]]]:
+        rows = self._session.run(_COUNTERS)
+        return {oid: (name, [int(count) for count in counts]) for oid, name, *counts in rows}
+
+    def _moved(self, earlier: Mapping[str, tuple[str, list[int]]]) -> dict[tuple[str, str], Counts]:
+        moved = {}
+        for oid, (name, counts) in self._counters().items():
+            if counts != (base := earlier.get(oid, (name, [0, 0, 0]))[1]):
+                moved[oid, name] = Counts(*(a - b for a, b in zip(counts, base, strict=True)))
+        return moved
+
+    def _lose_track(self, moved: Mapping[tuple[str, str], Counts]) -> None:
+        locked = (row[0] for row in self._session.run(_LOCKS) if row[3] == "AccessExclusiveLock")
+        written = (oid for oid, name in moved if not name.startswith("pg_catalog."))
+        self._seen.update(dict.fromkeys((*locked, *written)))
+
+    def _compare(
+        self, oid: str, counts: Counts, hints: Callable[[Relation], Sequence[Hint]], into: Observed
+    ) -> None:
+        if (relation := self._catalog.numbered(oid)) is None:
+            into.escaped = "it writes to something that is not a table."
+            return
+        into.relations[relation.table.name] = relation
+        if not relation.readable:
+            into.unreadable[relation.table.name] = counts
+            return
+        if (seen := self._seen.get(oid, Seen())) is None:
+            before, after = snapshots.through_cursors(self._session, relation)
+        else:
+            comparison = Comparison(self._session, self._past(), relation, seen)
+            comparison.complete(counts, hints(relation))
+            before, after = comparison.before, comparison.after
+            self._seen[oid] = seen.then(before, after)
+        into.changes += snapshots.paired(relation.table, before.values(), after.values())
+
+
+def _plan(session: Session, statement: Statement) -> Iterator[Json]:
+    result = agent.send(session, f"EXPLAIN (FORMAT JSON) {statement.sql}", statement.params)
+    nodes = [each["Plan"] for each in json.loads(next(rows_of(result))[0]) if "Plan" in each]
+    while nodes:
+        yield (node := nodes.pop())
+        nodes += node.get("Plans", ())
+
+
+def _is_on(node: Json, relation: Relation) -> bool:
+    name = node.get("Relation Name")
+    return name is not None and relation.table.name.replace('"', "").endswith(f".{name}")
+
+
+def _undoable(observed: Observed, is_direct: Callable[[Relation], bool]) -> Captured:
+    """The changes that this role could take back. A log that it cannot prune is residue."""
+    kinds: dict[str, set[str]] = {}
+    for change in observed.changes:
+        kinds.setdefault(change.table.name, set()).add(change.kind)
+    logs = set()
+    for name, made in kinds.items():
+        relation = observed.relations[name]
+        if made == {"inserted"} and made - relation.can_undo and not is_direct(relation):
+            logs.add(name)
+            observed.leaves.append(appended_to(label(name)))
+        elif beyond := made - relation.can_undo:
+            observed.escaped = f"this role could not take back rows {min(beyond)} in {label(name)}."
+    captured = pack([change for change in observed.changes if change.table.name not in logs])
+    for each in captured.touched:
+        each.direct = is_direct(observed.relations[each.table.name])
+    captured.triggered = any(relation.triggers for relation in observed.relations.values())
+    captured.escaped, captured.leaves = observed.escaped, observed.leaves
+    return captured

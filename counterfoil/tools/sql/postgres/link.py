@@ -1,0 +1,221 @@
+"""A PostgreSQL database behind the `Link` contract."""
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+
+from counterfoil.registry.contract import Outcome, Verdict
+from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.findings import Finding
+from counterfoil.registry.values import Json
+from counterfoil.tools.sql.link import Again, Entry, Limits, Refused
+from counterfoil.tools.sql.merge import Terms
+from counterfoil.tools.sql.postgres import agent, restore, snapshots, writes
+from counterfoil.tools.sql.postgres.capture import Capturer, appended_to
+from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
+from counterfoil.tools.sql.postgres.session import Address, Session
+from counterfoil.tools.sql.rows import Captured, Row, RowChange, Table, label, unpack
+from counterfoil.tools.sql.statements import Statement
+from counterfoil.tools.sql.tokens import Dialect
+
+_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+_STARTED = "extract(epoch FROM pg_postmaster_start_time())"
+_IDENTITY = f"""
+SELECT pg_export_snapshot(), pg_current_xact_id(), {_STARTED}, current_setting('track_counts')
+"""
+_ABANDONED = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_xid = $1::xid8::xid
+"""
+_FLUSH = """
+BEGIN READ WRITE; SET LOCAL synchronous_commit = on;
+SELECT pg_logical_emit_message(true, 'counterfoil', ''); COMMIT
+"""
+_ABOUT = """
+SELECT current_setting('server_version'), current_user, current_setting('is_superuser'),
+  current_setting('track_counts')
+"""
+_NOT_COUNTING = "Changes cannot be captured while track_counts is off."
+_ENDING_SECONDS = 5.0
+
+
+class PostgresLink:
+    dialect: Dialect = "postgresql"
+
+    def __init__(self, address: Address, limits: Limits) -> None:
+        self._address = address
+        self._session = Session(address, limits)
+        self._observer: Session | None = None
+        self.catalog = PostgresCatalog(self._session)
+        self._capturer = Capturer(self._session, self.catalog, self._past)
+        self._snapshot = ""
+        self._witness: dict[str, Json] = {}
+        self._held: set[str] = set()
+        self._to_hold: set[str] = set()
+
+    def close(self) -> None:
+        for session in filter(None, (self._observer, self._session)):
+            session.close()
+
+    def reading(self) -> AbstractContextManager[None]:
+        if not self._session.in_transaction:
+            self._session.script(f"{_BEGIN} READ ONLY; {self._session.settings(ours=True)} SELECT")
+        return self._session.savepoint(keep=False)
+
+    def query(self, statement: Statement) -> Json:
+        return agent.query(self._session, statement)
+
+    def report(self) -> list[Finding]:
+        ((version, role, superuser, counting),) = self._session.run(_ABOUT)
+        found = [Finding("ok", f"PostgreSQL {version}, as the role {role}.")]
+        if superuser == "on":
+            advice = "A superuser's statement can do what no rollback sees. Use an ordinary role."
+            found.append(Finding("warning", advice))
+        if counting != "on":
+            found.append(Finding("error", _NOT_COUNTING))
+        return found
+
+    def begin(self) -> None:
+        session = self._session
+        for each in filter(None, (self._observer, session)):
+            each.end()
+        self._held = set(self._to_hold)
+        # Before the first query fixes the snapshot, or it could miss a row committed meanwhile.
+        lock = f"LOCK {', '.join(sorted(self._held))} IN EXCLUSIVE MODE" if self._held else ""
+        session.script(f"{_BEGIN} READ WRITE; {session.settings(ours=True)} {lock}")
+        ((self._snapshot, xid, started, counting),) = session.run(_IDENTITY)
+        if counting != "on":
+            raise Failure("rejected", _NOT_COUNTING)
+        self._witness = {"xid": xid, "started": started}
+        self._capturer = Capturer(session, self.catalog, self._past)
+
+    def _second(self) -> Session:
+        self._observer = self._observer or Session(self._address, self._session.limits)
+        return self._observer
+
+    def _past(self) -> Session:
+        if not (observer := self._second()).in_transaction:
+            snapshot = f"SET TRANSACTION SNAPSHOT '{self._snapshot}'"
+            observer.script(f"{_BEGIN} READ ONLY; {snapshot}; {observer.settings(ours=True)}")
+        return observer
+
+    def attempt(self, *, keep: bool = True) -> AbstractContextManager[None]:
+        return self._capturer.attempt(keep=keep)
+
+    def capture(self, statement: Statement) -> Captured:
+        return self._capturer.statement(statement)
+
+    def alter(self, sql: str, params: Sequence[Json] = (), *, ours: bool = False) -> set[str]:
+        def work() -> None:
+            if ours:
+                self._session.send(sql)
+                return
+            with self._session.for_an_agent():
+                agent.send(self._session, sql, params)
+
+        return self._capturer.unobserved(work)
+
+    def respell(self, texts: Collection[Entry]) -> None:
+        """PostgreSQL keeps no statement's text."""
+
+    def hold(self, name: str) -> None:
+        if relation := self.catalog.named(name):
+            # By the name that it had at the start. A table that is new needs no lock.
+            named = f"SELECT {NAME} FROM {RELATIONS} WHERE c.oid = $1"
+            self._to_hold.update(row[0] for row in self._past().run(named, relation.oid))
+
+    def _relation(self, name: str) -> Relation:
+        if (relation := self.catalog.named(name)) is None:
+            raise Refused(f"There is no table {label(name)}.")
+        return relation
+
+    def scan(self, table: Table, condition: str = "1=1") -> list[Row]:
+        query = snapshots.selecting(self._relation(table.name), condition)
+        self._session.send(f"DECLARE scan NO SCROLL CURSOR FOR {query}")
+        rows = snapshots.bounded(snapshots.fetched(self._session, "scan"))
+        self._session.script("CLOSE scan")
+        return list(rows.values())
+
+    def count(self, name: str) -> int:
+        return int(self._session.run(f"SELECT count(*) FROM ONLY {name}")[0][0])
+
+    def load(self, table: Table, rows: Sequence[Row], *, force: bool) -> None:
+        relations = {table.name: self._relation(table.name)}
+        changes = [RowChange(table, None, row) for row in rows]
+        writes.write(self._session, relations, changes, Terms().volatile_in)
+
+    def changes(self, captured: Captured) -> list[RowChange]:
+        return unpack(captured.data, {each.table.name: each.table for each in captured.touched})
+
+    def _relations(self, changes: Sequence[RowChange]) -> dict[str, Relation]:
+        return {name: self._relation(name) for name in {each.table.name for each in changes}}
+
+    def current(self, changes: Sequence[RowChange]) -> list[Row | None]:
+        return restore.current(self._session, self._relations(changes), changes, Terms())
+
+    def restore(self, captured: Captured, terms: Terms) -> Captured:
+        changes = self.changes(captured)
+        relations = self._relations(changes)
+        direct = {each.table.name for each in captured.touched if each.direct}
+
+        def run(chosen: Sequence[RowChange]) -> Captured:
+            with self.attempt():
+                parts = (self._session, self._capturer, relations, direct, terms)
+                return restore.Restoration(*parts).run(chosen)
+
+        try:
+            return run(changes)
+        except Refused as refusal:
+            if not terms.appended:
+                raise
+            # A log may guard itself against deletion.
+            with suppress(Refused, Conflict):
+                done = run([each for each in changes if each.table.name not in terms.appended])
+                logs = (appended_to(label(name)) for name in terms.appended)
+                return replace(done, leaves=[*done.leaves, *logs])
+            raise refusal from None
+
+    def seal(self) -> Json:
+        if self._to_hold - self._held:
+            raise Again("Its tables have to be locked first.")
+        (observer := self._second()).end()
+        # A server that crashes hands out again any transaction id that had not reached the disk,
+        # and would then say of another's commit that it was ours. This commit takes ours there.
+        try:
+            observer.script(_FLUSH)
+        except Refused:
+            return {**self._witness, "started": None}
+        return self._witness
+
+    def commit(self) -> Outcome:
+        try:
+            with self._session.watched():
+                status = self._session.script("COMMIT").command_status
+        except (Refused, Again) as refusal:
+            return Outcome(Verdict.REJECTED, refusal.args[0])
+        except Failure as failure:
+            return Outcome(Verdict.UNKNOWN, f"The COMMIT got no answer. {failure.message}")
+        if status != b"COMMIT":
+            return Outcome(Verdict.REJECTED, "PostgreSQL rolled the transaction back.")
+        return Outcome(Verdict.APPLIED, "Its rows were read in the transaction, which committed.")
+
+    def recall(self, witness: Json) -> tuple[Outcome | None, bool]:
+        xid, deadline = witness["xid"], time.monotonic() + _ENDING_SECONDS
+        same_server = self._session.run(f"SELECT {_STARTED}")[0][0] == witness["started"]
+        try:
+            while (status := self._status(xid)) == "in progress" and time.monotonic() < deadline:
+                # Our own session, which has not noticed that nobody is there, and holds its locks.
+                if same_server:
+                    self._session.run(_ABANDONED, xid)
+                time.sleep(0.02)
+        except Refused:
+            return None, False
+        verdict = {"committed": Verdict.APPLIED, "aborted": Verdict.ABSENT}.get(status or "")
+        outcome = Outcome(
+            verdict or Verdict.UNKNOWN, f"PostgreSQL reports transaction {xid} as {status}."
+        )
+        return (outcome, same_server or verdict is None) if status else (None, False)
+
+    def _status(self, xid: str) -> str | None:
+        status: str | None = self._session.run("SELECT pg_xact_status($1::xid8)", xid)[0][0]
+        return status

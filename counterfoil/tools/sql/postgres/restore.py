@@ -1,0 +1,203 @@
+"""Putting rows back where triggers and cascades cannot be switched off.
+
+The undo is captured like any statement. Whatever it did beyond its plan is then repaired, left
+as residue if triggers only appended it, or a conflict if it took someone's rows with it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from counterfoil.registry.errors import Conflict
+from counterfoil.tools.sql.link import Refused
+from counterfoil.tools.sql.merge import Merged, Terms, merge
+from counterfoil.tools.sql.postgres import writes
+from counterfoil.tools.sql.postgres.capture import Capturer, appended_to
+from counterfoil.tools.sql.postgres.catalog import Relation
+from counterfoil.tools.sql.postgres.session import Session
+from counterfoil.tools.sql.postgres.snapshots import Hint, paired
+from counterfoil.tools.sql.postgres.writes import masked
+from counterfoil.tools.sql.rows import Captured, Row, RowChange, Table, pack
+
+_ROUNDS = 6
+_ONE_BY_ONE = 2000
+
+
+class _Net:
+    """Changes added up: by table, how many more or fewer there are of each row."""
+
+    def __init__(self, changes: Iterable[RowChange] = ()) -> None:
+        self.rows: defaultdict[str, Counter[Row]] = defaultdict(Counter)
+        self.add(changes)
+
+    def add(self, changes: Iterable[RowChange]) -> None:
+        for table, before, after in changes:
+            for row, step in ((before, -1), (after, 1)):
+                if row is not None:
+                    self.rows[table.name][row] += step
+
+
+def current(
+    session: Session, relations: dict[str, Relation], changes: Sequence[RowChange], terms: Terms
+) -> list[Row | None]:
+    wanted = [(c.table, c.row if c.table.key else c.after) for c in changes]
+    return [each and each[1] for each in writes.find(session, relations, wanted, terms.volatile_in)]
+
+
+class Restoration:
+    def __init__(
+        self,
+        session: Session,
+        capturer: Capturer,
+        relations: dict[str, Relation],
+        direct: Collection[str],
+        terms: Terms,
+    ) -> None:
+        self._session = session
+        self._capturer = capturer
+        self._relations = dict(relations)
+        self._direct = direct
+        self._terms = terms
+        self._made = _Net()
+        self._leaves: list[str] = []
+        self._refusal: Refused | None = None
+
+    def run(self, changes: Sequence[RowChange]) -> Captured:
+        found = current(self._session, self._relations, changes, self._terms)
+        merged = merge(zip(changes, found, strict=True), self._terms)
+        wanted, todo, loose = _Net(merged.writes), merged.writes, None
+        logs: set[str] = set()
+        for _ in range(_ROUNDS):
+            if not todo:
+                break
+            loose = self._round(todo)
+            logs = set()
+            todo = [
+                w
+                for name in {**wanted.rows, **self._made.rows}
+                for w in self._repairs(name, wanted, logs)
+            ]
+        self._leaves += map(appended_to, sorted(logs))
+        self._accept_or_refuse(todo)
+        return self._captured(merged, wanted, loose)
+
+    def _round(self, todo: Sequence[RowChange]) -> str | None:
+        def work() -> str | None:
+            self._write(todo)
+            return self._capturer.settle()
+
+        def hints(relation: Relation) -> list[Hint]:
+            rows = [each.row for each in todo if each.table.name == relation.table.name]
+            return [relation.having_keys(rows)] if rows and relation.table.key else []
+
+        loose, observed = self._capturer.observe(work, hints)
+        observed.account_for_unreadable(lambda relation: False)
+        if observed.escaped:
+            raise Conflict(f"The undo could not be checked: {observed.escaped}", forceable=False)
+        self._relations.update(observed.relations)
+        self._made.add(observed.changes)
+        self._leaves += observed.leaves
+        return loose
+
+    def _write(self, todo: Sequence[RowChange]) -> None:
+        """All at once, or else in whatever order the unique keys and the triggers allow."""
+        self._refusal = None
+        if self._succeeds(todo):
+            return
+        pieces: defaultdict[object, list[RowChange]] = defaultdict(list)
+        for at, each in enumerate(sorted(todo, key=lambda c: c.table.name not in self._direct)):
+            pieces[at if len(todo) <= _ONE_BY_ONE else (each.table.name, each.kind)].append(each)
+        left = list(pieces.values())
+        while len(failed := [piece for piece in left if not self._succeeds(piece)]) < len(left):
+            left = failed[::-1]
+        if self._refusal and len(left) == len(pieces):
+            raise self._refusal
+
+    def _succeeds(self, changes: Sequence[RowChange]) -> bool:
+        try:
+            with self._session.savepoint():
+                writes.write(self._session, self._relations, changes, self._terms.volatile_in)
+        except Refused as refusal:
+            self._refusal = self._refusal or refusal
+            return False
+        return True
+
+    def _repairs(self, name: str, wanted: _Net, logs: set[str]) -> list[RowChange]:
+        """What it takes to get a table from where the triggers left it to where it should be."""
+        table = self._relations[name].table
+        volatile = self._terms.volatile_in(table)
+        mask = partial(masked, volatile=volatile)
+        plan, made = wanted.rows[name], self._made.rows[name]
+        excess: Counter[Row] = Counter()
+        for rows, sign in ((made, 1), (plan, -1)):
+            for row, count in rows.items():
+                excess[mask(row)] += sign * count
+        whole = {mask(row): row for row in (*made, *plan)}
+        planned = {table.key_of(mask(row)) for row in plan}
+        restores = any(
+            each.before is None for each in paired(table, (-plan).elements(), (+plan).elements())
+        )
+        repairs = []
+        for change in paired(table, (+excess).elements(), (-excess).elements()):
+            ours = table.key_of(change.row) in planned
+            if change.kind == "deleted" and not (ours or restores):
+                logs.add(table.label)
+            elif change.kind == "inserted" and not ours:
+                raise Conflict(
+                    f"It would also delete {table.label} ({table.naming(change.row)}), "
+                    "which this effect did not write.",
+                    forceable=False,
+                )
+            elif change.before is None:
+                repairs.append(change._replace(after=whole[change.row]))
+            else:
+                repairs.append(change)
+        return repairs
+
+    def _accept_or_refuse(self, todo: Sequence[RowChange]) -> None:
+        if todo and self._refusal:
+            raise self._refusal
+        stubborn: set[str] = set()
+        for change in todo:
+            table = change.table
+            if change.kind != "updated":
+                raise Refused(
+                    f"A trigger keeps {table.label} ({table.naming(change.row)}) from going back."
+                )
+            stubborn.update(f"{table.label}.{table.columns[at]}" for at in change.cells)
+        if stubborn and not self._terms.force:
+            raise Conflict(
+                f"A trigger sets {', '.join(sorted(stubborn))} anew on every write. If that is its "
+                "job, list it under `volatile` for this database."
+            )
+        self._leaves += [
+            f"{column} keeps the value that a trigger gave it." for column in sorted(stubborn)
+        ]
+
+    def _captured(self, merged: Merged, wanted: _Net, loose: str | None) -> Captured:
+        changes = []
+        for name, made in self._made.rows.items():
+            table = self._relations[name].table
+            own = paired(table, (-made).elements(), (+made).elements())
+            self._note_volatile(table, own, wanted.rows[name], merged)
+            # A log that this role cannot prune would only make a redo fail.
+            changes += [each for each in own if each.kind in self._relations[name].can_undo]
+        captured = pack(changes)
+        for each in captured.touched:
+            each.direct = each.table.name in self._direct
+        leaves = [*merged.residue, *self._leaves]
+        return replace(captured, leaves=leaves, loose=loose, overwrote=merged.clashes)
+
+    def _note_volatile(
+        self, table: Table, made: Sequence[RowChange], plan: Counter[Row], merged: Merged
+    ) -> None:
+        volatile = self._terms.volatile_in(table)
+        meant = {
+            masked(row, volatile): row for row in (*(c.before for c in made if c.before), *+plan)
+        }
+        for at in volatile:
+            rows = (change.after for change in made if change.after)
+            if count := sum(meant.get(masked(row, volatile), row)[at] != row[at] for row in rows):
+                column = f"{table.label}.{table.columns[at]}"
+                merged.kept[column] = max(merged.kept[column], count)

@@ -1,0 +1,69 @@
+"""`sql_query` and `sql_schema`."""
+
+from counterfoil.registry.contract import Call, Reading
+from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.values import Json, clip
+from counterfoil.tools.sql import statements
+from counterfoil.tools.sql.link import Entry, Link
+from counterfoil.tools.sql.rows import label
+from counterfoil.tools.sql.values import RESULT_CHARACTERS, compact
+
+_PARTS = ("index", "trigger", "sequence", "shadow", "partition")
+
+
+def read(link: Link, database: str, call: Call) -> Reading:
+    with link.reading():
+        if call.tool == "sql_schema":
+            value = {"database": database, **_schema(link, call.arguments.get("table"))}
+        else:
+            value = _query(link, statements.parse(call.arguments, link.dialect))
+    return Reading(value, compact(value))
+
+
+def _query(link: Link, statement: statements.Statement) -> Json:
+    if function := statement.reaches_outside:
+        raise Failure("rejected", f"sql_query only reads, and {function}() can do more.")
+    return link.query(statement)
+
+
+def _schema(link: Link, wanted: str | None) -> dict[str, Json]:
+    outline = link.catalog.outline()
+    entries = {name: entry for name, entry in outline.items() if entry.kind not in _PARTS}
+    if wanted is not None:
+        plain = wanted.lower().replace('"', "")
+        matching = (n for n in outline if plain in (n.lower().replace('"', ""), _bare(outline[n])))
+        if not (chosen := {name: outline[name] for name in matching}):
+            hint = did_you_mean(wanted, map(label, list(entries)[:200]))
+            raise Failure("not_found", f"There is no table '{clip(wanted, 80)}'.", hint=hint)
+        entries = chosen
+    result: dict[str, Json] = {"engine": link.dialect, "tables": []}
+    room = RESULT_CHARACTERS - len(compact([label(name) for name in entries]))
+    for name, entry in entries.items():
+        described = _describe(link, name, entry)
+        if (room := room - len(compact(described))) < 0 and result["tables"]:
+            rest = [label(name) for name in entries][len(result["tables"]) :]
+            note = f"{len(rest):,} more are not described. Pass `table` to see one of them."
+            return {**result, "more": rest[:500], "note": note}
+        result["tables"].append(described)
+    return result
+
+
+def _bare(entry: Entry) -> str:
+    return entry.bare.lower().replace('"', "")
+
+
+def _describe(link: Link, name: str, entry: Entry) -> Json:
+    definition, table = link.catalog.definition(name), link.catalog.table(name)
+    structure = (
+        sql
+        for sql in (*definition.create, *definition.finish)
+        if not sql.startswith(("GRANT", "CREATE SEQUENCE", "ALTER SEQUENCE"))
+        and " OWNER TO " not in sql
+    )
+    return {
+        "name": label(name),
+        "kind": entry.kind,
+        "columns": [{"name": column, "type": kind} for column, kind in entry.columns],
+        "key": [table.columns[at] for at in table.key] if table and not table.keyless else [],
+        "definition": ";\n".join(structure),
+    }

@@ -1,0 +1,98 @@
+"""Running a statement inside a session, and noticing what a session cannot see."""
+
+import apsw
+
+from counterfoil.tools.sql.link import Refused
+from counterfoil.tools.sql.rows import Captured, Row, Table, Touched, check_size, pack
+from counterfoil.tools.sql.sqlite import changesets
+from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
+from counterfoil.tools.sql.sqlite.connection import Connection, Reach
+from counterfoil.tools.sql.statements import Statement
+from counterfoil.tools.sql.tokens import quoted
+
+WHOLE_ROWS = 1000
+"""Up to this many rows are saved whole. More stay a changeset, which SQLite inverts by itself."""
+
+
+def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement) -> Captured:
+    unkeyed: dict[str, list[Row]] = {}
+    counters: list[Row] = []
+
+    def look_first(reach: Reach) -> None:
+        unkeyed.update(
+            (name, _null_keyed(connection, catalog, name)) for name in list(reach.tables)
+        )
+        counters.extend(_counters(connection))
+
+    with changesets.recording(connection) as session:
+        returned, reach = connection.guarded(
+            statement.sql,
+            statement.params,
+            compiled=look_first,
+            meanwhile=lambda: check_size(0, session.memory_used),
+        )
+        data = changesets.taken(connection, session)
+    try:
+        captured = describe(connection, catalog, data)
+    except Refused as refusal:
+        captured = Captured(escaped=f"its rows cannot be saved. {refusal.message}")
+    for each in captured.touched:
+        each.direct = each.table.name == reach.direct
+    captured.triggered, captured.returned = reach.triggered, returned
+    captured.escaped = captured.escaped or _escaped(connection, catalog, reach, unkeyed)
+    moved = set(_counters(connection)).difference(counters)
+    captured.leaves = [
+        f"The AUTOINCREMENT ids that {name} drew stay spent." for name, _ in sorted(moved)
+    ]
+    if connection.db.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0]:
+        captured.loose = "SQLite says: FOREIGN KEY constraint failed."
+    return captured
+
+
+def describe(connection: Connection, catalog: SqliteCatalog, data: bytes) -> Captured:
+    def table_named(name: str) -> Table:
+        if (table := catalog.table(name)) is None:
+            raise Refused(f"{name} has no key, and a column hides its rowid.")
+        return table
+
+    with connection.errors():
+        touched = changesets.tally(data, table_named)
+        total = sum(sum(each.counts.values()) for each in touched)
+        check_size(total, len(data))
+        if total > WHOLE_ROWS and not any(map(_needs_whole_rows, touched)):
+            return Captured(touched, data, packed=True)
+        changes = changesets.decode(data, {each.table.name: each.table for each in touched})
+    return pack(changesets.completed(connection, changes))
+
+
+def _needs_whole_rows(touched: Touched) -> bool:
+    """VACUUM renumbers a table without a key, so its rows are known by all that they hold."""
+    return touched.table.keyless and "updated" in touched.counts
+
+
+def _null_keyed(connection: Connection, catalog: SqliteCatalog, name: str) -> list[Row]:
+    """SQLite allows NULL in most primary keys, and a session passes over such rows."""
+    tests = [f"{quoted(column)} IS NULL" for column in catalog.nullable_key(name)]
+    return (
+        connection.run(f"SELECT * FROM {quoted(name)} WHERE {' OR '.join(tests)}") if tests else []
+    )
+
+
+def _counters(connection: Connection) -> list[Row]:
+    exists = connection.run("SELECT 1 FROM pragma_table_list('sqlite_sequence')")
+    return connection.run("SELECT name, seq FROM sqlite_sequence") if exists else []
+
+
+def _escaped(
+    connection: Connection, catalog: SqliteCatalog, reach: Reach, unkeyed: dict[str, list[Row]]
+) -> str | None:
+    for name, rows in unkeyed.items():
+        if name.startswith("sqlite_"):
+            return f"it writes to SQLite's own {name}."
+        if catalog.kind(name) == "table" and catalog.table(name) is None:
+            return f"{name} has no key, and a column hides its rowid."
+        if name in reach.rowids and catalog.hides_rowid(name):
+            return f"it sets the hidden rowid of {name}."
+        if rows != _null_keyed(connection, catalog, name):
+            return f"it changes rows of {name} that have NULL in their primary key."
+    return None

@@ -1,0 +1,124 @@
+"""What a SQLite database says of its own schema."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from counterfoil.tools.sql.link import Definition, Entry, Refused
+from counterfoil.tools.sql.rows import Table
+from counterfoil.tools.sql.sqlite.connection import Connection
+from counterfoil.tools.sql.tokens import quoted, tokens, words
+
+_OBJECTS = r"""
+SELECT type, name, tbl_name, sql FROM sqlite_schema
+WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite\_%' ESCAPE '\'
+"""
+_COLUMNS = 'SELECT name, type, pk, hidden, "notnull", dflt_value FROM pragma_table_xinfo(?)'
+_ROWID_NAMES = ("rowid", "_rowid_", "oid")
+_KINDS = {"virtual": "virtual table", "shadow": "shadow"}
+
+
+class SqliteCatalog:
+    def __init__(self, connection: Connection) -> None:
+        self._run = connection.run
+
+    def spelling(self, name: str) -> str:
+        return quoted(name)
+
+    def outline(self) -> dict[str, Entry]:
+        special: dict[str, str] = dict(self._run("SELECT name, type FROM pragma_table_list"))
+        found = {}
+        for kind, name, _, sql in self._run(_OBJECTS):
+            columns = []
+            if kind in ("table", "view"):
+                kind = _KINDS.get(special[name], kind)
+                # A view of a table that is gone has no columns to tell.
+                with suppress(Refused):
+                    columns = [(c[0], c[1]) for c in self._run(_COLUMNS, [name]) if c[3] != 1]
+            entry = Entry(kind=kind, bare=quoted(name), columns=columns, text=sql)
+            found[f"trigger {name}" if kind == "trigger" else name] = entry
+        return found
+
+    def kind(self, name: str) -> str | None:
+        found = self._run(
+            "SELECT type, name FROM pragma_table_list(?) WHERE schema = 'main'", [name]
+        )
+        return found[0][0] if found and found[0][1] == name else None
+
+    def table(self, name: str) -> Table | None:
+        if (kind := self.kind(name)) not in ("table", "shadow"):
+            return None
+        described = self._run(_COLUMNS, [name])
+        stored = [column for column in described if not column[3]]
+        columns, types = [c[0] for c in stored], [c[1] for c in stored]
+        key = [at for at, column in enumerate(stored) if column[2]]
+        # A full-text table's `_content` holds the rows that were written. The rest is its index.
+        owner, _, part = name.rpartition("_")
+        index_of = owner if kind == "shadow" and part not in ("content", "rowid") else None
+        if key:
+            return Table(name=name, columns=columns, types=types, key=key, index_of=index_of)
+        taken = {column[0].lower() for column in described}
+        if "_rowid_" in taken:
+            return None
+        rowid = next(each for each in _ROWID_NAMES if each not in taken)
+        return Table(
+            name=name, columns=[rowid, *columns], types=["", *types], key=[0], keyless=True
+        )
+
+    def statement(self, name: str) -> list[str]:
+        """The words that a table was created with."""
+        found = self._run("SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?", [name])
+        return words(found[0][0], "sqlite") if found else []
+
+    def hides_rowid(self, name: str) -> bool:
+        """Whether it has both a key and a rowid, of which a session records only the key."""
+        indexed = "SELECT 1 FROM pragma_index_list(?1) WHERE origin = 'pk'"
+        return bool(self._run(f"{indexed} AND NOT (SELECT wr FROM pragma_table_list(?1))", [name]))
+
+    def nullable_key(self, name: str) -> list[str]:
+        columns = self._run(_COLUMNS, [name]) if self.hides_rowid(name) else []
+        return [column[0] for column in columns if column[2] and not column[4]]
+
+    def children(self, names: Collection[str]) -> list[str]:
+        """The tables with a foreign key to any of these."""
+        links = self._run(
+            'SELECT DISTINCT s.name, f."table" FROM sqlite_schema s, '
+            "pragma_foreign_key_list(s.name) f WHERE s.type = 'table'"
+        )
+        parents = {name.lower() for name in names}
+        return sorted({child for child, parent in links if parent.lower() in parents})
+
+    def definition(self, name: str) -> Definition:
+        definition = Definition(create=[])
+        for kind, other, owner, sql in self._run(_OBJECTS):
+            if other == name and kind != "trigger":
+                definition.create.append(sql)
+            elif owner.lower() == name.lower():
+                definition.finish.append(sql)
+            elif _refers(kind, sql, name):
+                definition.dependents.append(f"the {kind} {other}")
+        if self.kind(name) in _KINDS:
+            definition.dependents.append("a virtual table's storage")
+        children = (child for child in self.children([name]) if child != name)
+        definition.dependents += [f"the table {child}" for child in children]
+        if "autoincrement" in self.statement(name):
+            for counter, spelt in self._run(
+                "SELECT quote(seq), quote(name) FROM sqlite_sequence WHERE name = ?", [name]
+            ):
+                definition.counters += [
+                    f"DELETE FROM sqlite_sequence WHERE name = {spelt}",
+                    f"INSERT INTO sqlite_sequence VALUES ({spelt}, {counter})",
+                ]
+        return definition
+
+    def unlike_default(self, name: str, column: str) -> str:
+        default = next(each[5] for each in self._run(_COLUMNS, [name]) if each[0] == column)
+        return f"{quoted(column)} IS NOT ({default or 'NULL'}) COLLATE BINARY"
+
+
+def _refers(kind: str, sql: str, name: str) -> bool:
+    """Whether a view, a trigger or a virtual table names a table. SQLite keeps no such record."""
+    said = [t.plain.strip("'") if kind == "table" else t.plain for t in tokens(sql, "sqlite")]
+    if kind == "table":
+        pairs = zip(said, said[2:], strict=False)
+        return said[1] == "virtual" and ("content", name.lower()) in pairs
+    return kind != "index" and name.lower() in said[3:]

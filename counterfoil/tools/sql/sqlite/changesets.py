@@ -1,0 +1,132 @@
+"""Between SQLite's changesets and our own row changes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import groupby, islice
+from operator import attrgetter
+from typing import Any
+
+import apsw
+
+from counterfoil.tools.sql.rows import (
+    NAMED_ROWS,
+    UNSEEN,
+    Row,
+    RowChange,
+    Table,
+    Touched,
+    filled_in,
+    same,
+)
+from counterfoil.tools.sql.sqlite.connection import Connection
+from counterfoil.tools.sql.tokens import quoted
+
+_KINDS = {
+    apsw.SQLITE_INSERT: "inserted",
+    apsw.SQLITE_UPDATE: "updated",
+    apsw.SQLITE_DELETE: "deleted",
+}
+
+
+@contextmanager
+def recording(connection: Connection) -> Iterator[apsw.Session]:
+    with closing(apsw.Session(connection.db, "main")) as session:
+        session.config(apsw.SQLITE_SESSION_OBJCONFIG_ROWID, True)
+        session.attach()
+        yield session
+
+
+def taken(connection: Connection, session: apsw.Session) -> bytes:
+    # A full-text index holds its writes back until a savepoint.
+    connection.run("SAVEPOINT flush; RELEASE flush")
+    with connection.errors():
+        return session.changeset()
+
+
+def tally(data: bytes, table_named: Callable[[str], Table]) -> list[Touched]:
+    """Decodes only the first rows of each table, which is what keeps a large capture quick."""
+    found = []
+    for name, changes in groupby(apsw.Changeset.iter(data), attrgetter("name")):
+        touched = Touched(table=table_named(name))
+        for change in islice(changes, NAMED_ROWS + 1):
+            touched.add(_decoded(change, touched.table))
+        for code, count in Counter(map(attrgetter("opcode"), changes)).items():
+            touched.counts[_KINDS[code]] = touched.counts.get(_KINDS[code], 0) + count
+        found.append(touched)
+    return found
+
+
+def decode(data: bytes, tables: Mapping[str, Table]) -> list[RowChange]:
+    return [_decoded(change, tables[change.name]) for change in apsw.Changeset.iter(data)]
+
+
+def _decoded(change: apsw.TableChange, table: Table) -> RowChange:
+    before, after = change.old, change.new
+    if before is None or after is None:
+        return RowChange(table, before, after)
+    before = tuple([UNSEEN if cell is apsw.no_change else cell for cell in before])
+    pairs = zip(before, after, strict=True)
+    return RowChange(
+        table, before, tuple([old if new is apsw.no_change else new for old, new in pairs])
+    )
+
+
+def completed(connection: Connection, changes: Sequence[RowChange]) -> list[RowChange]:
+    """With whole rows, read just after the changes were made."""
+    updates = [change for change in changes if change.kind == "updated"]
+    rows = iter(current(connection, updates))
+    whole = []
+    for change in changes:
+        if change.kind == "updated" and (now := next(rows)):
+            change = RowChange(change.table, filled_in(change.row, now), now)
+        whole.append(change)
+    return whole
+
+
+def selecting(table: Table) -> str:
+    return f"SELECT {', '.join(map(quoted, table.columns))} FROM {quoted(table.name)}"
+
+
+def current(connection: Connection, changes: Iterable[RowChange]) -> list[Row | None]:
+    found: list[Row | None] = []
+    for _, group in groupby(changes, lambda change: change.table.name):
+        table = (alike := list(group))[0].table
+        where = " AND ".join(f"{quoted(table.columns[at])} = ?" for at in table.key)
+        sql = f"{selecting(table)} WHERE {where}"
+        with connection.errors():
+            cursor = connection.db.cursor()
+            for change in alike:
+                key = table.key_of(change.row)
+                rows = cursor.execute(sql, key).fetchall()
+                # A key that ignores case would find "A" for "a".
+                found.append(next((row for row in rows if table.key_of(row) == key), None))
+    return found
+
+
+def encode(connection: Connection, changes: Iterable[RowChange]) -> bytes:
+    """Deletions come first, so that a key or a unique value is free before it is used again."""
+    parts = []
+    changes = list(changes)
+    for kind in ("deleted", "updated", "inserted"):
+        with closing(apsw.ChangesetBuilder()) as builder:  # type: ignore[no-untyped-call]
+            builder.schema(connection.db, "main")
+            for change in changes:
+                if change.kind == kind:
+                    _add(builder, change)
+            parts.append(builder.output())
+    return b"".join(parts)
+
+
+def _add(builder: apsw.ChangesetBuilder, change: RowChange) -> None:
+    table, before, after = change
+    if before is None or after is None:
+        add = builder.add_insert if before is None else builder.add_delete
+        add(table.name, False, change.row)
+        return
+    skip: Any = apsw.no_change
+    new = [skip if same(old, cell) else cell for old, cell in zip(before, after, strict=True)]
+    old = [
+        cell if at in table.key or new[at] is not skip else skip for at, cell in enumerate(before)
+    ]
+    builder.add_update(table.name, False, tuple(old), tuple(new))

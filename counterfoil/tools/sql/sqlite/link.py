@@ -1,0 +1,144 @@
+"""A SQLite database behind the `Link` contract."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+
+import apsw
+
+from counterfoil.registry.contract import Outcome, Verdict
+from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.findings import Finding
+from counterfoil.registry.values import Json, counted
+from counterfoil.tools.sql.link import Entry, Limits
+from counterfoil.tools.sql.merge import Terms
+from counterfoil.tools.sql.rows import MAX_ROWS, Captured, Row, RowChange, Table, check_size
+from counterfoil.tools.sql.sqlite import capture, changesets
+from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
+from counterfoil.tools.sql.sqlite.connection import Connection
+from counterfoil.tools.sql.sqlite.restore import Restorer, changes_in
+from counterfoil.tools.sql.statements import Statement
+from counterfoil.tools.sql.tokens import Dialect, quoted, words
+
+
+class SqliteLink:
+    dialect: Dialect = "sqlite"
+
+    def __init__(self, path: str, limits: Limits) -> None:
+        self._connection = Connection(path, limits)
+        self._db, self._run = self._connection.db, self._connection.run
+        self.catalog = SqliteCatalog(self._connection)
+        self._restorer = Restorer(self._connection, self.catalog)
+
+    def close(self) -> None:
+        self._db.close(force=True)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        self._run("PRAGMA query_only = 1")
+        try:
+            yield
+        finally:
+            self._run("PRAGMA query_only = 0")
+
+    def query(self, statement: Statement) -> Json:
+        return self._connection.guarded(statement.sql, statement.params, only_reads=True)[0]
+
+    def report(self) -> list[Finding]:
+        tables = [entry for entry in self.catalog.outline().values() if entry.kind == "table"]
+        found = [
+            Finding("ok", f"SQLite {apsw.sqlite_lib_version()}, {counted(len(tables), 'table')}.")
+        ]
+        if self._db.readonly("main"):
+            found.append(Finding("warning", "The file is read-only, so every write will fail."))
+        return found
+
+    def begin(self) -> None:
+        self._run(f"{'ROLLBACK; ' if self._db.in_transaction else ''}BEGIN IMMEDIATE")
+        self._restorer = Restorer(self._connection, self.catalog)
+
+    @contextmanager
+    def attempt(self, *, keep: bool = True) -> Iterator[None]:
+        # A cancelled statement, or ON CONFLICT ROLLBACK, takes the whole transaction with it.
+        if not self._db.in_transaction:
+            raise Failure("not_sent", "SQLite has rolled the transaction back.")
+        self._run("SAVEPOINT step")
+        kept = False
+        try:
+            yield
+            kept = keep
+        finally:
+            if self._db.in_transaction:
+                self._run("RELEASE step" if kept else "ROLLBACK TO step; RELEASE step")
+
+    def capture(self, statement: Statement) -> Captured:
+        return capture.capture(self._connection, self.catalog, statement)
+
+    def alter(self, sql: str, params: Sequence[Json] = (), *, ours: bool = False) -> set[str]:
+        if ours:
+            self._run(sql)
+        else:
+            self._connection.guarded(sql, params)
+        return set()
+
+    def respell(self, texts: Collection[Entry]) -> None:
+        # RENAME and DROP COLUMN rewrite the stored statements in a spelling of their own.
+        wanted = {tuple(words(entry.text, "sqlite")): entry.text for entry in texts}
+        with self._connection.switched(apsw.SQLITE_DBCONFIG_WRITABLE_SCHEMA, 1):
+            for rowid, sql in self._run("SELECT rowid, sql FROM sqlite_schema WHERE sql NOT NULL"):
+                if (text := wanted.get(tuple(words(sql, "sqlite")), sql)) != sql:
+                    self._run("UPDATE sqlite_schema SET sql = ? WHERE rowid = ?", [text, rowid])
+        self._run("PRAGMA writable_schema = RESET")
+
+    def hold(self, name: str) -> None:
+        """The transaction has had the whole database since it began."""
+
+    def scan(self, table: Table, condition: str = "1=1") -> list[Row]:
+        rows, size_bytes = [], 0
+        with self._connection.errors():
+            found = self._db.execute(f"{changesets.selecting(table)} WHERE {condition}")
+            for row in islice(found, MAX_ROWS + 1):
+                size_bytes += sum(len(cell) for cell in row if isinstance(cell, str | bytes))
+                rows.append(row)
+                check_size(len(rows), size_bytes)
+        return rows
+
+    def count(self, name: str) -> int:
+        return int(self._run(f"SELECT count(*) FROM {quoted(name)}")[0][0])
+
+    def load(self, table: Table, rows: Sequence[Row], *, force: bool) -> None:
+        columns, marks = ", ".join(map(quoted, table.columns)), ", ".join("?" * len(table.columns))
+        insert = f"INSERT INTO {quoted(table.name)} ({columns}) VALUES ({marks})"
+        # Checked afterwards, because a row may refer to a later one.
+        unchecked = self._connection.switched(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, 0)
+        with self._connection.errors(), unchecked:
+            self._db.executemany(insert, rows)
+        broken = self._run("SELECT parent FROM pragma_foreign_key_check(?)", [table.name])
+        if broken and not force:
+            raise Conflict(f"Rows of {table.name} would refer to missing rows of {broken[0][0]}.")
+
+    def changes(self, captured: Captured) -> list[RowChange]:
+        return changes_in(self._connection, captured)
+
+    def current(self, changes: Sequence[RowChange]) -> list[Row | None]:
+        return changesets.current(self._connection, changes)
+
+    def restore(self, captured: Captured, terms: Terms) -> Captured:
+        return self._restorer.restore(captured, terms)
+
+    def seal(self) -> Json:
+        return None
+
+    def commit(self) -> Outcome:
+        if not self._db.in_transaction:
+            return Outcome(Verdict.REJECTED, "SQLite has rolled the transaction back.")
+        try:
+            self._db.execute("COMMIT")
+        except (apsw.BusyError, apsw.ConstraintError) as error:
+            return Outcome(Verdict.REJECTED, f"SQLite refused the COMMIT: {error}.")
+        except apsw.Error as error:
+            return Outcome(Verdict.UNKNOWN, f"The COMMIT failed part-way: {error}.")
+        return Outcome(Verdict.APPLIED, "Its rows were read in the transaction, which committed.")
+
+    def recall(self, witness: Json) -> tuple[Outcome | None, bool]:
+        return None, False

@@ -1,0 +1,236 @@
+"""One transaction: its statements or undos run and captured, and then committed or not."""
+
+import random
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from counterfoil.registry.contract import (
+    Blobs,
+    Call,
+    Change,
+    LostBlob,
+    Outcome,
+    Recorded,
+    Undo,
+    Verdict,
+)
+from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.resources import Resource
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import clip, fingerprint
+from counterfoil.tools.sql import migrations, reversals, statements
+from counterfoil.tools.sql.basis import Binder
+from counterfoil.tools.sql.link import Again, Link, Refused
+from counterfoil.tools.sql.merge import Terms
+from counterfoil.tools.sql.record import Record
+from counterfoil.tools.sql.rows import Captured, label
+from counterfoil.tools.sql.statements import Form, Statement
+
+_RETRY_SECONDS = 10.0
+
+
+@dataclass
+class _Done:
+    record: Record
+    basis: str = ""
+    residue: Sequence[str] = ()
+    loose: str | None = None
+
+
+class Transaction:
+    def __init__(
+        self, link: Link, blobs: Blobs, database: Resource, volatile: Collection[str]
+    ) -> None:
+        self._link = link
+        self._blobs = blobs
+        self._database = database
+        self._volatile = volatile
+        self._records: dict[str, Record] = {}
+        self._unrehearsed: list[Statement] = []
+        self._strict: set[int] = set()
+
+    def prepare(
+        self, steps: Sequence[Call | Undo], earlier: Sequence[Recorded]
+    ) -> list[Change | Failure]:
+        """`earlier` holds what the same draft has committed already."""
+        deadline = time.monotonic() + _RETRY_SECONDS
+        for tries in range(1, 1000):
+            try:
+                done = self._run_all(steps, earlier)
+                witness = self._link.seal()
+                break
+            except Again as why:
+                if tries > 3 and time.monotonic() > deadline:
+                    raise Failure("busy", str(why), hint="Try again.") from None
+                time.sleep(random.uniform(0, 0.005 * min(tries, 20)))
+        results: list[Change | Failure] = []
+        for step, each in zip(steps, done, strict=True):
+            if isinstance(each, _Done):
+                each.record.witness = witness
+                self._records[step.effect] = each.record
+            results.append(each if isinstance(each, Failure) else self._change(step, each))
+        return results
+
+    def _run_all(
+        self, steps: Sequence[Call | Undo], earlier: Sequence[Recorded]
+    ) -> list[_Done | Failure]:
+        self._link.begin()
+        self._unrehearsed = []
+        binder = Binder(self._link, self._volatile)
+        for each in earlier:
+            record = Record.load(each.undo)
+            binder.follow(record, self._link.changes(record.captured(self._blobs)))
+        done: list[_Done | Failure] = []
+        loose_since: int | None = None
+        for at, step in enumerate(steps):
+            if isinstance(step, Call) and done and isinstance(done[-1], Failure):
+                done.append(Failure("rejected", "An earlier statement failed."))
+                continue
+            if isinstance(step, Call):
+                result = self._try(self._call, step, binder, lenient=at < len(steps) - 1)
+            else:
+                result = self._try(self._undo, step, lenient=at not in self._strict)
+            if isinstance(result, _Done):
+                result.record.began_loose = loose_since is not None
+                loose_since = (
+                    None if not result.loose else at if loose_since is None else loose_since
+                )
+            done.append(result)
+        if loose_since is not None and isinstance(steps[loose_since], Undo):
+            # The undo that would have met the constraint is not among these.
+            self._strict.add(loose_since)
+            raise Again("A deferred constraint is left unmet.")
+        return done
+
+    def _try(
+        self, work: Callable[..., _Done], *arguments: object, lenient: bool
+    ) -> _Done | Failure:
+        try:
+            with self._link.attempt():
+                return work(*arguments, lenient)
+        except Failure as failure:
+            if failure.code in ("not_sent", "busy"):
+                raise
+            return failure
+        except LostBlob as lost:
+            return Conflict(f"The saved rows are {lost}.", forceable=False)
+
+    def _call(self, call: Call, binder: Binder, lenient: bool) -> _Done:
+        statement = statements.parse(call.arguments, self._link.dialect)
+        record = Record(statement=statement.sql.strip(), params=list(statement.params))
+        captured = Captured()
+        if statement.form is Form.ROWS and (function := statement.reaches_outside):
+            record.escaped = f"{function}() acts outside the transaction, so it was not tried."
+            self._unrehearsed.append(statement)
+        elif self._unrehearsed:
+            message = "It follows a statement that cannot be tried beforehand."
+            raise Failure("rejected", message, hint="Put that one last, or in a call of its own.")
+        elif statement.form is Form.ROWS:
+            captured = self._link.capture(statement)
+        else:
+            captured = migrations.run(self._link, statement, record)
+        if captured.loose and not lenient:
+            raise Refused(captured.loose)
+        record.keep(captured, self._blobs)
+        record.leaves = captured.leaves
+        record.result = {
+            "changed": record.total,
+            "tables": record.counts,
+            **(captured.returned or {}),
+        }
+        done = _Done(record, loose=captured.loose)
+        if call.staged:
+            changes = self._link.changes(captured)
+            done.basis = binder.basis(record, changes)
+            binder.follow(record, changes)
+        return done
+
+    def _undo(self, undo: Undo, lenient: bool) -> _Done:
+        of = Record.load(undo.of.undo)
+        saved = of.captured(self._blobs)
+        appended = [each.table.name for each in of.touched if each.appended]
+        terms = Terms(self._volatile, undo.force, of.triggered, appended)
+        record = Record(statement=f"Takes back: {clip(of.statement, 2000)}")
+        try:
+            if of.migration:
+                captured = reversals.undo(self._link, of, saved, terms, record)
+            else:
+                self._refuse_changed_schema(saved)
+                captured = self._link.restore(saved, terms)
+        except Refused as refusal:
+            raise Conflict(
+                f"The database refuses the undo. {refusal.message}", forceable=False
+            ) from None
+        if captured.loose and not (lenient and of.began_loose):
+            raise Conflict(captured.loose, forceable=captured.forceable)
+        record.keep(replace(captured, triggered=captured.triggered or of.triggered), self._blobs)
+        residue = list(dict.fromkeys((*of.leaves, *captured.leaves)))
+        return _Done(record, fingerprint(captured.overwrote), residue, captured.loose)
+
+    def _refuse_changed_schema(self, saved: Captured) -> None:
+        for table in (each.table for each in saved.touched):
+            now = self._link.catalog.table(table.name)
+            if now is None:
+                raise Conflict(f"{table.label} has been renamed or dropped since.", forceable=False)
+            if now != table:
+                odd = set(zip(now.columns, now.types, strict=True))
+                odd ^= set(zip(table.columns, table.types, strict=True))
+                where = ", ".join(sorted({column for column, _ in odd})) or "its key"
+                message = f"The schema of {table.label} has changed since, at {where}."
+                raise Conflict(message, forceable=False)
+
+    def _change(self, step: Call | Undo, done: _Done) -> Change:
+        record = done.record
+        summary = record.summary
+        if isinstance(step, Call):
+            summary = f"{clip(' '.join(record.statement[:500].split()), 100)} ({summary})"
+        elif record.idle:
+            summary = "it is already as it was"
+        return Change(
+            step.effect,
+            EffectClass.IRREVERSIBLE if record.escaped else EffectClass.REVERSIBLE,
+            f"{self._database.name}: {summary}",
+            self._resources(record),
+            record.model_dump(),
+            blobs=(record.rows,) if record.rows else (),
+            residue=tuple(done.residue),
+            basis=done.basis,
+            reads=(self._database,),
+            measures={"rows": record.total},
+            idle=record.idle,
+            atomic=True,
+        )
+
+    def _resources(self, record: Record) -> tuple[Resource, ...]:
+        def inside(*parts: str) -> Resource:
+            path = "".join("/" + part.replace("/", "%2F") for part in parts)
+            return Resource(self._database.key + path, self._database.name + path)
+
+        tables = dict.fromkeys((*record.outline, *record.lost))
+        found = [inside(label(name)) for name in tables]
+        for each in record.touched:
+            if each.table.name not in tables and not each.table.index_of:
+                keys = [(key,) for key in each.keys] if each.keys else [()]
+                found += [inside(each.table.label, *key) for key in keys]
+        # What escaped capture may be anywhere, and even a statement that changed nothing is here.
+        return tuple(found) or (self._database if record.escaped else inside("(no rows)"),)
+
+    def commit(self, changes: Sequence[Change]) -> list[Outcome]:
+        records, self._records = self._records, {}
+        if [change.effect for change in changes] != list(records):
+            outcome = Outcome(Verdict.REJECTED, "Only a part of its transaction was to be made.")
+            return [outcome] * len(changes)
+        outcome = self._finish()
+        if outcome.verdict is not Verdict.APPLIED:
+            return [outcome] * len(changes)
+        return [replace(outcome, result=record.result) for record in records.values()]
+
+    def _finish(self) -> Outcome:
+        try:
+            for statement in self._unrehearsed:
+                self._link.alter(statement.sql, statement.params)
+        except (Failure, Again) as error:
+            reason = error.message if isinstance(error, Failure) else str(error)
+            return Outcome(Verdict.REJECTED, f"{reason} What it did outside the database may stay.")
+        return self._link.commit()
