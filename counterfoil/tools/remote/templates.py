@@ -21,6 +21,7 @@ _TYPES = ("bool", "bytes", "double", "int", "list", "map", "null_type", "string"
 _BUILT_IN = (
     *_TYPES,
     *("contains", "duration", "dyn", "endsWith", "matches", "size", "startsWith", "timestamp"),
+    *("hasValue", "orValue", "value"),
 )
 
 
