@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import shutil
 import socket
 import subprocess
@@ -30,6 +31,8 @@ SQLITE_JOURNAL_MODE = WAL
 [security]
 INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2
+[git.config]
+core.hooksPath = {folder}/hooks
 [indexer]
 ISSUE_INDEXER_TYPE = db
 [cron.update_checker]
@@ -65,12 +68,23 @@ def running():
             for path in (folder, settings):
                 os.chown(path, _NOBODY, _NOBODY)
         command = [program, "--config", str(settings)]
+        _add_hook(folder / "hooks", command)
         server = stack.enter_context(subprocess.Popen([*command, "web"], **options))
         stack.callback(server.kill)
         url = f"http://127.0.0.1:{port}"
         client = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
         eventually(lambda: _is_up(server, client))
         yield f"{url}/api/v1", {name: _sign_up(client, name) for name in ("person", "agent")}
+
+
+def _add_hook(folder, command):
+    """Each of Gitea's three hooks starts Gitea anew. Only the one that records a push is kept."""
+    folder.mkdir()
+    folder.chmod(0o755)
+    (hook := folder / "post-receive").write_text(
+        f"#!/bin/sh\n{shlex.join(command)} hook post-receive"
+    )
+    hook.chmod(0o755)
 
 
 def _is_up(server, client):
