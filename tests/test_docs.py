@@ -28,8 +28,8 @@ def blocks(language, *pages):
 def test_a_configuration_example_serves(rig, monkeypatch, text):
     for name in re.findall(r"\$\{(\w+_(?:TOKEN|PASSWORD))\}", text):
         monkeypatch.setenv(name, "dummy")
-    # Nothing here raises an alert; were one raised, it would stay on this machine.
-    rig.configure(text.replace("https://alerts.example", "http://127.0.0.1:9"))
+    # Nothing here makes a request; were one made, it would stay on this machine.
+    rig.configure(re.sub(r"https://[\w.-]+", "http://127.0.0.1:9", text))
     assert rig.write("docs/a.md", "1")["status"] == "applied"
 
 

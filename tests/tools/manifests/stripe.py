@@ -28,7 +28,6 @@ _ROUTES = {
     "GET subscriptions": f"{_PAGING} customer status",
     "GET invoices": f"{_PAGING} customer",
     "GET invoiceitems": f"{_PAGING} customer",
-    "GET charges": f"{_PAGING} customer",
     "POST payment_intents": "amount! currency! customer description metadata payment_method "
     "confirm off_session error_on_requires_action automatic_payment_methods",
     "GET payment_intents": f"{_PAGING} customer created expand",

@@ -64,6 +64,7 @@ def test_every_undo_is_proved_by_a_drill(rig, repo):
     assert [each["tool"] for each in result["drills"]] == undoable_tools(rig, "github")
     assert world(repo) == {"issues": [], "comments": [], "labels": []}
     assert [each["path"] for each in repo.get("/contents")] == ["README.md"]
+    assert len(repo.get("/issues?state=closed")) == 6 and len(repo.get("/commits")) == 1 + 8
 
 
 @pytest.mark.parametrize("tool", WRITES)
