@@ -39,7 +39,7 @@ _PAGE_BYTES = 4096
 _PATIENCE_SECONDS = 120
 # Imported once by the fork server, so that a child starts in milliseconds.
 _PRELOADED = ["pytest", "counterfoil.server.lifetime", "counterfoil.tools.files", __name__]
-_PRELOADED += ["cel", "httpcore", "counterfoil.tools.http"]
+_PRELOADED += ["cel", "httpcore", "counterfoil.tools.http", "counterfoil.tools.git"]
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,11 @@ def paused(rig, scenario, *, at):
         process.join(_PATIENCE_SECONDS)
 
 
+def pass_point(name):
+    """For a scenario to add a point of its own, such as the start of another program."""
+    _Trap.armed._pass(name)
+
+
 def _point_reached(line, wanted):
     assert line.poll(_PATIENCE_SECONDS), "The scenario hangs."
     point = line.recv()
@@ -149,6 +154,7 @@ class _Trap:
         self._numbers = count(1)
 
     def set(self):
+        _Trap.armed = self
         for name in _CALLS:
             self._guard(name)
         self._guard("open", lambda path, flags, *rest, **named: flags & os.O_CREAT)

@@ -32,14 +32,14 @@ def findings(paths: Paths) -> Iterator[Finding]:
             continue
         writable = os.access(root, os.W_OK)
         yield Finding("ok", f"{root} can be read{' and written' if writable else ', not written'}.")
-        if not _add_trees(root, trees):
+        if not add_trees(root, trees):
             text = f"Hooks were looked for in only the first {MAX_FOLDERS:,} folders of {root}."
             yield Finding("warning", text)
     for tree in dict.fromkeys(trees):
         yield from (Finding("warning", f"{each} {_ADVICE}") for each in _hazards(paths, tree))
 
 
-def _add_trees(root: Path, trees: list[Path]) -> bool:
+def add_trees(root: Path, trees: list[Path]) -> bool:
     """Add the working trees around and in a root, the nearest first. False if it gave up."""
     trees += [each for each in root.parents if os.path.lexists(each / ".git")][:1]
     queue = deque([root])
@@ -64,7 +64,7 @@ def _hazards(paths: Paths, tree: Path) -> Iterator[str]:
         if "." not in hook.name and os.path.isfile(hook) and os.access(hook, os.X_OK)
     ]
     for hook in hooks:
-        if _is_writable(paths, hook):
+        if is_writable(paths, hook):
             yield f"The agent can write {os.path.realpath(hook)}, which git runs as {hook.name}."
     if hooks:
         names = ", ".join(dict.fromkeys(hook.name for hook in hooks))
@@ -73,7 +73,7 @@ def _hazards(paths: Paths, tree: Path) -> Iterator[str]:
             "linters, it runs code that the agent can write."
         )
     for manager, path in _manager_files(tree):
-        if _is_writable(paths, path):
+        if is_writable(paths, path):
             yield f"The agent can write {path}, which tells {manager} what to run in a git hook."
 
 
@@ -86,7 +86,7 @@ def _manager_files(tree: Path) -> Iterator[tuple[str, Path]]:
             yield from [(each, package) for each in _IN_PACKAGE_JSON if each.encode() in data][:1]
 
 
-def _is_writable(paths: Paths, path: Path) -> bool:
+def is_writable(paths: Paths, path: Path) -> bool:
     try:
         paths.protection.check_write(paths.resolve(str(path)))
     except (Failure, OSError):

@@ -94,6 +94,10 @@ class View:
         entry = self._find(path)
         return entry.origin if entry else None
 
+    def handle(self, path: str) -> object:
+        """Stands for what is at a path, wherever later steps move it."""
+        return self._find(path)
+
     def capture(self, path: str) -> Node | None:
         """Describe a path in full, and save its contents if it is a file."""
         if (entry := self._find(path)) is None:

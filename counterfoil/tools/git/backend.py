@@ -1,0 +1,175 @@
+"""The git backend. Its unit of work is the files backend's, with git's steps added."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
+from typing import Annotated
+
+from anyio import to_thread
+from pydantic import Field
+
+from counterfoil.registry.contract import (
+    Backend,
+    Blobs,
+    Call,
+    Change,
+    LostBlob,
+    Outcome,
+    Reading,
+    Recorded,
+    SavedFile,
+    Section,
+    Today,
+    Undo,
+    Verdict,
+)
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.findings import Finding
+from counterfoil.registry.settings import Seconds, Settings, misconfigured, parse
+from counterfoil.registry.values import Json, encodable
+from counterfoil.registry.workspace import Workspace
+from counterfoil.tools.files.backend import Files, Unit
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.nodes import describe, system_errors
+from counterfoil.tools.git import branches, checking, commits, merges, opening, pushes, worktrees
+from counterfoil.tools.git.definitions import TOOLS
+from counterfoil.tools.git.performing import Performance, prepare_undo
+from counterfoil.tools.git.program import Program
+from counterfoil.tools.git.reads import READS
+from counterfoil.tools.git.record import Record
+from counterfoil.tools.git.stage import Stage
+
+_WRITES = {
+    "git_commit": commits.prepare,
+    "git_create_branch": branches.prepare_branch,
+    "git_switch": branches.prepare_switch,
+    "git_add_worktree": worktrees.prepare,
+    "git_merge": merges.prepare,
+    "git_push": pushes.prepare,
+}
+
+
+class _GitSettings(Settings):
+    timeout: Annotated[Seconds, Field(gt=0)] = 120
+
+
+class GitPlugin:
+    def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
+        settings = parse(_GitSettings, section)
+        if not workspace.roots:
+            hint = "Name a folder, as in `counterfoil serve ~/project --git`, or set [files] roots."
+            raise misconfigured(section.origin, "git", "it has no roots to work in", hint)
+        return [Git(workspace, settings.timeout)]
+
+    def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
+        return Git(workspace, definition["timeout_seconds"])
+
+
+class Git(Files):
+    extends = Files.target
+    target = "git repositories"
+    tools = TOOLS
+
+    def __init__(self, workspace: Workspace, timeout_seconds: float) -> None:
+        super().__init__(workspace)
+        self.definition = {"timeout_seconds": timeout_seconds}
+        self._program = Program(workspace.environment, timeout_seconds)
+
+    async def read(self, call: Call) -> Reading:
+        def work() -> Reading:
+            stage = Stage(self._program, self._workspace, None)
+            with closing(stage.scratch):
+                return _read(stage, call)
+
+        return await to_thread.run_sync(work)
+
+    @asynccontextmanager
+    async def begin(self, blobs: Blobs) -> AsyncIterator[Unit]:
+        async with self._workspace.lock():
+            stage = Stage(self._program, self._workspace, blobs)
+            with closing(stage.scratch):
+                yield _Unit(stage)
+
+    async def check(self) -> Sequence[Finding]:
+        def work() -> list[Finding]:
+            stage = Stage(self._program, self._workspace, None)
+            with closing(stage.scratch), system_errors():
+                return list(checking.findings(stage))
+
+        return await to_thread.run_sync(work, abandon_on_cancel=True)
+
+    def diff(self, undo: Json, blobs: Blobs) -> str:
+        return Record.from_json(undo).preview(blobs)
+
+
+def _read(stage: Stage, call: Call) -> Reading:
+    with system_errors():
+        return READS[call.tool](opening.named(stage, call.arguments), call.arguments)
+
+
+class _Unit(Unit):
+    """Each of git's steps is a batch of its own, and the last that its unit applies."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage.paths, stage.view.blobs)
+        self._stage = stage
+
+    def _catch_up(self) -> None:
+        with system_errors():
+            self._stage.catch_up()
+
+    def _prepare(self, step: Call | Undo) -> Change | Failure:
+        try:
+            self._catch_up()
+            if (step.tool if isinstance(step, Call) else step.of.tool) not in _WRITES:
+                return super()._prepare(step)
+            try:
+                with system_errors(), self._stage.view.attempt():
+                    return self._prepare_own(step)
+            finally:
+                self._paths.protection.forget()
+        except Failure as failure:
+            failure.message = encodable(failure.message)
+            return failure
+        except LostBlob as lost:
+            return Failure("conflict", f"A saved copy that this step needs is {lost}.")
+
+    def _prepare_own(self, step: Call | Undo) -> Change:
+        build = Builder(step.effect, self._paths)
+        if isinstance(step, Undo):
+            return prepare_undo(self._stage, build, Record.from_json(step.of.undo), step.force)
+        repo = opening.named(self._stage, step.arguments)
+        opening.expect_rest(repo, repo.head)
+        return _WRITES[step.tool](repo, build, step)
+
+    async def read(self, call: Call) -> Reading:
+        await to_thread.run_sync(self._catch_up)
+        if call.tool not in READS:
+            return await super().read(call)
+        return await to_thread.run_sync(_read, self._stage, call)
+
+    def lend(self, paths: Sequence[str], to: Blobs, limit_bytes: int) -> Sequence[SavedFile]:
+        self._catch_up()
+        return super().lend(paths, to, limit_bytes)
+
+    async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
+        if not changes[0].ends_unit:
+            return await super().apply(changes)
+        (change,) = changes
+        return [await to_thread.run_sync(self._perform, Record.from_json(change.undo))]
+
+    def _perform(self, record: Record) -> Outcome:
+        verdict = Verdict.REJECTED
+        try:
+            performance = Performance(self._stage, record)
+            verdict = Verdict.UNKNOWN
+            return performance.apply()
+        except Failure as failure:
+            return Outcome(verdict, encodable(failure.message))
+        except OSError as error:
+            return Outcome(verdict, encodable(f"{describe(error)}."))
+
+    def _probe(self, intent: Recorded) -> Outcome:
+        if intent.tool not in _WRITES:
+            return super()._probe(intent)
+        with system_errors():
+            return Performance(self._stage, Record.from_json(intent.undo)).probe()

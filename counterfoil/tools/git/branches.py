@@ -1,0 +1,150 @@
+"""`git_create_branch` and `git_switch`, and their undos."""
+
+from counterfoil.registry.contract import Call, Change
+from counterfoil.registry.errors import Conflict, Failure, did_you_mean
+from counterfoil.registry.values import clip, counted
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.git import history, opening, plumbing
+from counterfoil.tools.git.carrying import Carrier
+from counterfoil.tools.git.entries import around
+from counterfoil.tools.git.job import Job
+from counterfoil.tools.git.record import Record
+from counterfoil.tools.git.repository import BRANCHES, Repository, short
+
+
+def checked_name(repo: Repository, name: str) -> str:
+    odd = name.startswith(("-", "refs/")) or name in ("HEAD", "@") or "\0" in name
+    if odd or repo.answer("check-ref-format", ref := BRANCHES + name) is None:
+        raise Failure("invalid_arguments", f"'{clip(name, 100)}' is not a valid name for a branch.")
+    return ref
+
+
+def new_branch(repo: Repository, name: str) -> tuple[str, str]:
+    """A free name in full, and the commit that it is to start at."""
+    branch = checked_name(repo, name)
+    if other := in_the_way(repo, branch):
+        message = f"The branch {short(other)} exists already."
+        raise Failure("conflict", message, hint="Choose another name.")
+    if not (start := repo.tip(repo.head)):
+        message = f"{short(repo.head)} has no commit yet, so no branch can start from it."
+        raise Failure("conflict", message, hint="Make the first commit with git_commit.")
+    return branch, start
+
+
+def in_the_way(repo: Repository, branch: str) -> str | None:
+    """Names that differ only in case count, since on many volumes they are one file."""
+    wanted = branch.casefold()
+    for other in repo.refs:
+        if wanted in around(other.casefold()) or other.casefold() in around(wanted):
+            return other
+    return None
+
+
+def unknown(repo: Repository, name: str) -> Failure:
+    local = [short(ref) for ref in repo.refs if ref.startswith(BRANCHES)]
+    hint = clip(did_you_mean(name, local), 500)
+    return Failure("not_found", f"There is no branch named '{clip(name, 100)}'.", hint=hint)
+
+
+def prepare_branch(repo: Repository, build: Builder, call: Call) -> Change:
+    branch, start = new_branch(repo, call.arguments["name"])
+    record = Record("branch", repo.top, build.script, branch=branch, new=start)
+    summary = f"Create branch {short(branch)} from {short(repo.head)}"
+    record.show(f"{summary}\n", repo.view.blobs)
+    plumbing.stage(repo, record)
+    result = {"branch": short(branch)}
+    return record.change(summary, repo.resources((), branch), [repo.head], result)
+
+
+def run_branch(repo: Repository, job: Job, record: Record) -> str:
+    return plumbing.move_branch(repo, job, record, record.new)
+
+
+def undo_branch(repo: Repository, build: Builder, done: Record, force: bool) -> Change:
+    record = Record("branch", repo.top, build.script, is_undo=True)
+    residue = take_back_branch(repo, done, record)
+    summary = "nothing to change"
+    if record.branch:
+        summary = "restore the branch" if record.new else "delete the branch"
+    return history.conclude(repo, record, done, summary, residue)
+
+
+def take_back_branch(repo: Repository, done: Record, record: Record) -> list[str]:
+    """Delete a branch that was created, or bring back one that was deleted. Returns residue."""
+    branch, tip = done.branch, repo.tip(done.branch)
+    if not branch or tip == done.old:
+        return []
+    if done.old:
+        if other := in_the_way(repo, branch):
+            reason = f"A branch named {short(other)} has been made since."
+            raise Conflict(reason, repo.resources((), branch), forceable=False)
+        history.expect_commit(repo, done.old)
+    elif tip != done.new:
+        return [f"The branch {short(branch)} stays: it has moved on, to {short(tip)}."]
+    elif user := repo.top if repo.head == branch else opening.checked_out_elsewhere(repo, branch):
+        return [f"The branch {short(branch)} stays: it is checked out in {user}."]
+    record.branch, record.old, record.new = branch, tip, done.old
+    return []
+
+
+def prepare_switch(repo: Repository, build: Builder, call: Call) -> Change:
+    head, branch = repo.head, checked_name(repo, call.arguments["branch"])
+    record = Record("switch", repo.top, build.script)
+    summary, moves = f"Stay on {short(branch)}", {}
+    if branch != head:
+        if not repo.tip(branch):
+            raise unknown(repo, call.arguments["branch"])
+        _check_free(repo, branch)
+        record.heads, record.old, record.new = (head, branch), repo.tip(head), repo.tip(branch)
+        moves = repo.moves(record.old, record.new)
+        history.forecast(repo, build, record, moves)
+        summary = f"Switch from {short(head)} to {short(branch)} ({counted(len(moves), 'file')})"
+    record.show(
+        f"{summary}\n\n{repo.patch(record.old, record.new) if moves else ''}", repo.view.blobs
+    )
+    plumbing.stage(repo, record)
+    resources = repo.resources(moves, "HEAD", head, branch)
+    return record.change(summary, resources, [head, moves], {"branch": short(branch)})
+
+
+def _check_free(repo: Repository, goal: str) -> None:
+    if goal.startswith(BRANCHES) and (user := opening.checked_out_elsewhere(repo, goal)):
+        raise Conflict(f"{short(goal)} is checked out in {user}.", forceable=False)
+    head = repo.head
+    if not head.startswith(BRANCHES) and not repo.containing(
+        head, BRANCHES, "refs/tags/", "refs/remotes/"
+    ):
+        conflict = Conflict(f"HEAD is at {short(head)}, which is on no branch.", forceable=False)
+        conflict.hint = "Call git_create_branch first, so that the commit is not lost."
+        raise conflict
+
+
+def run_switch(repo: Repository, job: Job, record: Record) -> str:
+    assert record.heads is not None
+    head, branch = record.heads
+    if (repo.head, repo.tip(head), repo.tip(branch)) != (head, record.old, record.new):
+        return "Someone has just switched, or moved one of the branches."
+    careful = ("--no-guess", "--no-overwrite-ignore", "--no-recurse-submodules", "--quiet")
+    return job.problem("switch", *careful, "--end-of-options", branch.removeprefix(BRANCHES))
+
+
+def undo_switch(repo: Repository, build: Builder, done: Record, force: bool) -> Change:
+    record = Record("switch", repo.top, build.script, is_undo=True)
+    if not done.heads:
+        return history.undo_part(repo, build, done, record, force)
+    head, (goal, made) = repo.head, done.heads
+    if head == goal:
+        return history.conclude(repo, record, done, "nothing to change")
+    if head != made and not force:
+        reason = f"{repo.top} has been switched from {short(made)} to {short(head)} since."
+        raise Conflict(reason, repo.resources((), "HEAD"))
+    if done.old and not repo.tip(goal):
+        raise Conflict(f"The branch {short(goal)} has been deleted or renamed.", forceable=False)
+    if not goal.startswith(BRANCHES):
+        history.expect_commit(repo, goal)
+    _check_free(repo, goal)
+    record.heads, record.old, record.new = (head, goal), repo.tip(head), repo.tip(goal)
+    commits = record.old, record.new
+    carrier = Carrier(repo, build, commits, repo.moves(*commits), done, force)
+    carrier.work_out(record)
+    return history.conclude(repo, record, done, f"switch back to {short(goal)}", carrier=carrier)

@@ -1,0 +1,215 @@
+"""`git_commit`: the named paths as they are in the working tree, and nothing else."""
+
+import os
+from dataclasses import replace
+
+from counterfoil.registry.contract import Call, Change
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject, clip, counted
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.merge import MAX_MERGE_BYTES
+from counterfoil.tools.files.nodes import alike
+from counterfoil.tools.files.script import Op, Script
+from counterfoil.tools.git import entries, hooks, opening, plumbing
+from counterfoil.tools.git.entries import ABSENT, INTENDED, UNMERGED, Entries, Moves, around
+from counterfoil.tools.git.job import Job
+from counterfoil.tools.git.record import Record
+from counterfoil.tools.git.repository import Repository, short
+from counterfoil.tools.git.working import Survey
+
+MAX_COMMITTED_PATHS = 20_000
+
+
+def names_in(repo: Repository, arguments: JsonObject) -> list[str]:
+    """The call's paths, from the top of the working tree."""
+    folder, names = opening.folder_of(repo.stage, arguments), []
+    for given in arguments.get("paths", [repo.top]):
+        relative = given and not given.startswith("~/")
+        path = repo.stage.paths.resolve(
+            os.path.join(folder, given) if relative else given, follow=False
+        )
+        if os.path.commonpath([path, repo.top]) != repo.top:
+            raise Failure("invalid_arguments", f"{path} is not in the repository at {repo.top}.")
+        names.append(repo.name(path))
+    return names
+
+
+def uncommitted(repo: Repository, survey: Survey, head: Entries) -> Moves:
+    """From a commit's entries to the working tree's, without what no tool may read."""
+    differing = {name for name, entry in survey.index.items() if entry != head.get(name)}
+    names = differing | survey.suspects | survey.untracked | (head.keys() - survey.index.keys())
+    hidden = repo.stage.paths.protection.hides
+    names = {name for name in names - survey.pinned if not hidden(repo.path(name))}
+    # A file that a person has taken out of the index, and had ignored, is not brought back.
+    dropped = names - survey.index.keys() - survey.untracked
+    working = survey.working(sorted(names - dropped))
+    is_gone = {n for n in dropped if repo.view.kind(repo.path(n)) not in ("file", "link")}
+    working |= dict.fromkeys(is_gone, ABSENT)
+    moves = ((name, (head.get(name, ABSENT), entry)) for name, entry in working.items())
+    return {name: (old, new) for name, (old, new) in sorted(moves) if old != new}
+
+
+def prepare(repo: Repository, build: Builder, call: Call) -> Change:
+    message = call.arguments["message"]
+    if not message.strip() or "\0" in message:
+        raise Failure("invalid_arguments", "A commit's message needs some text, and no NUL.")
+    branch = opening.current_branch(repo)
+    tip, names = repo.tip(branch), names_in(repo, call.arguments)
+    survey, head = Survey(repo, names), repo.entries(tip, names)
+    _check_names(repo, names, survey, head)
+    moves = uncommitted(repo, survey, head)
+    _check_moves(repo, moves)
+    record = Record("commit", repo.top, build.script, branch=branch, old=tip, makes_commit=True)
+    record.message = message
+    record.index = {name: (survey.index.get(name, ABSENT), new) for name, (_, new) in moves.items()}
+    for name, (staged, _) in record.index.items():
+        if staged not in (*moves[name], ABSENT, INTENDED) and not entries.is_submodule(staged):
+            record.staged[entries.object_of(staged)] = repo.view.blobs.put(repo.blob(staged))
+    if hooks.are_present(repo):
+        _save_for_hooks(repo, record)
+
+    def stand_in() -> None:
+        made = repo.stand_in(tree or repo.tree_with(tip, entries.goals(moves)), message, tip)
+        plumbing.stage(repo, replace(record, new=made))
+
+    tree = repo.tree_with(tip, entries.goals(moves)) if call.staged else ""
+    shown = repo.patch(tip, tree) if tree else "".join(f"{name}\n" for name in moves)
+    record.show(f"{message.strip()}\n\n{shown}", repo.view.blobs)
+    repo.stage.defer(stand_in)
+    subject = clip(message.strip().splitlines()[0], 80)
+    summary = f'Commit {counted(len(moves), "file")} on {short(branch)}: "{subject}"'
+    return record.change(summary, repo.resources(moves, branch), [branch, _basis(moves)])
+
+
+def _basis(moves: Moves) -> Moves:
+    """An earlier step may make the commit that a submodule is at."""
+    return {
+        name: (old, new[:6] if entries.is_submodule(new) else new)
+        for name, (old, new) in moves.items()
+    }
+
+
+def _check_names(repo: Repository, names: list[str], survey: Survey, head: Entries) -> None:
+    if unmerged := [name for name, entry in survey.index.items() if entry == UNMERGED]:
+        hint = "Ask the person to resolve it."
+        raise Failure("conflict", f"{unmerged[0]} has a merge conflict.", hint=hint)
+    known = {*survey.index, *survey.untracked, *head}
+    if missing := set(names) - known - {""}:
+        missing -= {folder for name in known for folder in around(name)}
+    for name in sorted(missing):
+        inner = (e for e in around(name) if e and repo.view.kind(repo.path(f"{e}/.git")))
+        if other := next(inner, None):
+            raise Failure(
+                "invalid_arguments",
+                f"{name} belongs to another repository, at {repo.path(other)}.",
+                hint="To commit there, pass that folder as `repo`.",
+            )
+        if repo.view.kind(repo.path(name)) is None:
+            raise Failure("not_found", f"{name} does not exist, and git does not know of it.")
+        raise Failure(
+            "invalid_arguments",
+            f"{name} is ignored by git, or holds no file that is not.",
+            hint="Leave it out of `paths`.",
+        )
+
+
+def _check_moves(repo: Repository, moves: Moves) -> None:
+    if not moves:
+        message = f"There is nothing to commit: those paths are as they are in {short(repo.head)}."
+        raise Failure("rejected", message, hint="git_status lists what has changed.")
+    if len(moves) > MAX_COMMITTED_PATHS:
+        raise Failure(
+            "too_large",
+            f"That is {len(moves):,} files, and a commit takes at most {MAX_COMMITTED_PATHS:,}.",
+            hint="Check that nothing is there which should be ignored, or commit it in parts.",
+        )
+
+
+def _save_for_hooks(repo: Repository, record: Record) -> None:
+    """A hook may reformat what is committed. Until the receipt, each op is only a saved copy."""
+    for path in map(repo.path, record.index):
+        node = repo.view.node(path)
+        if node and node.kind == "file" and node.size <= MAX_MERGE_BYTES:
+            record.script.ops.append(Op(path, saved := repo.view.capture(path), saved))
+
+
+def run(repo: Repository, job: Job, record: Record) -> str:
+    if problem := plumbing.has_moved(repo, record, record.branch):
+        return problem
+    (message := job.file("message")).write_bytes(record.message.encode())
+    words = ("commit", "--quiet", "--file", str(message))
+    mark = {"GIT_REFLOG_ACTION": f"commit ({job.mark})"}
+    gone = [name for name, (_, entry) in record.index.items() if not entry]
+    if any(os.path.lexists(repo.path(name)) for name in gone):
+        # `--only` fails where a folder has taken a file's place.
+        index = {"GIT_INDEX_FILE": str(job.file("index"))}
+        return _stage_apart(repo, job, record, index) or job.problem(*words, using=mark | index)
+    new = [name for name, (staged, entry) in record.index.items() if entry and not staged]
+    feed = entries.listed(entries.literally(record.index))
+    return plumbing.intend(job, new) or job.problem(
+        *words, "--only", *plumbing.FROM_INPUT, feed=feed, using=mark
+    )
+
+
+def _stage_apart(repo: Repository, job: Job, record: Record, index: dict[str, str]) -> str:
+    """Stage the paths in the real index, and in another that holds nothing else of a person's."""
+    goals = entries.goals(record.index)
+    kept = entries.listed(name for name, entry in goals.items() if entry)
+    gone = entries.listed(name for name, entry in goals.items() if not entry)
+    whole = entries.index_info(goals, repo.no_object)
+    return (
+        job.problem("update-index", "--force-remove", "-z", "--stdin", feed=gone)
+        or job.problem("update-index", "--add", "--replace", "-z", "--stdin", feed=kept)
+        or job.problem("read-tree", record.old or repo.empty_tree, using=index)
+        or job.problem("update-index", "-z", "--index-info", feed=whole, using=index)
+    )
+
+
+def capture(repo: Repository, record: Record, only: Entries | None = None) -> Script:
+    """What hooks did to the named files. With `only`, just where they now hold those entries."""
+    script = Script(record.effect)
+    names = [repo.name(op.path) for op in record.script.ops]
+    working = Survey(repo, names, others=False).working(names) if only is not None else {}
+    for name, op in zip(names, record.script.ops, strict=True):
+        if only is not None and (name not in only or working[name] != only[name]):
+            continue
+        if repo.view.kind(op.path) in ("file", None):
+            now = repo.view.capture(op.path)
+            if not alike(now, op.before):
+                script.subjects.append(op.path)
+                script.ops.append(Op(op.path, op.before, now))
+    return script
+
+
+def finish(repo: Repository, record: Record, job: Job | None) -> list[str]:
+    """Bring the record of a commit that was made in line with what it holds. Returns residue.
+
+    With a job, we saw git end, and the index is put right as well.
+    """
+    made = repo.moves(record.old, record.new)
+    record.script = capture(repo, record, None if job else entries.goals(made))
+    foreseen, residue = record.index, []
+    extra = sorted(made.keys() - foreseen.keys())
+    odd = {
+        n
+        for n in made.keys() | foreseen.keys()
+        if n not in made or n not in foreseen or made[n][1] != foreseen[n][1]
+    }
+    if odd:
+        # What a hook stages goes into the commit, but git leaves the real index as it was.
+        index, head = Survey(repo, odd, others=False).index, repo.entries(record.new, odd)
+        stale = {}
+        for name in odd:
+            before, expected = foreseen.get(name) or (made[name][0], made[name][0])
+            if index.get(name, ABSENT) == expected:
+                stale[name] = head.get(name, ABSENT)
+                foreseen[name] = before, stale[name] if job else expected
+        if job:
+            plumbing.set_index(repo, job, stale)
+    if extra:
+        files = f"{counted(len(extra), 'file')}, such as {extra[0]},"
+        residue.append(f"A hook added {files} to the commit. An undo leaves the working copy.")
+    record.show(
+        f"{record.message.strip()}\n\n{repo.patch(record.old, record.new)}", repo.view.blobs
+    )
+    return residue

@@ -1,0 +1,245 @@
+"""Undoing a commit or a merge: the branch moves back if it safely can, or else gains a revert.
+
+A commit's undo leaves the working tree alone. Its files were not the commit's doing, and may be a
+person's work; the agent's own edits have undos of their own, which come next.
+"""
+
+from collections.abc import Iterable
+
+from counterfoil.registry.contract import Change, LostBlob, Recorded, Undo
+from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.values import counted
+from counterfoil.tools.files import diffs
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.merge import MAX_MERGE_BYTES, Unmergeable, merge
+from counterfoil.tools.files.undo import prepare_undo
+from counterfoil.tools.git import entries, opening, plumbing
+from counterfoil.tools.git.carrying import Carrier, clash
+from counterfoil.tools.git.entries import ABSENT, Entries, Moves
+from counterfoil.tools.git.record import Record
+from counterfoil.tools.git.repository import OURS, Repository, short
+from counterfoil.tools.git.working import Survey
+
+REMOTES = "refs/remotes/"
+
+
+def forecast(repo: Repository, build: Builder, record: Record, moves: Moves) -> None:
+    """Stage what a switch or a merge will do to the index and the files."""
+    try:
+        Carrier(repo, build, (record.old, record.new), moves).work_out(record)
+    except Conflict as conflict:
+        hint = "If that work is yours, commit it first. If not, ask the person."
+        raise Failure("conflict", conflict.message, hint=hint) from None
+
+
+def expect_commit(repo: Repository, commit: str) -> None:
+    if commit and not repo.has(commit):
+        raise Conflict(f"The repository no longer has {short(commit)}.", forceable=False)
+
+
+def conclude(
+    repo: Repository,
+    record: Record,
+    done: Record,
+    summary: str,
+    residue: Iterable[str] = (),
+    carrier: Carrier | None = None,
+) -> Change:
+    """Stage an undo, and describe it."""
+    blobs, lost = repo.view.blobs, carrier.overwritten if carrier else ""
+    if carrier and carrier.kept_edits:
+        summary += ", keeping later edits"
+    if lost:
+        summary += ", overwriting later work (which is saved)"
+    moved = f"{record.branch}: {record.old or 'none'} -> {record.new or 'none'}\n"
+    shown = f"{summary}\n{moved if record.branch else ''}{lost}"
+    if record.makes_commit:
+        shown += repo.patch(record.old, record.new)
+    if record.kind == "commit":
+        shown += diffs.show(record.script, blobs)
+    record.show(shown, blobs)
+    plumbing.stage(repo, record)
+    switched = ("HEAD", *done.heads) if done.heads else ()
+    resources = repo.resources({*record.index, *done.index}, done.branch, *switched)
+    # Contents only: the commit that it starts from may be an earlier undo's revert.
+    basis = [record.index, [(op.path, op.before and op.before[:2]) for op in record.script.ops]]
+    return record.change(summary, resources, basis, residue=[*residue, *done.left])
+
+
+def undo_part(
+    repo: Repository, build: Builder, done: Record, record: Record, force: bool
+) -> Change:
+    """Take back what a switch or a merge had done to the index and the files when it stopped."""
+    tip, moves = repo.tip(repo.head), entries.reversed_moves({**done.index, **done.carried})
+    # What is in HEAD by now, a person has seen through.
+    head = repo.entries(tip, moves)
+    moves = {name: pair for name, pair in moves.items() if head.get(name, ABSENT) != pair[0]}
+    if opening.operation(repo) == "merge":
+        record.merging = done.merging
+    carrier = Carrier(repo, build, (tip, tip), moves, done, force)
+    carrier.work_out(record)
+    summary = "nothing to change" if record.is_idle else "restore the index and the files"
+    return conclude(repo, record, done, summary, carrier=carrier)
+
+
+def undo_merge(repo: Repository, build: Builder, done: Record, force: bool) -> Change:
+    record = Record("merge", repo.top, build.script, is_undo=True)
+    if not done.branch:
+        return undo_part(repo, build, done, record, force)
+    summary, residue = _take_off_branch(repo, done, record, force)
+    carrier = None
+    if record.branch == repo.head:
+        commits = record.old, record.new
+        carrier = Carrier(repo, build, commits, repo.moves(*commits), done, force)
+        carrier.work_out(record)
+    return conclude(repo, record, done, summary, residue, carrier)
+
+
+def undo_commit(repo: Repository, build: Builder, done: Record, force: bool) -> Change:
+    record = Record("commit", repo.top, build.script, is_undo=True)
+    summary, residue = "restore the index and the files", list[str]()
+    if done.branch:
+        summary, residue = _take_off_branch(repo, done, record, force)
+    if done.branch in ("", repo.head):
+        residue += _take_out_of_index(repo, done, record)
+        if done.script.ops:
+            hooked = Recorded(done.effect, "", done.script.to_json())
+            residue += prepare_undo(build, Undo(hooked, record.effect, force)).residue
+    elif record.branch and not done.is_undo:
+        residue.append(
+            f"{short(done.branch)} is not checked out, so what {short(done.new)} held is now in "
+            "no working tree. A redo brings it back."
+        )
+    return conclude(repo, record, done, summary, residue)
+
+
+def _take_off_branch(
+    repo: Repository, done: Record, record: Record, force: bool
+) -> tuple[str, list[str]]:
+    """Decide where the branch goes. Returns that in words, and the residue."""
+    branch, name, tip = done.branch, short(done.branch), repo.tip(done.branch)
+    if tip == done.old:
+        return "nothing to change", []
+    if not tip and done.new:
+        holders = _holders(repo, done, "refs/heads/") if repo.has(done.new) else []
+        if holders:
+            reason = f"The branch {name} is gone, and the commit is now in {short(holders[0])}."
+            raise Conflict(reason, repo.resources((), branch), forceable=False)
+        return "nothing to change", [f"The branch {name} is gone, so nothing was taken off it."]
+    for commit in (done.old, done.new):
+        expect_commit(repo, commit)
+    if user := opening.checked_out_elsewhere(repo, branch):
+        reason = f"{name} is now checked out in {user}."
+        raise Conflict(reason, repo.resources((), branch), forceable=False)
+    drops = not repo.leads_to(done.new, done.old)
+    pushed = _pushed(repo, done) if drops else []
+    if tip != done.new or pushed:
+        why = "it has been pushed" if pushed else f"{name} has moved on"
+        return _revert(repo, done, record, force, why)
+    record.branch, record.old, record.new = branch, tip, done.old
+    record.known = repo.containing(done.old, REMOTES) if done.old and not drops else []
+    # The commits that a fast-forward brought in are rightly in other branches.
+    is_own = drops and done.kind == "commit"
+    holders = _holders(repo, done, "refs/heads/", "refs/tags/") if is_own else []
+    residue = [f"{short(done.new)} stays in {short(ref)}." for ref in holders[:3]]
+    return f"move {name} {'back ' * drops}to {short(done.old) or 'no commit'}", residue
+
+
+def _holders(repo: Repository, done: Record, *prefixes: str) -> list[str]:
+    return [ref for ref in repo.containing(done.new, *prefixes) if ref != done.branch]
+
+
+def _pushed(repo: Repository, done: Record) -> list[str]:
+    refs = set(repo.containing(done.new, REMOTES, f"{OURS}pushed/")) - set(done.known)
+    if done.kind == "merge" and done.merging == done.new:
+        # Those commits were not made here, so it matters only where this branch has gone.
+        upstream = repo.settings.get(f"branch.{short(done.branch)}.merge", done.branch)
+        endings = tuple(f"/{short(each)}" for each in (done.branch, upstream))
+        refs = {ref for ref in refs if ref.startswith(OURS) or ref.endswith(endings)}
+    return sorted(refs)
+
+
+def _revert(
+    repo: Repository, done: Record, record: Record, force: bool, why: str
+) -> tuple[str, list[str]]:
+    tip, made = repo.tip(done.branch), repo.moves(done.old, done.new)
+    now, changes, clashes = repo.entries(tip, made), Entries(), {}
+    for name, (old, new) in made.items():
+        try:
+            changes[name] = take_back(repo, now.get(name, ABSENT), new, old)
+        except Unmergeable as reason:
+            changes[name] = old
+            clashes[name] = f"was changed by a later commit, and {reason}"
+    changes = {name: entry for name, entry in changes.items() if entry != now.get(name, ABSENT)}
+    if not changes:
+        is_there = repo.leads_to(done.new, tip) and not done.is_undo
+        return "nothing to change", [f"{short(done.new)} stays in the history."] * is_there
+    tree = repo.tree_with(tip, changes)
+    for name in repo.moves(tip, tree).keys() - changes.keys():
+        clashes[name] = "was added by a later commit, and is in the way"
+    if clashes and not force:
+        raise clash(repo, clashes)
+    # Found out now, and not after other effects have been undone.
+    repo.git("var", "GIT_COMMITTER_IDENT")
+    again = repo.leads_to(done.new, done.old)
+    subject = repo.line(
+        "rev-list", "-1", "--no-commit-header", "--format=%s", done.old if again else done.new
+    )
+    verb, told = (
+        ("Reapply", f"reapplies commit {done.old}")
+        if again
+        else ("Revert", f"reverts commit {done.new}")
+    )
+    record.message = f'{verb} "{subject}"\n\nThis {told}.\n'.encode(errors="replace").decode()
+    record.branch, record.old, record.makes_commit = done.branch, tip, True
+    record.new = repo.stand_in(tree, record.message, tip)
+    summary = f"{verb.lower()} with a new commit, because {why}"
+    summary += ", overwriting later commits' changes" * bool(clashes)
+    if again:
+        return summary, []
+    stays = f"{short(done.new)} stays in the history of {short(done.branch)}, with its revert."
+    if done.kind == "merge":
+        stays += " Git counts those commits as merged, so merging them again brings nothing."
+    return summary, [stays]
+
+
+def _take_out_of_index(repo: Repository, done: Record, record: Record) -> list[str]:
+    """Give each entry back what it held before, around whatever has been staged since."""
+    on_branch = repo.moves(record.old, record.new) if record.branch else {}
+    wanted = {**entries.reversed_moves(on_branch), **done.index}
+    index, left = Survey(repo, wanted, others=False).index, []
+    for digest in done.staged.values():
+        try:
+            with repo.view.blobs.open(digest) as saved:
+                repo.add_blob(saved.read())
+        except LostBlob as lost:
+            raise Conflict(f"The copy of what was staged is {lost}.", forceable=False) from None
+    for name, (old, new) in wanted.items():
+        now = index.get(name, ABSENT)
+        try:
+            record.index[name] = now, take_back(repo, now, new, old)
+        except Unmergeable:
+            if name in on_branch and now == on_branch[name][0]:
+                record.index[name] = on_branch[name]
+            elif now != repo.entries(repo.tip(repo.head), [name]).get(name, ABSENT):
+                left.append(name)
+    if not left:
+        return []
+    files = f"{counted(len(left), 'file')}, such as {left[0]},"
+    return [f"What has been staged since for {files} stays as it is, with this change in it."]
+
+
+def take_back(repo: Repository, now: str, made: str, was: str) -> str:
+    """An entry without the change from `was` to `made`. Raises `Unmergeable`."""
+    if now in (made, was) or made == was:
+        return was if now == made else now
+    if not all(map(entries.is_file, (now, made, was))):
+        raise Unmergeable("it was added, deleted or replaced on one side")
+    mode = was[:6] if now[:6] == made[:6] else now[:6]
+    base, goal, current = map(entries.object_of, (made, was, now))
+    if base in (goal, current) or goal == current:
+        return f"{mode} {goal if base == current else current}"
+    texts = [repo.blob(each, MAX_MERGE_BYTES + 1) for each in (made, was, now)]
+    if max(map(len, texts)) > MAX_MERGE_BYTES:
+        raise Unmergeable("it is too large to merge")
+    return f"{mode} {repo.add_blob(merge(*texts))}"

@@ -1,0 +1,84 @@
+"""`git_merge`: worked out in full beforehand, so that a conflict changes nothing."""
+
+from dataclasses import replace
+
+from counterfoil.registry.contract import Call, Change
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import clip, counted
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.git import branches, entries, history, opening, plumbing
+from counterfoil.tools.git.job import Job
+from counterfoil.tools.git.record import Record
+from counterfoil.tools.git.repository import Repository, short
+from counterfoil.tools.git.working import Survey
+
+
+def prepare(repo: Repository, build: Builder, call: Call) -> Change:
+    name, branch = call.arguments["branch"], opening.current_branch(repo)
+    other, remote = branches.checked_name(repo, name), history.REMOTES + name
+    source = repo.tip(other) or repo.answer("rev-parse", "-q", "--verify", remote)
+    if not source:
+        raise branches.unknown(repo, name)
+    if not (tip := repo.tip(branch)):
+        message = f"{short(branch)} has no commit yet, so nothing can be merged into it."
+        raise Failure("conflict", message, hint="Make the first commit with git_commit.")
+    record = Record("merge", repo.top, build.script)
+    if repo.leads_to(source, tip):
+        record.show(summary := f"{name} is in {short(branch)} already", repo.view.blobs)
+        result = {"branch": short(branch), "commit": tip}
+        known = result if tip not in repo.store.stand_ins else None
+        return record.change(summary, repo.resources((), branch), [branch], known)
+    record = replace(record, branch=branch, old=tip, new=source, merging=source)
+    record.makes_commit = not _fast_forwards(repo, record)
+    if record.makes_commit:
+        kind = "branch" if repo.tip(other) else "remote-tracking branch"
+        record.message = f"Merge {kind} '{name}' into {short(branch)}"
+        record.new = repo.stand_in(_merged_tree(repo, record, name), record.message, tip, source)
+    else:
+        record.known = repo.containing(source, history.REMOTES)
+    moves = repo.moves(tip, record.new)
+    history.forecast(repo, build, record, moves)
+    how = "with a merge commit" if record.makes_commit else "fast-forward"
+    summary = f"Merge {name} into {short(branch)} ({counted(len(moves), 'file')}, {how})"
+    record.show(f"{summary}\n\n{repo.patch(tip, record.new)}", repo.view.blobs)
+    plumbing.stage(repo, record)
+    return record.change(summary, repo.resources(moves, branch, other), [branch, how, moves])
+
+
+def _fast_forwards(repo: Repository, record: Record) -> bool:
+    options = repo.settings.get(f"branch.{short(record.branch)}.mergeoptions", "").split()
+    possible = repo.leads_to(record.old, record.new)
+    if not possible and ("--ff-only" in options or repo.settings.get("merge.ff") == "only"):
+        message = "The branches have diverged, and git is set to merge only by fast-forward."
+        raise Failure("conflict", message, hint="Ask the person to rebase or merge them.")
+    forbidden = "--no-ff" in options or ("merge.ff" in repo.settings and not repo.is_on("merge.ff"))
+    return possible and not forbidden
+
+
+def _merged_tree(repo: Repository, record: Record, name: str) -> str:
+    how = ("--write-tree", "-z", "--name-only", "--no-messages")
+    ran = repo.attempt("merge-tree", *how, record.old, record.merging)
+    if ran.status not in (0, 1) or not ran.output:
+        raise Failure("rejected", repo.stage.program.explain("merge", ran))
+    tree, *conflicts = entries.fields(ran.output)
+    if ran.status:
+        raise Failure(
+            "conflict",
+            f"Merging {name} would conflict in {counted(len(conflicts), 'file')}: "
+            f"{clip(', '.join(conflicts), 1000)}.",
+            hint="Make the branches agree on those lines and commit, or ask the person to merge.",
+        )
+    index, head = Survey(repo, [""], others=False).index, repo.entries(record.old, [""])
+    if staged := {name for name, _ in index.items() ^ head.items()}:
+        message = f"{min(staged)} has staged changes, and git makes no merge commit beside any."
+        raise Failure("conflict", message, hint="Ask the person to commit or unstage them.")
+    return tree
+
+
+def run(repo: Repository, job: Job, record: Record) -> str:
+    how = ("--no-ff", "-m", record.message) if record.makes_commit else ("--ff-only",)
+    exactly = ("--commit", "--no-squash", "--no-edit", "--no-autostash", "--no-overwrite-ignore")
+    words = ("merge", "--quiet", "--no-stat", *exactly, *how, record.merging)
+    return plumbing.has_moved(repo, record, record.branch) or job.problem(
+        *words, using={"GIT_REFLOG_ACTION": f"merge ({job.mark})"}
+    )

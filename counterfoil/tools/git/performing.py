@@ -1,0 +1,171 @@
+"""Carrying a record out, and settling one that has no receipt."""
+
+import os
+from dataclasses import replace
+
+from counterfoil.registry.contract import Change, Outcome, Verdict
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import encodable
+from counterfoil.tools.files import evidence as files
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.script import Script
+from counterfoil.tools.git import (
+    branches,
+    commits,
+    evidence,
+    history,
+    hooks,
+    keeping,
+    merges,
+    opening,
+    plumbing,
+    pushes,
+    worktrees,
+)
+from counterfoil.tools.git.job import Job
+from counterfoil.tools.git.record import Record
+from counterfoil.tools.git.repository import Repository
+from counterfoil.tools.git.stage import Stage
+
+_RUNS = {
+    "commit": commits.run,
+    "branch": branches.run_branch,
+    "switch": branches.run_switch,
+    "merge": merges.run,
+    "worktree": worktrees.run,
+}
+_UNDOS = {
+    "commit": history.undo_commit,
+    "branch": branches.undo_branch,
+    "switch": branches.undo_switch,
+    "merge": history.undo_merge,
+    "worktree": worktrees.undo,
+}
+_NOTHING_TO_DO = Outcome(Verdict.APPLIED, "There was nothing to change.")
+
+
+def prepare_undo(stage: Stage, build: Builder, done: Record, force: bool) -> Change:
+    repo = opening.at(stage, done.top)
+    is_ours = not done.branch and opening.note(repo, repo.own, "MERGE_HEAD") == done.merging != ""
+    if not done.is_idle and not is_ours:
+        opening.expect_rest(repo, done.branch)
+    return _UNDOS[done.kind](repo, build, done, force)
+
+
+class Performance:
+    """One effect on the real repository, which is opened afresh after each thing that git does."""
+
+    def __init__(self, stage: Stage, record: Record) -> None:
+        self._stage = stage
+        self._record = record
+        self._repo = self._reopen()
+        self._job = Job(stage.program, record.top, self._repo.shared, record.effect)
+
+    def _reopen(self) -> Repository:
+        self._repo = opening.at(self._stage.afresh(), self._record.top)
+        return self._repo
+
+    def apply(self) -> Outcome:
+        repo, job, record = self._repo, self._job, self._record
+        if record.is_idle:
+            return _NOTHING_TO_DO
+        keeping.release_expired(repo, job)
+        watch = None if record.is_undo else hooks.Watch(repo)
+        if record.kind == "push":
+            outcome = pushes.carry_out(repo, job, record)
+        else:
+            problem = (plumbing.carry_out if record.is_undo else _RUNS[record.kind])(
+                repo, job, record
+            )
+            outcome = self._conclude(problem)
+        if watch and outcome.undo:
+            made = Record.from_json(outcome.undo)
+            outcome = _leaving(outcome, watch.residue(self._reopen(), made))
+        return self._swept(outcome)
+
+    def _conclude(self, problem: str) -> Outcome:
+        if problem:
+            evidence.release_locks(self._repo, self._job)
+        seen = self._judge(watched=True)
+        if seen.verdict is Verdict.APPLIED:
+            late = [encodable(f"It was done, but then {problem}")] if problem else []
+            return replace(seen, residue=(*seen.residue, *late))
+        if seen.verdict is Verdict.MISMATCHED and not self._record.is_undo:
+            seen = self._clean_up(seen)
+        if seen.verdict is Verdict.ABSENT and problem:
+            return Outcome(Verdict.REJECTED, encodable(problem))
+        return replace(seen, evidence=encodable(f"{problem}\n{seen.evidence}".strip()))
+
+    def _judge(self, *, watched: bool) -> Outcome:
+        repo, job, record = self._reopen(), self._job, self._record
+        if record.is_undo or record.kind != "commit":
+            seen = evidence.judge(repo, job, record)
+            if (
+                watched
+                and seen.verdict is Verdict.APPLIED
+                and not record.is_undo
+                and record.worktree
+            ):
+                seeded = worktrees.seeded(repo, record) if hooks.are_present(repo) else {}
+                return replace(record, seeded=seeded).outcome(seen.verdict, seen.evidence)
+            return seen
+        if made := evidence.landed(repo, job, record):
+            left = commits.finish(repo, made, job if watched else None)
+            return _leaving(evidence.moved(made), left)
+        # A hook that fails has often reformatted the files, which the next attempt needs.
+        script = commits.capture(repo, record) if watched else Script(record.effect)
+        return evidence.unfinished(repo, replace(record, script=script))
+
+    def _clean_up(self, seen: Outcome) -> Outcome:
+        """Git gave up part of the way. Take that part back, so that the call changed nothing."""
+        part, stage = Record.from_json(seen.undo), self._stage.afresh()
+        hooked = part.script if part.kind == "commit" else Script(part.effect)
+        gits = replace(part, script=Script(part.effect)) if hooked.ops else part
+        try:
+            change = prepare_undo(stage, Builder(part.effect, stage.paths), gits, force=False)
+        except Failure:
+            return seen
+        undo = Record.from_json(change.undo)
+        if not undo.is_idle and plumbing.carry_out(self._reopen(), self._job, undo):
+            return seen
+        if not hooked.ops:
+            return Outcome(Verdict.ABSENT, "What it had begun was taken back.")
+        name = self._repo.name(hooked.ops[0].path)
+        told = f"No commit was made, but a hook changed {name}. Look at it, and commit again."
+        return replace(part, index={}).outcome(Verdict.MISMATCHED, told)
+
+    def probe(self) -> Outcome:
+        job, record = self._job, self._record
+        if record.is_idle:
+            return _NOTHING_TO_DO
+        if not job.has_ended():
+            who = f"Git (process {job.pid})" if job.pid else "Git"
+            return Outcome(Verdict.UNKNOWN, f"{who} is still running, for a server that has gone.")
+        was_killed = evidence.release_locks(self._repo, job)
+        if record.kind == "push":
+            outcome = pushes.judge(self._reopen(), job, record)
+        else:
+            outcome = self._judge(watched=False)
+        if record.is_undo or record.worktree:
+            files.sweep(record.script)
+        if was_killed and outcome.verdict is Verdict.APPLIED:
+            told = f"{outcome.evidence} Git was killed before it had updated the index."
+            outcome = replace(outcome, verdict=Verdict.MISMATCHED, evidence=told)
+        if outcome.undo and not record.is_undo and hooks.are_present(self._repo):
+            outcome = _leaving(outcome, [hooks.UNWATCHED])
+        if os.path.lexists(lock := os.path.join(self._repo.own, "index.lock")):
+            told = f"{outcome.evidence} {lock} exists, and was left: it may be another git's."
+            outcome = replace(outcome, evidence=encodable(told))
+        return self._swept(outcome)
+
+    def _swept(self, outcome: Outcome) -> Outcome:
+        if outcome.verdict is not Verdict.UNKNOWN:
+            self._job.sweep()
+        return outcome
+
+
+def _leaving(outcome: Outcome, residue: list[str]) -> Outcome:
+    """With residue that is named now, and again when the effect is undone."""
+    told = list(map(encodable, residue))
+    undo = {**outcome.undo, "left": [*outcome.undo["left"], *told]}
+    return replace(outcome, undo=undo, residue=(*outcome.residue, *told))

@@ -1,0 +1,174 @@
+"""`git_push`: the current branch's new commits, exactly as they were shown, and never by force."""
+
+import os
+import time
+from contextlib import suppress
+
+from counterfoil.registry.contract import Call, Change, Outcome, Verdict
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import clip, counted
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.git import history, keeping, opening
+from counterfoil.tools.git.job import Job
+from counterfoil.tools.git.program import without_credentials
+from counterfoil.tools.git.record import Record
+from counterfoil.tools.git.repository import BRANCHES, MAX_PATCH_BYTES, Repository, short
+
+ABSENT_AFTER_SECONDS = 300
+"""How long a remote that has the commits may take to move its ref."""
+_LISTED_COMMITS = 200
+
+
+def prepare(repo: Repository, build: Builder, call: Call) -> Change:
+    branch = opening.current_branch(repo)
+    if not (tip := repo.tip(branch)):
+        raise Failure("rejected", f"{short(branch)} has no commit to push.")
+    remote, ref = _destination(repo, short(branch))
+    address = without_credentials(_address(repo, remote))
+    theirs = _branches_of(repo, remote) | repo.store.pushed.get(remote, {})
+    old, where = theirs.get(ref, ""), f"{remote}/{short(ref)}"
+    if old == tip:
+        raise Failure("rejected", f"There is nothing to push: {where} is at {short(tip)} already.")
+    if old and not (repo.has(old) and repo.leads_to(old, tip)):
+        raise Failure(
+            "conflict",
+            f"{where} has commits that {short(branch)} lacks, and a push is never forced.",
+            hint=f"Ask the person to fetch them. Then git_merge can take in {where}.",
+        )
+    # For a new branch, what the remote has on its other branches is no news.
+    span = "".join(
+        f"{each}\n" for each in (tip, *(f"^{c}" for c in ([old] if old else theirs.values())))
+    )
+    walk = ("--ignore-missing", "--topo-order", "--stdin")
+    listed = repo.git(
+        "rev-list", "--no-commit-header", "--format=%H %T %s", *walk, feed=span.encode()
+    )
+    commits = [row.split(" ", 2) for row in listed.decode(errors="replace").split("\n")[:-1]]
+    record = Record("push", repo.top, build.script, old=old, new=tip, remote=(remote, address, ref))
+    summary = f"Push {counted(len(commits), 'commit')} to {where}{'' if old else ', a new branch'}"
+    record.show(f"{summary}, at {address}\n\n{_preview(repo, commits)}", repo.view.blobs)
+    repo.store.pushed.setdefault(remote, {})[ref] = tip
+    basis = [branch, record.remote, [commit[1:] for commit in commits]]
+    return record.change(summary, repo.resources((), branch), basis)
+
+
+def _destination(repo: Repository, branch: str) -> tuple[str, str]:
+    settings = repo.settings
+    remotes = [key[7:-4] for key in settings if key.startswith("remote.") and key.endswith(".url")]
+    keys = (f"branch.{branch}.pushremote", "remote.pushdefault", f"branch.{branch}.remote")
+    named = (settings[key] for key in keys if settings.get(key, ".") != ".")
+    remote = next(named, remotes[0] if len(remotes) == 1 else "origin")
+    if remote not in remotes:
+        message = f"The repository has no remote named {without_credentials(remote)}."
+        raise Failure("not_found", message, hint="Ask the person to set one up.")
+    follows = settings.get("push.default") in ("upstream", "tracking")
+    upstream = settings.get(f"branch.{branch}.merge", "")
+    if follows and settings.get(keys[2]) == remote and upstream.startswith(BRANCHES):
+        return remote, upstream
+    return remote, BRANCHES + branch
+
+
+def _address(repo: Repository, remote: str) -> str:
+    address, *more = repo.line("remote", "get-url", "--push", "--all", "--", remote).split("\n")
+    if more:
+        message = f"{remote} pushes to several addresses, which could not be settled as one."
+        raise Failure("rejected", message, hint="Ask the person to push.")
+    return address
+
+
+def _branches_of(repo: Repository, remote: str) -> dict[str, str]:
+    address = _address(repo, remote)
+    # By name where that is the same place, to keep a password in it off the command line.
+    named = repo.line("remote", "get-url", "--", remote) == address
+    # Not through the stage, whose variables a remote on this machine would inherit.
+    words = ["ls-remote", "--heads", "--", remote if named else address]
+    folder = repo.disk if os.path.lexists(os.path.join(repo.disk, ".git")) else repo.disk_own
+    ran = repo.stage.program.run(words, folder, {"GIT_DIR": repo.disk_own})
+    if ran.status != 0:
+        hint = "Git is never allowed to ask for a password. Tell the person what it said."
+        raise Failure("not_sent", repo.stage.program.explain("ls-remote", ran), hint=hint)
+    return {ref: commit for commit, ref in map(str.split, os.fsdecode(ran.output).splitlines())}
+
+
+def _preview(repo: Repository, commits: list[list[str]]) -> str:
+    """Each commit's own patch, since a file that one adds and the next removes is sent too."""
+    stand_ins = repo.store.stand_ins
+    lines = [
+        f"{'(staged)' if commit in stand_ins else short(commit):10} {clip(subject, 200)}\n"
+        for commit, _, subject in commits[:_LISTED_COMMITS]
+    ]
+    if len(commits) > _LISTED_COMMITS:
+        lines.append(f"and {len(commits) - _LISTED_COMMITS:,} more\n")
+    feed = "".join(f"{commit[0]}\n" for commit in commits).encode()
+    how = ("--stdin", "--root", "--cc", "-p", "--stat", "--always", "--format=%n%B")
+    patches = repo.shown("diff-tree", *how, feed=feed, limit_bytes=MAX_PATCH_BYTES)
+    return "".join(lines) + patches
+
+
+def carry_out(repo: Repository, job: Job, record: Record) -> Outcome:
+    assert record.remote is not None
+    remote, address, ref = record.remote
+    if without_credentials(_address(repo, remote)) != address:
+        return Outcome(Verdict.REJECTED, f"{remote} has just been given another address.")
+    # First, so that no undo takes these commits off the branch if we die meanwhile.
+    if problem := job.problem("update-ref", keeping.ref_for(repo, record, "pushed"), record.new):
+        return Outcome(Verdict.REJECTED, problem)
+    only = ("--porcelain", "--no-follow-tags", "--recurse-submodules=no", "--no-force")
+    trace = {"GIT_TRACE": str(job.file("trace"))}
+    ran = job.run("push", *only, "--", remote, f"{record.new}:{ref}", using=trace)
+    problem = repo.stage.program.explain("push", ran) if ran.status != 0 else ""
+    lines = ran.output.splitlines()
+    refused = any(line.startswith(b"!\t") and b"rejected]" in line for line in lines)
+    if problem and (refused or not _has_sent(job)):
+        _unmark(repo, job, record)
+        return Outcome(Verdict.REJECTED, problem)
+    seen = judge(repo, job, record)
+    if seen.verdict is Verdict.APPLIED:
+        return seen
+    if not problem:
+        residue = f"The remote accepted it, but that could not be read back. {seen.evidence}"
+        return record.outcome(
+            Verdict.APPLIED, "The remote accepted it.", _result(record), [residue]
+        )
+    return Outcome(Verdict.UNKNOWN, f"{problem}\n{seen.evidence}")
+
+
+def _has_sent(job: Job) -> bool:
+    """No remote moves a ref before git has started to send it a pack, even an empty one."""
+    with suppress(FileNotFoundError):
+        return b"pack-objects" in (job.folder / "trace").read_bytes()
+    return False
+
+
+def _unmark(repo: Repository, job: Job, record: Record) -> None:
+    job.run("update-ref", "-d", keeping.ref_for(repo, record, "pushed"))
+
+
+def _result(record: Record) -> dict[str, str]:
+    assert record.remote is not None
+    return {"remote": record.remote[0], "branch": short(record.remote[2]), "commit": record.new}
+
+
+def judge(repo: Repository, job: Job, record: Record) -> Outcome:
+    assert record.remote is not None
+    remote, address, ref = record.remote
+    where = f"{remote}/{short(ref)}"
+    try:
+        if without_credentials(_address(repo, remote)) != address:
+            return Outcome(Verdict.UNKNOWN, f"{remote} is no longer at {address}.")
+        now = _branches_of(repo, remote).get(ref, "")
+    except Failure as failure:
+        return Outcome(Verdict.UNKNOWN, failure.message)
+    if now and not repo.has(now):
+        return Outcome(Verdict.UNKNOWN, f"{where} has moved on to {short(now)}. Fetch it to see.")
+    if repo.leads_to(record.new, now):
+        if repo.containing(record.new, history.REMOTES):
+            _unmark(repo, job, record)
+        evidence = f"Read back: {where} holds {short(record.new)}."
+        return record.outcome(Verdict.APPLIED, evidence, _result(record))
+    if _has_sent(job):
+        waited = time.time() - (job.folder / "trace").stat().st_mtime
+        if waited < repo.stage.program.timeout_seconds + ABSENT_AFTER_SECONDS:
+            return Outcome(Verdict.UNKNOWN, f"{where} lacks it so far, but may still take it.")
+    _unmark(repo, job, record)
+    return Outcome(Verdict.ABSENT, f"Read back: {where} does not hold {short(record.new)}.")

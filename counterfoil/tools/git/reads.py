@@ -1,0 +1,144 @@
+"""`git_status`, `git_diff` and `git_log`, of the repository or of a draft's view of it."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+from counterfoil.registry.contract import Reading
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json, JsonObject, canonical, clip, encodable
+from counterfoil.tools.git import commits, entries, opening
+from counterfoil.tools.git.entries import ABSENT, INTENDED, UNMERGED
+from counterfoil.tools.git.repository import BRANCHES, Repository, short
+from counterfoil.tools.git.working import Survey
+
+PAGE_CHARACTERS = 20_000
+MAX_DIFF_BYTES = 32 << 20
+_LOGGED = 20
+_LETTERS = {
+    None: " ",
+    "added": "A",
+    "deleted": "D",
+    "modified": "M",
+    "untracked": "?",
+    "unmerged": "U",
+}
+
+
+def _page(rows: Iterable[Json], start: int, more: bool = False) -> tuple[list[Json], JsonObject]:
+    page, room = list[Json](), PAGE_CHARACTERS
+    for row in rows:
+        if (room := room - len(canonical(row))) < 0 and page:
+            return page, {"next_offset": start + len(page)}
+        page.append(row)
+    return page, {"next_offset": start + len(page)} if more else {}
+
+
+def _reading(value: JsonObject, lines: Iterable[str]) -> Reading:
+    rest = value.get("next_offset")
+    cut = [f"There is more: pass offset={rest}."] if rest else []
+    return Reading(value, "\n".join((*lines, *cut)))
+
+
+def _commit_id(repo: Repository, commit: str) -> str | None:
+    return commit if commit and commit not in repo.store.stand_ins else None
+
+
+def _how(old: str, new: str) -> str | None:
+    if UNMERGED in (old, new):
+        return "unmerged"
+    old, new = (ABSENT if each == INTENDED else each for each in (old, new))
+    return None if old == new else "added" if not old else "deleted" if not new else "modified"
+
+
+def status(repo: Repository, arguments: JsonObject) -> Reading:
+    survey, tip = Survey(repo, [""]), repo.tip(repo.head)
+    head, working = repo.entries(tip, [""]), survey.working(survey.suspects)
+    others = survey.untracked | {f"{name}/" for name in survey.nested}
+    names = {name for name, _ in survey.index.items() ^ head.items()} | working.keys() | others
+    changes = []
+    for name in sorted(names):
+        staged = survey.index.get(name, ABSENT)
+        ways = {
+            "staged": _how(head.get(name, ABSENT), staged),
+            "unstaged": "untracked" if name in others else _how(staged, working.get(name, staged)),
+        }
+        if any(ways.values()) and not repo.stage.paths.protection.hides(repo.path(name)):
+            changes.append({"path": encodable(name), **ways})
+    start = arguments.get("offset", 0)
+    page, rest = _page(changes[start:], start)
+    branch = encodable(short(repo.head)) if repo.head.startswith(BRANCHES) else None
+    local = [encodable(short(ref)) for ref in sorted(repo.refs) if ref.startswith(BRANCHES)][:50]
+    value = {
+        "repo": encodable(repo.top),
+        "branch": branch,
+        "commit": _commit_id(repo, tip),
+        "in_progress": opening.operation(repo),
+        "branches": local,
+        "changes": page,
+        **rest,
+    }
+    lines = [
+        f"On branch {branch}{'' if tip else ', with no commit yet'}"
+        if branch
+        else f"HEAD is detached at {short(tip)}"
+    ]
+    lines += [f"Branches: {', '.join(local)}"] * (len(local) > 1)
+    lines += [f"A {value['in_progress']} is in progress."] * bool(value["in_progress"])
+    for row in page:
+        letters = _LETTERS[row["staged"]] + _LETTERS[row["unstaged"]]
+        lines.append(f"{letters.replace(' ?', '??')} {row['path']}")
+    return _reading(value, lines if changes else [*lines, "Nothing is uncommitted."])
+
+
+def _resolve(repo: Repository, given: str) -> str:
+    """A branch, a tag or a commit, with any `~N` or `^N` after it. Empty if HEAD is unborn."""
+    found = re.fullmatch(r"([^-\s\0:~^{][^\s\0:~^{]*)((?:[~^]\d*)*)", given)
+    name, steps = found.groups() if found else ("", "")
+    start = repo.tip(repo.head if name == "HEAD" else BRANCHES + name)
+    if name and not steps and (start or repo.head in (name, BRANCHES + name) or name == "HEAD"):
+        return start
+    asked = f"{start or name}{steps}^{{commit}}"
+    ran = repo.attempt("rev-parse", "-q", "--verify", asked) if name else None
+    if ran is None or ran.status != 0:
+        raise Failure("not_found", f"'{clip(given, 100)}' names no branch, tag or commit.")
+    return ran.output.decode().strip()
+
+
+def diff(repo: Repository, arguments: JsonObject) -> Reading:
+    base, names = _resolve(repo, arguments.get("base", "HEAD")), commits.names_in(repo, arguments)
+    moves = commits.uncommitted(repo, Survey(repo, names), repo.entries(base, names))
+    tree = repo.tree_with(base, entries.goals(moves)) if moves else base
+    text = repo.patch(base, tree, MAX_DIFF_BYTES) if moves else ""
+    start = arguments.get("offset", 0)
+    end = start + PAGE_CHARACTERS
+    if end < len(text):
+        end = text.rfind("\n", start, end) + 1 or end
+    value = {"diff": text[start:end], **({"next_offset": end} if end < len(text) else {})}
+    return _reading(value, [text[start:end] if text else "There is no difference."])
+
+
+def log(repo: Repository, arguments: JsonObject) -> Reading:
+    tip = _resolve(repo, arguments.get("branch", "HEAD"))
+    start, limit = arguments.get("offset", 0), arguments.get("limit", _LOGGED)
+    span = (f"--skip={start:.0f}", f"--max-count={limit + 1:.0f}", "--encoding=UTF-8")
+    form = ("--no-commit-header", "--format=%H%x00%an <%ae>%x00%aI%x00%B%x00")
+    parts = repo.git("rev-list", *form, *span, tip, "--").decode(errors="replace") if tip else ""
+    values, rows = iter(parts.split("\0")[:-1]), []
+    while row := [part.strip() for part in islice(values, 4)]:
+        real = _commit_id(repo, row[0])
+        made = {"author": real and clip(row[1], 200), "date": real and row[2]}
+        rows.append({"commit": real, **made, "message": clip(row[3], 1000)})
+    page, rest = _page(rows[: int(limit)], start, more=len(rows) > limit)
+    lines = [
+        f"{short(row['commit'])} {row['date']} {row['author']}" if row["commit"] else "(staged)"
+        for row in page
+    ]
+    told = (
+        f"{line}\n    " + row["message"].replace("\n", "\n    ")
+        for line, row in zip(lines, page, strict=True)
+    )
+    return _reading({"commits": page, **rest}, told if page else ["There are no commits."])
+
+
+READS = {"git_status": status, "git_diff": diff, "git_log": log}

@@ -1,0 +1,126 @@
+"""A change to a repository, as its intent and its receipt hold it. It is also the undo data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Literal
+
+from counterfoil.registry.contract import Blobs, Change, LostBlob, Outcome, Verdict
+from counterfoil.registry.errors import Conflict
+from counterfoil.registry.resources import Resource
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import Json, encodable, fingerprint
+from counterfoil.tools.files.script import Script
+from counterfoil.tools.git.entries import Entries, Moves
+
+FORMAT = 1
+
+Kind = Literal["commit", "branch", "switch", "merge", "worktree", "push"]
+
+
+@dataclass
+class Record:
+    """An undo has the kind of what it undoes, so that a redo is worked out in the same way."""
+
+    kind: Kind
+    top: str
+    script: Script
+    """What it does to files. For a call, git does it, and this is the forecast and the copies."""
+    is_undo: bool = False
+    branch: str = ""
+    """The ref that moves, if one does."""
+    old: str = ""
+    new: str = ""
+    """The commits before and after, empty where there is none. See `makes_commit`."""
+    makes_commit: bool = False
+    """Until the receipt, `new` is unknown or a stand-in. The reflog names the real commit."""
+    message: str = ""
+    heads: tuple[str, str] | None = None
+    """HEAD before and after, if it is switched."""
+    index: Moves = field(default_factory=dict)
+    carried: Moves = field(default_factory=dict)
+    """The paths whose files go from one commit's version to another's."""
+    staged: dict[str, str] = field(default_factory=dict)
+    """By object id, the saved copies of what only the index held."""
+    merging: str = ""
+    """The commit that is merged in, or whose unfinished merge is dropped."""
+    known: list[str] = field(default_factory=list)
+    """The remote branches that held `new` before this did."""
+    worktree: tuple[str, str] | None = None
+    """A linked working tree, and its folder in the repository."""
+    adds_worktree: bool = False
+    seeded: Entries = field(default_factory=dict)
+    """What hooks wrote in the new working tree."""
+    remote: tuple[str, str, str] | None = None
+    """Its name, its address without credentials, and the ref there."""
+    left: list[str] = field(default_factory=list)
+    """What hooks did that no undo takes back."""
+    shown: str = ""
+    """The digest of its preview."""
+
+    @property
+    def effect(self) -> str:
+        return self.script.effect
+
+    @property
+    def is_idle(self) -> bool:
+        moves = self.branch or self.heads or self.script.ops or self.merging or self.remote
+        return not moves and all(before == after for before, after in self.index.values())
+
+    def blobs(self) -> tuple[str, ...]:
+        return (*self.script.blobs(), *self.staged.values(), *filter(None, [self.shown]))
+
+    def to_json(self) -> Json:
+        return {"format": FORMAT, **vars(self), "script": self.script.to_json()}
+
+    @classmethod
+    def from_json(cls, data: Json) -> "Record":
+        if data["format"] > FORMAT:
+            raise Conflict("A newer Counterfoil recorded it; upgrade to undo it.", forceable=False)
+        held = {each.name: data[each.name] for each in fields(cls) if each.name in data}
+        for name in ("heads", "worktree", "remote"):
+            held[name] = held[name] and tuple(held[name])
+        for name in ("index", "carried"):
+            held[name] = {path: tuple(pair) for path, pair in held[name].items()}
+        return cls(**{**held, "script": Script.from_json(data["script"])})
+
+    def show(self, text: str, blobs: Blobs) -> None:
+        self.shown = blobs.put(encodable(text).encode())
+
+    def preview(self, blobs: Blobs) -> str:
+        try:
+            with blobs.open(self.shown) as source:
+                return source.read().decode()
+        except LostBlob as lost:
+            return f"Its preview is {lost}.\n"
+
+    def change(
+        self,
+        summary: str,
+        resources: Iterable[Resource],
+        basis: Json,
+        result: Json = None,
+        residue: Iterable[str] = (),
+    ) -> Change:
+        """The basis must name no commit that an earlier step makes, since its id will differ."""
+        nodes = (op.after or op.before for op in self.script.ops)
+        return Change(
+            effect=self.effect,
+            effect_class=EffectClass.IRREVERSIBLE if self.remote else EffectClass.REVERSIBLE,
+            summary=encodable(summary),
+            resources=tuple(resources),
+            undo=self.to_json(),
+            blobs=self.blobs(),
+            result=result,
+            residue=tuple(map(encodable, residue)),
+            basis=fingerprint([self.top, basis]),
+            measures={"files": len(self.index), "bytes": sum(n.size for n in nodes if n)},
+            idle=self.is_idle,
+            waits=True,
+            ends_unit=True,
+        )
+
+    def outcome(
+        self, verdict: Verdict, evidence: str, result: Json = None, residue: Iterable[str] = ()
+    ) -> Outcome:
+        told = tuple(map(encodable, residue))
+        return Outcome(verdict, encodable(evidence), result, self.to_json(), self.blobs(), told)

@@ -1,0 +1,161 @@
+"""What the prepared steps would do to repositories. It lies over the files' view, and in a
+temporary folder that holds the objects that they would write."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+from counterfoil.registry.contract import Blobs
+from counterfoil.registry.workspace import Workspace, within
+from counterfoil.tools.files.merge import MAX_MERGE_BYTES
+from counterfoil.tools.files.paths import Paths
+from counterfoil.tools.files.view import View
+from counterfoil.tools.git.entries import Entries
+from counterfoil.tools.git.program import Program
+
+
+class Scratch:
+    """A temporary folder, made when it is first needed."""
+
+    def __init__(self) -> None:
+        self._folder: TemporaryDirectory[str] | None = None
+        self._path = ""
+        self._numbers = count()
+
+    def name(self) -> str:
+        if self._folder is None:
+            self._folder = TemporaryDirectory(prefix="counterfoil-git-", ignore_cleanup_errors=True)
+            self._path = os.path.realpath(self._folder.name)
+        return os.path.join(self._path, str(next(self._numbers)))
+
+    def folder(self) -> str:
+        os.mkdir(path := self.name())
+        return path
+
+    def holds(self, path: str) -> bool:
+        return self._folder is not None and within(path, self._path)
+
+    def close(self) -> None:
+        if self._folder is not None:
+            self._folder.cleanup()
+
+
+class _Lasting:
+    """A preview saves a file by noting where it lies, and is shown after the scratch has gone."""
+
+    def __init__(self, blobs: Blobs, scratch: Scratch) -> None:
+        self._blobs = blobs
+        self._scratch = scratch
+
+    def put(self, data: bytes) -> str:
+        return self._blobs.put(data)
+
+    def put_file(self, path: str) -> str:
+        if not self._scratch.holds(path) or os.path.getsize(path) > MAX_MERGE_BYTES:
+            return self._blobs.put_file(path)
+        with open(path, "rb") as source:
+            return self._blobs.put(source.read())
+
+    def open(self, digest: str) -> BinaryIO:
+        return self._blobs.open(digest)
+
+
+@dataclass
+class Checkout:
+    """What is staged for one working tree."""
+
+    head: str | None = None
+    index: Entries = field(default_factory=dict)
+    merge_is_dropped: bool = False
+
+
+@dataclass
+class Store:
+    """What is staged for all the working trees of a repository."""
+
+    objects: str
+    refs: dict[str, str] = field(default_factory=dict)
+    """An empty value is a ref that is deleted."""
+    pushed: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By remote, where its branches would be."""
+    stand_ins: set[str] = field(default_factory=set)
+    """Commits that take the place of those that git has yet to make."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What git itself says of a working tree."""
+
+    hooks: str
+    hash_name: str
+
+
+class Stage:
+    def __init__(self, program: Program, workspace: Workspace, blobs: Blobs | None) -> None:
+        self.program = program
+        self.workspace = workspace
+        self.scratch = Scratch()
+        self.view = View(blobs and _Lasting(blobs, self.scratch))
+        self.paths = Paths(workspace, self.view)
+        self.checkouts: dict[str, Checkout] = {}
+        self.stores: dict[str, Store] = {}
+        self.layouts: dict[str, Layout] = {}
+        self._copies: dict[object, str] = {}
+        self._deferred: list[Callable[[], object]] = []
+
+    def afresh(self) -> "Stage":
+        """The disk as it is now, with nothing staged but the objects."""
+        fresh = Stage(self.program, self.workspace, None)
+        fresh.scratch, fresh.layouts = self.scratch, self.layouts
+        fresh.view = View(self.view.blobs)
+        fresh.paths = Paths(self.workspace, fresh.view)
+        fresh.stores = {folder: Store(store.objects) for folder, store in self.stores.items()}
+        return fresh
+
+    def defer(self, staging: Callable[[], object]) -> None:
+        """Put off work that only a later step or a read would need."""
+        self._deferred.append(staging)
+
+    def catch_up(self) -> None:
+        while self._deferred:
+            with self.view.attempt():
+                self._deferred.pop(0)()
+            self.paths.protection.forget()
+
+    def on_disk(self, folder: str) -> str:
+        """Where git can read one of its folders. One that only the view holds is written out."""
+        if origin := self.view.origin(folder):
+            return origin
+        if (key := self.view.handle(folder)) not in self._copies:
+            self._copies[key] = self.copy(folder, self.view.walk(folder))
+        return self._copies[key]
+
+    def own_on_disk(self, own: str, shared: str) -> str:
+        """A linked working tree's folder. If it is only staged, a copy that points home."""
+        if own == shared or ((origin := self.view.origin(own)) and not self.scratch.holds(origin)):
+            return self.on_disk(own)
+        if (key := self.view.handle(own)) not in self._copies:
+            self._copies[key] = self.copy(own, self.view.walk(own))
+            with open(os.path.join(self._copies[key], "commondir"), "wb") as pointer:
+                pointer.write(os.fsencode(self.on_disk(shared)) + b"\n")
+        return self._copies[key]
+
+    def copy(self, top: str, paths: Iterable[str]) -> str:
+        """A new folder that holds these paths under `top` as the view has them."""
+        folder = self.scratch.folder()
+        for path in paths:
+            node, copy = self.view.node(path), os.path.join(folder, os.path.relpath(path, top))
+            if node is None or node.kind == "special":
+                continue
+            os.makedirs(copy if node.kind == "folder" else os.path.dirname(copy), exist_ok=True)
+            if node.kind == "link":
+                os.symlink(node.content, copy)
+            elif node.kind == "file":
+                with self.view.open(path) as source, open(copy, "wb") as sink:
+                    shutil.copyfileobj(source, sink)
+                os.chmod(copy, 0o600 | ((node.mode or 0) & 0o100))
+        return folder

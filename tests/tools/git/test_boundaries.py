@@ -1,0 +1,105 @@
+"""The git tools reach no further than the file tools, and give an agent no way to run code."""
+
+import os
+
+import pytest
+
+from counterfoil.tools.git import opening
+from tests.support.repositories import Person
+from tests.tools.git.steps import commit, conflict_of, edit_and_commit, recover
+
+
+def test_only_a_repository_under_the_roots_is_used(rig):
+    rig.configure("[git]\n")
+    assert rig.refused("git_status").code == "not_found"
+    Person(rig.folder).git("init")
+    assert rig.refused("git_status").code == "outside_roots"
+    assert rig.refused("git_log", repo="..").code == "outside_roots"
+    (rig.root / "broken/.git").mkdir(parents=True)
+    rig.put("broken/.git/HEAD", "")
+    assert "top of a working tree" in rig.refused("git_status", repo="broken").text
+
+
+def test_variables_that_redirect_git_are_dropped(rig, person, monkeypatch):
+    other = Person.starting(rig.folder / "other")
+    before = other.state()
+    with monkeypatch.context() as patched:
+        patched.setenv("GIT_DIR", str(other.top / ".git"))
+        patched.setenv("GIT_INDEX_FILE", str(other.top / ".git/index"))
+        patched.setenv("GIT_AUTHOR_NAME", "From a variable")
+        edit_and_commit(rig)
+    assert person.git("log", "-1", "--format=%an") == "From a variable" and not person.status()
+    assert other.state() == before
+
+
+def test_a_git_that_the_agent_could_write_is_never_run(rig, person, monkeypatch):
+    person.put("bin/git", "#!/bin/sh\nexit 1").chmod(0o755)
+    monkeypatch.chdir(rig.root)
+    monkeypatch.setenv("PATH", "bin", prepend=os.pathsep)
+    assert rig.call("git_status")["branch"] == "main"
+
+
+def test_a_missing_git_is_named(rig, person, monkeypatch):
+    monkeypatch.setenv("PATH", str(rig.folder))
+    assert "git is not on the PATH" in rig.refused("git_status").text
+    assert rig.write("a", "1")["status"] == "applied"
+
+
+def test_counterfoils_own_files_are_neither_shown_nor_committed(rig, person):
+    rig.configure('env_file = "project/secrets.env"\n[git]\n')
+    rig.state = rig.root / "state"
+    person.commit({"secrets.env": "TOKEN=dummy-old\n"})
+    person.put("secrets.env", "TOKEN=dummy-new\n")
+    rig.write("new", "1")
+    told = f"{rig.call('git_status')} {rig.call('git_diff', base='HEAD~')}"
+    assert "new" in told and not any(word in told for word in ("dummy", "secrets", "ledger"))
+    assert rig.refused("git_commit", message="x", paths=["secrets.env"]).code == "protected_path"
+    commit(rig)
+    assert person.git("show", "--name-only", "--format=") == "new"
+    assert rig.refused("git_add_worktree", branch="copy").code == "protected_path"
+
+
+@pytest.mark.parametrize("name", ["hooks/pre-commit", ".mcp.json", "team.gitconfig"])
+def test_a_branch_cannot_bring_in_what_no_call_could_write(rig, person, name):
+    person.on_branch("side", {name: "# changed\n"})
+    person.git("config", "core.hooksPath", "hooks")
+    person.git("config", "include.path", "../team.gitconfig")
+    for tool in ("git_switch", "git_merge"):
+        assert rig.refused(tool, branch="side").code == "protected_path"
+    assert not (rig.root / name).exists()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [("core.hooksPath", "../hooks"), ("core.hooksPath", "."), ("include.path", "../../shared")],
+)
+def test_a_repository_that_obeys_a_writable_file_is_refused(rig, setting):
+    rig.configure("[git]\n")
+    Person.starting(rig.root / "one").git("config", *setting)
+    error = rig.refused("git_commit", repo="one", message="x", paths=["."])
+    assert error.code == "protected_path" and "the file tools can write" in error.text
+
+
+def test_someone_elses_lock_is_left_alone(rig, person, monkeypatch):
+    monkeypatch.setattr(opening, "LOCK_WAIT_SECONDS", 0)
+    edit_and_commit(rig)
+    lock = person.put(".git/index.lock", "")
+    assert rig.refused("git_switch", branch="main").code == "busy"
+    assert "index.lock exists" in conflict_of(rig)["reason"]
+    lock.unlink()
+    recover(rig)
+
+
+def test_a_server_without_git_does_not_undo_a_commit(rig, person):
+    edit_and_commit(rig)
+    rig.restart()
+    rig.configure("")
+    assert "wrong_backend" in conflict_of(rig)["reason"]
+
+
+def test_the_check_warns_of_what_could_run_the_agents_code(rig, person):
+    person.hook("pre-commit", "make lint")
+    person.put("scripts/clean", "")
+    person.git("config", "filter.x.clean", "sh scripts/clean %f")
+    told = " ".join(rig.cli("check", rig.root, "--git").output.split())
+    assert "git version" in told and "run the hooks of" in told and "filter.x.clean" in told
