@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import anyio
 
 from counterfoil.engine.context import Engine
-from counterfoil.engine.examples import script_of
+from counterfoil.engine.examples import script_of, with_examples
 from counterfoil.engine.policy import gate_of
 from counterfoil.registry.contract import Backend
 from counterfoil.registry.errors import Failure
@@ -65,7 +65,6 @@ def _row(engine: Engine, tool: Tool) -> JsonObject:
         "window_seconds": tool.profile.window_seconds,
         "verification": tool.profile.verification,
         "approval": gate_of(engine.rules, tool),
-        "example": tool.example is not None,
     }
 
 
@@ -84,10 +83,9 @@ async def _findings_of(backend: Backend) -> Sequence[Finding]:
 
 
 def _broken_examples(engine: Engine) -> Iterator[Finding]:
-    for offer in engine.catalogue:
+    for offer in with_examples(engine.catalogue).values():
         try:
-            if offer.tool.example:
-                script_of(engine.catalogue, offer, {})
+            script_of(engine.catalogue, offer, {})
         except Failure as failure:
             yield error_of(failure)
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from counterfoil.engine import perform, planning, rollback, runs
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import endings, references
-from counterfoil.engine.examples import Move, Script, script_of
+from counterfoil.engine.examples import Move, Script, script_of, with_examples
 from counterfoil.engine.paging import EVERYTHING
 from counterfoil.engine.selection import Request
 from counterfoil.ledger.states import LIVE
@@ -35,13 +35,14 @@ async def drill(
 
 
 def _chosen(engine: Engine, globs: Sequence[str]) -> list[Offer]:
-    offers = {offer.tool.name: offer for offer in engine.catalogue if offer.tool.example}
+    offers = with_examples(engine.catalogue)
     chosen: dict[str, Offer] = {}
     for glob in globs or ["*"]:
         if not (found := {name: o for name, o in offers.items() if fnmatchcase(name, glob)}):
             which = f" that matches '{clip(glob, 80)}'" if globs else ""
+            message = f"No tool{which} has an example whose own tools are all on offer."
             hint = did_you_mean(glob, offers) or "Declare an `example` on a tool that has an undo."
-            raise Failure("not_found", f"No tool{which} has an example.", hint=hint)
+            raise Failure("not_found", message, hint=hint)
         chosen.update(found)
     return list(chosen.values())
 

@@ -44,6 +44,15 @@ class Script:
         return [*self.given, self.call, self.read]
 
 
+def with_examples(catalogue: Catalogue) -> dict[str, Offer]:
+    """By name. Hiding a tool that another's example needs is no mistake, and takes that away."""
+    return {
+        offer.tool.name: offer
+        for offer in catalogue
+        if offer.tool.example and not offer.tool.example.needs(catalogue.hides)
+    }
+
+
 def script_of(catalogue: Catalogue, offer: Offer, values: Mapping[str, str]) -> Script:
     """`values` replace the arguments of those names, in every call that takes one."""
     example = offer.tool.example

@@ -31,6 +31,9 @@ class Example(Settings):
     compare: Annotated[str, over("result")] = "result"
     """The part of the read that the call must change and the undo must put back."""
 
+    def needs(self, unavailable: Callable[[str], bool]) -> bool:
+        return any(unavailable(each.tool) for each in (self.read, *self.given))
+
     def renamed(self, offered_as: Callable[[str], str]) -> Self:
         """With each tool under the name that it is offered by."""
         read, *given = (

@@ -153,3 +153,13 @@ def test_a_broken_example_fails_check_and_is_not_run(rig, crm, old, new, told):
     assert told in rig.cli("check", "--config", rig.config, exits=1).output
     assert told in drill(rig, "--disposable", "crm", exits=1)
     assert crm.writes == []
+
+
+@pytest.mark.parametrize("by_glob", [True, False])
+def test_hiding_a_tool_that_an_example_needs_fails_no_check(rig, crm, by_glob):
+    if by_glob:
+        rig.configure(f'hide_tools = ["crm_add_*"]\n{rig.config.read_text()}')
+    else:
+        crm.declare("residue =", "hidden = true\nresidue =")
+    rig.cli("check", "--config", rig.config)
+    assert "all on offer" in drill(rig, "--disposable", "crm", exits=1)

@@ -16,6 +16,7 @@ from counterfoil.registry.contract import (
     Verdict,
 )
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.example import Example
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import Profile, Tool
@@ -78,8 +79,16 @@ class RemoteBackend:
             tool.description,
             inputs.offered_schema(schema, renamed),
             profile,
-            example=tool.example and tool.example.renamed(lambda each: f"{self.name}_{each}"),
+            example=self._example(tool),
         )
+
+    def _example(self, tool: Declared) -> Example | None:
+        manifest = self.manifest()
+        if tool.example is None or tool.example.needs(
+            lambda each: each in manifest.written and manifest[each].hidden
+        ):
+            return None
+        return tool.example.renamed(lambda each: f"{self.name}_{each}")
 
     def is_idempotent(self, tool: Declared) -> bool:
         """Whether a tool that does not say sets a state, and so can be made again harmlessly."""
