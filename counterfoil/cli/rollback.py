@@ -19,7 +19,7 @@ from counterfoil.engine.selection import Request
 from counterfoil.registry.values import JsonObject
 
 _CHOICES = (
-    "`counterfoil show EFFECT` gives the agent's change. Choose one of these:",
+    "`counterfoil show EFFECT` gives the agent's change. Remove the cause, or choose one of these:",
     "  --keep EFFECT   leave that effect in place",
     "  --partial       undo all that is independent of the conflicts",
     "  --force EFFECT  overwrite the later work; it is shown first, and saved",

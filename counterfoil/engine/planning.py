@@ -1,7 +1,8 @@
 """Working out a rollback. Nothing outside changes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import takewhile
 
 from anyio import to_thread
 
@@ -91,7 +92,7 @@ async def undo_steps(
     )
     backends = engine.backends.find(sources)
     doubts = {e.intent.undoes: e for e in in_doubt if e.state in UNSETTLED and e.intent.undoes}
-    half_done = [e for e in in_doubt if e.state is State.MISMATCHED and e.intent.undoes]
+    attempts = await _failed_attempts(engine, effects, backends)
     now = engine.ledger.clock()
     context, payloads = context_for(engine, None, client), engine.ledger.payloads()
     steps: list[Step] = []
@@ -115,7 +116,7 @@ async def undo_steps(
                 obstacles[effect.id] = backend
             else:
                 try:
-                    tried = (e for e in half_done if e.intent.undoes == effect.id)
+                    tried = attempts.get(effect.id, ())
                     earlier = tuple(recorded(each, payloads, now) for each in tried)
                     of = recorded(effect, payloads, now)
                     undo = Undo(
@@ -135,6 +136,22 @@ async def undo_steps(
     return steps, obstacles
 
 
+async def _failed_attempts(
+    engine: Engine, effects: list[Effect], backends: Mapping[str, Backend | Failure]
+) -> dict[str, list[Effect]]:
+    """By remote effect, the undos since its last redo that may have done part of their work."""
+    remote = {k for k, b in backends.items() if not isinstance(b, Failure) and is_stepwise(b)}
+
+    def attempts(book: Book, effect: Effect) -> list[Effect]:
+        latest = reversed(book.effects.undoing(effect.id))
+        since_redo = takewhile(lambda each: each.state is not State.UNDONE, latest)
+        return [each for each in since_redo if each.state in (State.MISMATCHED, State.ABSENT)]
+
+    return await engine.ledger.read(
+        lambda book: {e.id: attempts(book, e) for e in effects if e.intent.source in remote}
+    )
+
+
 def expired(effect: Effect) -> Failure:
     return Failure("expired", f"The undo data of {effect.id} has expired, and has been pruned.")
 
@@ -143,7 +160,7 @@ def _unsettled(effect: Effect) -> Conflict:
     evidence = f" {effect.receipt.evidence}" if effect.receipt else ""
     return Conflict(
         f"It is not known whether {effect.id} happened.{evidence} "
-        f"A person can settle that with `counterfoil resolve {effect.id}`.",
+        f"If reconcile cannot tell, a person can say with `counterfoil resolve {effect.id}`.",
         forceable=False,
     )
 

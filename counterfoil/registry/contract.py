@@ -86,7 +86,7 @@ class Undo:
     force: bool = False
     """Overwrite later work, after saving it."""
     earlier: tuple[Recorded, ...] = ()
-    """Undos of the same effect that were `mismatched`: part of the work may be done."""
+    """For a stepwise backend, its undos that were `mismatched` or `absent`. Part may be done."""
     current_definition: bool = False
     """Undo it as its tool is declared today, and not as it was then."""
 

@@ -33,6 +33,10 @@ def reply_of(response: httpx.Response, content: bytes, secrets: Secrets) -> Repl
         evidence += f": {clip(' '.join(secrets.sentence(templates.text_of(body)).split()), 400)}"
     asked = _retry_after(headers.get("retry-after"))
     passing = status in _PASSING or (asked is not None and status in (403, 409))
+    tag = secrets.data(headers.get("etag")) if response.is_success else None
+    if tag and tag.startswith("W/") and response.request.method not in ("GET", "HEAD"):
+        # Frameworks tag every reply by its own bytes, which says nothing of what was written.
+        tag = None
     return Reply(
         _verdict(status),
         evidence,
@@ -40,7 +44,7 @@ def reply_of(response: httpx.Response, content: bytes, secrets: Secrets) -> Repl
         missing=status in (404, 410),
         accepted=status == 202,
         retry_after_seconds=(asked or 0) if passing else None,
-        version=secrets.data(headers.get("etag")) if response.is_success else None,
+        version=tag,
     )
 
 

@@ -75,7 +75,9 @@ class HttpTransport:
             # Sorted, so that a repeat that is rebuilt from the ledger has the same bytes.
             content = json.dumps(body, ensure_ascii=False, sort_keys=True).encode()
         for given in (api.login, api.headers, data["headers"]):
-            headers.update(given)
+            # One by one, so that a name in another case replaces its like.
+            for name, value in given.items():
+                headers[name] = value
         query = [*((k, v) for k, v in data["query"] if k not in api.query), *api.query.items()]
         path = data.get("whole_path") or api.base_path + data["path"]
         url = api.origin + path + (f"?{urlencode(query)}" if query else "")

@@ -1,6 +1,7 @@
 """Working out remote calls. Only reads are made."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import unified_diff
@@ -13,7 +14,11 @@ from counterfoil.registry.values import Json, JsonObject, clip, fingerprint
 from counterfoil.tools.remote import reading, templates
 from counterfoil.tools.remote.manifest import Manifest
 from counterfoil.tools.remote.record import Part, Record, Snapshot
-from counterfoil.tools.remote.transport import Transport
+from counterfoil.tools.remote.transport import Reply, Request, Transport
+
+
+class NotYet(Exception):
+    """A request is built from what an earlier step has still to write."""
 
 
 class View:
@@ -23,8 +28,19 @@ class View:
         self.name = name
         self.transport = transport
         self.altered = Footprint()
-        self.foreseen: dict[str, Snapshot | None] = {}
+        self.foreseen: dict[str, Snapshot] = {}
         """By subject, the state that an earlier undo will restore, where that is known."""
+        self._silence: reading.Silence | None = None
+
+    async def read(self, request: Request) -> Reply:
+        """Once the service has not answered, the other steps of a long plan do not wait too."""
+        if self._silence is not None:
+            raise reading.Silence(f"The service is not answering. {self._silence.message}")
+        try:
+            return await reading.evidence(self.transport, request)
+        except reading.Silence as silence:
+            self._silence = silence
+            raise
 
     def resource(self, path: str, part: str = "") -> Resource:
         path = path.strip("/")
@@ -40,6 +56,12 @@ class View:
         # Two additions to one collection have nothing to do with each other.
         return self.resource(request.subject or part.tool, part.id)
 
+    def alter(self, resources: Sequence[Resource]) -> None:
+        self.altered.add(resources)
+        touched = Footprint(resources)
+        for subject in [each for each in self.foreseen if touched.overlaps([self.resource(each)])]:
+            del self.foreseen[subject]
+
     def is_altered(self, subject: str) -> bool:
         return self.altered.overlaps([self.resource(subject)])
 
@@ -52,19 +74,24 @@ class View:
         """One write, the subjects that it read first, and why those forbid it, if they do."""
         declared, transport = record.manifest[tool], self.transport
         values: dict[str, Json] = {"args": args, "effect": record.effect(identifier), "before": []}
-        reads, refusal = [], None
-        for before in declared.before:
-            request = transport.render(before.request, values)
-            reply = await reading.evidence(transport, request)
-            reads.append((request, reply))
-            refusal = reading.objection(before, request, reply, values)
-            if refusal and not self.is_altered(request.subject):
-                raise Failure("rejected", refusal)
-            values["before"] = [*values["before"], reply.response]
-        if len(reads) < 2:
-            values["before"] = next(iter(values["before"]), None)
+        reads: list[tuple[Request, Reply]] = []
+        refusal = None
+        try:
+            for before in declared.before:
+                request = transport.render(before.request, values)
+                reads.append((request, reply := await self.read(request)))
+                why = reading.objection(before, request, reply, values)
+                if why and not self.is_altered(request.subject):
+                    raise Failure("rejected", why)
+                refusal, values["before"] = refusal or why, [*values["before"], reply.response]
+            if len(reads) < 2:
+                values["before"] = next(iter(values["before"]), None)
+            part = Part(tool, identifier, args, transport.render(declared.call.request, values))
+        except Unevaluable:
+            if any(self.is_altered(request.subject) for request, _ in reads):
+                raise NotYet from None
+            raise
         subjects = [request.subject for request, _ in reads]
-        part = Part(tool, identifier, args, transport.render(declared.call.request, values))
         part.before = values["before"]
         for request, reply in reads:
             if request.subject and request.subject == part.request.subject and not part.look:
@@ -105,16 +132,22 @@ async def prepare_call(
     view: View, manifest: Manifest, tool: str, effect: str, args: JsonObject
 ) -> Change:
     declared, record = manifest[tool], view.record(manifest.closure(tool))
+    default = _summary(f"{view.name}_{tool}", args)
     try:
         part, subjects, _ = await view.part(record, tool, effect, args)
+    except NotYet:
+        anything = (view.resource(""),)
+        view.alter(anything)
+        return Change(
+            effect, declared.effect_class, default, anything, record.dump(), unchecked=True
+        )
     except Unevaluable as error:
         raise Failure("invalid_arguments", f"{view.name}_{tool}: {error}.") from None
     record.parts.append(part)
     touched = view.touched_by(record, part)
     reads = tuple(map(view.resource, subjects))
     unchecked = view.altered.overlaps(reads)
-    view.altered.add([touched])
-    default = _summary(f"{view.name}_{tool}", args)
+    view.alter([touched])
     return Change(
         effect,
         declared.effect_class,

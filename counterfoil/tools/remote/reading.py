@@ -20,6 +20,13 @@ PATIENCE_SECONDS = 15.0
 MAX_PAGES = 100
 
 
+class Silence(Failure):
+    """A read got no reply at all."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("unavailable", message, hint="It is safe to try again.")
+
+
 class Backoff:
     def __init__(self) -> None:
         self._pauses = iter(PAUSES_SECONDS)
@@ -73,6 +80,8 @@ async def fetch(transport: Transport, request: Request) -> Reply:
 async def evidence(transport: Transport, request: Request) -> Reply:
     """A reply that tells how things are. Raises `unavailable` for any other."""
     reply = await fetch(transport, request)
+    if reply.response is None and reply.retry_after_seconds is not None:
+        raise Silence(told(request, reply))
     if reply.verdict is not Verdict.APPLIED and not reply.missing:
         raise Failure("unavailable", told(request, reply), hint="It is safe to try again.")
     return reply
@@ -104,7 +113,7 @@ def objection(
     except Unevaluable as error:
         return f"{told(request, reply)} {error}."
     found = f"{clip(request.line, 200)} gave {clip(canonical(reply.body), 200)}"
-    plain = f"`{clip(check.expect, 200)}` does not hold: {found}."
+    plain = f"`{clip(check.expect, 200)}` is false: {found}."
     return templates.wording(check.reason, values, plain)
 
 

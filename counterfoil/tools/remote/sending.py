@@ -38,6 +38,10 @@ class Delivery:
     def parts(self) -> list[Part]:
         return self._record.parts
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return any(part.state in (None, "sent", "accepted") for part in self.parts)
+
     async def send(self) -> Outcome:
         """Send what has not been sent, and again under its key what may have been."""
         outcomes = []

@@ -1,6 +1,8 @@
 """Working out the undo of a remote effect: its window, its guards and its calls."""
 
+import time
 from dataclasses import replace
+from math import inf
 
 from counterfoil.registry.contract import Change, Undo
 from counterfoil.registry.errors import Conflict, Failure, Stays
@@ -9,10 +11,12 @@ from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, canonical, fingerprint
 from counterfoil.tools.remote import inputs, reading, templates
 from counterfoil.tools.remote.manifest import Manifest
-from counterfoil.tools.remote.preparing import View
+from counterfoil.tools.remote.preparing import NotYet, View
 from counterfoil.tools.remote.record import Part, Record, Snapshot
 from counterfoil.tools.remote.secrets import MARK
+from counterfoil.tools.remote.sending import Delivery
 
+_SAME_TRY_SECONDS = 60
 _WAY_OUT = (
     "If it was declared wrongly, a person can correct that and use "
     "`counterfoil rollback --current-definition`."
@@ -54,8 +58,12 @@ class Undoing:
                 raise Conflict(message, forceable=False) from None
         touched = [view.touched_by(self._past, part) for part in self._past.parts]
         touched += [view.touched_by(record, part) for part in record.parts if part.request.sets]
-        if record.parts:
-            view.altered.add([*touched, *(view.touched_by(record, p) for p in record.parts)])
+        sends = bool(record.parts) or self._unchecked
+        if sends:
+            view.alter([*touched, *(view.touched_by(record, part) for part in record.parts)])
+        for part in record.parts:
+            if part.restores and part.request.sets and not self._unchecked:
+                view.foreseen[part.request.subject] = part.restores
         calls = [f"{part.tool} ({part.request.line})" for part in record.parts]
         return Change(
             self._undo.effect,
@@ -66,7 +74,7 @@ class Undoing:
             residue=tuple(residue),
             basis=self._basis,
             reads=tuple(map(view.resource, self._seen)),
-            idle=not record.parts,
+            idle=not sends,
             unchecked=self._unchecked,
         )
 
@@ -81,7 +89,7 @@ class Undoing:
         tool, values = self._past.manifest[done.tool], self._past.values(done)
         if not tool.undo:
             raise Stays("it cannot be undone.")
-        finished = self._finished_earlier()
+        finished = await self._finished_earlier()
         wanted = [
             (position, inverse)
             for position, inverse in enumerate(tool.undo)
@@ -89,25 +97,39 @@ class Undoing:
             and (inverse.when is None or templates.holds(inverse.when, values))
         ]
         residue = [templates.wording(each, values, each) for each in tool.residue]
-        # Once part of the undo is done, what the guards looked at has been changed by ourselves.
-        if not wanted or (not finished and await self._is_undone(done)):
-            return residue if wanted or finished else []
-        if tool.window and self._undo.of.now - self._past.at > tool.window:
-            late = self._undo.of.now - self._past.at - tool.window
-            raise Stays(f"the window for undoing it closed {_span(late)} ago.")
+        if not wanted:
+            return residue if finished else []
+        closed = self._window_has_closed(tool.window)
+        # Just after part of the undo, the guards would see our own work. They held before it.
+        newest = max((attempt.sent_at for attempt in self._undo.earlier), default=0)
+        guarded = not finished or self._undo.of.now - newest > _SAME_TRY_SECONDS
+        try:
+            if guarded and await self._is_undone(done, half_done=bool(finished)):
+                return residue
+        except (Failure, Unevaluable):
+            if not closed:
+                raise
+        if closed:
+            raise closed
         for position, inverse in wanted:
             await self._add(position, inverse.tool, templates.render(inverse.arguments, values))
-        if done.look and not tool.guard and not finished:
+        if guarded and done.look and not tool.guard:
             self._refuse_if_changed(done)
-        for part in self._record.parts:
-            restores = part.request.sets and part.request.subject == done.request.subject
-            self._view.foreseen[part.request.subject] = done.found if restores else None
         return residue
 
-    def _finished_earlier(self) -> set[int]:
+    def _window_has_closed(self, window: float | None) -> Stays | None:
+        # A long rollback comes to this step some time after it took the time.
+        late = max(self._undo.of.now, time.time()) - self._past.at - (window or inf)
+        return Stays(f"the window for undoing it closed {_span(late)} ago.") if late > 0 else None
+
+    async def _finished_earlier(self) -> set[int]:
         finished = set()
         for attempt in self._undo.earlier:
-            for part in Record.of(attempt).parts:
+            delivery = Delivery.of(self._view.transport, attempt)
+            if len(delivery.parts) > 1 and delivery.is_in_doubt:
+                # A person's word that it was absent may be true of only its last call.
+                await delivery.probe(attempt.sent_at)
+            for part in delivery.parts:
                 if part.state == "applied":
                     finished.add(part.position)
                 elif part.state == "mismatched" and not self._undo.force:
@@ -118,16 +140,19 @@ class Undoing:
                     )
         return finished
 
-    async def _is_undone(self, done: Part) -> bool:
+    async def _is_undone(self, done: Part, *, half_done: bool) -> bool:
         """Run the guards. Raises if one does not hold and no earlier undo can change that."""
         view, tool, values = self._view, self._past.manifest[done.tool], self._past.values(done)
         for guard in tool.guard:
             request = view.transport.render(guard.request, values)
-            reply = await reading.evidence(view.transport, request)
+            reply = await view.read(request)
             self._seen[request.subject] = reading.snapshot(reply)
             why = reading.objection(guard, request, reply, values)
             if view.is_altered(request.subject):
                 self._put_off(why)
+            elif half_done:
+                if why and not self._undo.force:
+                    raise Conflict(f"Its undo stopped half-way, which may be the cause. {why}")
             elif guard.undone_when and reading.is_true(
                 guard.undone_when, {**values, "response": reply.response}
             ):
@@ -139,19 +164,21 @@ class Undoing:
             return False
         subject = done.look.subject
         if (now := view.foreseen.get(subject)) is None:
-            now = reading.snapshot(await reading.evidence(view.transport, done.look))
+            now = reading.snapshot(await view.read(done.look))
         self._seen[subject] = now
         # If the call made no difference that this read can see, the read cannot show it undone.
         visible = done.found and not (
             done.left and done.left.same_as(done.found, done.request.fields)
         )
-        if self._is_known(subject) and visible and done.found and self._matches(done, done.found):
+        if half_done or not (visible and self._is_known(subject)):
+            return False
+        if done.found and self._matches(done, done.found):
             self._notes.append("it is already as it was")
             return True
         return False
 
     def _is_known(self, subject: str) -> bool:
-        return self._view.foreseen.get(subject) is not None or not self._view.is_altered(subject)
+        return subject in self._view.foreseen or not self._view.is_altered(subject)
 
     def _matches(self, done: Part, state: Snapshot) -> bool:
         """Where a call and its undo set only some fields, later work on the others is no matter."""
@@ -164,9 +191,9 @@ class Undoing:
 
     def _put_off(self, why: str | None) -> None:
         if not self._unchecked:
-            self._notes.append("its guard is checked at its turn, after the undos that bear on it")
+            self._notes.append("it is checked at its turn, after the undos that bear on it")
         if why:
-            self._notes.append(f"it does not hold now: {why}")
+            self._notes.append(f"for now it is refused: {why}")
         self._unchecked = True
 
     def _refuse_if_changed(self, done: Part) -> None:
@@ -199,6 +226,9 @@ class Undoing:
         identifier = self._undo.effect + (f"_{len(record.parts) + 1}" if record.parts else "")
         try:
             part, _, why = await view.part(record, tool, identifier, arguments)
+        except NotYet:
+            self._notes.append(tool)
+            return self._put_off(None)
         except Failure as failure:
             if failure.code != "rejected":
                 raise

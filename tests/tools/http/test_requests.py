@@ -171,3 +171,18 @@ def test_nothing_is_sent_to_a_server_that_is_not_trusted(monkeypatch):
         trusting = ssl.create_default_context(cadata=authority.cert_pem.bytes().decode())
         monkeypatch.setattr(transport, "_tls", lambda: trusting)
         assert exchange(provider, write).verdict is Verdict.APPLIED
+
+
+def test_a_header_replaces_its_like_in_any_case(provider):
+    exchange(provider, {"path": "/a"}, headers={"Accept": "a/b", "accept": "c/d"})
+    assert provider.received[-1].headers.get_all("Accept") == ["c/d"]
+
+
+def test_the_environments_proxy_is_used_except_for_this_machine(provider, monkeypatch):
+    with Provider() as gateway:
+        gateway.on(".*", Answer(200))
+        monkeypatch.setenv("http_proxy", gateway.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        exchange(provider, {"path": "/a"})
+        exchange(provider, {"path": "/a"}, base_url="http://shop.invalid")
+    assert [each.target for each in gateway.received] == ["http://shop.invalid/a"]

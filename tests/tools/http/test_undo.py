@@ -143,6 +143,58 @@ def test_an_undo_of_two_calls_makes_each_once(rig, api, proxy, provider, fault):
     assert len(provider.all("/refunds")) == len(provider.all("/releases")) == 1
 
 
+def test_resolving_half_an_undo_as_absent_does_not_repeat_the_other(rig, api, proxy, provider):
+    api(TWO_CALLS)
+    charge(rig)
+    proxy.drop_request(b"POST /v1/releases")
+    roll_back(rig, exits=3)
+    rig.cli("resolve", latest(rig)["effect"], "--as", "absent", "--reason", "No release is there.")
+    roll_back(rig)
+    assert provider.writes == ["POST /charges", "POST /refunds", "POST /releases"]
+
+
+def test_a_plan_waits_only_once_for_a_service_that_is_down(rig, api, proxy):
+    for amount in range(5):
+        charge(rig, amount)
+    silence = proxy.drop_request(times=99)
+    assert len(rig.call("plan_rollback", target="last")["conflicts"]) == 5 and silence.struck == 4
+
+
+def test_a_step_can_be_built_from_what_an_earlier_one_will_write(rig, api, provider):
+    api(
+        DOCUMENTS + '[tools.bump]\nclass = "reversible"\ninput.by = "integer"\n'
+        'before.path = "/documents/d"\ncall.method = "PUT"\ncall.path = "/documents/d"\n'
+        'call.json.n = "{{ before.body.n + args.by }}"\n'
+        'undo = { tool = "bump", arguments.by = "{{ -args.by }}" }'
+    )
+    steps = step("billing_put", name="d", value={"n": 1}), step("billing_bump", by=2)
+    rig.commit(*steps)
+    assert provider.get("/documents/d") == {"n": 3}
+    rig.call("billing_remove", name="d")
+    plan = rig.call("plan_rollback", target="last")
+    assert not plan["conflicts"] and plan["steps"][1]["unchecked"]
+    assert rig.call("rollback", plan=plan["plan"])["status"] == "recovered"
+    assert not provider.all("/documents") and provider.count("PUT .*") == 4
+
+
+def test_the_rest_of_a_half_done_undo_is_guarded_again_later(rig, api, provider):
+    api(TWO_CALLS)
+    effect = charge(rig)["effect"]
+    provider.on("POST /releases", Answer(403), times=1)
+    roll_back(rig, exits=3)
+    provider.get("/charges/id1")["disputed"] = True
+    rig.let_pass(3600)
+    assert "half-way" in rig.call("plan_rollback", target="last")["conflicts"][0]["reason"]
+    (forced,) = rig.call("plan_rollback", target="last", force=[effect])["steps"]
+    assert forced["detail"] == "release (POST /releases)"
+
+
+def test_a_weak_tag_on_a_writes_reply_is_not_taken_for_a_version(rig, api, provider):
+    provider.then("PUT .*", Answer(200, {"ok": True}, {"ETag": 'W/"of-this-reply"'}))
+    put(rig, n=1)
+    assert rig.roll_back("last")["status"] == "recovered"
+
+
 def test_an_undo_runs_the_recorded_definition_unless_told_otherwise(rig, api, provider):
     api(CHARGES.replace("/refunds", "/typo"))
     provider.on("POST /typo", Answer(404))
