@@ -7,9 +7,11 @@ def test_the_demo_undoes_the_agents_work_and_keeps_the_persons_line():
     done = subprocess.run(
         [sys.executable, "-m", "counterfoil", "demo"], capture_output=True, text=True, check=True
     )
-    after = done.stdout.partition("6. The folder holds")[2]
-    assert "recovered: 3 undone." in done.stdout
+    after = done.stdout.partition("6. They hold")[2]
+    assert "recovered: 5 undone." in done.stdout
     assert "timeout = 30" in after
     assert "retries = 8" in after
+    assert "customers: (1, 'pro', 'call back') (2, 'free', None)" in after
+    assert "orders: (101, 1) (102, 2) (103, 2)" in after
     assert "reports/summary.csv" in after
     assert list(Path.home().iterdir()) == []
