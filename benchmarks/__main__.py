@@ -8,13 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, drafts, memory, rollback
+from benchmarks import calls, drafts, memory, rollback, sql
 
 GROUPS = {
     "calls": calls.measure,
     "rollback": rollback.measure,
     "drafts": drafts.measure,
     "memory": memory.measure,
+    "sqlite": sql.measure_sqlite,
+    "postgres": sql.measure_postgres,
 }
 
 

@@ -40,6 +40,7 @@ _PATIENCE_SECONDS = 120
 # Imported once by the fork server, so that a child starts in milliseconds.
 _PRELOADED = ["pytest", "counterfoil.server.lifetime", "counterfoil.tools.files", __name__]
 _PRELOADED += ["cel", "httpcore", "counterfoil.tools.http", "counterfoil.tools.git"]
+_PRELOADED += ["counterfoil.tools.sql.sqlite.link", "counterfoil.tools.sql.postgres.link"]
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,11 @@ class Crash:
     """What `arrange` returned."""
 
 
-def every_crash(folder, arrange, scenario):
+def every_crash(folder, arrange, scenario, *, only=""):
     """Yield a `Crash` for each point that `async def scenario(engine)` passes, and then `END`.
 
     Each has a new rig, set up by `arrange(rig)`. The scenario is pickled, so it must be a
-    module's function or a `functools.partial` of one.
+    module's function or a `functools.partial` of one. `only` keeps the points with that word.
     """
     with portal() as running:
         for number in count(1):
@@ -65,7 +66,7 @@ def every_crash(folder, arrange, scenario):
             try:
                 arranged = arrange(rig)
                 rig.restart()
-                point = crash(rig, scenario, at=number)
+                point = crash(rig, scenario, at=(only, number))
                 # pytest shows this if the caller's checks fail.
                 print(f"Crash {number}: {point}")
                 yield Crash(rig, point, arranged)
@@ -77,7 +78,7 @@ def every_crash(folder, arrange, scenario):
 
 
 def crash(rig, scenario, *, at):
-    """Kill a scenario at a point, given by number or by name. Returns the point's name."""
+    """Kill a scenario at a point, by name or as `(word, number)`. Returns its name."""
     with _child(rig, scenario, at, pause=False) as (process, line):
         point = _point_reached(line, at)
         process.join(_PATIENCE_SECONDS)
@@ -106,7 +107,7 @@ def _point_reached(line, wanted):
     point = line.recv()
     if isinstance(point, Exception):
         raise point
-    assert isinstance(wanted, int) or point == wanted, f"The scenario never came to '{wanted}'."
+    assert not isinstance(wanted, str) or point == wanted, f"The scenario never came to '{wanted}'."
     return point
 
 
@@ -170,7 +171,9 @@ class _Trap:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def _is_due(self, point):
-        return self._at in (next(self._numbers), point)
+        if isinstance(self._at, tuple):
+            return self._at[0] in point and self._at[1] == next(self._numbers)
+        return self._at == point
 
     def _pass(self, point):
         if self._is_due(point):

@@ -15,7 +15,9 @@ class Terms:
 
     volatile: Collection[str] = ()
     force: bool = False
-    triggered: bool = False
+    entangled: bool = False
+    """Its changes hang together, so that one which looks undone may only look so: a counter
+    that triggers keep is back by chance, or a row that is missing had only changed its key."""
     appended: Collection[str] = ()
     """The tables to which its triggers only added rows."""
 
@@ -54,9 +56,7 @@ def merge(found: Iterable[tuple[RowChange, Row | None]], terms: Terms) -> Merged
         target = decide(change, now, volatile[table.name], merged, terms)
         if target is not now:
             merged.writes.append(RowChange(table, now, target))
-    if terms.triggered and merged.writes:
-        # Whoever put that part back fired the triggers too, so a counter that looks untouched,
-        # or looks restored, may be so by chance.
+    if terms.entangled and merged.writes:
         merged.clashes += merged.already_back
     if merged.clashes and not terms.force:
         raise Conflict(_account(merged.clashes))

@@ -18,7 +18,7 @@ from counterfoil.registry.contract import (
 from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import EffectClass
-from counterfoil.registry.values import clip, fingerprint
+from counterfoil.registry.values import clip, counted, fingerprint
 from counterfoil.tools.sql import migrations, reversals, statements
 from counterfoil.tools.sql.basis import Binder
 from counterfoil.tools.sql.link import Again, Link, Refused
@@ -150,7 +150,8 @@ class Transaction:
         of = Record.load(undo.of.undo)
         saved = of.captured(self._blobs)
         appended = [each.table.name for each in of.touched if each.appended]
-        terms = Terms(self._volatile, undo.force, of.triggered, appended)
+        rekeyed = any({"inserted", "deleted"} <= each.counts.keys() for each in of.touched)
+        terms = Terms(self._volatile, undo.force, of.triggered or rekeyed, appended)
         record = Record(statement=f"Takes back: {clip(of.statement, 2000)}")
         try:
             if of.migration:
@@ -182,15 +183,19 @@ class Transaction:
 
     def _change(self, step: Call | Undo, done: _Done) -> Change:
         record = done.record
-        summary = record.summary
         if isinstance(step, Call):
-            summary = f"{clip(' '.join(record.statement[:500].split()), 100)} ({summary})"
+            opening = clip(" ".join(record.statement[:500].split()), 80)
+            summary = f"{self._database.name}: {opening} ({record.summary})"
         elif record.idle:
-            summary = "it is already as it was"
+            summary = "already as it was"
+        else:
+            summary = (
+                record.summary if record.outline else f"restore {counted(record.total, 'row')}"
+            )
         return Change(
             step.effect,
             EffectClass.IRREVERSIBLE if record.escaped else EffectClass.REVERSIBLE,
-            f"{self._database.name}: {summary}",
+            summary,
             self._resources(record),
             record.model_dump(),
             blobs=(record.rows,) if record.rows else (),

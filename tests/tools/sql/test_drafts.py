@@ -1,9 +1,12 @@
 """Previews, approvals and staleness for statements."""
 
+import json
+
 import pytest
 
 from tests.support.databases import statement
 from tests.support.rig import writing
+from tests.test_docs import blocks
 
 
 @pytest.fixture
@@ -137,3 +140,10 @@ def test_an_invariant_reads_the_database(shop):
     done = shop.rig.commit(statement("DELETE FROM users"))
     assert "orders stay" in done["invariants"][0]
     shop.undo(done)
+
+
+def test_the_manuals_example_commits(db):
+    (example,) = blocks("json", "docs/sql.md")
+    db.run("CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'ab')")
+    db.rig.commit(*json.loads(example)["steps"])
+    assert db.dump() == {"users": [(1, "ab", "a")]}

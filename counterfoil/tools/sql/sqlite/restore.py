@@ -73,7 +73,7 @@ class Restorer:
             try:
                 if renumbered:
                     raise Conflict("")
-                merged.writes += self._decide(own, Terms(triggered=True)).writes
+                merged.writes += self._decide(own, Terms(entangled=True)).writes
             except Conflict:
                 outdated.append(str(name))
         with changesets.recording(connection) as session:

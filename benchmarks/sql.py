@@ -1,0 +1,121 @@
+"""Capturing and undoing rows, against the plain statement and against a larger database."""
+
+import sqlite3
+from contextlib import ExitStack, closing, contextmanager
+from statistics import median
+
+from benchmarks.bench import Figure, carry_out, counterfoil, peak_mebibytes, timed
+from tests.support import postgres
+from tests.support.databases import Postgres, Sqlite
+
+ROWS = 100_000
+ROUNDS = 7
+CALLS = 60
+TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, n int, name text)"
+BULK = {
+    "UPDATE": "UPDATE t SET n = n + 1",
+    "DELETE": "DELETE FROM t WHERE n >= 0",
+}
+
+
+@contextmanager
+def serving(folder, db):
+    folder.mkdir()
+    (folder / "config.toml").write_text(f"[databases.shop]\nurl = '{db.url}'\ntimeout = '5m'")
+    with counterfoil(folder) as server:
+        yield server
+
+
+def _filled(path, rows, width):
+    db = Sqlite(path)
+    db.run(
+        f"{TABLE}; WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s WHERE i < {rows})"
+        f" INSERT INTO t SELECT i, i, hex(randomblob({width // 2})) FROM s"
+    )
+    return db
+
+
+def _ms(*seconds):
+    return " / ".join(f"{each * 1000:,.{0 if each > 0.02 else 1}f} ms" for each in seconds)
+
+
+def measure_sqlite(folder):
+    yield from _bulk(folder)
+    yield from _one_row(folder)
+
+
+def _bulk(folder):
+    db, peak = _filled(folder / "bulk.db", ROWS, 40), 0
+    original = db.dump()
+    for verb, sql in BULK.items():
+        rounds = []
+        with serving(folder / verb, db) as server:
+            for _ in range(ROUNDS):
+                (folder / "plain.db").write_bytes(db.path.read_bytes())
+                # Written through first, so that the plain statement's sync does not pay for it.
+                with closing(sqlite3.connect(folder / "plain.db", isolation_level=None)) as plain:
+                    plain.execute("PRAGMA user_version = 1")
+                    bare, _ = timed(plain.execute, sql)
+                run = server.call("begin_run", goal=verb)["run"]
+                capturing, done = timed(server.call, "sql_execute", sql=sql, run=run)
+                assert done["result"]["changed"] == ROWS
+                planning, plan = timed(server.call, "plan_rollback", target=run)
+                undoing, _ = timed(carry_out, server, plan["plan"])
+                rounds.append((bare, capturing, undoing, planning + undoing))
+            peak = max(peak, peak_mebibytes(server))
+        assert db.dump() == original
+        bare, capturing, undoing, both = map(median, zip(*rounds, strict=True))
+        name = f"SQLite, {verb} of {ROWS:,} rows"
+        yield Figure(f"{name}: capture / plain", capturing / bare, "x", 4, _ms(capturing, bare))
+        yield Figure(f"{name}: `rollback` / plain", undoing / bare, "x", 4, _ms(undoing, bare))
+        yield Figure("The same with `plan_rollback`", both / bare, "x", None, _ms(both, bare))
+    yield Figure("Peak resident during those", peak, " MiB", 300)
+
+
+def _one_row(folder):
+    small, large = _filled(folder / "mb.db", 1000, 1000), _filled(folder / "gb.db", 10**6, 1000)
+    assert large.path.stat().st_size > 10**9
+    with serving(folder / "mb", small) as one, serving(folder / "gb", large) as other:
+        little, big = _interleaved([one, other], "UPDATE t SET n = n + 1 WHERE id = ?")
+    name = "SQLite, one-row update in 1 GB / in 1 MB"
+    yield Figure(f"{name}: time", big / little, "x", 1.25, _ms(big, little))
+    little, big = (_ledger_bytes(folder / each) / CALLS for each in ("mb", "gb"))
+    yield Figure(
+        f"{name}: ledger space", big / little, "x", 1.25, f"{big:,.0f} / {little:,.0f} bytes"
+    )
+
+
+def _interleaved(servers, sql, calls=CALLS):
+    """Each server's median time for a statement that changes one row."""
+    times = [[] for _ in servers]
+    for number in range(1, calls + 1):
+        for server, own in zip(servers, times, strict=True):
+            seconds, done = timed(server.call, "sql_execute", sql=sql, params=[number * 13])
+            assert done["result"]["changed"] == 1
+            own.append(seconds)
+    return [median(each) for each in times]
+
+
+def _ledger_bytes(folder):
+    with closing(sqlite3.connect(folder / "state/ledger.sqlite3")) as ledger:
+        return ledger.execute("SELECT sum(size) FROM payloads").fetchone()[0]
+
+
+def measure_postgres(folder):
+    with postgres.serving(durable=True) as database, ExitStack() as stack:
+        servers = {}
+        for rows in (10_000, 1_000_000, 5_000_000):
+            db = Postgres(database, stack.enter_context(database.database()))
+            db.run(TABLE)
+            db.run(f"INSERT INTO t SELECT i, i, md5(i::text) FROM generate_series(1, {rows}) i")
+            db.run("VACUUM ANALYZE")
+            servers[rows] = stack.enter_context(serving(folder / str(rows), db))
+        for how, column, calls, limit in (
+            ("its key", "id", CALLS, 1.5),
+            ("no index", "n", 5, None),
+        ):
+            sql = f"UPDATE t SET name = 'by {column}' WHERE {column} = ?"
+            base, *larger = _interleaved(list(servers.values()), sql, calls)
+            for rows, seconds in zip(list(servers)[1:], larger, strict=True):
+                name = f"PostgreSQL, one-row update by {how}, in {rows:,} rows / in 10,000"
+                yield Figure(name, seconds / base, "x", limit, _ms(seconds, base))

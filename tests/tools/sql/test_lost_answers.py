@@ -1,0 +1,162 @@
+"""A crash or a cut link around COMMIT, settled from what the database holds."""
+
+from functools import partial
+
+import pytest
+
+from counterfoil.engine import perform, runs
+from counterfoil.engine.drafts import commit, staging
+from counterfoil.tools.sql.postgres import link, session
+from counterfoil.tools.sql.transaction import Transaction
+from tests.support.crashing import crash, every_crash, needs_signals, pass_point
+from tests.support.databases import statement
+from tests.support.proxy import Proxy
+from tests.support.rig import step
+from tests.support.trees import snapshot
+
+TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0), (2, 0)"
+COMMIT = b"Q\0\0\0\x0bCOMMIT"
+"""The whole message, so that no other statement with that word in it is taken for it."""
+
+
+@pytest.fixture
+def proxy(pg):
+    pg.run(TABLE)
+    with Proxy(pg.server.port) as running:
+        pg.url = pg.server.url(pg.name, port=running.port)
+        pg.attach(pg.rig, "timeout = '1s'")
+        yield running
+
+
+@pytest.mark.parametrize("hang", [False, True])
+def test_a_commit_whose_reply_is_lost_is_found_to_have_happened(pg, proxy, monkeypatch, hang):
+    monkeypatch.setattr(session, "_GRACE_SECONDS", 0)
+    proxy.drop_reply(COMMIT, hang=hang)
+    done = pg.execute("UPDATE t SET n = n + 1 WHERE id = 1 RETURNING n")
+    assert (done["status"], done["result"]["rows"]) == ("applied", [[1]])
+    shown = str(pg.rig.call("show", id=done["effect"]))
+    assert "as committed" in shown
+    assert pg.dump()["t"] == [(1, 1), (2, 0)]
+    pg.undo(done)
+    assert pg.dump()["t"] == [(1, 0), (2, 0)]
+
+
+@pytest.mark.parametrize("hang", [False, True])
+def test_a_commit_that_never_arrives_is_found_absent_and_leaves_no_lock(
+    pg, proxy, monkeypatch, hang
+):
+    monkeypatch.setattr(session, "_GRACE_SECONDS", 0)
+    proxy.drop_request(COMMIT, hang=hang)
+    assert "as aborted" in pg.rig.refused("sql_execute", sql="UPDATE t SET n = 1").text
+    assert [each["state"] for each in pg.rig.call("list_effects")["effects"]] == ["absent"]
+    pg.run("UPDATE t SET n = n + 5")
+    assert pg.dump()["t"] == [(1, 5), (2, 5)]
+
+
+def test_a_server_crash_does_not_pass_anothers_commit_off_as_ours(pg, monkeypatch):
+    pg.run(TABLE)
+    real = link.PostgresLink.commit
+
+    def crashing(self):
+        pg.server.crash()
+        return real(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(link.PostgresLink, "commit", crashing)
+        try:
+            assert pg.rig.refused("sql_execute", sql="UPDATE t SET n = 1").code == "outcome_unknown"
+        finally:
+            pg.server.start()
+    for _ in range(5):
+        pg.run("UPDATE t SET n = n + 10")
+    (found,) = pg.rig.call("reconcile")["effects"]
+    assert (found["state"], pg.dump()["t"]) == ("absent", [(1, 50), (2, 50)])
+
+
+async def commit_and_stop(statements, committed, engine):
+    real = Transaction.commit
+
+    def stopping(self, changes):
+        if committed:
+            real(self, changes)
+        pass_point("around COMMIT")
+
+    Transaction.commit = stopping
+    draft = await staging.stage_draft(engine, [statement(sql) for sql in statements])
+    await commit.commit(engine, draft["draft"])
+
+
+def die_around_commit(db, *statements, committed):
+    crash(db.rig, partial(commit_and_stop, statements, committed), at="around COMMIT")
+
+
+def states(rig):
+    rig.call("reconcile")
+    return {each["state"] for each in rig.call("list_effects")["effects"]}
+
+
+@needs_signals
+@pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["UPDATE t SET n = 1", "UPDATE t SET n = 0", "INSERT INTO t VALUES (3, 3)"],
+        ["DELETE FROM t WHERE id = 1", "INSERT INTO t VALUES (1, 7)", "UPDATE t SET n = 8"],
+        ["UPDATE t SET n = 1", "ALTER TABLE t RENAME TO u", "DELETE FROM u"],
+    ],
+)
+def test_a_transactions_statements_are_judged_together(db, statements, committed):
+    db.run(TABLE)
+    before = db.dump()
+    die_around_commit(db, *statements, committed=committed)
+    assert states(db.rig) == {"applied" if committed else "absent"}
+    assert (db.dump() != before) == committed
+    db.rig.roll_back(db.rig.call("list_runs")["runs"][0]["run"])
+    assert db.dump() == before
+
+
+@needs_signals
+def test_rows_that_are_neither_as_before_nor_as_after_settle_nothing_on_sqlite(db):
+    db.run(TABLE)
+    die_around_commit(db, "UPDATE t SET n = 1", committed=True)
+    db.run("UPDATE t SET n = 0 WHERE id = 2")
+    assert states(db.rig) == {"unknown" if db.engine == "sqlite" else "applied"}
+
+
+RELEASE = [
+    *(
+        step("edit_file", path=f"src/{n}.py", edits=[{"oldText": "name", "newText": "full_name"}])
+        for n in range(7)
+    ),
+    statement("ALTER TABLE t ADD COLUMN full_name text"),
+    statement("CREATE INDEX by_name ON t (full_name)"),
+    statement("UPDATE t SET full_name = 'user ' || id"),
+    step("write_file", path="app.toml", content="schema = 2\n"),
+]
+
+
+async def release(engine):
+    await runs.begin_run(engine, "Split the name")
+    for each in RELEASE:
+        await perform.call(engine, each["tool"], each["arguments"])
+
+
+@needs_signals
+def test_one_rollback_restores_files_and_database_wherever_the_run_is_killed(db, tmp_path):
+    db.run(TABLE)
+    before, reached = (db.dump(), db.schema()), set()
+
+    def arrange(rig):
+        db.attach(rig)
+        for n in range(7):
+            rig.put(f"src/{n}.py", f"print(name, {n})\n")
+        rig.put("app.toml", "schema = 1\n")
+        return snapshot(rig.root)
+
+    for crashed in every_crash(tmp_path, arrange, release, only="commit"):
+        rig = crashed.rig
+        for run in rig.cli_json("runs")["runs"]:
+            reached.add(rig.cli_json("rollback", run["run"], "--yes")["totals"].get("undone", 0))
+        assert snapshot(rig.root) == crashed.arranged
+        assert (db.dump(), db.schema()) == before
+    assert reached == set(range(len(RELEASE) + 1))
