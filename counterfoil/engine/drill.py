@@ -71,7 +71,7 @@ def _refuse_unless_complete(moves: list[Move], values: Mapping[str, str]) -> Non
     if missing := list(dict.fromkeys(name for move in moves for name in move.missing)):
         raise Failure(
             "invalid_arguments",
-            f"The examples leave {' and '.join(missing)} to you.",
+            f"The examples leave these arguments to you: {', '.join(missing)}.",
             hint=f"Add {' '.join(f'--set {name}=VALUE' for name in missing)}",
         )
 

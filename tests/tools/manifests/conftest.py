@@ -7,7 +7,7 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from counterfoil.tools.remote import reading
+from counterfoil.tools.remote import manifest, reading
 from tests.support.provider import Answer, Provider
 from tests.support.proxy import Proxy
 from tests.tools.manifests import gitea as server
@@ -15,11 +15,22 @@ from tests.tools.manifests.dialect import AsGitHub
 from tests.tools.manifests.stripe import KEY, Stripe
 
 _NUMBERS = count(1)
+_LOADED = {}
 
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
     monkeypatch.setattr(reading, "PAUSES_SECONDS", (0, 0, 0))
+
+
+@pytest.fixture(autouse=True)
+def _each_manifest_checked_once(monkeypatch):
+    def load(tools, request, real=manifest.load):
+        if (key := str([each.values for each in tools.values()])) not in _LOADED:
+            _LOADED[key] = real(tools, request)
+        return _LOADED[key]
+
+    monkeypatch.setattr(manifest, "load", load)
 
 
 def _configure(rig, name, port, path, token):

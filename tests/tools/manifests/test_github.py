@@ -150,6 +150,12 @@ def test_an_issue_that_a_person_has_taken_up_stays_open(rig, repo, method, path,
     assert repo.get("/issues/1")["state"] == "open"
 
 
+def test_an_issue_whose_title_was_cut_is_mismatched_and_can_be_undone(rig, repo):
+    assert repo.refused("create_issue", title="\u8cc7" * 200).code == "mismatched"
+    roll_back(rig)
+    assert world(repo)["issues"] == []
+
+
 def test_a_persons_comment_among_the_agents_keeps_the_issue_open(rig, repo):
     repo.call("create_issue", title="Crash")
     repo.call("add_comment", number=1, body="Agent's")
@@ -244,8 +250,10 @@ def test_what_could_not_be_undone_cleanly_is_refused(rig, repo):
         ("add_label", {"number": 9, "label": "old"}, "404"),
         ("remove_label", {"number": 1, "label": "needs info/ü?"}, "does not have"),
         ("create_label", {"label": "old"}, "exists already"),
-        ("create_label", {"label": "2026"}, "invalid_arguments"),
-        ("create_label", {"label": "a,b"}, "invalid_arguments"),
+        ("create_label", {"label": "2026"}, "bare number"),
+        ("create_label", {"label": str(first)}, "bare number"),
+        ("create_label", {"label": "new\n"}, "end with a space"),
+        ("create_label", {"label": "a,b"}, "hold a comma"),
         ("update_issue", {"number": 1}, "Give a title"),
         ("update_comment", {"comment": comment - 1, "body": "x"}, "no such comment"),
         ("create_issue", {"title": " "}, "invalid_arguments"),

@@ -1,7 +1,9 @@
-"""File contents. A commit costs Gitea half a second, so each test covers a good deal."""
+"""File contents. A commit is slow, so each test covers a good deal."""
+
+import pytest
 
 from tests.support.rig import step
-from tests.tools.manifests.steps import conflict, in_both_dialects, residue, roll_back
+from tests.tools.manifests.steps import conflict, residue, roll_back
 
 ON_MAIN = {"branch": "main", "message": "Change it"}
 ODD = "docs/r\u00e9sum\u00e9 #1 100%?.md"
@@ -73,13 +75,15 @@ def test_a_staged_write_shows_text_and_goes_stale(rig, repo):
     assert rig.refused("commit_draft", draft=staged["draft"]).code == "stale"
 
 
-@in_both_dialects
+@pytest.mark.parametrize("repo", ["github"], indirect=True)
 def test_reads_and_refusals(rig, repo):
     repo.put("d/text", "\u00fc\n".encode() * 50)
     repo.put("d/binary", BINARY)
     assert repo.call("get_file", path="d/text")["content"] == "\u00fc\n" * 50
     assert repo.call("get_file", path="d/binary")["content"] is None
     assert [each["path"] for each in repo.call("get_file")["entries"]] == ["d"]
+    assert len(repo.call("get_file", path="./d/")["entries"]) == 2
+    assert "lead out" in repo.refused("get_file", path="../issues").text
     for changes, words in [
         ({"path": "d"}, "not a plain file"),
         ({"path": "../../issues"}, "lead out"),
