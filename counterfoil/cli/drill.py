@@ -6,6 +6,7 @@ import click
 from counterfoil.app import open_for_agents
 from counterfoil.cli.common import ERROR, LEFT_FOR_A_PERSON, emit, place_options, run, setup
 from counterfoil.engine.drill import drill
+from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, clip
 
 
@@ -26,6 +27,9 @@ def command(tools: tuple[str, ...], disposable: tuple[str, ...], pairs: tuple[st
     places = setup()
 
     async def work() -> JsonObject:
+        if places.config is None:
+            hint = "Name the one that declares the tools with --config."
+            raise Failure("invalid_config", "There is no configuration.", state="", hint=hint)
         async with open_for_agents(places) as engine:
             return await drill(engine, tools, disposable, values)
 

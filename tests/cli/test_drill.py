@@ -163,3 +163,7 @@ def test_hiding_a_tool_that_an_example_needs_fails_no_check(rig, crm, by_glob):
         crm.declare("residue =", "hidden = true\nresidue =")
     rig.cli("check", "--config", rig.config)
     assert "all on offer" in drill(rig, "--disposable", "crm", exits=1)
+
+
+def test_with_no_configuration_it_asks_for_one(rig):
+    assert "--config" in rig.cli("drill", exits=1).output
