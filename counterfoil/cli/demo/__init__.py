@@ -6,16 +6,16 @@ from pathlib import Path
 import click
 
 from counterfoil.cli.common import ERROR, place_options
-from counterfoil.cli.demo import tidy_up
+from counterfoil.cli.demo import refund, tidy_up
 from counterfoil.cli.demo.stage import Stage
 
-_STORIES = (tidy_up.tell,)
+_STORIES = (tidy_up.tell, refund.tell)
 
 
 @click.command("demo")
 @place_options
 def command() -> None:
-    """Watch a failed run being rolled back, in a temporary folder. Needs no account."""
+    """Watch a rollback, and lost replies being settled, in a temporary folder. Needs no account."""
     for tell in _STORIES:
         with tempfile.TemporaryDirectory(prefix="counterfoil-demo-") as folder:
             if not tell(Stage(Path(folder).resolve())):
