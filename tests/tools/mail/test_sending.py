@@ -255,3 +255,26 @@ class TestLoggingIn:
         (sent,) = rig.call("commit_draft", draft=draft)["effects"]
         assert box.logins == [("agent@example.com", PASSWORD)]
         assert "It is on its way." in rig.cli("show", sent["effect"]).output
+
+
+@pytest.mark.parametrize("trouble", ["unknown", "mismatched"])
+def test_resolving_a_scheduled_mail_lifts_its_runs_flag(rig, postbox, brisk, trouble):
+    rig.configure(ALLOW + postbox.section('delay = "2m"'))
+    if trouble == "unknown":
+        postbox.faults["STORED"] = "hang up"
+    postbox.refused.add("gone@example.com")
+    sent = rig.call("send_email", **LETTER, cc=["gone@example.com"])
+    rig.let_pass(121)
+    eventually(lambda: rig.status_of(sent["run"]) == "needs_attention")
+    assert rig.state_of(sent["effect"]) == trouble
+    rig.cli("resolve", sent["effect"], "--as", "applied", "--reason", "seen")
+    assert rig.status_of(sent["run"]) == "active" and len(postbox.envelopes) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+def test_check_logs_in_and_sends_nothing(rig, postboxes):
+    box = postboxes("smtp+starttls", login=True)
+    for password, status, told in ((PASSWORD, 0, "logged in"), ("wrong", 1, "name or password")):
+        rig.configure(box.section(f'password = "{password}"'))
+        assert told in rig.cli("check", "--config", rig.config, exits=status).output
+    assert not box.envelopes
