@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -13,7 +14,7 @@ import anyio
 
 from counterfoil import config, hazards
 from counterfoil.engine import invariants
-from counterfoil.engine.context import Backends, Engine
+from counterfoil.engine.context import Engine
 from counterfoil.ledger.book import Definition, Ledger
 from counterfoil.ledger.ids import random_id
 from counterfoil.ledger.sqlite import SqliteStore
@@ -22,6 +23,7 @@ from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Backend, Section
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.findings import Finding
+from counterfoil.registry.services import Closeable
 from counterfoil.registry.settings import misconfigured
 from counterfoil.registry.values import Json, JsonObject, canonical, fingerprint
 from counterfoil.registry.workspace import Workspace
@@ -62,15 +64,15 @@ async def open_for_agents(
     # Before the ledger is opened, so that a mistake in the configuration leaves nothing behind.
     roots = [os.path.abspath(each.expanduser()) for each in folders]
     configured = _Configured(setup, settings, roots, flags or {})
-    async with _ledger(setup.state, create=True) as ledger:
+    async with _ledger(setup.state, create=True) as ledger, _closing(configured.opened):
         yield configured.engine(ledger)
 
 
 @asynccontextmanager
 async def open_for_person(setup: Setup, *, create: bool = False) -> AsyncIterator[Engine]:
     """An engine that reaches whatever the ledger remembers, and needs no configuration."""
-    async with _ledger(setup.state, create=create) as ledger:
-        backends: Backends = _Remembered(setup)
+    backends = _Remembered(setup)
+    async with _ledger(setup.state, create=create) as ledger, _closing(backends.running):
         yield Engine(ledger, Catalogue(), backends, setup.user, is_person=True)
 
 
@@ -82,6 +84,18 @@ async def _ledger(state: Path, *, create: bool) -> AsyncIterator[Ledger]:
     finally:
         with anyio.CancelScope(shield=True):
             await store.close()
+
+
+@asynccontextmanager
+async def _closing(backends: Sequence[object]) -> AsyncIterator[None]:
+    try:
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as tasks:
+                for backend in backends:
+                    if isinstance(backend, Closeable):
+                        tasks.start_soon(backend.close)
 
 
 def _sections(settings: config.Config, folders: Sequence[str], flags: JsonObject) -> list[Section]:
@@ -113,8 +127,10 @@ class _Configured:
         if not opened:
             hint = "Name a folder, as in `counterfoil serve ~/project`, or set [files] roots."
             raise Failure("invalid_config", "There is nothing to serve.", state="", hint=hint)
-        self._opened = [backend for _, backend in opened]
-        self._catalogue = Catalogue(settings.general.hide_tools)
+        self.opened = [backend for _, backend in opened]
+        self._catalogue = Catalogue(
+            settings.general.hide_tools, [t.name for t in ledger_tools.TOOLS]
+        )
         for _, backend in opened:
             self._catalogue.register(backend)
         _check_tool_names(self._catalogue, settings)
@@ -146,7 +162,7 @@ class _Configured:
         return self._sources[id(backend)]
 
     def survey(self) -> tuple[Sequence[Backend], Sequence[Finding]]:
-        return self._opened, list(hazards.of(self._settings, self._workspace))
+        return self.opened, list(hazards.of(self._settings, self._workspace))
 
     def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
         return {digest: self._serving(source.value) for digest, source in sources.items()}
@@ -176,6 +192,9 @@ def _check_tool_names(catalogue: Catalogue, settings: config.Config) -> None:
     names = [*catalogue.writes(), "rollback", "commit_draft"]
     unjudged = [each.name for each in (*(offer.tool for offer in catalogue), *ledger_tools.TOOLS)]
     for place, glob in rules.tool_globs():
+        # Only `check`, which asks the upstreams, can judge these.
+        if _may_match_later(catalogue, glob):
+            continue
         if not fnmatch.filter(names, glob) and fnmatch.filter(unjudged, glob):
             problem = f"policy judges writes, and '{glob}' matches none"
             raise misconfigured(origin, place, problem, "See hide_tools.")
@@ -185,15 +204,28 @@ def _check_tool_names(catalogue: Catalogue, settings: config.Config) -> None:
             raise misconfigured(origin, place, problem, advice)
     for number, invariant in enumerate(rules.invariants, 1):
         try:
-            invariants.read_of(catalogue, invariant)
+            if not catalogue.may_discover(invariant.read.tool):
+                invariants.read_of(catalogue, invariant)
         except Failure as failure:
             place = f"invariants[{number}].read"
             raise misconfigured(origin, place, failure.message.rstrip("."), failure.hint) from None
 
 
+def _may_match_later(catalogue: Catalogue, glob: str) -> bool:
+    literal, *wild = re.split(r"[*?[]", glob, maxsplit=1)
+    return any(
+        each.may_offer(glob)
+        and (literal.startswith(each.prefix) or (wild and each.prefix.startswith(literal)))
+        for each in catalogue.discovering
+    )
+
+
 class _Remembered:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
+        self.running: list[Closeable] = []
+        self._kept: dict[str, Backend | Failure] = {}
+        """Those that keep a process or a connection, so that a command starts each only once."""
 
     def source_of(self, backend: Backend) -> Definition:
         raise LookupError("A person's engine offers no tools.")
@@ -208,7 +240,9 @@ class _Remembered:
         if setup.config:
             settings = config.load(setup.config, setup.environment, serving=False)
         given = source.value["folders"], source.value.get("flags", {})
-        return _Configured(setup, settings, *given).engine(engine.ledger)
+        configured = _Configured(setup, settings, *given)
+        self.running += [each for each in configured.opened if isinstance(each, Closeable)]
+        return configured.engine(engine.ledger)
 
     def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
         # One backend for all of a target's sources, so that one view checks all its steps.
@@ -222,8 +256,11 @@ class _Remembered:
             [path for source in sources.values() for path in source.value["protected"]],
         )
         found: dict[str, Backend | Failure] = {}
-        for group in alike.values():
-            backend = self._reopen(group[0].value, workspace)
+        for key, group in alike.items():
+            backend = self._kept.get(key) or self._reopen(group[0].value, workspace)
+            if isinstance(backend, Closeable) and key not in self._kept:
+                self._kept[key] = backend
+                self.running.append(backend)
             found.update((source.digest, backend) for source in group)
         return found
 

@@ -17,6 +17,8 @@ from counterfoil.ledger.states import Event, ProposalStatus, State
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, digest_of
 
+_NOT_HERE = ("wrong_backend", "missing_secret", "not_found", "paused", "unavailable")
+
 
 @dataclass(frozen=True)
 class Review:
@@ -79,7 +81,7 @@ async def approve(engine: Engine, seen: Review, progress: Progress | None = None
         try:
             return await commit.commit(engine, seen.id, page=EVERYTHING, progress=progress)
         except Failure as failure:
-            if failure.code not in ("wrong_backend", "missing_secret", "not_found", "paused"):
+            if failure.code not in _NOT_HERE:
                 raise
             obstacle = failure
     return {"draft": seen.id, "status": ProposalStatus.APPROVED, "not_run": obstacle.message}

@@ -1,6 +1,6 @@
 """Proving an undo: make a tool's example call, roll it back, and compare what is read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from counterfoil.engine import perform, planning, rollback, runs
@@ -24,6 +24,7 @@ async def drill(
     engine: Engine, tools: Sequence[str], disposable: Sequence[str], values: Mapping[str, str]
 ) -> JsonObject:
     """Every script is checked before the first is run. Policy applies as it does to an agent."""
+    await engine.catalogue.discover(_tools_used(_chosen(engine, tools)))
     scripts = [script_of(engine.catalogue, offer, values) for offer in _chosen(engine, tools)]
     if not tools:
         scripts = [each for each in scripts if _is_among(each.call.target, disposable)] or scripts
@@ -32,6 +33,13 @@ async def drill(
     _refuse_unless_complete(moves, values)
     drills = [await _Drill(engine, script).run() for script in scripts]
     return {"ok": all(each["status"] == "proved" for each in drills), "drills": drills}
+
+
+def _tools_used(offers: list[Offer]) -> Iterator[str]:
+    for offer in offers:
+        example = offer.tool.example
+        assert example is not None
+        yield from (offer.tool.name, example.read.tool, *(each.tool for each in example.given))
 
 
 def _chosen(engine: Engine, globs: Sequence[str]) -> list[Offer]:

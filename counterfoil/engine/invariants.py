@@ -56,6 +56,7 @@ async def check(engine: Engine, run: str) -> None:
 
 async def _problem(engine: Engine, invariant: Invariant) -> str | None:
     try:
+        await engine.catalogue.discover([invariant.read.tool])
         call = read_of(engine.catalogue, invariant)
         offer = engine.catalogue.find(call.tool, hidden_too=True)
         reading = await offer.backend_for(call.arguments).read(call)

@@ -23,6 +23,7 @@ from counterfoil.registry.values import JsonObject
 async def call(
     engine: Engine, tool: str, arguments: JsonObject, client: str | None = None
 ) -> Reading | JsonObject:
+    await engine.catalogue.discover([tool])
     offer = engine.catalogue.find(tool)
     own = offer.checker.check(arguments)
     if offer.tool.profile.effect_class is EffectClass.READ:

@@ -114,6 +114,7 @@ async def send_now(engine: Engine, effect: Effect) -> JsonObject:
 
 async def _send(engine: Engine, effect: Effect) -> None:
     intent = effect.intent
+    await engine.catalogue.discover([intent.tool])
     offer = engine.catalogue.find(intent.tool)
     payloads = engine.ledger.payloads()
     try:

@@ -1,16 +1,23 @@
 """The tools on offer, and the rules that a tool must meet to be among them."""
 
+import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
+
+import anyio
 
 from counterfoil.registry.arguments import Checker
 from counterfoil.registry.contract import Backend, Lender
 from counterfoil.registry.domains import extends_another, is_stepwise
 from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.services import Discovering
 from counterfoil.registry.tool import EffectClass, Tool, parameter
 from counterfoil.registry.values import JsonObject, clip
+
+log = logging.getLogger(__name__)
 
 WRITE_PARAMETERS = {
     "run": parameter("string", "From begin_run."),
@@ -46,10 +53,13 @@ class Offer:
 
 
 class Catalogue:
-    def __init__(self, hidden: Sequence[str] = ()) -> None:
+    def __init__(self, hidden: Sequence[str] = (), reserved: Sequence[str] = ()) -> None:
+        self._reserved = reserved
         self._hidden = hidden
         self._offers: dict[str, Offer] = {}
         self.lender: Lender | None = None
+        self.discovering: list[Discovering] = []
+        self.on_change: list[Callable[[], object]] = []
 
     def register(self, backend: Backend) -> None:
         if isinstance(backend, Lender) and (self.lender is None or extends_another(backend)):
@@ -57,12 +67,63 @@ class Catalogue:
         for tool in backend.tools:
             if problem := self._problem(tool):
                 raise Failure("invalid_tool", f"The tool '{tool.name}' {problem}.", state="")
-            earlier = self._offers[tool.name].backends if tool.name in self._offers else {}
-            backends = {**earlier, tool.chosen_by[1] if tool.chosen_by else "": backend}
-            offered = _with_choice(_with_shared_parameters(tool, backend), list(backends))
-            self._offers[tool.name] = Offer(
-                offered, backends, Checker(tool.name, offered.input_schema)
-            )
+            self._add(tool, backend)
+        if isinstance(backend, Discovering):
+            self.discovering.append(backend)
+            backend.watch(partial(self._renew, backend))
+
+    def _add(self, tool: Tool, backend: Backend) -> None:
+        earlier = self._offers[tool.name].backends if tool.name in self._offers else {}
+        backends = {**earlier, tool.chosen_by[1] if tool.chosen_by else "": backend}
+        offered = _with_choice(_with_shared_parameters(tool, backend), list(backends))
+        self._offers[tool.name] = Offer(offered, backends, Checker(tool.name, offered.input_schema))
+
+    def _renew(self, backend: Discovering) -> None:
+        """A discovered tool that cannot be offered is left out, and takes no other with it."""
+        own = {n for n, offer in self._offers.items() if backend in offer.backends.values()}
+        self._offers = {name: offer for name, offer in self._offers.items() if name not in own}
+        for tool in backend.tools:
+            problem = self._problem(tool)
+            # Whichever is discovered first, `a_b_c` is a tool of `a_b` and not of `a`.
+            if tool.name not in own and self._owner(tool.name) is not backend:
+                problem = "has a name that belongs to another upstream"
+            if problem:
+                log.warning("The tool '%s' of %s %s.", tool.name, backend.target, problem)
+            else:
+                self._add(tool, backend)
+        # In an order that does not depend on who answered first.
+        places = {id(each): at for at, each in enumerate(self.discovering, 1)}
+        self._offers = dict(
+            sorted(self._offers.items(), key=lambda x: places.get(id(x[1].backends.get("")), 0))
+        )
+        for tell in self.on_change:
+            tell()
+
+    def _owner(self, name: str) -> Discovering | None:
+        if name in self._offers:
+            own = self._offers[name].backends.get("")
+            return next((each for each in self.discovering if each is own), None)
+        owners = (each for each in self.discovering if name.startswith(each.prefix))
+        return max(owners, key=lambda each: len(each.prefix), default=None)
+
+    def may_discover(self, name: str) -> bool:
+        """Whether a service that has not been asked yet may turn out to have such a tool."""
+        return (owner := self._owner(name)) is not None and owner.may_offer(name)
+
+    async def discover(self, names: Iterable[str]) -> None:
+        """Call this before `find`. Raises if a service has to be asked, and cannot be."""
+        for name in dict.fromkeys(names) if self.discovering else ():
+            if owner := self._owner(name):
+                await owner.discover(name)
+
+    async def look_around(self) -> None:
+        """Call this before the tools are listed."""
+        async with anyio.create_task_group() as tasks:
+            for backend in self.discovering:
+                tasks.start_soon(backend.look_around)
+
+    def offers(self, name: str) -> bool:
+        return (name in self._offers or self.may_discover(name)) and not self.hides(name)
 
     def delay_seconds(self, name: str) -> float:
         return self._offers[name].tool.profile.delay_seconds if name in self._offers else 0
@@ -74,6 +135,8 @@ class Catalogue:
         profile = tool.profile
         if not _PORTABLE_NAME.fullmatch(tool.name):
             return "needs a name of at most 40 lower-case letters, digits and underscores"
+        if tool.name in self._reserved and not self.hides(tool.name):
+            return "has a name that is reserved"
         earlier = self._offers.get(tool.name)
         if earlier and not (tool.chosen_by and earlier.tool.chosen_by):
             return "is registered twice"

@@ -152,6 +152,8 @@ class Reading:
     text: str = ""
     media: JsonObject | None = None
     """An MCP content block to send in place of the text."""
+    blocks: Sequence[JsonObject] = ()
+    """The same, if there are several. With them, an empty `value` is not sent."""
 
 
 class UnitOfWork(Protocol):

@@ -36,6 +36,7 @@ from counterfoil.registry.values import Json, JsonObject, clip, encodable
 from counterfoil.server import ledger_tools
 from counterfoil.server.elicitation import Context, Question
 from counterfoil.server.listing import describe
+from counterfoil.server.notices import Notices
 
 log = logging.getLogger(__name__)
 
@@ -49,14 +50,19 @@ Report = Callable[[Engine, str, Page], Awaitable[JsonObject]]
 
 
 def build(engine: Engine, background: TaskGroup) -> Server[Any]:
-    handlers = _Handlers(engine, background)
+    notices = Notices(background)
+    handlers = _Handlers(engine, background, notices)
     server: Server[Any] = Server(
         "counterfoil",
         version=__version__,
         instructions=ledger_tools.INSTRUCTIONS,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
+        on_subscriptions_listen=notices.listen if engine.catalogue.discovering else None,
     )
+    if engine.catalogue.discovering:
+        notices.advertise(server)
+        engine.catalogue.on_change.append(notices.changed)
     if "opentelemetry.sdk.trace" not in sys.modules:
         # With no tracer set up, the SDK still builds a span for each request, and drops it.
         kept = [m for m in server.middleware if type(m).__name__ != "OpenTelemetryMiddleware"]
@@ -65,20 +71,21 @@ def build(engine: Engine, background: TaskGroup) -> Server[Any]:
 
 
 class _Handlers:
-    def __init__(self, engine: Engine, background: TaskGroup) -> None:
+    def __init__(self, engine: Engine, background: TaskGroup, notices: Notices) -> None:
         self._engine = engine
+        self._notices = notices
         self._background = background
         own = [tool for tool in ledger_tools.TOOLS if not engine.catalogue.hides(tool.name)]
         self._checkers = {tool.name: Checker(tool.name, tool.input_schema) for tool in own}
-        self._offered = {offer.tool.name: offer.tool for offer in engine.catalogue}
-        if taken := self._offered.keys() & self._checkers.keys():
-            raise Failure("invalid_tool", f"The tool name '{min(taken)}' is reserved.", state="")
-        self._tools = [*self._offered.values(), *own]
+        self._own_tools = own
 
     async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        await self._engine.catalogue.look_around()
+        if self._engine.catalogue.discovering:
+            self._notices.listed_by(context)
         tools = [
             describe(t, self._engine.rules, records=t.name in ledger_tools.RECORDING)
-            for t in self._tools
+            for t in (*(offer.tool for offer in self._engine.catalogue), *self._own_tools)
         ]
         return types.ListToolsResult(tools=tools)
 
@@ -86,13 +93,13 @@ class _Handlers:
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         name, arguments = params.name, params.arguments or {}
-        if name not in self._offered and name not in self._checkers:
+        if name not in self._checkers and not self._engine.catalogue.offers(name):
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named '{clip(name, 80)}'.")
         try:
             question = Question(self._engine, context, _client(context), self._background)
             if params.request_state is not None and (answered := await question.resume(params)):
                 return _result(answered)
-            if name in self._offered:
+            if name not in self._checkers:
                 result = await perform.call(self._engine, name, arguments, _client(context))
             else:
                 result = await self._own(context, name, self._checkers[name].check(arguments))
@@ -192,6 +199,9 @@ def _result(value: Reading | JsonObject) -> types.CallToolResult:
     """Some clients show the model only the text, others only the structure, so both are whole."""
     if not isinstance(value, Reading):
         value = Reading(value, json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    if value.blocks:
+        blocks: Any = list(value.blocks)
+        return types.CallToolResult(content=blocks, structured_content=value.value or None)
     block: Any = value.media or types.TextContent(text=value.text)
     return types.CallToolResult(content=[block], structured_content=value.value)
 

@@ -144,6 +144,7 @@ class _Commit:
 
     async def _go_forward(self) -> None:
         engine, identifier = self._engine, self._draft.id
+        await engine.catalogue.discover(stored.tool for stored in self._order)
         checked = False
         try:
             await self._find_what_is_done()

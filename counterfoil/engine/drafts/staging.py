@@ -92,6 +92,7 @@ class Staging:
         self._digest = ""
 
     async def prepare(self, steps: Sequence[JsonObject], draft: str | None = None) -> None:
+        await self._engine.catalogue.discover(each["tool"] for each in steps)
         await self._engine.ledger.read(lambda book: self._parse(book, steps, draft))
         views = await self._check()
         if attached := [new for new in self._new if new.awaits_files]:
@@ -203,6 +204,7 @@ class Staging:
         while True:
             self._activate()
             older = [each for _, each in sorted(self._replayed.items())]
+            await self._engine.catalogue.discover(each.tool for each in older)
             replayed = [
                 replay.revive(self._engine, each, replay.arguments_of(self._engine, each))
                 for each in older

@@ -15,7 +15,7 @@ from counterfoil.registry.workspace import Workspace
 from counterfoil.tools.http.requests import HttpRequest, request_of
 from counterfoil.tools.http.settings import Api, Defaults
 from counterfoil.tools.http.transport import HttpTransport
-from counterfoil.tools.remote import manifest, manifest_file
+from counterfoil.tools.remote import entries, manifest, manifest_file
 from counterfoil.tools.remote.backend import RemoteBackend
 from counterfoil.tools.remote.declared import Declared
 from counterfoil.tools.remote.manifest import Manifest
@@ -27,22 +27,12 @@ BUNDLED = Path(__file__).parent / "manifests"
 
 class ApisPlugin:
     def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
-        entries = section.values if isinstance(section.values, dict) else {"": None}
         backends = []
-        for name, values in entries.items():
-            place = f"{section.name}.{name}".rstrip(".")
-            if not isinstance(values, dict):
-                problem = "each API needs a table with a name, such as [apis.billing]"
-                raise misconfigured(section.origin, place, problem)
-            _check_name(name, section.origin, place)
-            written = (section.written or entries)[name]
-            entry = replace(section, name=place, values=values, written=written)
-            if path := _manifest_path(entry):
-                workspace.protect(path)
+        for name, entry in entries.of(section, "API", "billing", BUNDLED, workspace):
             backends.append(ApiBackend(name, entry, _defaults(entry)))
             if not backends[-1].manifest().written:
-                hint = f"Declare one under [{place}.tools.NAME], or name a `manifest`."
-                raise misconfigured(section.origin, place, "it has no tools", hint)
+                hint = f"Declare one under [{entry.name}.tools.NAME], or name a `manifest`."
+                raise misconfigured(section.origin, entry.name, "it has no tools", hint)
         return backends
 
     def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
@@ -57,19 +47,8 @@ class ApisPlugin:
         return ApiBackend(definition["name"], entry, defaults)
 
 
-def _check_name(name: str, origin: str, place: str) -> None:
-    if not re.fullmatch(r"[a-z0-9_]+", name):
-        problem = "it becomes part of a tool's name, so it takes only a-z, 0-9 and _"
-        raise misconfigured(origin, place, problem)
-
-
-def _manifest_path(entry: Section) -> Path | None:
-    named = entry.values.get("manifest")
-    return manifest_file.locate(named, entry, BUNDLED) if isinstance(named, str) else None
-
-
 def _defaults(entry: Section) -> JsonObject:
-    if (path := _manifest_path(entry)) is None:
+    if (path := entries.manifest_path(entry, BUNDLED)) is None:
         return {}
     file = manifest_file.read(path)
     given = parse(Defaults, file)
@@ -85,19 +64,7 @@ def _defaults(entry: Section) -> JsonObject:
 
 
 def _tools(entry: Section) -> Manifest:
-    path = _manifest_path(entry)
-    tables = manifest.tables_in(manifest_file.read(path)) if path else {}
-    for name, own in manifest.tables_in(entry).items():
-        # An entry's table for a manifest's tool changes just the keys that it names.
-        if (
-            name in tables
-            and isinstance(own.values, dict)
-            and isinstance(tables[name].values, dict)
-        ):
-            own = replace(own, values={**tables[name].values, **own.values})
-        tables[name] = own
-    for name, table in tables.items():
-        _check_name(name, table.origin, table.name)
+    tables = entries.tables_of(entry, BUNDLED)
     loaded = manifest.load(tables, HttpRequest)
     for name, table in tables.items():
         if not loaded[name].reads and "method" not in loaded[name].call.request:

@@ -29,6 +29,7 @@ class Call(Exchange):
 
 
 class Before(Exchange):
+    keep: str | None = None
     expect: str | None = None
     reason: str | None = None
 

@@ -1,11 +1,13 @@
 """A declared tool's inputs as a JSON Schema, and the names that they are offered under."""
 
+import re
 from collections.abc import Iterable
 
 from counterfoil.registry.catalogue import DRAFT_PARAMETER, WRITE_PARAMETERS
 from counterfoil.registry.errors import did_you_mean
 from counterfoil.registry.values import Json, JsonObject, clip
 
+_PORTABLE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
@@ -50,13 +52,15 @@ def schema_of(declared: JsonObject | None) -> dict[str, Json]:
 
 
 def offered_names(service: str, names: Iterable[str], *, reads: bool) -> dict[str, str]:
-    """For each input that is named like a parameter of ours, the name that it is offered under."""
+    """The name to offer for each input that is named like ours, or as some clients refuse."""
     reserved, taken = DRAFT_PARAMETER if reads else WRITE_PARAMETERS, set(names)
     renamed = {}
-    for name in taken & reserved.keys():
-        renamed[name] = f"{service}_{name}"
+    for name in sorted(n for n in taken if n in reserved or not _PORTABLE.fullmatch(n)):
+        plain = "_".join(_PORTABLE.findall(name))[:56]
+        renamed[name] = f"{service}_{plain}" if plain in reserved or not plain else plain
         while renamed[name] in taken:
             renamed[name] += "_"
+        taken.add(renamed[name])
     return renamed
 
 

@@ -33,7 +33,7 @@ _REQUESTS: dict[str, type[Exchange]] = {
 }
 _CONDITIONS = (
     *("applied_when", "rejected_when", "expect", "undone_when"),
-    *("matches", "more", "when", "select"),
+    *("matches", "more", "when", "select", "keep"),
 )
 _SEE_THE_REPLY = {*_CONDITIONS, "reason", "next"} - {"when"}
 _NO_VARIABLES = (

@@ -83,7 +83,11 @@ class View:
                 why = reading.objection(before, request, reply, values)
                 if why and not self.is_altered(request.subject):
                     raise Failure("rejected", why)
-                refusal, values["before"] = refusal or why, [*values["before"], reply.response]
+                saved = reply.response
+                if saved and before.keep and not reply.missing:
+                    kept = templates.value_of(before.keep, {**values, "response": saved})
+                    saved = {**saved, "body": kept}
+                refusal, values["before"] = refusal or why, [*values["before"], saved]
             if len(reads) < 2:
                 values["before"] = next(iter(values["before"]), None)
             part = Part(tool, identifier, args, transport.render(declared.call.request, values))

@@ -1,0 +1,7 @@
+"""Other MCP servers, whose tools are offered as ours and recorded like any others."""
+
+from counterfoil.tools.upstream.opening import UpstreamsPlugin
+
+plugin = UpstreamsPlugin()
+
+__all__ = ["plugin"]

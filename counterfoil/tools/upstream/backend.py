@@ -1,0 +1,154 @@
+"""An upstream as a backend: its declared tools, and those that it turns out to have."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from counterfoil.registry.contract import Blobs, Call
+from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.findings import Finding, command_hazards
+from counterfoil.registry.tool import Tool
+from counterfoil.registry.values import Json, JsonObject, clip, counted
+from counterfoil.registry.workspace import Workspace
+from counterfoil.tools.remote.backend import RemoteBackend
+from counterfoil.tools.remote.manifest import Manifest
+from counterfoil.tools.upstream import declaring, listing
+from counterfoil.tools.upstream.replies import NoResult
+from counterfoil.tools.upstream.settings import Entry
+from counterfoil.tools.upstream.transport import McpTransport
+
+LISTING_SECONDS = 8.0
+"""How long after its first start a list of tools still waits for an upstream."""
+
+
+class Upstream(RemoteBackend):
+    def __init__(
+        self,
+        name: str,
+        entry: Entry,
+        folder: Path,
+        written: JsonObject,
+        declared: Callable[[], Manifest],
+        workspace: Workspace,
+    ) -> None:
+        self.prefix = f"{name}_"
+        self._entry = entry
+        self._folder = folder
+        self._declared = declared
+        self._workspace = workspace
+        self._listed: dict[str, JsonObject] | None = None
+        self._watchers: list[Callable[[], object]] = []
+        self._patient_until: float | None = None
+        self._turn = anyio.Lock() if entry.one_at_a_time else nullcontext()
+        self._mcp = McpTransport(name, entry, folder, written, self._take_listing)
+        super().__init__(name, self._mcp, lambda: self._manifest, {"name": name})
+
+    @cached_property
+    def _manifest(self) -> Manifest:
+        return listing.combined(self.name, self._entry, self._declared(), self._listed or {})
+
+    @cached_property
+    def _tools(self) -> Sequence[Tool]:
+        return super().tools
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        return self._tools
+
+    def _take_listing(self, tools: list[Json]) -> None:
+        listed = {tool["name"]: tool for tool in listing.cleaned(tools, self._mcp.secrets)}
+        if listed != self._listed:
+            self._listed = listed
+            for name in ("_manifest", "_tools"):
+                vars(self).pop(name, None)
+            for watcher in self._watchers:
+                watcher()
+
+    def watch(self, changed: Callable[[], object]) -> None:
+        self._watchers.append(changed)
+
+    def may_offer(self, tool: str) -> bool:
+        table = self._declared().written.get(tool.removeprefix(self.prefix))
+        if table is None:
+            return self._entry.discover
+        return "input" not in table and not table.get("hidden")
+
+    async def discover(self, tool: str) -> None:
+        if self._listed is None and self.may_offer(tool):
+            await self._connect()
+
+    async def look_around(self) -> None:
+        if not any(self.may_offer(self.prefix + each) for each in ("", *self._declared().written)):
+            return
+        if self._listed is not None:
+            return self._mcp.link.list_again()
+        session = self._mcp.link.start()
+        self._patient_until = self._patient_until or anyio.current_time() + LISTING_SECONDS
+        with anyio.CancelScope(deadline=self._patient_until):
+            await session.started.wait()
+
+    async def _connect(self) -> str:
+        """Returns the protocol's version."""
+        try:
+            _, client = await self._mcp.link.client()
+        except NoResult as none:
+            raise Failure(
+                "unavailable",
+                f"The upstream {self._mcp.account(none).rstrip('.')}.",
+                hint="It is safe to try again.",
+            ) from None
+        return client.protocol_version
+
+    async def close(self) -> None:
+        await self._mcp.close()
+
+    def declared_call(self, call: Call) -> tuple[str, JsonObject]:
+        if call.tool.removeprefix(self.prefix) not in self._manifest.written:
+            raise Failure("not_found", f"The upstream no longer has {call.tool}.")
+        return super().declared_call(call)
+
+    @asynccontextmanager
+    async def begin(self, blobs: Blobs) -> AsyncIterator[Any]:
+        async with self._turn, super().begin(blobs) as unit:
+            yield unit
+
+    async def check(self) -> Sequence[Finding]:
+        entry, found = self._entry, []
+        if entry.command:
+            what = f"The upstream '{self.name}'"
+            found += command_hazards(what, entry.command, self._folder, self._workspace)
+        elif entry.url.lower().startswith("http:") and not entry.is_local:
+            found.append(Finding("warning", "It is reached without TLS, credentials and all."))
+        try:
+            version = await self._connect()
+        except Failure as failure:
+            return [Finding("error", failure.message), *found]
+        listed = self._listed or {}
+        reached = Finding("ok", f"It speaks MCP {version}, and has {counted(len(listed), 'tool')}.")
+        return [reached, *self._disagreements(listed), *found]
+
+    def _disagreements(self, listed: dict[str, JsonObject]) -> Iterator[Finding]:
+        declared = self._declared()
+        for name in declared.written:
+            for theirs in dict.fromkeys(tool for _, tool in declaring.requests_of(declared[name])):
+                if theirs not in listed:
+                    advice = clip(did_you_mean(theirs, listed), 300)
+                    text = f"{self.prefix}{name} calls '{theirs}', which it does not have. {advice}"
+                    yield Finding("error", text.strip())
+        held = [
+            self.prefix + name
+            for name, table in self._manifest.written.items()
+            if name not in declared.written
+            and table["class"] != "read"
+            and listing.hints_read(listed[table["call"]["tool"]])
+        ]
+        if held:
+            yield Finding(
+                "warning",
+                f"It says that these only read, but they count as irreversible: "
+                f"{clip(', '.join(held), 500)}. Declare them, or set trust_read_only_hints.",
+            )

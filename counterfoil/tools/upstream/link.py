@@ -1,0 +1,140 @@
+"""Calling an upstream, which is started when it is needed and again when it has died."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+from mcp import Client, MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
+
+from counterfoil.registry.contract import Verdict
+from counterfoil.registry.values import Json, JsonObject
+from counterfoil.tools.remote.secrets import Secrets
+from counterfoil.tools.upstream.channel import JOURNEY, Channel, Journey
+from counterfoil.tools.upstream.process import Child
+from counterfoil.tools.upstream.replies import NoResult
+from counterfoil.tools.upstream.session import Session
+from counterfoil.tools.upstream.settings import Entry
+from counterfoil.tools.upstream.web import Endpoint, TooLarge
+
+_NOT_BEGUN = (types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
+_ACCOUNT_SECONDS = 4.0
+
+
+class Link:
+    def __init__(
+        self,
+        entry: Entry,
+        folder: Path,
+        secrets: Secrets,
+        on_listing: Callable[[list[Json]], object],
+    ) -> None:
+        self._entry = entry
+        self._folder = folder
+        self._secrets = secrets
+        self._on_listing = on_listing
+        self._session: Session | None = None
+        self._closed = False
+
+    def _channel(self) -> Channel:
+        entry, limit_bytes = self._entry, int(self._entry.max_reply)
+        if entry.url:
+            return Endpoint(entry)
+        return Child(entry.command, entry.env, self._folder, limit_bytes, self._secrets)
+
+    def start(self) -> Session:
+        """The session that is running or starting. Callers at one time share one start."""
+        if self._closed:
+            raise NoResult(Verdict.NOT_SENT, "is shut down")
+        if self._session is None or self._session.ending:
+            timeout = self._entry.timeout
+            self._session = Session(self._channel, timeout, self._on_listing, self._session)
+        return self._session
+
+    def list_again(self) -> None:
+        if self._session and self._session.client:
+            self._session.list_again()
+
+    async def client(self) -> tuple[Session, Client]:
+        session = self.start()
+        if session.client is None:
+            with anyio.move_on_after(self._entry.timeout):
+                await session.started.wait()
+                if session.client is None:
+                    await session.finished.wait()
+        if session.client is None:
+            late = f"has not started within {self._entry.timeout:g} s"
+            raise NoResult(Verdict.NOT_SENT, session.problem if session.ending else late)
+        return session, session.client
+
+    async def call(self, tool: str, arguments: JsonObject) -> JsonObject:
+        """The tool's result. Raises `NoResult`."""
+        try:
+            return await self._call(tool, arguments)
+        except _Stale:
+            return await self._call(tool, arguments)
+
+    async def _call(self, tool: str, arguments: JsonObject) -> JsonObject:
+        session, client = await self.client()
+        token = JOURNEY.set(journey := Journey())
+        try:
+            result = await client.session.call_tool(
+                tool, dict(arguments), self._entry.timeout, allow_input_required=True
+            )
+        except (MCPError, ValueError, RuntimeError, TimeoutError) as error:
+            raise await self._judge(session, journey, error) from None
+        finally:
+            JOURNEY.reset(token)
+        if not isinstance(result, types.CallToolResult):
+            raise NoResult(Verdict.REJECTED, "asked a question, which is not passed on")
+        return {
+            "content": [b.model_dump(by_alias=True, exclude_none=True) for b in result.content],
+            "structuredContent": result.structured_content,
+            "isError": result.is_error,
+        }
+
+    async def _judge(self, session: Session, journey: Journey, error: Exception) -> NoResult:
+        lost = Verdict.UNKNOWN if journey.left else Verdict.NOT_SENT
+        if isinstance(error, RequestTimeoutError | TimeoutError):
+            session.list_again()
+            return NoResult(lost, f"did not answer within {self._entry.timeout:g} s")
+        if isinstance(error, ConnectionClosedError):
+            return await self._cut_off(session, lost, error)
+        if not isinstance(error, MCPError):
+            return NoResult(lost, "gave a reply that is not a tool's result")
+        status = journey.status or 200
+        if status in (400, 404) and (journey.in_session or error.code not in _NOT_BEGUN):
+            # It has restarted, and knows our session or our protocol no longer.
+            session.end()
+            kind = _Stale if journey.in_session else NoResult
+            return kind(Verdict.REJECTED, f"answered HTTP {status}: {error.message}")
+        refused = 400 <= status < 500 and status != 408
+        refused = refused or (status < 300 and error.code in _NOT_BEGUN)
+        code = f"HTTP {status}" if status >= 300 else f"the error {error.code}"
+        return NoResult(
+            Verdict.REJECTED if refused else Verdict.UNKNOWN,
+            f"answered {code}: {error.message}",
+            may_pass=status in (429, 502, 503, 504),
+        )
+
+    async def _cut_off(self, session: Session, lost: Verdict, error: Exception) -> NoResult:
+        if isinstance(cause := error.__cause__, TooLarge):
+            return NoResult(lost, str(cause))
+        if not session.channel.is_process:
+            what = "could not be reached" if lost is Verdict.NOT_SENT else "broke off its reply"
+            return NoResult(lost, f"{what} ({str(cause or '') or error})", may_pass=True)
+        session.end()
+        with anyio.move_on_after(_ACCOUNT_SECONDS):
+            await session.finished.wait()
+        if lost is Verdict.NOT_SENT:
+            return _Stale(lost, session.problem)
+        return NoResult(lost, session.problem, may_pass="max_reply" not in session.problem)
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._session is not None:
+            await self._session.stop()
+
+
+class _Stale(NoResult):
+    """The connection was over before the request was taken, so a new one may carry it."""

@@ -1,0 +1,57 @@
+"""Opening the entries of `[upstreams]`. Nothing is started."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from counterfoil.registry.contract import Backend, Section, Today
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.settings import misconfigured, parse
+from counterfoil.registry.values import Json, JsonObject
+from counterfoil.registry.workspace import Workspace
+from counterfoil.tools.remote import entries, manifest_file
+from counterfoil.tools.upstream import declaring
+from counterfoil.tools.upstream.backend import Upstream
+from counterfoil.tools.upstream.settings import Defaults, Entry
+
+BUNDLED = Path(__file__).parent / "manifests"
+MAX_NAME_CHARACTERS = 24
+
+
+class UpstreamsPlugin:
+    def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
+        backends = []
+        for name, entry in entries.of(section, "upstream", "memory", BUNDLED, workspace):
+            if len(name) > MAX_NAME_CHARACTERS:
+                problem = f"a name has at most {MAX_NAME_CHARACTERS} characters"
+                raise misconfigured(entry.origin, entry.name, problem)
+            backends.append(_upstream(name, entry, _defaults(entry), workspace))
+            backends[-1].manifest()
+        return backends
+
+    def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
+        entry = today(definition["name"])
+        if not entry.values:
+            raise Failure("wrong_backend", f"{entry.origin} no longer has [{entry.name}].")
+        try:
+            defaults = _defaults(entry)
+        except Failure:
+            # An undo runs what was recorded, and the manifest may have been moved or broken.
+            defaults = {}
+        return _upstream(definition["name"], entry, defaults, workspace)
+
+
+def _defaults(entry: Section) -> JsonObject:
+    if (path := entries.manifest_path(entry, BUNDLED)) is None:
+        return {}
+    parse(Defaults, file := manifest_file.read(path))
+    return {key: value for key, value in file.values.items() if key != "tools"}
+
+
+def _upstream(name: str, entry: Section, defaults: JsonObject, workspace: Workspace) -> Upstream:
+    settings = parse(Entry, replace(entry, values={**defaults, **entry.values}))
+    declared = cache(lambda: declaring.load(entries.tables_of(entry, BUNDLED)))
+    # Not the working folder, which a client sets to the project that the agent writes in.
+    folder = entry.folder / settings.cwd
+    return Upstream(name, settings, folder, entry.written or {}, declared, workspace)

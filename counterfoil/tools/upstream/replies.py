@@ -1,0 +1,61 @@
+"""A tool's result as expressions, the ledger and the agent see it."""
+
+import json
+from contextlib import suppress
+
+from counterfoil.registry.contract import Reading, Verdict
+from counterfoil.registry.values import Json, JsonObject, clip
+from counterfoil.tools.remote.secrets import Secrets
+from counterfoil.tools.remote.transport import Reply
+
+
+class NoResult(Exception):
+    def __init__(self, verdict: Verdict, account: str, *, may_pass: bool = False) -> None:
+        super().__init__(account)
+        self.verdict = verdict
+        self.account = account
+        """What happened, to follow `the upstream`. It may hold a credential."""
+        self.may_pass = may_pass
+
+
+def reply_of(result: JsonObject, request: JsonObject, secrets: Secrets) -> Reply:
+    """Raises `RecursionError` if the result nests too deeply."""
+    blocks, structured = secrets.data([result["content"], result["structuredContent"]])
+    text = "\n".join(filter(None, map(_text_of, blocks)))
+    body = _parsed(text, secrets) if structured is None else structured
+    others = [_named(block) for block in blocks if block["type"] != "text"]
+    if others and structured is None:
+        body = {"text": text, "other_content": others}
+    response = {"status": "error" if result["isError"] else "ok", "body": body}
+    if result["isError"]:
+        said = clip(secrets.sentence(text or json.dumps(body)), 2000)
+        missing = "missing" in request and request["missing"] in text
+        verdict = Verdict.UNKNOWN if request.get("may_act_and_fail") else Verdict.REJECTED
+        return Reply(verdict, f"reported an error: {said}", response, missing=missing)
+    value = body if isinstance(body, dict) else {"result": body}
+    if others and structured is None:
+        # Some clients show the model nothing but the structure, if there is one.
+        value = {}
+    reading = Reading(value, text or json.dumps(body, ensure_ascii=False), blocks=blocks)
+    return Reply(Verdict.APPLIED, "answered", response, reading=reading)
+
+
+def _text_of(block: JsonObject) -> str:
+    return str(block.get("text") or block.get("resource", {}).get("text", ""))
+
+
+def _parsed(text: str, secrets: Secrets) -> Json:
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            # Again, because escapes may have hidden a credential or half a character.
+            return secrets.data(json.loads(text, parse_constant=refuse))
+    return text
+
+
+def _named(block: JsonObject) -> JsonObject:
+    """What a block is, without its bytes."""
+    facts = {**block, **block.get("resource", {})}
+    return {key: facts[key] for key in ("type", "mimeType", "uri", "name") if key in facts}

@@ -1,0 +1,93 @@
+"""MCP as a way for declared tools to reach their service."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from counterfoil.registry.contract import Verdict
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.values import Json, JsonObject, clip, visible
+from counterfoil.tools.remote import templates
+from counterfoil.tools.remote.transport import Reply, Request
+from counterfoil.tools.upstream.replies import NoResult, reply_of
+from counterfoil.tools.upstream.settings import Entry
+
+if TYPE_CHECKING:
+    from counterfoil.tools.upstream.link import Link
+
+ALL_ARGUMENTS = "{{ args }}"
+
+
+class McpTransport:
+    key_retention_seconds = None
+
+    def __init__(
+        self,
+        name: str,
+        entry: Entry,
+        folder: Path,
+        written: JsonObject,
+        on_listing: Callable[[list[Json]], object],
+    ) -> None:
+        self.target = entry.target(name, folder, written)
+        self.secrets = entry.secrets(written)
+        # A start, and then the call.
+        self.timeout_seconds = 2 * entry.timeout
+        self._name = name
+        self._entry = entry
+        self._folder = folder
+        self._on_listing = on_listing
+
+    @cached_property
+    def link(self) -> "Link":
+        # Importing the SDK takes a second, which a command that only shows an effect need not pay.
+        from counterfoil.tools.upstream.link import Link
+
+        return Link(self._entry, self._folder, self.secrets, self._on_listing)
+
+    async def close(self) -> None:
+        if "link" in vars(self):
+            await self.link.close()
+
+    def render(self, template: JsonObject, values: JsonObject) -> Request:
+        given = template.get("arguments", {})
+        # Not through CEL, which has no place for a very large number.
+        arguments = values["args"] if given == ALL_ARGUMENTS else templates.render(given, values)
+        if not isinstance(arguments, dict):
+            raise Unevaluable(f"the arguments of {template['tool']} are not a table")
+        data = {key: value for key, value in template.items() if key != "resource"}
+        subject = templates.text_of(templates.render(template.get("resource", ""), values) or "")
+        return Request(visible(template["tool"]), {**data, "arguments": arguments}, subject)
+
+    async def send(
+        self, request: Request, *, key: str | None = None, version: str | None = None
+    ) -> Reply:
+        try:
+            result = await self.link.call(request.data["tool"], request.data["arguments"])
+            return reply_of(result, request.data, self.secrets)
+        except NoResult as none:
+            failed = "was not sent" if none.verdict is Verdict.NOT_SENT else "failed"
+            evidence = f"{failed}: the upstream {self.account(none)}"
+            return Reply(none.verdict, evidence, retry_after_seconds=0 if none.may_pass else None)
+        except RecursionError:
+            return Reply(Verdict.UNKNOWN, "gave a reply that nests too deeply")
+
+    def account(self, none: NoResult) -> str:
+        return f"'{self._name}' {clip(self.secrets.sentence(none.account), 1000)}"
+
+    def next_page(
+        self, request: Request, reply: Reply, cursor: JsonObject | None
+    ) -> Request | None:
+        if cursor is None:
+            return None
+        arguments = {**request.data["arguments"], **cursor.get("arguments", {})}
+        return replace(request, data={**request.data, "arguments": arguments})
+
+    def preview(self, request: Request, before: Json) -> str:
+        arguments = json.dumps(
+            request.data["arguments"], indent=2, ensure_ascii=False, sort_keys=True
+        )
+        return f"{request.line} {arguments}\n"

@@ -1,0 +1,124 @@
+"""Upstreams over HTTP: the SDK's own server, in each era of the protocol."""
+
+import json
+import socket
+import threading
+
+import pytest
+import uvicorn
+from mcp.server import MCPServer
+
+from tests.support.outbox import eventually
+from tests.tools.upstream.conftest import ALLOW, listed
+
+TOKEN = "dummy-bearer-token"
+
+
+class Site:
+    """`fault` is a status to answer calls with, or `cut`, which acts and then breaks off."""
+
+    def __init__(self, era):
+        self.era, self.fault, self.port = era, None, 0
+        self.notes, self.versions = [], set()
+        self.start()
+
+    def start(self):
+        tools = MCPServer("notes", log_level="CRITICAL")
+
+        @tools.tool()
+        def add_note(text: str) -> int:
+            self.notes.append(text)
+            return len(self.notes)
+
+        @tools.tool(annotations={"readOnlyHint": True}, structured_output=False)
+        def filler(size: int) -> str:
+            return "x" * size
+
+        self._app = tools.streamable_http_app()
+        listener = socket.create_server(("127.0.0.1", self.port))
+        self.port = listener.getsockname()[1]
+        options = {"log_config": None, "timeout_graceful_shutdown": 0.05, "interface": "asgi3"}
+        self._server = uvicorn.Server(uvicorn.Config(self._serve, **options))
+        self._thread = threading.Thread(target=self._server.run, args=([listener],))
+        self._thread.start()
+        eventually(lambda: self._server.started)
+
+    def stop(self):
+        self._server.should_exit = True
+        self._thread.join()
+
+    async def _serve(self, scope, receive, send):
+        if scope["type"] != "http" or scope["method"] != "POST":
+            return await self._app(scope, receive, send)
+        headers, messages = dict(scope["headers"]), [await receive()]
+        while messages[-1].get("more_body"):
+            messages.append(await receive())
+        method = json.loads(b"".join(each["body"] for each in messages)).get("method")
+        fault = self.fault if method == "tools/call" else None
+        if headers.get(b"authorization") != f"Bearer {TOKEN}".encode():
+            fault = 401
+        elif method == "server/discover" and self.era == "2025-11-25":
+            fault = 400
+        if isinstance(fault, int):
+            await send({"type": "http.response.start", "status": fault})
+            return await send({"type": "http.response.body"})
+        if method == "tools/call":
+            self.versions.add(headers[b"mcp-protocol-version"].decode())
+
+        async def again():
+            return messages.pop(0) if messages else await receive()
+
+        async def headers_only(message):
+            if message["type"] == "http.response.start":
+                await send(message)
+
+        await self._app(scope, again, headers_only if fault == "cut" else send)
+
+    def section(self, more="", token=TOKEN):
+        return (
+            f'{ALLOW}[upstreams.web]\nurl = "http://127.0.0.1:{self.port}/mcp"\n{more}\n'
+            f'trust_read_only_hints = true\nheaders.Authorization = "Bearer {token}"\n'
+        )
+
+
+@pytest.fixture(params=["2025-11-25", "2026-07-28"])
+def site(rig, request):
+    made = Site(request.param)
+    rig.configure(made.section())
+    yield made
+    rig.restart()
+    made.stop()
+
+
+def test_it_is_listed_called_and_called_again_after_its_restart(rig, site):
+    assert list(listed(rig, "web_")) == ["web_add_note", "web_filler"]
+    assert rig.call("web_add_note", text="one")["result"] == {"result": 1}
+    assert rig.raw("web_filler", size=2_000_000).content[0].text == "x" * 2_000_000
+    site.stop()
+    site.start()
+    assert rig.call("web_add_note", text="two")["status"] == "applied"
+    assert site.notes == ["one", "two"] and site.versions == {site.era}
+
+
+def test_each_failure_gets_an_honest_outcome(rig, site):
+    def outcome(fault):
+        site.fault = fault
+        return rig.refused("web_add_note", text=str(fault), run=rig.begin()).code
+
+    expected = {403: "rejected", 400: "rejected", 504: "outcome_unknown", "cut": "outcome_unknown"}
+    assert {fault: outcome(fault) for fault in expected} == expected
+    site.stop()
+    assert outcome(None) == "not_sent"
+    assert site.notes == ["cut"]
+
+
+def test_a_reply_past_the_limit_is_refused(rig, site):
+    rig.configure(site.section('max_reply = "100kB"'))
+    assert "more than 100,000 bytes" in rig.refused("web_filler", size=300_000).text
+    assert rig.call("web_filler", size=1) == {"result": "x"}
+
+
+def test_check_names_a_refused_token_without_showing_it(rig, site):
+    rig.configure(site.section(token="dummy-wrong-token"))
+    report = rig.cli("check", "--config", rig.config, exits=1).output
+    assert "HTTP 401" in report and "dummy-wrong" not in report
