@@ -8,13 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, drafts, memory, rollback, sql
+from benchmarks import calls, drafts, memory, proxy, rollback, sql
 
 GROUPS = {
     "calls": calls.measure,
     "rollback": rollback.measure,
     "drafts": drafts.measure,
     "memory": memory.measure,
+    "proxy": proxy.measure,
     "sqlite": sql.measure_sqlite,
     "postgres": sql.measure_postgres,
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -121,7 +122,7 @@ class Child:
                 self._errors += chunk
                 if len(self._errors) > _KEPT_ERROR_BYTES:
                     # From a word's start, or the end of a credential would escape its removal.
-                    self._errors = self._errors[-_KEPT_ERROR_BYTES:].partition(b" ")[2]
+                    self._errors = re.sub(rb"^\S*", b"", self._errors[-_KEPT_ERROR_BYTES:])
 
 
 async def _stop(process: Process) -> int | None:

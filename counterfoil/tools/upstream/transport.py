@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from counterfoil.tools.upstream.link import Link
 
 ALL_ARGUMENTS = "{{ args }}"
+_LINE_CHARACTERS = 70
 
 
 class McpTransport:
@@ -60,7 +61,9 @@ class McpTransport:
             raise Unevaluable(f"the arguments of {template['tool']} are not a table")
         data = {key: value for key, value in template.items() if key != "resource"}
         subject = templates.text_of(templates.render(template.get("resource", ""), values) or "")
-        return Request(visible(template["tool"]), {**data, "arguments": arguments}, subject)
+        brief = clip(json.dumps(arguments, ensure_ascii=False, sort_keys=True), _LINE_CHARACTERS)
+        line = visible(f"{template['tool']} {brief}" if arguments else template["tool"])
+        return Request(line, {**data, "arguments": arguments}, subject)
 
     async def send(
         self, request: Request, *, key: str | None = None, version: str | None = None
@@ -90,4 +93,4 @@ class McpTransport:
         arguments = json.dumps(
             request.data["arguments"], indent=2, ensure_ascii=False, sort_keys=True
         )
-        return f"{request.line} {arguments}\n"
+        return f"{visible(request.data['tool'])} {arguments}\n"

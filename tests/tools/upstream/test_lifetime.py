@@ -73,7 +73,7 @@ def test_broken_upstreams_take_nothing_else_down(rig, up, monkeypatch):
     monkeypatch.setattr(process, "GRACE_SECONDS", 0.1)
     hanging, crashing = Scripted(rig, "hanging"), Scripted(rig, "crashing")
     (hanging.folder / "hold").touch()
-    crashing.script(crash="ImportError: no module named tools")
+    crashing.script(crash="starting\n" * 10_000 + "ImportError: no module named tools")
     missing = '[upstreams.missing]\ncommand = ["no-such-program"]\n'
     rig.configure(
         up.section() + hanging.section('timeout = "200ms"') + crashing.section() + missing

@@ -80,7 +80,7 @@ def test_the_structured_result_of_a_read(rig, reply, value):
 )
 def test_only_a_refusal_counts_as_no_effect(rig, up, reply, code):
     error = rig.refused("up_act", then=reply)
-    assert error.code == code and "No such user" in error.text
+    assert error.code == code and ": No such user" in error.text
     rig.call("up_look")
     assert up.logged("tool") == ["act", "look"] and len(up.logged("started")) == 1
 
