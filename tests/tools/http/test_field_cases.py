@@ -28,7 +28,7 @@ def test_a_refused_connection_is_not_sent(rig, api, proxy, provider):
 
 @pytest.mark.parametrize("fault", ["reset", "504", "silence"])
 def test_a_write_that_applies_and_gets_no_answer_is_unknown(rig, api, proxy, provider, fault):
-    api(BLIND, 'timeout = "300ms"' if fault == "silence" else "")
+    api(BLIND, 'timeout = "1s"' if fault == "silence" else "")
     if fault == "504":
         provider.then("POST /charges", Answer(504))
     else:

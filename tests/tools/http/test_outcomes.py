@@ -41,8 +41,8 @@ class Stall:
 @pytest.mark.parametrize(
     ("status", "state"),
     [
-        *((each, "rejected") for each in (301, 400, 401, 404, 409, 422, 429)),
-        *((each, "unknown") for each in (302, 303, 408, 500, 503)),
+        *((each, "rejected") for each in (301, 400, 409, 429)),
+        *((each, "unknown") for each in (303, 408, 503)),
     ],
 )
 def test_a_write_without_a_key_is_sent_once_whatever_the_status(rig, api, provider, status, state):

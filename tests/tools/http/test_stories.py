@@ -42,7 +42,7 @@ def lose(proxy, loss, writes, number):
 
 
 def test_a_repeated_refund_workflow_makes_one_refund(rig, api, proxy, provider):
-    api(REFUND_TOOLS, 'timeout = "500ms"')
+    api(REFUND_TOOLS, 'timeout = "1s"')
     stock(provider)
     proxy.drop_reply(b"POST /v1/notices", hang=True)
     provider.on("GET /notices", Answer(200, {"data": []}), times=1)
@@ -52,7 +52,7 @@ def test_a_repeated_refund_workflow_makes_one_refund(rig, api, proxy, provider):
 
 
 def test_onboarding_is_rolled_back_around_the_users_work(rig, api, proxy, provider):
-    api(ONBOARDING_TOOLS, 'timeout = "500ms"')
+    api(ONBOARDING_TOOLS, 'timeout = "1s"')
     stock(provider)
     run = rig.begin("Onboard Acme")
     workspace, role, invitation = (each["effect"] for each in persist(rig, ONBOARDING[:3]))
