@@ -10,7 +10,7 @@ from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.merge import MAX_MERGE_BYTES
 from counterfoil.tools.files.nodes import alike
 from counterfoil.tools.files.script import Op, Script
-from counterfoil.tools.git import entries, hooks, opening, plumbing
+from counterfoil.tools.git import entries, evidence, hooks, opening, plumbing
 from counterfoil.tools.git.entries import ABSENT, INTENDED, UNMERGED, Entries, Moves, around
 from counterfoil.tools.git.job import Job
 from counterfoil.tools.git.record import Record
@@ -139,9 +139,7 @@ def run(repo: Repository, job: Job, record: Record) -> str:
     (message := job.file("message")).write_bytes(record.message.encode())
     words = ("commit", "--quiet", "--file", str(message))
     mark = {"GIT_REFLOG_ACTION": f"commit ({job.mark})"}
-    gone = [name for name, (_, entry) in record.index.items() if not entry]
-    if any(os.path.lexists(repo.path(name)) for name in gone):
-        # `--only` fails where a folder has taken a file's place.
+    if evidence.is_staged_apart(repo, record):
         index = {"GIT_INDEX_FILE": str(job.file("index"))}
         return _stage_apart(repo, job, record, index) or job.problem(*words, using=mark | index)
     new = [name for name, (staged, entry) in record.index.items() if entry and not staged]

@@ -103,10 +103,12 @@ def _is_whole(repo: Repository, record: Record) -> bool:
 def _traces(repo: Repository, record: Record) -> Record:
     """The record, cut down to what can be seen to have changed."""
     index = Survey(repo, record.index, others=False).index
+    # Before its branch moves, a commit has as a rule staged nothing: that is a person's doing.
+    stages = record.is_undo or record.kind != "commit" or is_staged_apart(repo, record)
     staged = {
         name: (old, now)
         for name, (old, new) in record.index.items()
-        if (now := index.get(name, ABSENT)) != old and now in (new, INTENDED)
+        if (now := index.get(name, ABSENT)) != old and (now == INTENDED or (stages and now == new))
     }
     part = replace(record, branch="", heads=None, makes_commit=False, index=staged)
     begun = not record.is_undo and opening.note(repo, repo.own, "MERGE_HEAD") == record.merging
@@ -128,6 +130,11 @@ def _traces(repo: Repository, record: Record) -> Record:
         elif seen.undo:
             part.script = Script.from_json(seen.undo)
     return part
+
+
+def is_staged_apart(repo: Repository, record: Record) -> bool:
+    """`git commit --only` fails where a folder has taken the place of a file."""
+    return any(not new and os.path.lexists(repo.path(n)) for n, (_, new) in record.index.items())
 
 
 def _was_reached(repo: Repository, path: str, before: Node | None, after: Node | None) -> bool:
