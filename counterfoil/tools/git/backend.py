@@ -1,7 +1,7 @@
 """The git backend. Its unit of work is the files backend's, with git's steps added."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Annotated
 
 from anyio import to_thread
@@ -72,12 +72,11 @@ class Git(Files):
     def __init__(self, workspace: Workspace, timeout_seconds: float) -> None:
         super().__init__(workspace)
         self.definition = {"timeout_seconds": timeout_seconds}
-        self._program = Program(workspace.environment, timeout_seconds)
+        self._program = Program(workspace, timeout_seconds)
 
     async def read(self, call: Call) -> Reading:
         def work() -> Reading:
-            stage = Stage(self._program, self._workspace, None)
-            with closing(stage.scratch):
+            with self._stage() as stage:
                 return _read(stage, call)
 
         return await to_thread.run_sync(work)
@@ -85,20 +84,26 @@ class Git(Files):
     @asynccontextmanager
     async def begin(self, blobs: Blobs) -> AsyncIterator[Unit]:
         async with self._workspace.lock():
-            stage = Stage(self._program, self._workspace, blobs)
-            with closing(stage.scratch):
+            with self._stage(blobs) as stage:
                 yield _Unit(stage)
 
     async def check(self) -> Sequence[Finding]:
         def work() -> list[Finding]:
-            stage = Stage(self._program, self._workspace, None)
-            with closing(stage.scratch), system_errors():
+            with self._stage() as stage, system_errors():
                 return list(checking.findings(stage))
 
         return await to_thread.run_sync(work, abandon_on_cancel=True)
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
-        return Record.from_json(undo).preview(blobs)
+        record = Record.from_json(undo)
+        with self._stage() as stage:
+            return commits.as_made(stage, record) or record.preview(blobs)
+
+    @contextmanager
+    def _stage(self, blobs: Blobs | None = None) -> Iterator[Stage]:
+        stage = Stage(self._program, self._workspace, blobs)
+        with closing(stage.scratch):
+            yield stage
 
 
 def _read(stage: Stage, call: Call) -> Reading:

@@ -103,7 +103,7 @@ def prepare_switch(repo: Repository, build: Builder, call: Call) -> Change:
         f"{summary}\n\n{repo.patch(record.old, record.new) if moves else ''}", repo.view.blobs
     )
     plumbing.stage(repo, record)
-    resources = repo.resources(moves, "HEAD", head, branch)
+    resources = repo.resources([*moves, *repo.folders(record.script)], "HEAD", head, branch)
     return record.change(summary, resources, [head, moves], {"branch": short(branch)})
 
 

@@ -1,6 +1,7 @@
 """Taking the index and the files from one commit to another, around uncommitted work."""
 
 import os
+from contextlib import suppress
 from functools import cached_property
 
 from counterfoil.registry.errors import Conflict, Failure
@@ -10,6 +11,7 @@ from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.merge import MAX_MERGE_BYTES, Unmergeable, merge
 from counterfoil.tools.files.nodes import FOLDER, Node, alike, look
 from counterfoil.tools.files.script import Op
+from counterfoil.tools.git import entries, opening
 from counterfoil.tools.git.entries import ABSENT, Moves, around, is_submodule
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository
@@ -66,11 +68,9 @@ class Carrier:
         survey = self._survey()
         working = survey.working(moves)
         placed: dict[str, Node | None] = {}
-        for name, (old, new) in moves.items():
+        for name, (_, new) in moves.items():
             staged = survey.index.get(name, ABSENT)
-            if staged not in (old, new):
-                self._clash(name, "has staged changes")
-            record.index[name] = staged, new
+            record.index[name] = staged, self._index_goal(name, staged)
             # As in git, a change that is staged already leaves its file alone.
             if working[name] != new and (staged != new or self._undoing):
                 placed[name] = self._goal(name, working[name])
@@ -81,6 +81,15 @@ class Carrier:
         for op in self._build.script.ops:
             self._check_unprotected(repo.name(op.path))
         record.carried = {name: moves[name] for name in placed}
+
+    def _index_goal(self, name: str, staged: str) -> str:
+        old, new = self._moves[name]
+        if staged not in (old, new):
+            with suppress(Unmergeable):
+                if self._undoing:
+                    return take_back(self._repo, staged, old, new)
+            self._clash(name, "has staged changes")
+        return new
 
     def _displaced(self) -> dict[str, Node | None]:
         """What a forced undo cleared out of its way, for the redo to bring back."""
@@ -97,9 +106,7 @@ class Carrier:
         if len(moves) > MAX_CARRIED_PATHS:
             message = f"That changes {len(moves):,} files, and the limit is {MAX_CARRIED_PATHS:,}."
             raise Failure("too_large", message, hint="Ask the person to do it.")
-        if repo.is_on("core.sparsecheckout"):
-            message = f"{repo.top} is a sparse checkout, where git's work cannot be forecast."
-            raise Failure("rejected", message, hint="Ask the person to do it.")
+        opening.expect_whole(repo)
         for name in moves:
             self._check_unprotected(name)
         survey = Survey(repo, moves, others=False)
@@ -254,3 +261,19 @@ class Carrier:
                 self.overwritten += f"remove {path}\n"
             self._build.remove_tree(path)
         return True
+
+
+def take_back(repo: Repository, now: str, made: str, was: str) -> str:
+    """An entry without the change from `was` to `made`. Raises `Unmergeable`."""
+    if now in (made, was) or made == was:
+        return was if now == made else now
+    if not all(map(entries.is_file, (now, made, was))):
+        raise Unmergeable("it was added, deleted or replaced on one side")
+    mode = was[:6] if now[:6] == made[:6] else now[:6]
+    base, goal, current = map(entries.object_of, (made, was, now))
+    if base in (goal, current) or goal == current:
+        return f"{mode} {goal if base == current else current}"
+    texts = [repo.blob(each, MAX_MERGE_BYTES + 1) for each in (made, was, now)]
+    if max(map(len, texts)) > MAX_MERGE_BYTES:
+        raise Unmergeable("it is too large to merge")
+    return f"{mode} {repo.add_blob(merge(*texts))}"

@@ -23,6 +23,9 @@ _COMMANDS = re.compile(
 
 def findings(stage: Stage) -> Iterator[Finding]:
     yield Finding("ok", f"This is {stage.program.version}, at {stage.program.path}.")
+    for folder in stage.program.exposed_folders:
+        text = f"The agent can write {folder}, where git looks for programs such as ssh and gpg."
+        yield Finding("warning", text)
     found: list[Path] = []
     for root in stage.workspace.roots:
         add_trees(Path(root), found)

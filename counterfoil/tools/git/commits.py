@@ -1,11 +1,13 @@
 """`git_commit`: the named paths as they are in the working tree, and nothing else."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 from counterfoil.registry.contract import Call, Change
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, clip, counted
+from counterfoil.registry.workspace import within
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.merge import MAX_MERGE_BYTES
 from counterfoil.tools.files.nodes import alike
@@ -15,6 +17,7 @@ from counterfoil.tools.git.entries import ABSENT, INTENDED, UNMERGED, Entries, M
 from counterfoil.tools.git.job import Job
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository, short
+from counterfoil.tools.git.stage import Stage
 from counterfoil.tools.git.working import Survey
 
 MAX_COMMITTED_PATHS = 20_000
@@ -28,7 +31,7 @@ def names_in(repo: Repository, arguments: JsonObject) -> list[str]:
         path = repo.stage.paths.resolve(
             os.path.join(folder, given) if relative else given, follow=False
         )
-        if os.path.commonpath([path, repo.top]) != repo.top:
+        if not within(path, repo.top):
             raise Failure("invalid_arguments", f"{path} is not in the repository at {repo.top}.")
         names.append(repo.name(path))
     return names
@@ -78,7 +81,9 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     repo.stage.defer(stand_in)
     subject = clip(message.strip().splitlines()[0], 80)
     summary = f'Commit {counted(len(moves), "file")} on {short(branch)}: "{subject}"'
-    return record.change(summary, repo.resources(moves, branch), [branch, _basis(moves)])
+    change = record.change(summary, repo.resources(moves, branch), [branch, _basis(moves)])
+    size = sum(node.size for name in moves if (node := repo.view.node(repo.path(name))))
+    return replace(change, measures={"files": len(moves), "bytes": size})
 
 
 def _basis(moves: Moves) -> Moves:
@@ -134,8 +139,12 @@ def _save_for_hooks(repo: Repository, record: Record) -> None:
 
 
 def run(repo: Repository, job: Job, record: Record) -> str:
-    if problem := plumbing.has_moved(repo, record, record.branch):
-        return problem
+    # A commit that has just come first does no harm. Another branch would.
+    if (
+        opening.note(repo, repo.own, "HEAD") != f"ref: {record.branch}"
+        and repo.head != record.branch
+    ):
+        return f"Someone has just switched to {short(repo.head)}."
     (message := job.file("message")).write_bytes(record.message.encode())
     words = ("commit", "--quiet", "--file", str(message))
     mark = {"GIT_REFLOG_ACTION": f"commit ({job.mark})"}
@@ -207,7 +216,14 @@ def finish(repo: Repository, record: Record, job: Job | None) -> list[str]:
     if extra:
         files = f"{counted(len(extra), 'file')}, such as {extra[0]},"
         residue.append(f"A hook added {files} to the commit. An undo leaves the working copy.")
-    record.show(
-        f"{record.message.strip()}\n\n{repo.patch(record.old, record.new)}", repo.view.blobs
-    )
     return residue
+
+
+def as_made(stage: Stage, record: Record) -> str | None:
+    """The message and patch of a commit that was made, for as long as its repository has it."""
+    if record.kind != "commit" or record.is_undo or record.makes_commit or not record.branch:
+        return None
+    with suppress(Failure, OSError):
+        patch = opening.at(stage, record.top).patch(record.old, record.new)
+        return f"{record.message.strip()}\n\n{patch}"
+    return None

@@ -52,14 +52,14 @@ def unfinished(repo: Repository, record: Record) -> Outcome:
 
 def landed(repo: Repository, job: Job, record: Record) -> Record | None:
     """The record with the real commits in it, if its branch has moved."""
-    tip = repo.tip(record.branch)
     if not record.new and not record.makes_commit:
-        return None if tip else record
+        return None if repo.tip(record.branch) else record
     # Git writes the reflog first, and was killed if the ref's lock is still there.
-    if tip == record.old and os.path.lexists(os.path.join(repo.shared, f"{record.branch}.lock")):
+    is_locked = os.path.lexists(os.path.join(repo.shared, f"{record.branch}.lock"))
+    if is_locked and repo.tip(record.branch) == record.old:
         return None
     if not record.makes_commit:
-        return record if tip == record.new or repo.marked(job.mark, record.branch, 1) else None
+        return record if repo.marked(job.mark, record.branch, 1) else None
     for ref in (record.branch, "HEAD"):
         found = repo.marked(job.mark, ref, 1)
         if found and "".join(found[0][1:2]) != record.old:

@@ -11,10 +11,10 @@ from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.registry.values import counted
 from counterfoil.tools.files import diffs
 from counterfoil.tools.files.builder import Builder
-from counterfoil.tools.files.merge import MAX_MERGE_BYTES, Unmergeable, merge
+from counterfoil.tools.files.merge import Unmergeable
 from counterfoil.tools.files.undo import prepare_undo
 from counterfoil.tools.git import entries, opening, plumbing
-from counterfoil.tools.git.carrying import Carrier, clash
+from counterfoil.tools.git.carrying import Carrier, clash, take_back
 from counterfoil.tools.git.entries import ABSENT, Entries, Moves
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import OURS, Repository, short
@@ -227,19 +227,3 @@ def _take_out_of_index(repo: Repository, done: Record, record: Record) -> list[s
         return []
     files = f"{counted(len(left), 'file')}, such as {left[0]},"
     return [f"What has been staged since for {files} stays as it is, with this change in it."]
-
-
-def take_back(repo: Repository, now: str, made: str, was: str) -> str:
-    """An entry without the change from `was` to `made`. Raises `Unmergeable`."""
-    if now in (made, was) or made == was:
-        return was if now == made else now
-    if not all(map(entries.is_file, (now, made, was))):
-        raise Unmergeable("it was added, deleted or replaced on one side")
-    mode = was[:6] if now[:6] == made[:6] else now[:6]
-    base, goal, current = map(entries.object_of, (made, was, now))
-    if base in (goal, current) or goal == current:
-        return f"{mode} {goal if base == current else current}"
-    texts = [repo.blob(each, MAX_MERGE_BYTES + 1) for each in (made, was, now)]
-    if max(map(len, texts)) > MAX_MERGE_BYTES:
-        raise Unmergeable("it is too large to merge")
-    return f"{mode} {repo.add_blob(merge(*texts))}"

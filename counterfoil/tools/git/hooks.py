@@ -61,5 +61,5 @@ def _state(repo: Repository) -> dict[str, object]:
     for name in survey.suspects | survey.untracked:
         node = look(repo.path(name))
         state[name] = state.get(name), node and (node.size, node.mtime_ns, node.mode)
-    listed = repo.line("for-each-ref", "--format=%(refname) %(objectname)").splitlines()
+    listed = repo.lines("for-each-ref", "--format=%(refname) %(objectname)")
     return state | {line.partition(" ")[0]: line for line in listed}

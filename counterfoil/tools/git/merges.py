@@ -42,7 +42,8 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     summary = f"Merge {name} into {short(branch)} ({counted(len(moves), 'file')}, {how})"
     record.show(f"{summary}\n\n{repo.patch(tip, record.new)}", repo.view.blobs)
     plumbing.stage(repo, record)
-    return record.change(summary, repo.resources(moves, branch, other), [branch, how, moves])
+    resources = repo.resources([*moves, *repo.folders(record.script)], branch, other)
+    return record.change(summary, resources, [branch, how, moves])
 
 
 def _fast_forwards(repo: Repository, record: Record) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from counterfoil.registry.errors import Failure
@@ -50,15 +50,11 @@ def at(stage: Stage, top: str) -> Repository:
     own, shared = stage.paths.protection.git.folders(top)
     if stage.view.kind(os.path.join(own, "HEAD")) is None or stage.view.kind(shared) != "folder":
         raise Failure("not_found", f"There is no repository at {top}.")
-    _refuse_exposed(stage, top, _places(stage, top))
-    disk_own = stage.own_on_disk(own, shared)
-    if disk_own not in stage.layouts:
-        stage.layouts[disk_own] = layout = _layout(stage, top, disk_own)
-        try:
-            _refuse_exposed(stage, top, iter([os.path.join(layout.hooks, "pre-commit")]))
-        except Failure:
-            del stage.layouts[disk_own]
-            raise
+    if (disk_own := stage.own_on_disk(own, shared)) not in stage.layouts:
+        _refuse_exposed(stage, top, _places(stage, top))
+        layout = _layout(stage, top, disk_own)
+        _refuse_exposed(stage, top, [os.path.join(layout.hooks, "pre-commit")])
+        stage.layouts[disk_own] = layout
     return Repository(stage, top, own, shared, stage.layouts[disk_own])
 
 
@@ -70,13 +66,18 @@ def _layout(stage: Stage, top: str, disk_own: str) -> Layout:
     told = {} if found else {"GIT_DIR": disk_own, "GIT_WORK_TREE": disk_own}
     asked = ("--show-object-format", "--show-toplevel", "--git-path", "hooks")
     words = ["-c", "safe.bareRepository=explicit", "rev-parse", *asked]
-    ran = program.run(words, top if found else disk_own, told)
-    if ran.status != 0:
+    folder, head = top if found else disk_own, None
+    ran = program.run([*words, "HEAD", "--symbolic-full-name", "HEAD", "--"], folder, told)
+    lines = os.fsdecode(ran.output).rstrip("\n").split("\n")
+    if ran.status == 0 and len(lines) == 6:
+        commit, name = lines[3:5]
+        head = (name if name.startswith("refs/") else commit), commit
+    elif (ran := program.run(words, folder, told)).status != 0:
         raise Failure("rejected", program.explain("rev-parse", ran))
-    hash_name, toplevel, hooks = os.fsdecode(ran.output).rstrip("\n").split("\n", 2)
+    hash_name, toplevel, hooks = os.fsdecode(ran.output).split("\n")[:3]
     if found and not (os.path.isdir(toplevel) and os.path.samefile(toplevel, top)):
         raise Failure("rejected", f"Git does not take {top} for the top of a working tree.")
-    return Layout(os.path.realpath(os.path.join(top, hooks)), hash_name)
+    return Layout(os.path.realpath(os.path.join(top, hooks)), hash_name, head)
 
 
 def _places(stage: Stage, top: str) -> Iterator[str]:
@@ -84,7 +85,7 @@ def _places(stage: Stage, top: str) -> Iterator[str]:
         yield os.path.join(place, "config") if what == git_places.FILES else place
 
 
-def _refuse_exposed(stage: Stage, top: str, places: Iterator[str]) -> None:
+def _refuse_exposed(stage: Stage, top: str, places: Iterable[str]) -> None:
     """The file tools know of a repository's hooks and settings only inside its working tree."""
     for place in filter(stage.paths.root_of, places):
         try:
@@ -131,6 +132,12 @@ def expect_rest(repo: Repository, branch: str) -> None:
         time.sleep(0.01)
 
 
+def expect_whole(repo: Repository) -> None:
+    if repo.is_on("core.sparsecheckout"):
+        message = f"{repo.top} is a sparse checkout, where git's work cannot be forecast."
+        raise Failure("rejected", message, hint="Ask the person to do it.")
+
+
 def current_branch(repo: Repository) -> str:
     if not repo.head.startswith(BRANCHES):
         raise Failure(
@@ -153,7 +160,7 @@ def checked_out_elsewhere(repo: Repository, branch: str) -> str | None:
             continue
         staged = stage.checkouts.get(disk := stage.own_on_disk(own, repo.shared))
         ran = repo.attempt("symbolic-ref", "-q", "HEAD", using={"GIT_DIR": disk})
-        head = (staged and staged.head) or os.fsdecode(ran.output).strip()
+        head = (staged and staged.head) or os.fsdecode(ran.output.strip())
         rebased = (note(repo, own, f"rebase-{how}", "head-name") for how in ("merge", "apply"))
         if branch in (head, *rebased):
             return tree_of(repo, own)
@@ -169,5 +176,5 @@ def note(repo: Repository, *parts: str) -> str:
     """One of the small files in which git keeps a name."""
     with suppress(OSError):
         if repo.view.kind(path := os.path.join(*parts)) == "file":
-            return os.fsdecode(repo.view.read(path)).strip()
+            return os.fsdecode(repo.view.read(path).strip())
     return ""

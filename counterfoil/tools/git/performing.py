@@ -58,18 +58,20 @@ class Performance:
     def __init__(self, stage: Stage, record: Record) -> None:
         self._stage = stage
         self._record = record
-        self._repo = self._reopen()
+        self._repo = opening.at(stage.afresh(), record.top)
         self._job = Job(stage.program, record.top, self._repo.shared, record.effect)
 
     def _reopen(self) -> Repository:
-        self._repo = opening.at(self._stage.afresh(), self._record.top)
+        self._repo = self._repo.afresh()
         return self._repo
 
     def apply(self) -> Outcome:
         repo, job, record = self._repo, self._job, self._record
         if record.is_idle:
             return _NOTHING_TO_DO
-        keeping.release_expired(repo, job)
+        if record.is_undo or record.kind != "commit":
+            # These list the refs anyway.
+            keeping.release_expired(repo, job)
         watch = None if record.is_undo else hooks.Watch(repo)
         if record.kind == "push":
             outcome = pushes.carry_out(repo, job, record)
@@ -106,7 +108,7 @@ class Performance:
                 and not record.is_undo
                 and record.worktree
             ):
-                seeded = worktrees.seeded(repo, record) if hooks.are_present(repo) else {}
+                seeded = worktrees.seeded(repo, record)
                 return replace(record, seeded=seeded).outcome(seen.verdict, seen.evidence)
             return seen
         if made := evidence.landed(repo, job, record):

@@ -88,8 +88,9 @@ def _keep(repo: Repository, job: Job, record: Record, goal: str) -> str:
     """A commit that leaves its branch has to outlast `git gc`, for a redo."""
     if not record.branch or not record.old or record.makes_commit:
         return ""
-    holders = set(repo.containing(record.old, BRANCHES)) - {record.branch}
-    if holders if not goal else repo.leads_to(record.old, goal):
+    if repo.leads_to(record.old, goal):
+        return ""
+    if not goal and set(repo.containing(record.old, BRANCHES)) - {record.branch}:
         return ""
     return job.problem("update-ref", keeping.ref_for(repo, record, "undone"), record.old)
 

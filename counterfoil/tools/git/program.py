@@ -14,6 +14,7 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.workspace import Workspace
 
 OLDEST_VERSION = (2, 38)
 _GRACE_SECONDS = 2
@@ -54,20 +55,27 @@ def last_words(log: IO[bytes]) -> str:
 
 
 class Program:
-    def __init__(self, environment: Mapping[str, str], timeout_seconds: float) -> None:
+    def __init__(self, workspace: Workspace, timeout_seconds: float) -> None:
         self.timeout_seconds = timeout_seconds
-        kept = {name: value for name, value in environment.items() if _PASSED_ON.fullmatch(name)}
-        self._environment = {**kept, **_NEVER_ASK}
+        self._root_of = workspace.root_of
+        given = workspace.environment
+        kept = {name: value for name, value in given.items() if _PASSED_ON.fullmatch(name)}
+        # Git starts in a repository, where a relative entry would find what the agent wrote.
+        self._folders = list(filter(os.path.isabs, given.get("PATH", os.defpath).split(os.pathsep)))
+        self._environment = {**kept, **_NEVER_ASK, "PATH": os.pathsep.join(self._folders)}
+
+    @cached_property
+    def exposed_folders(self) -> list[str]:
+        """Those on the PATH that the file tools can write."""
+        return [each for each in self._folders if self._root_of(os.path.realpath(each))]
 
     @cached_property
     def path(self) -> str:
-        # Git starts in a repository, where a relative entry would find what the agent wrote.
-        folders = self._environment.get("PATH", os.defpath).split(os.pathsep)
-        search = os.pathsep.join(filter(os.path.isabs, folders))
-        self._environment["PATH"] = search
-        found = shutil.which("git", path=search)
+        safe = (each for each in self._folders if each not in self.exposed_folders)
+        found = shutil.which("git", path=os.pathsep.join(safe))
         if found is None or not os.path.isabs(found):
-            raise Failure("wrong_backend", "git is not on the PATH.", hint="Install git.")
+            message = "git is not on the PATH, outside the allowed directories."
+            raise Failure("wrong_backend", message, hint="A person can install git.")
         return found
 
     @cached_property

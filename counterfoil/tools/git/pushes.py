@@ -87,7 +87,8 @@ def _branches_of(repo: Repository, remote: str) -> dict[str, str]:
     if ran.status != 0:
         hint = "Git is never allowed to ask for a password. Tell the person what it said."
         raise Failure("not_sent", repo.stage.program.explain("ls-remote", ran), hint=hint)
-    return {ref: commit for commit, ref in map(str.split, os.fsdecode(ran.output).splitlines())}
+    rows = (map(os.fsdecode, line.split()) for line in ran.output.splitlines())
+    return {ref: commit for commit, ref in rows}
 
 
 def _preview(repo: Repository, commits: list[list[str]]) -> str:

@@ -8,6 +8,7 @@ import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.workspace import within
 from counterfoil.tools.files.paths import portable
+from counterfoil.tools.files.script import Script
 from counterfoil.tools.git import entries
 from counterfoil.tools.git.entries import Entries, Moves
 from counterfoil.tools.git.program import Ran
@@ -68,6 +70,10 @@ class Repository:
         self.empty_blob = hashlib.new(layout.hash_name, b"blob 0\0").hexdigest()
         self.no_object = "0" * len(self.empty_tree)
 
+    def afresh(self) -> "Repository":
+        layout = replace(self.layout, head=None)
+        return Repository(self.stage.afresh(), self.top, self.own, self.shared, layout)
+
     def attempt(
         self, *words: str, feed: bytes = b"", limit_bytes: int = -1, using: Using = None
     ) -> Ran:
@@ -92,14 +98,18 @@ class Repository:
         return ran.output
 
     def line(self, *words: str, feed: bytes = b"", using: Using = None) -> str:
-        return os.fsdecode(self.git(*words, feed=feed, using=using)).strip()
+        return os.fsdecode(self.git(*words, feed=feed, using=using)).rstrip("\n")
+
+    def lines(self, *words: str) -> list[str]:
+        """A branch's name may hold characters that `splitlines` and `strip` would act on."""
+        return os.fsdecode(self.git(*words)).split("\n")[:-1]
 
     def answer(self, *words: str) -> str | None:
         """For a command whose exit status 1 means no."""
         ran = self.attempt(*words)
         if ran.status not in (0, 1):
             raise Failure("rejected", self.stage.program.explain(words[0], ran))
-        return None if ran.status else os.fsdecode(ran.output).strip()
+        return None if ran.status else os.fsdecode(ran.output).rstrip("\n")
 
     @cached_property
     def settings(self) -> dict[str, str]:
@@ -114,6 +124,11 @@ class Repository:
 
     def name(self, path: str) -> str:
         return path[len(self.top) :].lstrip(os.sep).replace(os.sep, "/")
+
+    def folders(self, script: Script) -> list[str]:
+        """Those that a script makes or removes."""
+        nodes = ((op.path, op.before or op.after) for op in script.ops)
+        return [self.name(path) for path, node in nodes if node and node.kind == "folder"]
 
     def resources(self, names: Collection[str], *refs: str) -> tuple[Resource, ...]:
         """For these files, and for these branches or `HEAD`."""
@@ -132,9 +147,7 @@ class Repository:
     @cached_property
     def _listed_refs(self) -> list[list[str]]:
         form = "--format=%(refname) %(objectname) %(HEAD)"
-        return [
-            line.split() for line in self.line("for-each-ref", form, BRANCHES, OURS).splitlines()
-        ]
+        return [line.split(" ") for line in self.lines("for-each-ref", form, BRANCHES, OURS)]
 
     @property
     def refs(self) -> dict[str, str]:
@@ -144,7 +157,9 @@ class Repository:
 
     @cached_property
     def _head(self) -> str:
-        current = next((row[0] for row in self._listed_refs if row[2:]), None)
+        if self.layout.head:
+            return self.layout.head[0]
+        current = next((row[0] for row in self._listed_refs if row[2] == "*"), None)
         return (
             current or self.answer("symbolic-ref", "-q", "HEAD") or self.line("rev-parse", "HEAD")
         )
@@ -156,22 +171,29 @@ class Repository:
 
     def tip(self, head: str) -> str:
         """Empty for a branch that has no commit yet, or no longer exists."""
+        if self.layout.head and self.layout.head[0] == head:
+            return self.store.refs.get(head, self.layout.head[1])
         return self.refs.get(head, "") if head.startswith("refs/") else head
 
     def has(self, commit: str) -> bool:
+        if commit in self.refs.values():
+            return True
         return self.answer("rev-parse", "-q", "--verify", f"{commit}^{{commit}}") is not None
 
     def leads_to(self, older: str, newer: str) -> bool:
         if not older or not newer or older == newer:
             return not older or older == newer
-        return self.answer("merge-base", "--is-ancestor", older, newer) is not None
+        known = self.stage.ancestry
+        if (older, newer) not in known:
+            known[older, newer] = self.answer("merge-base", "--is-ancestor", older, newer) == ""
+        return known[older, newer]
 
     def containing(self, commit: str, *prefixes: str) -> list[str]:
         """The refs whose history holds a commit."""
-        found = self.line("for-each-ref", "--format=%(refname)", "--contains", commit, *prefixes)
+        found = self.lines("for-each-ref", "--format=%(refname)", "--contains", commit, *prefixes)
         staged = self.store.refs
         return [
-            *(name for name in found.splitlines() if name not in staged),
+            *(name for name in found if name not in staged),
             *(
                 n
                 for n, tip in staged.items()
@@ -259,6 +281,7 @@ class Repository:
         Newest first.
         """
         search = ("-g", "-F", f"--grep-reflog={mark}", "--parents", f"--max-count={most}")
-        if not self.tip(self._head if ref == "HEAD" else ref):
-            return []
-        return [row.split() for row in self.line("rev-list", *search, ref, "--").splitlines()]
+        ran = self.attempt("rev-list", *search, ref, "--")
+        if ran.status != 0 and self.tip(self._head if ref == "HEAD" else ref):
+            raise Failure("rejected", self.stage.program.explain("rev-list", ran))
+        return [row.split() for row in ran.output.decode().splitlines()]

@@ -4,7 +4,7 @@ temporary folder that holds the objects that they would write."""
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -92,6 +92,8 @@ class Layout:
 
     hooks: str
     hash_name: str
+    head: tuple[str, str] | None = None
+    """What HEAD named when the stage was made, and its commit. It comes with the same command."""
 
 
 class Stage:
@@ -104,13 +106,15 @@ class Stage:
         self.checkouts: dict[str, Checkout] = {}
         self.stores: dict[str, Store] = {}
         self.layouts: dict[str, Layout] = {}
+        self.ancestry: dict[tuple[str, str], bool] = {}
         self._copies: dict[object, str] = {}
         self._deferred: list[Callable[[], object]] = []
 
     def afresh(self) -> "Stage":
         """The disk as it is now, with nothing staged but the objects."""
         fresh = Stage(self.program, self.workspace, None)
-        fresh.scratch, fresh.layouts = self.scratch, self.layouts
+        fresh.scratch, fresh.ancestry = self.scratch, self.ancestry
+        fresh.layouts = {own: replace(each, head=None) for own, each in self.layouts.items()}
         fresh.view = View(self.view.blobs)
         fresh.paths = Paths(self.workspace, fresh.view)
         fresh.stores = {folder: Store(store.objects) for folder, store in self.stores.items()}

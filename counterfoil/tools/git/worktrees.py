@@ -24,6 +24,7 @@ _IGNORE = ".gitignore"
 
 def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     branch, start = branches.new_branch(repo, call.arguments["branch"])
+    opening.expect_whole(repo)
     if hidden := repo.entries(start, list(repo.hidden())):
         raise Failure(
             "protected_path",
@@ -83,7 +84,7 @@ def run(repo: Repository, job: Job, record: Record) -> str:
 
 
 def seeded(repo: Repository, record: Record) -> Entries:
-    """What hooks have written in a working copy that was made a moment ago."""
+    """What differs already in a copy that was made a moment ago, as a rule through a hook."""
     assert record.worktree is not None
     survey = Survey(opening.at(repo.stage, record.worktree[0]), [""])
     return survey.working(survey.suspects | survey.untracked)

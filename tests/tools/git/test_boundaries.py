@@ -35,7 +35,8 @@ def test_variables_that_redirect_git_are_dropped(rig, person, monkeypatch):
 def test_a_git_that_the_agent_could_write_is_never_run(rig, person, monkeypatch):
     person.put("bin/git", "#!/bin/sh\nexit 1").chmod(0o755)
     monkeypatch.chdir(rig.root)
-    monkeypatch.setenv("PATH", "bin", prepend=os.pathsep)
+    for folder in ("bin", str(rig.root / "bin")):
+        monkeypatch.setenv("PATH", folder, prepend=os.pathsep)
     assert rig.call("git_status")["branch"] == "main"
 
 

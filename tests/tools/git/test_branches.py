@@ -41,6 +41,15 @@ def test_a_taken_or_unknown_name_is_explained(rig, person, side):
     assert "Did you mean 'side'?" in rig.refused("git_switch", branch="sied").text
 
 
+def test_a_name_may_hold_any_letter_or_space_that_git_allows(rig, person):
+    before = person.state()
+    rig.call("git_create_branch", name=(name := "größe/a\u2028b\u00a0"))
+    rig.call("git_switch", branch=name)
+    assert edit_and_commit(rig)["result"]["branch"] == name
+    recover(rig)
+    assert person.state() == before
+
+
 def test_a_branch_that_someone_uses_stays(rig, person):
     made = rig.call("git_create_branch", name="one")
     rig.call("git_create_branch", name="two")
@@ -69,10 +78,11 @@ def test_switching_back_restores_bytes_modes_and_empty_folders(rig, person, side
 def test_edits_made_after_a_switch_come_back_with_it(rig, person, side):
     rig.call("git_switch", branch="side")
     person.edit("a.txt", "line 3\n", "mine 3\n")
+    person.git("add", "a.txt")
     person.put("new/mine", "1")
     undone = recover(rig)
     assert person.text("a.txt") == LINES.replace("line 3\n", "mine 3\n")
-    assert person.status() == " M a.txt\n?? new/mine"
+    assert person.status() == "M  a.txt\n?? new/mine"
     recover(rig, undone["run"])
     assert person.text("a.txt") == SIDE["a.txt"].replace("line 3\n", "mine 3\n")
 

@@ -146,3 +146,19 @@ def test_keeping_a_file_keeps_its_commit(rig, person):
     edit_and_commit(rig, "b.txt")
     recover(rig, keep=["a.txt"])
     assert person.subjects() == ["Keep", "Start"] and not person.status()
+
+
+def test_a_file_can_be_staged_in_a_folder_that_a_staged_switch_removes(rig, person):
+    person.git("branch", "without")
+    person.commit({"folder/old": "1"})
+    draft = rig.stage(step("git_switch", branch="without"))["draft"]
+    rig.stage(writing("folder/new", "2"), draft=draft)
+    rig.call("commit_draft", draft=draft)
+    assert person.status() == "?? folder/new"
+
+
+def test_an_attachment_is_taken_from_the_branch_that_the_draft_switches_to(rig, person):
+    rig.configure('[git]\n[mail]\nurl = "smtp://127.0.0.1:9"\nfrom = "bot@example.test"\n')
+    person.on_branch("side", {"report": "12345"})
+    mail = step("send_email", to=["a@example.test"], subject="x", body="x", attachments=["report"])
+    assert "5 bytes" in rig.stage(step("git_switch", branch="side"), mail)["steps"][1]["diff"]
