@@ -4,6 +4,8 @@ import threading
 
 import pytest
 
+from tests.support.outbox import eventually
+from tests.support.processes import PROGRAM, Wire
 from tests.support.rig import step
 from tests.tools.manifests.steps import conflict, drill, residue, roll_back, undoable_tools
 from tests.tools.manifests.stripe import KEY
@@ -116,6 +118,20 @@ def test_once_the_key_is_forgotten_a_repeat_is_looked_up_and_not_sent(rig, strip
     before, sent = world(stripe), stripe.front.writes
     assert rig.call(f"stripe_{tool}", **arguments_of(tool, ana))["status"] == "duplicate"
     assert (world(stripe), stripe.front.writes) == (before, sent)
+
+
+def test_a_person_settles_a_killed_servers_charge_whatever_key_their_shell_holds(
+    rig, stripe, ana, monkeypatch
+):
+    stripe.proxy.drop_reply(b"POST ", hang=True)
+    with Wire([*PROGRAM, "serve", "--state", rig.state, "--config", rig.config]) as server:
+        server.start("stripe_charge", customer=ana, **CARD)
+        eventually(lambda: stripe.all("charge"))
+    monkeypatch.setenv("TOKEN", "sk_test_another_account")
+    monkeypatch.chdir(rig.root)
+    assert rig.cli_json("reconcile")["effects"][0]["state"] == "applied"
+    roll_back(rig)
+    assert [(each["amount"], each["refunded"]) for each in stripe.all("charge")] == [(4000, True)]
 
 
 def test_a_saved_500_stays_unknown_for_an_hour(rig, stripe, ana):
