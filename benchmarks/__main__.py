@@ -8,11 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, drafts, memory, proxy, rollback, sql
+from benchmarks import calls, commits, drafts, memory, proxy, rollback, sql
 
 GROUPS = {
     "calls": calls.measure,
     "rollback": rollback.measure,
+    "commits": commits.measure,
     "drafts": drafts.measure,
     "memory": memory.measure,
     "proxy": proxy.measure,

@@ -10,6 +10,7 @@ import pytest
 
 from counterfoil.cli import main
 from counterfoil.server import ledger_tools
+from tests.support.repositories import Person, set_up_git
 
 TOP = Path(__file__).parent.parent
 PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
@@ -47,6 +48,15 @@ def test_the_draft_example_commits(rig):
     (example,) = blocks("json", "docs/drafts.md")
     rig.call("commit_draft", draft=rig.call("stage_draft", **json.loads(example))["draft"])
     assert rig.text("NEWS.md") == "# 2.0\n"
+
+
+def test_the_git_example_lands_its_worktree(rig, monkeypatch):
+    set_up_git(monkeypatch)
+    person = Person.starting(rig.root)
+    rig.configure(blocks("toml", "docs/git.md")[0])
+    (example,) = blocks("json", "docs/git.md")
+    rig.call("commit_draft", draft=rig.call("stage_draft", **json.loads(example))["draft"])
+    assert person.subjects() == ["Add news", "Start"] and rig.text("NEWS.md") == "# 2.0\n"
 
 
 def test_the_readmes_client_entry_names_a_folder_that_is_served(rig):

@@ -1,4 +1,5 @@
-import os
+import shutil
+import subprocess
 
 import pytest
 
@@ -215,9 +216,10 @@ def test_a_branch_that_another_worktree_has_is_not_moved_under_it(rig, person):
     assert "checked out in" in conflict_of(rig, made["effect"])["reason"]
 
 
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="Needs ssh-keygen.")
 def test_commits_and_reverts_are_signed_if_git_is_set_to(rig, person):
     key = rig.folder / "key"
-    assert os.system(f"ssh-keygen -q -t ed25519 -N '' -f '{key}'") == 0
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     for name, value in (("gpg.format", "ssh"), ("user.signingKey", key), ("commit.gpgSign", "on")):
         person.git("config", name, value)
     edit_and_commit(rig)
