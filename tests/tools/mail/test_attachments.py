@@ -11,6 +11,7 @@ import pytest
 from counterfoil.tools.mail import backend
 from tests.support.outbox import eventually
 from tests.support.processes import CHECKOUT
+from tests.support.repositories import Person, set_up_git
 from tests.support.rig import step, writing
 from tests.support.smtp import ALLOW
 
@@ -203,3 +204,14 @@ def test_a_damaged_copy_is_not_sent(rig, postbox):
     rig.call("send_email", **letter("a.bin"))
     (rig.state / "payloads" / hashlib.sha256(LARGE).hexdigest()).write_bytes(b"other")
     assert "damaged" in rig.approve(exits=1).output and not postbox.sessions
+
+
+def test_a_draft_attaches_what_its_switch_of_branch_leaves(rig, postbox, monkeypatch):
+    set_up_git(monkeypatch)
+    rig.configure("[git]\n" + postbox.section())
+    person = Person.starting(rig.root)
+    person.commit({"terms.txt": "main"})
+    person.on_branch("next", {"terms.txt": "next"})
+    switch = step("git_switch", repo=".", branch="next")
+    rig.approve(rig.stage(switch, mailing("terms.txt"))["draft"])
+    assert postbox.attached == [("terms.txt", b"next")]

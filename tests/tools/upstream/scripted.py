@@ -1,7 +1,8 @@
 """An MCP server on stdio that does as it is told, which no real one can be made to.
 
 Its folder holds `script.json`, and gets a `log` of its starts and calls. A call's `then` argument
-says what follows it: `die`, `ignore`, `freeze`, `flood`, `announce`, or a reply to give.
+says what follows it: `die`, `ignore`, `freeze`, `flood`, `announce`, or a reply to give,
+which with `raw` is in `reply` as JSON.
 """
 
 import json
@@ -38,6 +39,8 @@ def call(name, arguments):
         signal.pause()
     if then == "announce":
         say(method="notifications/tools/list_changed")
+    if then == "raw":
+        return json.loads(arguments["reply"])
     if then == "flood":
         return {"result": {"content": [{"type": "text", "text": "x" * arguments["size"]}]}}
     if then == "ignore" or isinstance(then, dict):
@@ -77,7 +80,8 @@ for line in sys.stdin:
     request = json.loads(line)
     if "id" in request and (reply := answer(request["method"], request.get("params") or {})):
         if script().get("modern_only") and "result" in reply:
-            reply["result"].update(resultType="complete", ttlMs=0, cacheScope="private")
+            reply["result"].setdefault("resultType", "complete")
+            reply["result"].update(ttlMs=0, cacheScope="private")
         say(id=request["id"], **reply)
 if script().get("stubborn"):
     time.sleep(600)

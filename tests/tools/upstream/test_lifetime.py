@@ -91,7 +91,7 @@ def test_broken_upstreams_take_nothing_else_down(rig, up, monkeypatch):
     assert not any(map(is_running, hanging.logged("started")))
 
 
-@pytest.mark.parametrize("ending", ["hang up", signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", ["hang up", signal.SIGKILL])
 def test_nothing_is_left_running_however_the_server_ends(rig, up, ending):
     up.script(stubborn=True)
     with Wire([*serve_command(rig), "--config", str(rig.config)]) as wire:

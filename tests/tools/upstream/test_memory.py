@@ -6,9 +6,11 @@ import random
 import psutil
 import pytest
 
+from counterfoil.engine import perform
 from counterfoil.registry.contract import Verdict
 from counterfoil.tools.upstream.link import Link
 from counterfoil.tools.upstream.replies import NoResult
+from tests.support.crashing import every_crash, needs_signals
 from tests.support.processes import node_command
 from tests.support.rig import ToolError, step
 from tests.tools.upstream.conftest import listed
@@ -199,3 +201,22 @@ def test_random_work_rolls_back_to_the_start(rig, graph):
                 assert error.code == "rejected"
         result = rig.roll_back(run)
         assert result["status"] == "recovered" and graph.items == before, json.dumps(result)
+
+
+async def delete_ana(engine):
+    await perform.call(engine, "memory_delete_entities", {"entityNames": ["Ana"]})
+
+
+@needs_signals
+def test_after_any_crash_a_deletion_is_settled_and_can_be_undone(tmp_path):
+    endings = set()
+    for crash in every_crash(tmp_path, Graph, delete_ana, only="commit"):
+        rig, graph = crash.rig, crash.arranged
+        rig.let_pass(600)
+        rig.call("reconcile")
+        for row in rig.call("list_effects")["effects"]:
+            endings.add(row["state"])
+            assert (row["state"] == "applied") == (len(graph.items) == 1)
+            rig.roll_back(row["run"])
+        assert len(graph.items) == 3
+    assert endings == {"absent", "applied"}

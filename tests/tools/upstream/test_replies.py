@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 
 import pytest
 
@@ -83,6 +84,20 @@ def test_only_a_refusal_counts_as_no_effect(rig, up, reply, code):
     assert error.code == code and ": No such user" in error.text
     rig.call("up_look")
     assert up.logged("tool") == ["act", "look"] and len(up.logged("started")) == 1
+
+
+@pytest.mark.parametrize("name", ["up_look", "up_act"])
+def test_a_reply_that_is_not_quite_json_is_still_delivered(rig, name):
+    reply = json.dumps(giving(text("cut \ud83d"), structuredContent={"a": "\ud83d", "b": math.nan}))
+    told = rig.call(name, then="raw", reply=reply)
+    assert told.get("result", told)["a"] == "\\ud83d"
+
+
+def test_a_question_from_the_upstream_is_refused(rig, up):
+    up.script(modern_only=True)
+    asking = {"result": {"resultType": "input_required", "requestState": "s"}}
+    error = rig.refused("up_act", then=asking)
+    assert error.code == "rejected" and "asked a question" in error.text
 
 
 def test_a_reply_that_is_no_result_leaves_a_write_unknown(rig):

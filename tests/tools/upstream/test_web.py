@@ -3,15 +3,19 @@
 import json
 import socket
 import threading
+from typing import Annotated
 
 import pytest
 import uvicorn
 from mcp.server import MCPServer
+from pydantic import Field
 
 from tests.support.outbox import eventually
 from tests.tools.upstream.conftest import ALLOW, listed
 
 TOKEN = "dummy-bearer-token"
+# In the 2026 protocol, the server refuses a call that does not repeat this in a header.
+InAHeader = Annotated[str, Field(json_schema_extra={"x-mcp-header": "Text"})]
 
 
 class Site:
@@ -26,7 +30,7 @@ class Site:
         tools = MCPServer("notes", log_level="CRITICAL")
 
         @tools.tool()
-        def add_note(text: str) -> int:
+        def add_note(text: InAHeader) -> int:
             self.notes.append(text)
             return len(self.notes)
 
