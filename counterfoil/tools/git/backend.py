@@ -118,6 +118,13 @@ class _Unit(Unit):
         super().__init__(stage.paths, stage.view.blobs)
         self._stage = stage
 
+    async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
+        for step in steps:
+            if isinstance(step, Call) and step.tool == "git_push" and step.earlier:
+                done = (Record.from_json(each.undo) for each in await step.earlier())
+                self._stage.drafted.update(each.new for each in done if each.message)
+        return await super().prepare(steps)
+
     def _catch_up(self) -> None:
         with system_errors():
             self._stage.catch_up()

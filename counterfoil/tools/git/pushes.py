@@ -48,7 +48,9 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     summary = f"Push {counted(len(commits), 'commit')} to {where}{'' if old else ', a new branch'}"
     record.show(f"{summary}, at {address}\n\n{_preview(repo, commits)}", repo.view.blobs)
     repo.store.pushed.setdefault(remote, {})[ref] = tip
-    basis = [branch, record.remote, [commit[1:] for commit in commits]]
+    # A commit of the same draft had no id when it was shown, but its contents are known.
+    own = repo.store.stand_ins | repo.stage.drafted
+    basis = [branch, record.remote, [row[1:] if row[0] in own else row[0] for row in commits]]
     return record.change(summary, repo.resources((), branch), basis)
 
 

@@ -65,7 +65,7 @@ def status(repo: Repository, arguments: JsonObject) -> Reading:
         }
         if any(ways.values()) and not repo.stage.paths.protection.hides(repo.path(name)):
             changes.append({"path": encodable(name), **ways})
-    start = arguments.get("offset", 0)
+    start = int(arguments.get("offset", 0))
     page, rest = _page(changes[start:], start)
     branch = encodable(short(repo.head)) if repo.head.startswith(BRANCHES) else None
     local = [encodable(short(ref)) for ref in sorted(repo.refs) if ref.startswith(BRANCHES)][:50]
@@ -110,7 +110,7 @@ def diff(repo: Repository, arguments: JsonObject) -> Reading:
     moves = commits.uncommitted(repo, Survey(repo, names), repo.entries(base, names))
     tree = repo.tree_with(base, entries.goals(moves)) if moves else base
     text = repo.patch(base, tree, MAX_DIFF_BYTES) if moves else ""
-    start = arguments.get("offset", 0)
+    start = int(arguments.get("offset", 0))
     end = start + PAGE_CHARACTERS
     if end < len(text):
         end = text.rfind("\n", start, end) + 1 or end
@@ -120,8 +120,8 @@ def diff(repo: Repository, arguments: JsonObject) -> Reading:
 
 def log(repo: Repository, arguments: JsonObject) -> Reading:
     tip = _resolve(repo, arguments.get("branch", "HEAD"))
-    start, limit = arguments.get("offset", 0), arguments.get("limit", _LOGGED)
-    span = (f"--skip={start:.0f}", f"--max-count={limit + 1:.0f}", "--encoding=UTF-8")
+    start, limit = int(arguments.get("offset", 0)), int(arguments.get("limit", _LOGGED))
+    span = (f"--skip={start}", f"--max-count={limit + 1}", "--encoding=UTF-8")
     form = ("--no-commit-header", "--format=%H%x00%an <%ae>%x00%aI%x00%B%x00")
     parts = repo.git("rev-list", *form, *span, tip, "--").decode(errors="replace") if tip else ""
     values, rows = iter(parts.split("\0")[:-1]), []
@@ -129,7 +129,7 @@ def log(repo: Repository, arguments: JsonObject) -> Reading:
         real = _commit_id(repo, row[0])
         made = {"author": real and clip(row[1], 200), "date": real and row[2]}
         rows.append({"commit": real, **made, "message": clip(row[3], 1000)})
-    page, rest = _page(rows[: int(limit)], start, more=len(rows) > limit)
+    page, rest = _page(rows[:limit], start, more=len(rows) > limit)
     lines = [
         f"{short(row['commit'])} {row['date']} {row['author']}" if row["commit"] else "(staged)"
         for row in page

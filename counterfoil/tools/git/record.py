@@ -34,6 +34,7 @@ class Record:
     makes_commit: bool = False
     """Until the receipt, `new` is unknown or a stand-in. The reflog names the real commit."""
     message: str = ""
+    """Of the commit that it makes, if it makes one."""
     heads: tuple[str, str] | None = None
     """HEAD before and after, if it is switched."""
     index: Moves = field(default_factory=dict)

@@ -106,6 +106,8 @@ class Stage:
         self.checkouts: dict[str, Checkout] = {}
         self.stores: dict[str, Store] = {}
         self.layouts: dict[str, Layout] = {}
+        self.drafted: set[str] = set()
+        """The commits that the same draft has made, in earlier units."""
         self.ancestry: dict[tuple[str, str], bool] = {}
         self._copies: dict[object, str] = {}
         self._deferred: list[Callable[[], object]] = []

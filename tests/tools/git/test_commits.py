@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -116,6 +117,8 @@ def scatter(person):
     for name in ("new", "debug.log", "deep/er/-n x", "app/[id]/v.tsx", "資料", ":(top)x", "a\nb"):
         person.put(name, name)
     person.put("empty", "")
+    if sys.platform == "linux":
+        person.put("latin-\udcfc", "1")
     (person.top / "b.txt").unlink()
     (person.top / "run").chmod(0o755)
     (person.top / "link").unlink()
@@ -131,6 +134,7 @@ def test_committing_everything_takes_what_git_would(rig, person):
     scatter(twin := Person.starting(rig.folder / "twin"))
     twin.git("add", "--all")
     before = person.state()
+    assert "資料" in rig.call("git_diff")["diff"] and rig.call("git_status")["changes"]
     commit(rig)
     assert person.tip("HEAD^{tree}") == twin.git("write-tree") and not person.status()
     recover(rig)

@@ -8,11 +8,13 @@ from itertools import count
 import pytest
 
 from counterfoil.engine import perform, planning, rollback
+from counterfoil.engine.drafts import commit as drafts
 from counterfoil.engine.selection import Request
 from counterfoil.tools.git import job
 from counterfoil.tools.git.program import Program
 from tests.support.crashing import END, crash, needs_signals, pass_point
 from tests.support.repositories import LINES
+from tests.support.rig import step
 from tests.tools.git.steps import commit, recover
 
 pytestmark = needs_signals
@@ -104,6 +106,20 @@ def test_a_discard_that_is_killed_is_finished(rig, person, before):
     crash(rig, rolling_back, at="before git 1")
     recover(rig, run)
     assert person.state() == before
+
+
+async def committing(draft, engine):
+    mark_commands()
+    await drafts.commit(engine, draft)
+
+
+def test_a_draft_that_was_cut_short_goes_on_from_the_real_commit(rig, person):
+    steps = [step(tool, **arguments) for tool, arguments in ON_A_BRANCH]
+    draft = rig.stage(*steps, step("git_merge", branch="work"))["draft"]
+    rig.restart()
+    crash(rig, partial(committing, draft), at="while git 3")
+    assert rig.call("commit_draft", draft=draft)["status"] == "committed"
+    assert person.subjects() == ["Bot", "One", "Start"] and not person.status()
 
 
 def test_a_merge_that_its_hook_refused_after_we_died_is_taken_back(rig, person):

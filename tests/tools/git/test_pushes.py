@@ -38,7 +38,7 @@ def test_a_second_push_of_new_commits_is_no_repeat(rig, person, remote):
 def test_an_approval_covers_only_the_commits_that_were_shown(rig, person, remote):
     person.commit({"a.txt": "shown"})
     rig.call("git_push")
-    person.commit({"a.txt": "not shown"})
+    person.git("commit", "--amend", "-m", "Mine\n\nA body that was not shown")
     assert "stale" in rig.approve(exits=1).output
     assert remote.subjects("main") == ["Start"]
 

@@ -79,6 +79,16 @@ def test_a_worktree_that_a_person_has_removed_leaves_only_its_branch_to_delete(r
     assert person.state() == before
 
 
+def test_the_merge_of_a_worktree_that_was_tidied_away_can_still_be_undone(rig, person):
+    _, copy = add(rig)
+    rig.edit(copy.top / "a.txt", "line 2\n", "bot 2\n")
+    commit(rig, repo=str(copy.top))
+    rig.call("git_merge", branch="bot/try")
+    person.git("worktree", "remove", copy.top)
+    assert rig.roll_back("last", partial=True)["status"] == "partly_recovered"
+    assert person.subjects() == ["Start"] and not person.status() and not copy.top.exists()
+
+
 def test_a_pushed_worktrees_branch_stays_with_its_revert(rig, person, remote):
     _, copy = add(rig)
     rig.write(copy.top / "new", "1")
