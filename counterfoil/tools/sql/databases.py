@@ -115,7 +115,10 @@ def _postgres(entry: Section, settings: _Settings) -> Location:
     try:
         address = Address(f"postgresql://{url[scheme.end() :]}")
     except ValueError:
-        hint = "In a password, write @ as %40, / as %2F, ? as %3F and % as %25."
+        hint = (
+            "In a password, write @ as %40, / as %2F, ? as %3F and % as %25. "
+            "After the ?, give only what psql would take: sslmode, but not schema."
+        )
         raise misconfigured(entry.origin, place, "it is not a valid URL", hint) from None
     return Location(
         address.target, partial(PostgresLink, address, settings.limits), _POSTGRES_WRITERS

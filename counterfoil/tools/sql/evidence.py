@@ -11,6 +11,16 @@ from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, filled_in, same
 
 def judge(link: Link, records: Sequence[Record], blobs: Blobs, terms: Terms) -> Outcome:
     """The statements were one transaction, so there is one answer for them all."""
+    outcome = _of_the_transaction(link, records, blobs, terms)
+    if outcome.verdict is Verdict.ABSENT and not all(record.rehearsed for record in records):
+        doubt = "But the statement may have acted outside the transaction."
+        return Outcome(Verdict.UNKNOWN, f"{outcome.evidence} {doubt}")
+    return outcome
+
+
+def _of_the_transaction(
+    link: Link, records: Sequence[Record], blobs: Blobs, terms: Terms
+) -> Outcome:
     remembered, trusted = link.recall(records[0].witness)
     if remembered and trusted:
         return remembered

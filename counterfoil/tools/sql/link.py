@@ -117,6 +117,9 @@ class Link(Protocol):
     def alter(self, sql: str, params: Sequence[Json] = (), *, ours: bool = False) -> set[str]:
         """Run a statement that changes the schema. Returns the tables whose rows it wrote."""
 
+    def orphans(self) -> str | None:
+        """Says so if rows are still left referring to a table that this transaction dropped."""
+
     def respell(self, texts: Collection[Entry]) -> None:
         """Give objects back their exact statements, where only quotes and spaces differ."""
 

@@ -27,14 +27,16 @@ def run(link: Link, statement: Statement, record: Record) -> Captured:
     if form in (Form.DROP_TABLE, Form.TRUNCATE):
         saved = _save_victims(link, statement, before, record)
     written = link.alter(statement.sql, statement.params)
-    record.outline = differences(before, link.catalog.outline())
+    after = link.catalog.outline()
+    record.outline = differences(before, after)
+    new = {name: entry for name, entry in after.items() if name not in before}
     try:
         if strays := written - record.outline.keys():
             raise Irreversible(f"it also writes rows of {label(min(strays))}.")
-        if form is Form.CREATE and (record.outline or "replace" not in statement.opening.split()):
-            saved = _created(link, record)
+        if form is Form.CREATE and (new or not statement.opening.startswith("create or replace ")):
+            saved = _created(link, new, before, record)
         elif form is Form.ADD_COLUMN:
-            _added(link, statement, record)
+            _added(link, statement, after, record)
         elif form is Form.RENAME:
             _renamed(link, record)
         elif form is not Form.DROP_TABLE:
@@ -65,6 +67,9 @@ def _save_victims(link: Link, statement: Statement, before: Outline, record: Rec
         link.hold(name)
     if victims and statement.form is Form.DROP_TABLE:
         try:
+            for name in victims:
+                if dependents := link.catalog.definition(name).dependents:
+                    raise Irreversible(f"{dependents[0]} depends on {label(name)}.")
             record.migration, saved = keep_whole(link, {name: before[name] for name in victims})
             _rehearse(link, statement, record.migration.definitions)
             return saved
@@ -77,9 +82,6 @@ def _save_victims(link: Link, statement: Statement, before: Outline, record: Rec
 def keep_whole(link: Link, objects: Outline) -> tuple[Migration, Captured]:
     """All that it takes to bring back objects that are about to be dropped."""
     definitions = {name: link.catalog.definition(name) for name in objects}
-    for name, definition in definitions.items():
-        if definition.dependents:
-            raise Irreversible(f"{definition.dependents[0]} depends on {label(name)}.")
     rows = contents(link, [name for name, entry in objects.items() if entry.kind in TABLES])
     return Migration(action="drop", definitions=definitions), _packed(rows)
 
@@ -167,8 +169,18 @@ def _packed(changes: Sequence[RowChange]) -> Captured:
         raise Irreversible(f"its rows cannot be saved. {failure.message}") from None
 
 
-def _created(link: Link, record: Record) -> Captured:
-    new = {name: after for name, (before, after) in record.outline.items() if after and not before}
+def lookalikes(objects: Iterable[Entry], outline: Outline) -> list[str]:
+    """What any of these could have been renamed to."""
+    return [
+        name
+        for made in objects
+        for name, entry in outline.items()
+        if made.columns
+        and (entry.kind, entry.columns[: len(made.columns)]) == (made.kind, made.columns)
+    ]
+
+
+def _created(link: Link, new: Outline, before: Outline, record: Record) -> Captured:
     # A table brings its indexes and sequences with it.
     tables = [name for name, entry in new.items() if entry.kind in TABLES]
     if not new:
@@ -179,6 +191,7 @@ def _created(link: Link, record: Record) -> Captured:
         action="create",
         definitions={name: link.catalog.definition(name) for name in tables or new},
         contents=digest_of(rows),
+        lookalikes=lookalikes(new.values(), before),
     )
     return saved
 
@@ -196,9 +209,13 @@ def _changed_columns(record: Record) -> tuple[str, Entry, Entry]:
     return changed[0]
 
 
-def _added(link: Link, statement: Statement, record: Record) -> None:
+def _added(link: Link, statement: Statement, outline: Outline, record: Record) -> None:
     if not record.outline:
         return
+    for view in (
+        name for name, each in outline.items() if each.kind == "view" and not each.columns
+    ):
+        raise Irreversible(f"no column can be dropped while the view {label(view)} is broken.")
     name, before, after = _changed_columns(record)
     columns = [column for column, _ in after.columns[len(before.columns) :]]
     record.migration = Migration(

@@ -6,7 +6,7 @@ from counterfoil.registry.values import Json, clip
 from counterfoil.tools.sql import statements
 from counterfoil.tools.sql.link import Entry, Link
 from counterfoil.tools.sql.rows import label
-from counterfoil.tools.sql.values import RESULT_CHARACTERS, compact
+from counterfoil.tools.sql.values import RESULT_CHARACTERS, compact, cut, fitting
 
 _PARTS = ("index", "trigger", "sequence", "shadow", "partition")
 
@@ -37,13 +37,22 @@ def _schema(link: Link, wanted: str | None) -> dict[str, Json]:
             raise Failure("not_found", f"There is no table '{clip(wanted, 80)}'.", hint=hint)
         entries = chosen
     result: dict[str, Json] = {"engine": link.dialect, "tables": []}
-    room = RESULT_CHARACTERS - len(compact([label(name) for name in entries]))
+    names = [label(name) for name in entries]
+    room = max(RESULT_CHARACTERS - len(compact(names)), RESULT_CHARACTERS // 4)
     for name, entry in entries.items():
         described = _describe(link, name, entry)
-        if (room := room - len(compact(described))) < 0 and result["tables"]:
-            rest = [label(name) for name in entries][len(result["tables"]) :]
+        if len(compact(described)) > room and not result["tables"]:
+            described["columns"] = fitting(described["columns"], room * 2 // 3)
+            described["definition"] = cut(described["definition"], room // 3)
+            result["note"] = (
+                f"{label(name)} is too long, and is cut. Query the catalog for the rest."
+            )
+        elif len(compact(described)) > room:
+            rest = names[len(result["tables"]) :]
             note = f"{len(rest):,} more are not described. Pass `table` to see one of them."
-            return {**result, "more": rest[:500], "note": note}
+            more = fitting(rest, RESULT_CHARACTERS - len(compact(result)))
+            return {**result, "more": more, "note": f"{result.get('note', '')} {note}".strip()}
+        room -= len(compact(described))
         result["tables"].append(described)
     return result
 

@@ -23,6 +23,8 @@ class Migration(BaseModel):
     columns: list[str] = []
     contents: str = ""
     """A digest of the data that a new table or column began with."""
+    lookalikes: list[str] = []
+    """What already had the same columns, and so is not the new object under another name."""
     forward: str = ""
     backward: str = ""
 
@@ -43,6 +45,10 @@ class Record(BaseModel):
     """The objects that it changed, before and after."""
     lost: dict[str, int] = {}
     """By table, the rows that it removes without saving them."""
+    copied_from: str | None = None
+    """A table that it names, and whose data a later statement of its transaction destroyed."""
+    rehearsed: bool = True
+    """Otherwise it runs only at the commit, since it acts outside the transaction."""
     escaped: str | None = None
     leaves: list[str] = []
     result: Json = None
@@ -79,6 +85,16 @@ class Record(BaseModel):
     @property
     def idle(self) -> bool:
         return not (self.touched or self.outline or self.escaped or self.leaves)
+
+    @property
+    def destroys(self) -> list[str]:
+        """The tables that lose rows or columns for good."""
+        narrowed = (
+            name
+            for name, (before, after) in self.outline.items()
+            if before and after and len(after.columns) < len(before.columns)
+        )
+        return [*(name for name, rows in self.lost.items() if rows), *narrowed]
 
     @property
     def summary(self) -> str:

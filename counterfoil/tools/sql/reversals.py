@@ -58,12 +58,16 @@ class _Reversal:
         def shape(entry: Entry | None) -> object:
             return entry and (entry.kind, entry.columns)
 
+        # Not the tables and views that merely mention it, whose text SQLite rewrites as well.
+        changed = {
+            n: pair for n, pair in self._of.outline.items() if shape(pair[0]) != shape(pair[1])
+        }
         subjects = {
             name: pair[side]
-            for name, pair in self._of.outline.items()
+            for name, pair in changed.items()
             if None in pair or any(each and each.kind == "table" for each in pair)
         }
-        subjects = subjects or {name: pair[side] for name, pair in self._of.outline.items()}
+        subjects = subjects or {name: pair[side] for name, pair in changed.items()}
         return all(shape(self._outline.get(name)) == shape(e) for name, e in subjects.items())
 
     def _refuse_if_changed(self, name: str) -> None:
@@ -102,14 +106,15 @@ class _Reversal:
         kind = next("table" if e.kind in TABLES else e.kind for e in present.values())
         spelt = ", ".join(map(self._link.catalog.spelling, present))
         self._link.alter(f"DROP {kind.upper()} {spelt}", ours=True)
+        if orphans := self._link.orphans():
+            raise Irreversible(orphans)
         return migration, saved
 
     def _refuse_if_renamed(self, name: str) -> None:
         made = self._of.outline[name][1]
         assert made is not None
-        for other, entry in self._outline.items():
-            alike = entry.kind == made.kind and entry.columns[: len(made.columns)] == made.columns
-            if alike and made.columns and not self._terms.force:
+        for other in migrations.lookalikes([made], self._outline):
+            if other not in self._migration.lookalikes and not self._terms.force:
                 raise Conflict(f"{label(name)} is gone, but may live on as {label(other)}.")
 
     def rebuild(self, saved: Captured) -> Step:
@@ -131,6 +136,7 @@ class _Reversal:
         if (contents := migrations.digest_of(back)) != migrations.digest_of(rows):
             raise Irreversible("its rows would not come back as they were.")
         migration = Migration(action="create", definitions=rebuilt, contents=contents)
+        migration.lookalikes = migrations.lookalikes(map(now.__getitem__, rebuilt), self._outline)
         return migration, pack([RowChange(table, None, row) for table, row, _ in back])
 
     def remove_columns(self) -> Step:

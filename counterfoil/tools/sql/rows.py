@@ -106,6 +106,8 @@ class Touched(BaseModel):
     keys: list[str] | None = []
     direct: bool = True
     """The statement named it. Otherwise a cascade or a trigger led there."""
+    numbering: int | None = None
+    """On SQLite, a version that moves whenever rowids may have been given out anew."""
 
     def add(self, change: RowChange) -> None:
         self.counts[change.kind] = self.counts.get(change.kind, 0) + 1
@@ -149,6 +151,8 @@ class Captured:
     packed: bool = False
     """`data` is a SQLite changeset, and not the JSON of `pack`."""
     triggered: bool = False
+    doubtful: bool = False
+    """Its tables may not take their earlier rows back, which only a trial can tell."""
     escaped: str | None = None
     """Why this is not all, or could not be put back."""
     leaves: list[str] = field(default_factory=list)

@@ -140,7 +140,9 @@ def _number(sql: str, found: list[Token], given: Json, dialect: Dialect) -> tupl
         )
     parts, end = [], 0
     for place, number in numbers.items():
-        parts += [sql[end : place.start], f"{'?' if dialect == 'sqlite' else '$'}{number}"]
+        # To PostgreSQL, LIMIT$1 is one word.
+        mark = "?" if dialect == "sqlite" else " $" if sql[place.start - 1].isalnum() else "$"
+        parts += [sql[end : place.start], f"{mark}{number}"]
         end = place.start + len(place.text)
     return "".join((*parts, sql[end:])), given
 

@@ -26,6 +26,7 @@ from counterfoil.tools.sql.merge import Terms
 from counterfoil.tools.sql.record import Record
 from counterfoil.tools.sql.rows import Captured, label
 from counterfoil.tools.sql.statements import Form, Statement
+from counterfoil.tools.sql.tokens import words
 
 _RETRY_SECONDS = 10.0
 
@@ -101,7 +102,19 @@ class Transaction:
             # The undo that would have met the constraint is not among these.
             self._strict.add(loose_since)
             raise Again("A deferred constraint is left unmet.")
+        self._mark_copies([each.record for each in done if isinstance(each, _Done)])
         return done
+
+    def _mark_copies(self, records: Sequence[Record]) -> None:
+        """Undoing the copy in a copy-then-drop would leave the data nowhere."""
+        dialect = self._link.dialect
+        for at, record in enumerate(records):
+            for name in record.destroys if record.escaped else ():
+                bare = words(self._link.catalog.spelling(name), dialect)[-1]
+                for earlier in records[:at]:
+                    wrote = any(each.counts.keys() != {"deleted"} for each in earlier.touched)
+                    if wrote and bare in words(earlier.statement, dialect):
+                        earlier.copied_from = label(name)
 
     def _try(
         self, work: Callable[..., _Done], *arguments: object, lenient: bool
@@ -120,18 +133,23 @@ class Transaction:
         statement = statements.parse(call.arguments, self._link.dialect)
         record = Record(statement=statement.sql.strip(), params=list(statement.params))
         captured = Captured()
-        if statement.form is Form.ROWS and (function := statement.reaches_outside):
+        form = statement.form
+        if function := statement.reaches_outside:
             record.escaped = f"{function}() acts outside the transaction, so it was not tried."
+            record.rehearsed = False
             self._unrehearsed.append(statement)
         elif self._unrehearsed:
             message = "It follows a statement that cannot be tried beforehand."
             raise Failure("rejected", message, hint="Put that one last, or in a call of its own.")
-        elif statement.form is Form.ROWS:
+        elif form is Form.ROWS:
             captured = self._link.capture(statement)
         else:
             captured = migrations.run(self._link, statement, record)
         if captured.loose and not lenient:
             raise Refused(captured.loose)
+        if not lenient and (orphans := self._link.orphans()):
+            hint = "Delete them first, or put a new table in its place within the same draft."
+            raise Failure("rejected", orphans, hint=hint)
         record.keep(captured, self._blobs)
         record.leaves = captured.leaves
         record.result = {
@@ -148,6 +166,10 @@ class Transaction:
 
     def _undo(self, undo: Undo, lenient: bool) -> _Done:
         of = Record.load(undo.of.undo)
+        if of.copied_from and not undo.force:
+            raise Conflict(
+                f"What it wrote may be the only copy of data that {of.copied_from} has lost."
+            )
         saved = of.captured(self._blobs)
         appended = [each.table.name for each in of.touched if each.appended]
         rekeyed = any({"inserted", "deleted"} <= each.counts.keys() for each in of.touched)

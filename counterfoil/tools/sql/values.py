@@ -5,11 +5,13 @@ import binascii
 import json
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, clip
 
 RESULT_CHARACTERS = 20_000
+_MAX_COLUMNS = 400
 _LARGEST_EXACT = 2**53 - 1
 
 
@@ -48,25 +50,38 @@ def shown(value: object, limit: int = 200) -> str:
 
 def page(columns: Sequence[str], rows: Iterable[Sequence[object]], max_rows: int) -> Json:
     """As many whole rows as one result holds. Takes at most one row more than it gives."""
+    # SQLite names a column after its expression, however long.
+    names = fitting([clip(name, 200) for name in columns[:_MAX_COLUMNS]], RESULT_CHARACTERS // 2)
+    whole = room = RESULT_CHARACTERS - len(compact(names))
     taken: list[list[Json]] = []
-    room, note = RESULT_CHARACTERS, None
+    notes = [f"Only the first {len(names)} columns are given."] if len(names) < len(columns) else []
     for row in rows:
-        values = [outward(value) for value in row]
+        values = [outward(value) for value in row[: len(names)]]
         room -= len(compact(values)) + 1
         if room < 0 and not taken:
-            share = RESULT_CHARACTERS // len(values)
-            taken.append([_cut(value, share) for value in values])
-            note = "The first row is too long: values that end in … are cut. Use substr()."
-        elif room < 0 or len(taken) == max_rows:
-            note = f"Only the first {len(taken):,} rows are given. Use LIMIT and OFFSET for more."
-        if note:
+            taken.append([cut(value, whole // len(values)) for value in values])
+            notes.append("The first row is too long: values that end in … are cut. Use substr().")
+            break
+        if room < 0 or len(taken) == max_rows:
+            notes.append(
+                f"Only the first {len(taken):,} rows are given. Use LIMIT and OFFSET for more."
+            )
             break
         taken.append(values)
-    result = {"columns": list(columns), "rows": taken, "truncated": note is not None}
-    return {**result, "note": note} if note else result
+    result = {"columns": names, "rows": taken, "truncated": bool(notes)}
+    return {**result, "note": " ".join(notes)} if notes else result
 
 
-def _cut(value: Json, limit: int) -> Json:
+def fitting(items: Sequence[Json], room: int) -> list[Json]:
+    """The first of them, as far as their JSON takes no more than `room` characters."""
+    ends = accumulate(len(compact(item)) + 1 for item in items)
+    return [item for item, end in zip(items, ends, strict=True) if end <= room]
+
+
+def cut(value: Json, room: int) -> Json:
     if isinstance(value, dict):
-        return {"base64": clip(value["base64"], limit)}
-    return clip(value, limit) if isinstance(value, str) else value
+        return {"base64": cut(value["base64"], room - len('{"base64":}'))}
+    # An escaped character takes up to six.
+    while isinstance(value, str) and (size := len(compact(value))) > room:
+        value = clip(value, max(1, len(value) * room // size - 1))
+    return value

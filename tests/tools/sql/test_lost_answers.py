@@ -160,3 +160,12 @@ def test_one_rollback_restores_files_and_database_wherever_the_run_is_killed(db,
         assert snapshot(rig.root) == crashed.arranged
         assert (db.dump(), db.schema()) == before
     assert reached == set(range(len(RELEASE) + 1))
+
+
+def test_what_acted_outside_an_aborted_transaction_is_not_called_absent(pg, proxy):
+    pg.run("CREATE SEQUENCE s")
+    held = pg.execute("SELECT setval('s', 9)")
+    proxy.drop_request(COMMIT, hang=False)
+    pg.rig.approve(held["draft"], exits=3)
+    assert pg.one("SELECT last_value FROM s") == 9
+    assert [each["state"] for each in pg.rig.call("list_effects")["effects"]] == ["unknown"]

@@ -185,3 +185,107 @@ def test_a_statement_that_finds_nothing_to_do_leaves_nothing_to_undo(db):
     db.execute("DROP TABLE IF EXISTS missing")
     db.undo(db.execute("CREATE TABLE IF NOT EXISTS users (n int)"))
     assert db.dump() == before
+
+
+def test_a_backup_that_a_person_has_dropped_is_not_mistaken_for_its_source(db):
+    db.run(SHOP)
+    done = db.execute("CREATE TABLE backup AS SELECT * FROM users")
+    db.run("DROP TABLE backup")
+    db.undo(done)
+    assert db.one("SELECT count(*) FROM users") == 2
+
+
+def test_a_rename_is_undone_whatever_became_of_the_tables_that_refer_to_it(db):
+    db.run(f"{SHOP} CREATE TABLE orders (buyer int REFERENCES users)")
+    done = db.execute("ALTER TABLE users RENAME TO people")
+    db.run("ALTER TABLE orders ADD mine int")
+    db.undo(done)
+    assert "users" in db.tables()
+
+
+def test_the_copy_of_data_that_was_then_destroyed_goes_only_by_force(db):
+    db.run(SHOP + "ALTER TABLE notes ADD n int")
+    draft = db.rig.stage(
+        statement("CREATE TABLE bodies AS SELECT body FROM notes"),
+        statement("ALTER TABLE notes DROP COLUMN body"),
+    )
+    db.rig.approve(draft["draft"])
+    assert "only copy" in db.conflict(draft)
+    db.rig.cli("rollback", draft["run"], "--force", "shop/bodies", "--yes", exits=3)
+    assert "bodies" not in db.tables()
+
+
+REBUILD = [
+    "CREATE TABLE new_users (id int PRIMARY KEY, name text)",
+    "INSERT INTO new_users SELECT id, name FROM users",
+    "DROP TABLE users",
+    "ALTER TABLE new_users RENAME TO users",
+]
+
+
+@pytest.mark.parametrize("action", ["CASCADE", "NO ACTION"])
+def test_rebuilding_a_sqlite_table_leaves_its_children_alone(lite, action):
+    lite.run(f"{SHOP} CREATE TABLE orders (buyer int REFERENCES users ON DELETE {action})")
+    lite.run("INSERT INTO orders VALUES (1)")
+    assert "Rows of orders" in lite.rig.refused("sql_execute", sql="DROP TABLE users").text
+    lite.rig.approve(lite.rig.stage(*map(statement, REBUILD))["draft"])
+    assert lite.dump("notes") == {"orders": [(1,)], "users": [(1, "a"), (2, "b")]}
+
+
+@pytest.mark.parametrize(
+    ("setup", "sql"),
+    [
+        ("CREATE TABLE a (b int REFERENCES b)", "CREATE TABLE b (id int PRIMARY KEY)"),
+        ("CREATE VIEW v AS SELECT mail FROM users", "CREATE TABLE mail (n int)"),
+        ("", "ALTER TABLE users ADD plan text DEFAULT free"),
+        (
+            "CREATE TABLE t (id int PRIMARY KEY, up REFERENCES t ON DELETE RESTRICT);"
+            "INSERT INTO t VALUES (1, NULL), (2, 1)",
+            "DROP TABLE t",
+        ),
+    ],
+)
+def test_what_only_sqlite_allows_is_undone_too(lite, setup, sql):
+    lite.run(SHOP + setup)
+    before = lite.dump(), lite.schema()
+    done = lite.execute(sql)
+    assert done["status"] == "applied"
+    lite.undo(done)
+    assert (lite.dump(), lite.schema()) == before
+
+
+def test_a_column_that_sqlite_could_not_drop_again_is_not_called_reversible(lite):
+    lite.run(f"{SHOP} CREATE VIEW stale AS SELECT * FROM gone")
+    assert "stale is broken" in lite.execute("ALTER TABLE users ADD age int")["diff"]
+
+
+def test_a_column_whose_default_is_the_time_is_undone_and_redone(pg):
+    pg.run(SHOP)
+    before = pg.dump()
+    done = pg.execute(
+        "ALTER TABLE users ADD a timestamptz DEFAULT now(), ADD b time DEFAULT localtime"
+    )
+    after = pg.dump()
+    report = pg.rig.roll_back(done["run"])
+    assert pg.dump() == before
+    pg.undo(report)
+    assert pg.dump() == after
+
+
+def test_replacing_a_view_is_not_called_reversible(pg):
+    pg.run(f"{SHOP} CREATE VIEW v AS SELECT id FROM users")
+    held = pg.execute("CREATE OR REPLACE VIEW v AS SELECT id, name FROM users")
+    assert held["class"] == "irreversible"
+
+
+def test_a_column_that_a_later_table_inherits_is_not_dropped(pg):
+    pg.run(SHOP)
+    done = pg.execute("ALTER TABLE notes ADD n int")
+    pg.run("CREATE TABLE mine () INHERITS (notes); INSERT INTO mine VALUES ('y', 1)")
+    assert "mine" in pg.conflict(done)
+
+
+def test_an_index_on_partitions_does_not_come_back_invalid(pg):
+    pg.run("CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE t1 PARTITION OF t DEFAULT")
+    report = pg.rig.roll_back(pg.execute("CREATE INDEX ON t (n)")["run"])
+    assert "being valid" in pg.conflict(report)

@@ -243,3 +243,35 @@ def test_the_password_shows_nowhere(pg, monkeypatch, wrong):
     monkeypatch.setenv("SHOP_URL", good)
     rig.cli("rollback", "last", "--yes")
     assert len(pg.dump()["t"]) == 2
+
+
+def test_a_row_inserted_through_a_view_is_not_taken_for_a_log(pg):
+    pg.run(
+        f"{TABLE} CREATE VIEW v AS SELECT * FROM t; CREATE TABLE child (t int REFERENCES t);"
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN INSERT INTO t VALUES (new.id); RETURN new; END $$;"
+        "CREATE TRIGGER f INSTEAD OF INSERT ON v FOR EACH ROW EXECUTE FUNCTION f()"
+    )
+    done = pg.execute("INSERT INTO v VALUES (3)")
+    pg.run("INSERT INTO child VALUES (3)")
+    assert "child" in pg.conflict(done)
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "ALTER TABLE t ADD CHECK (n <> 10) NOT VALID",
+        "CREATE RULE r AS ON INSERT TO t DO ALSO NOTIFY t",
+    ],
+)
+def test_a_row_that_its_table_would_not_take_back_is_not_called_reversible(pg, obstacle):
+    pg.run(TABLE + obstacle)
+    pg.undo(pg.execute("UPDATE t SET n = 0 WHERE id = 2"))
+    assert "trial of its undo" in pg.execute("DELETE FROM t WHERE id = 1")["diff"]
+    assert pg.dump() == {"t": [(1, 10), (2, 20)]}
+
+
+def test_a_migration_that_calls_setval_is_not_tried_either(pg):
+    pg.run("CREATE SEQUENCE s")
+    held = pg.execute("CREATE TABLE t AS SELECT setval('s', 9)")
+    assert (held["class"], pg.one("SELECT last_value FROM s")) == ("irreversible", 1)

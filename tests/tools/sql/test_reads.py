@@ -143,3 +143,22 @@ def test_a_large_schema_still_names_every_table(lite):
     result = lite.rig.raw("sql_schema")
     assert len(result.content[0].text) < 25_000
     assert len(result.structured_content["tables"] + result.structured_content["more"]) == 300
+
+
+def test_no_result_outgrows_what_a_client_takes(lite):
+    lite.run(f"CREATE TABLE wide ({', '.join(f'c{n:050}' for n in range(900))})")
+    lite.run("".join(f"CREATE TABLE t{n:0200} (n);" for n in range(130)))
+    for tool, arguments in (
+        ("sql_query", {"sql": "SELECT * FROM wide"}),
+        ("sql_query", {"sql": f"SELECT '{'x' * 40_000}'"}),
+        ("sql_query", {"sql": "SELECT ?, zeroblob(50000)", "params": ['"\x01' * 20_000]}),
+        ("sql_schema", {}),
+        ("sql_schema", {"table": "wide"}),
+    ):
+        result = lite.rig.raw(tool, **arguments)
+        assert len(result.content[0].text) < 21_000
+        assert result.structured_content["note"]
+
+
+def test_a_placeholder_needs_no_space_before_it(db):
+    assert db.query("SELECT 1 LIMIT?", [0]) == []

@@ -138,3 +138,14 @@ def test_too_many_rows_are_refused(db, monkeypatch):
     assert db.rig.refused("sql_execute", sql="DELETE FROM t").code == "too_large"
     assert db.execute("DROP TABLE t")["status"] == "awaiting_approval"
     assert len(db.dump()["t"]) == 3
+
+
+def test_an_edited_row_is_not_looked_for_at_a_rowid_that_vacuum_gave_away(lite):
+    lite.run("CREATE TABLE t (name, n); INSERT INTO t VALUES ('a', 0), ('b', 0), ('c', 1)")
+    done = lite.execute("UPDATE t SET n = 1 WHERE name = 'b'")
+    lite.run("UPDATE t SET name = 'mine' WHERE name = 'b'")
+    assert not lite.rig.call("plan_rollback", target=done["run"])["conflicts"]
+    lite.run("DELETE FROM t WHERE name = 'a'; VACUUM")
+    assert "VACUUM" in lite.conflict(done)
+    lite.rig.cli("rollback", "last", "--force", "shop/t", "--yes")
+    assert lite.dump() == {"t": [("c", 1), ("mine", 1)]}

@@ -7,7 +7,7 @@ from psycopg.postgres import types
 from psycopg.pq.abc import PGresult
 
 from counterfoil.registry.errors import Failure
-from counterfoil.registry.values import Json
+from counterfoil.registry.values import Json, clip
 from counterfoil.tools.sql.postgres.session import Session, rows_of
 from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.values import compact, inward, page
@@ -78,7 +78,9 @@ def answer(session: Session, first: PGresult, more: Iterator[PGresult] | None = 
 def query(session: Session, statement: Statement) -> Json:
     """Inside a savepoint that is never kept, where nothing can switch writing back on."""
     if statement.verb not in (*_QUERIES, "show", "explain"):
-        raise Failure("rejected", "sql_query only reads.", hint="Use sql_execute to write.")
+        message = f"sql_query only reads, and does not run {clip(statement.verb, 40)!r}."
+        hint = "It takes SELECT, WITH, VALUES, TABLE, SHOW and EXPLAIN. Use sql_execute to write."
+        raise Failure("rejected", message, hint=hint)
     session.script(f"{session.settings(ours=False)} SET LOCAL transaction_read_only = on")
     if statement.verb not in _QUERIES:
         return answer(session, send(session, statement.sql, statement.params))

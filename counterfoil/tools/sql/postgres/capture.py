@@ -1,7 +1,7 @@
 """Learning from PostgreSQL's own counters and locks all that a piece of work changed."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -44,9 +44,9 @@ class Observed:
     leaves: list[str] = field(default_factory=list)
     loose: str | None = None
 
-    def account_for_unreadable(self, is_direct: Callable[[Relation], bool]) -> None:
+    def account_for_unreadable(self, direct: Collection[str] = ()) -> None:
         for name, counts in self.unreadable.items():
-            if is_direct(self.relations[name]) or counts.updated or counts.deleted:
+            if name in direct or counts.updated or counts.deleted:
                 self.escaped = f"it changes {label(name)}, which this role cannot read in full."
             self.leaves.append(appended_to(label(name)))
 
@@ -92,13 +92,13 @@ class Capturer:
             scans = (node for node in nodes if relation.partitioned or _is_on(node, relation))
             return [*{(node[kind],): 0 for node in scans for kind in _CONDITIONS if kind in node}]
 
-        def is_direct(relation: Relation) -> bool:
-            targets = [node for node in nodes if node["Node Type"] == "ModifyTable"]
-            return not targets or any(_is_on(node, relation) for node in targets)
-
         (returned, loose), observed = self.observe(work, hints)
-        observed.account_for_unreadable(is_direct)
-        captured = _undoable(observed, is_direct)
+        targets = [node for node in nodes if node["Node Type"] == "ModifyTable"]
+        named = [n for n, r in observed.relations.items() if any(_is_on(t, r) for t in targets)]
+        # Through a view or a function, any of these may be what the statement was for.
+        direct = named or list(observed.relations)
+        observed.account_for_unreadable(direct)
+        captured = _undoable(observed, direct)
         captured.returned, captured.loose = returned, loose
         return captured
 
@@ -201,7 +201,7 @@ def _is_on(node: Json, relation: Relation) -> bool:
     return name is not None and relation.table.name.replace('"', "").endswith(f".{name}")
 
 
-def _undoable(observed: Observed, is_direct: Callable[[Relation], bool]) -> Captured:
+def _undoable(observed: Observed, direct: Collection[str]) -> Captured:
     """The changes that this role could take back. A log that it cannot prune is residue."""
     kinds: dict[str, set[str]] = {}
     for change in observed.changes:
@@ -209,14 +209,15 @@ def _undoable(observed: Observed, is_direct: Callable[[Relation], bool]) -> Capt
     logs = set()
     for name, made in kinds.items():
         relation = observed.relations[name]
-        if made == {"inserted"} and made - relation.can_undo and not is_direct(relation):
+        if made == {"inserted"} and made - relation.can_undo and name not in direct:
             logs.add(name)
             observed.leaves.append(appended_to(label(name)))
         elif beyond := made - relation.can_undo:
             observed.escaped = f"this role could not take back rows {min(beyond)} in {label(name)}."
     captured = pack([change for change in observed.changes if change.table.name not in logs])
     for each in captured.touched:
-        each.direct = is_direct(observed.relations[each.table.name])
+        each.direct = each.table.name in direct
     captured.triggered = any(relation.triggers for relation in observed.relations.values())
+    captured.doubtful = any(relation.fussy for relation in observed.relations.values())
     captured.escaped, captured.leaves = observed.escaped, observed.leaves
     return captured

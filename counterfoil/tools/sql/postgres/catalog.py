@@ -38,6 +38,7 @@ SELECT c.oid, {NAME}, c.relkind = 'p', pg_relation_size(c.oid) / current_setting
   has_table_privilege(c.oid, 'INSERT'), has_any_column_privilege(c.oid, 'UPDATE'),
   has_table_privilege(c.oid, 'DELETE'),
   EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgenabled <> 'D'),
+  c.relhasrules OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND NOT convalidated),
   (SELECT coalesce(json_agg(json_build_array(attnum, attname, format_type(atttypid, atttypmod))
                             ORDER BY attnum), '[]')
    FROM pg_attribute
@@ -49,8 +50,11 @@ SELECT c.oid, {NAME}, c.relkind = 'p', pg_relation_size(c.oid) / current_setting
    ORDER BY indisprimary DESC, indkey::text LIMIT 1)
 FROM {RELATIONS} WHERE c.relkind IN ('r', 'p') AND c.oid =
 """
+# A default that calls a function, other than to cast, may give another value each time.
 _DEFAULT = """
-SELECT format_type(atttypid, atttypmod), pg_get_expr(adbin, adrelid) FROM pg_attribute
+SELECT format_type(atttypid, atttypmod), pg_get_expr(adbin, adrelid),
+  adbin::text ~ 'SQLVALUEFUNCTION|COERCEVIAIO|:funcformat [03]'
+FROM pg_attribute
 LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
 WHERE attrelid = $1::regclass AND attname = $2
 """
@@ -68,6 +72,8 @@ class Relation:
     can_undo: set[str]
     """The kinds of change whose opposite this role may make."""
     triggers: bool
+    fussy: bool
+    """It has rules, or a constraint that the rows from before it need not meet."""
 
     @property
     def source(self) -> str:
@@ -118,13 +124,15 @@ class PostgresCatalog:
         for oid, name, split, pages, *flags, columns, key in self._session.run(
             _RELATION + test, value
         ):
-            readable, inserts, updates, deletes, triggers = (flag == "t" for flag in flags)
+            readable, inserts, updates, deletes, triggers, fussy = (flag == "t" for flag in flags)
             numbers, names, types = ([each[at] for each in json.loads(columns)] for at in range(3))
             places = [numbers.index(number) for number in json.loads(key or "[]")]
             table = Table(name=name, columns=names, types=types, key=places, keyless=not places)
             able = {"deleted": inserts, "updated": updates, "inserted": deletes}
             can_undo = {kind for kind in able if able[kind]}
-            return Relation(oid, table, split == "t", int(pages or 0), readable, can_undo, triggers)
+            return Relation(
+                oid, table, split == "t", int(pages or 0), readable, can_undo, triggers, fussy
+            )
         return None
 
     def table(self, name: str) -> Table | None:
@@ -135,8 +143,10 @@ class PostgresCatalog:
         return definitions.read(self._session, name)
 
     def unlike_default(self, name: str, column: str) -> str:
-        ((kind, default),) = self._session.run(_DEFAULT, name, column)
-        if default is None or "nextval(" in default:
+        ((kind, default, varies),) = self._session.run(_DEFAULT, name, column)
+        if varies == "t":
+            return "true"
+        if default is None:
             return f"{quoted(column)}::text IS NOT NULL"
         # As text, because not every type can be compared.
         return f"{quoted(column)}::text IS DISTINCT FROM ({default})::{kind}::text"

@@ -108,6 +108,9 @@ UNION ALL SELECT 4, format('the storage settings of %I: %s %s %s',
 UNION ALL SELECT 5, format('the trigger %I in the state %s', tgname, tgenabled) FROM triggers
 UNION ALL SELECT 6, format('clustering on %s', indexrelid::regclass)
   FROM pg_index, me WHERE indrelid = me.oid AND indisclustered
+UNION ALL SELECT 7, format('the table %s, which inherits %I', inhrelid::regclass, attname)
+  FROM pg_inherits, columns, me WHERE inhparent = me.oid AND relkind = 'r'
+UNION ALL SELECT 8, 'being valid' FROM pg_index, me WHERE indexrelid = me.oid AND indisvalid
 """
 
 

@@ -103,7 +103,17 @@ class PostgresLink:
         return self._capturer.attempt(keep=keep)
 
     def capture(self, statement: Statement) -> Captured:
-        return self._capturer.statement(statement)
+        captured = self._capturer.statement(statement)
+        if captured.doubtful and not (captured.escaped or captured.loose):
+            logs = [each.table.name for each in captured.touched if each.appended]
+            try:
+                with self.attempt(keep=False):
+                    captured.escaped = self.restore(
+                        captured, Terms(force=True, appended=logs)
+                    ).loose
+            except (Refused, Conflict) as refusal:
+                captured.escaped = f"a trial of its undo failed. {refusal.message}"
+        return captured
 
     def alter(self, sql: str, params: Sequence[Json] = (), *, ours: bool = False) -> set[str]:
         def work() -> None:
@@ -114,6 +124,9 @@ class PostgresLink:
                 agent.send(self._session, sql, params)
 
         return self._capturer.unobserved(work)
+
+    def orphans(self) -> str | None:
+        """PostgreSQL drops no table that a foreign key refers to."""
 
     def respell(self, texts: Collection[Entry]) -> None:
         """PostgreSQL keeps no statement's text."""

@@ -92,7 +92,7 @@ class Restoration:
             return [relation.having_keys(rows)] if rows and relation.table.key else []
 
         loose, observed = self._capturer.observe(work, hints)
-        observed.account_for_unreadable(lambda relation: False)
+        observed.account_for_unreadable()
         if observed.escaped:
             raise Conflict(f"The undo could not be checked: {observed.escaped}", forceable=False)
         self._relations.update(observed.relations)

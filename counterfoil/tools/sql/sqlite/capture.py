@@ -37,7 +37,7 @@ def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement
     except Refused as refusal:
         captured = Captured(escaped=f"its rows cannot be saved. {refusal.message}")
     for each in captured.touched:
-        each.direct = each.table.name == reach.direct
+        each.direct, each.numbering = each.table.name == reach.direct, catalog.version()
     captured.triggered, captured.returned = reach.triggered, returned
     captured.escaped = captured.escaped or _escaped(connection, catalog, reach, unkeyed)
     moved = set(_counters(connection)).difference(counters)

@@ -1,10 +1,12 @@
 """What a SQLite database says of its own schema."""
 
+import re
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 
 from counterfoil.tools.sql.link import Definition, Entry, Refused
-from counterfoil.tools.sql.rows import Table
+from counterfoil.tools.sql.rows import Row, Table
 from counterfoil.tools.sql.sqlite.connection import Connection
 from counterfoil.tools.sql.tokens import quoted, tokens, words
 
@@ -14,6 +16,7 @@ WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite\_%' ESCAPE '\'
 """
 _COLUMNS = 'SELECT name, type, pk, hidden, "notnull", dflt_value FROM pragma_table_xinfo(?)'
 _ROWID_NAMES = ("rowid", "_rowid_", "oid")
+_BARE_TEXT = re.compile(r"(?i)(?!(null|true|false|current_(date|time|timestamp))$)[^\W\d]\w*")
 _KINDS = {"virtual": "virtual table", "shadow": "shadow"}
 
 
@@ -87,6 +90,16 @@ class SqliteCatalog:
         parents = {name.lower() for name in names}
         return sorted({child for child, parent in links if parent.lower() in parents})
 
+    def violations(self, name: str) -> Counter[Row]:
+        """A table's broken references."""
+        if self.kind(name) is None:
+            return Counter()
+        return Counter(self._run("SELECT * FROM pragma_foreign_key_check(?)", [name]))
+
+    def version(self) -> int:
+        """Moves with every change to the schema, and with every VACUUM."""
+        return int(self._run("PRAGMA schema_version")[0][0])
+
     def definition(self, name: str) -> Definition:
         definition = Definition(create=[])
         for kind, other, owner, sql in self._run(_OBJECTS):
@@ -112,7 +125,12 @@ class SqliteCatalog:
 
     def unlike_default(self, name: str, column: str) -> str:
         default = next(each[5] for each in self._run(_COLUMNS, [name]) if each[0] == column)
-        return f"{quoted(column)} IS NOT ({default or 'NULL'}) COLLATE BINARY"
+        first, *rest = tokens(default := default or "NULL", "sqlite")
+        # As a default, a lone name is text. Anywhere else it would be a column.
+        if not rest and (first.kind == "name" or _BARE_TEXT.fullmatch(default)):
+            text = default[1:-1].replace('""', '"') if first.kind == "name" else default
+            default = "'" + text.replace("'", "''") + "'"
+        return f"{quoted(column)} IS NOT ({default}) COLLATE BINARY"
 
 
 def _refers(kind: str, sql: str, name: str) -> bool:

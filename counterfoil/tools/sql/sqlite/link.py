@@ -29,6 +29,8 @@ class SqliteLink:
         self._db, self._run = self._connection.db, self._connection.run
         self.catalog = SqliteCatalog(self._connection)
         self._restorer = Restorer(self._connection, self.catalog)
+        self._bereft: dict[str, int] = {}
+        """For each child of a dropped table, how many broken references it had before."""
 
     def close(self) -> None:
         self._db.close(force=True)
@@ -56,6 +58,7 @@ class SqliteLink:
     def begin(self) -> None:
         self._run(f"{'ROLLBACK; ' if self._db.in_transaction else ''}BEGIN IMMEDIATE")
         self._restorer = Restorer(self._connection, self.catalog)
+        self._bereft = {}
 
     @contextmanager
     def attempt(self, *, keep: bool = True) -> Iterator[None]:
@@ -75,11 +78,23 @@ class SqliteLink:
         return capture.capture(self._connection, self.catalog, statement)
 
     def alter(self, sql: str, params: Sequence[Json] = (), *, ours: bool = False) -> set[str]:
-        if ours:
-            self._run(sql)
-        else:
-            self._connection.guarded(sql, params)
+        said = words(sql, "sqlite")
+        drops = said[:2] == ["drop", "table"]
+        for child in self.catalog.children([said[-1].strip("'")]) if drops else ():
+            self._bereft.setdefault(child, self.catalog.violations(child).total())
+        # With foreign keys on, DROP TABLE deletes its rows first, and that cascades.
+        with self._connection.switched(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, int(not drops)):
+            if ours:
+                self._run(sql)
+            else:
+                self._connection.guarded(sql, params)
         return set()
+
+    def orphans(self) -> str | None:
+        for child, earlier in self._bereft.items():
+            if self.catalog.violations(child).total() > earlier:
+                return f"Rows of {child} would be left referring to a dropped table's rows."
+        return None
 
     def respell(self, texts: Collection[Entry]) -> None:
         # RENAME and DROP COLUMN rewrite the stored statements in a spelling of their own.
@@ -113,9 +128,8 @@ class SqliteLink:
         unchecked = self._connection.switched(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, 0)
         with self._connection.errors(), unchecked:
             self._db.executemany(insert, rows)
-        broken = self._run("SELECT parent FROM pragma_foreign_key_check(?)", [table.name])
-        if broken and not force:
-            raise Conflict(f"Rows of {table.name} would refer to missing rows of {broken[0][0]}.")
+        for _, _, parent, _ in () if force else self.catalog.violations(table.name):
+            raise Conflict(f"Rows of {table.name} would refer to missing rows of {parent}.")
 
     def changes(self, captured: Captured) -> list[RowChange]:
         return changes_in(self._connection, captured)

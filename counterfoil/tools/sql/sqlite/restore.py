@@ -36,7 +36,7 @@ class Restorer:
             done = self._invert(saved) or self._merge(saved, terms)
         appended = {each.table.name for each in saved.touched if not each.direct}
         for each in done.touched:
-            each.direct = each.table.name not in appended
+            each.direct, each.numbering = each.table.name not in appended, self._catalog.version()
         self._check_references(done, terms)
         return done
 
@@ -61,7 +61,7 @@ class Restorer:
         indexes: defaultdict[str | None, list[RowChange]] = defaultdict(list)
         for change in changes:
             indexes[change.table.index_of].append(change)
-        ordinary = self._relocated(indexes.pop(None, []))
+        ordinary = self._relocated(indexes.pop(None, []), saved, terms)
         merged = self._decide(ordinary, terms)
         # A full-text index knows rows by a rowid that the row may not get again.
         reinserted = {write.table.name for write in merged.writes if write.before is None}
@@ -94,13 +94,20 @@ class Restorer:
             zip(changes, changesets.current(self._connection, changes), strict=True), terms
         )
 
-    def _relocated(self, changes: list[RowChange]) -> list[RowChange]:
+    def _relocated(
+        self, changes: list[RowChange], saved: Captured, terms: Terms
+    ) -> list[RowChange]:
         """Follow the rows of tables without a key, whose rowids are reused and renumbered."""
         moved = list(changes)
-        keyless = {change.table.name: change.table for change in changes if change.table.keyless}
-        for table in keyless.values():
-            places = [at for at, change in enumerate(changes) if change.table is table]
-            found = _follow(self._connection, table, [changes[at] for at in places])
+        for each in (each for each in saved.touched if each.table.keyless):
+            table, stable = each.table, each.numbering in (None, self._catalog.version())
+            places = [at for at, change in enumerate(changes) if change.table.name == table.name]
+            found, lost = _follow(self._connection, table, [changes[at] for at in places], stable)
+            if lost and not (terms.force or each.appended):
+                raise Conflict(
+                    f"A row of {table.label} has been changed or deleted since. The table has no "
+                    "key, and a VACUUM may have given that rowid to another row."
+                )
             for at, rowid in zip(places, found, strict=True):
                 _, before, after = changes[at]
                 moved[at] = RowChange(
@@ -133,19 +140,14 @@ class Restorer:
                         return problems[0] if problems else "A constraint stands against it."
                 # The next undo may mend the reference, so note what was broken before and go on.
                 for name in (*tables, *self._catalog.children(tables)):
-                    self._dangling.setdefault(name, self._violations(name))
-
-    def _violations(self, name: str) -> Counter[Row]:
-        if self._catalog.kind(name) is None:
-            return Counter()
-        return Counter(self._connection.run("SELECT * FROM pragma_foreign_key_check(?)", [name]))
+                    self._dangling.setdefault(name, self._catalog.violations(name))
 
     def _check_references(self, done: Captured, terms: Terms) -> None:
         altered = {
             each.table.name.lower() for each in done.touched if each.counts.keys() != {"inserted"}
         }
         for name, earlier in self._dangling.items():
-            for _, rowid, parent, _ in self._violations(name) - earlier:
+            for _, rowid, parent, _ in self._catalog.violations(name) - earlier:
                 row = "A row" if rowid is None else f"Row {rowid}"
                 broken = f"{row} of {name} would be left referring to a missing row of {parent}."
                 # It may have been an orphan all along, as many databases leave foreign keys off.
@@ -176,13 +178,18 @@ class Restorer:
             raise Conflict(message, forceable=False) from None
 
 
-def _follow(connection: Connection, table: Table, changes: Sequence[RowChange]) -> list[int]:
-    """The rowid at which each change is to be undone."""
+def _follow(
+    connection: Connection, table: Table, changes: Sequence[RowChange], stable: bool
+) -> tuple[list[int], bool]:
+    """The rowid at which each change is to be undone, and whether any row is lost from sight.
+
+    An edited row is known by its rowid alone, and so only while rowids are `stable`.
+    """
     rows = changesets.current(connection, changes)
     rowids: list[int] = [change.row[0] for change in changes]
     astray = [at for at, change in enumerate(changes) if rows[at] != change.after]
     if not astray:
-        return rowids
+        return rowids, False
     settled = set(rowids).difference(rowids[at] for at in astray)
     wanted = {after[1:] for at in astray if (after := changes[at].after) and UNSEEN not in after}
     twins: defaultdict[Row, list[int]] = defaultdict(list)
@@ -192,13 +199,15 @@ def _follow(connection: Connection, table: Table, changes: Sequence[RowChange]) 
                 twins[row[1:]].append(row[0])
     highest = connection.run(f"SELECT max({table.columns[0]}) FROM {quoted(table.name)}")[0][0]
     free = max(highest or 0, *rowids)
+    unmatched = []
     for at in astray:
         after = changes[at].after
         if after and twins[after[1:]]:
             rowids[at] = twins[after[1:]].pop()
             settled.add(rowids[at])
-    for at in astray:
-        moved = rowids[at] != changes[at].row[0]
-        if not moved and (changes[at].after is None or rowids[at] in settled):
+        else:
+            unmatched.append(at)
+    for at in unmatched:
+        if not stable or changes[at].after is None or rowids[at] in settled:
             rowids[at] = free = free + 1
-    return rowids
+    return rowids, not stable and any(changes[at].after for at in unmatched)
