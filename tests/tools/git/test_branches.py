@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.repositories import LINES, Person
+from tests.support.rig import step
 from tests.tools.git.steps import commit, conflict_of, edit_and_commit, recover, residue_of
 
 SIDE = {"a.txt": LINES.replace("line 2\n", "side 2\n"), "b.txt": None, "new/deep/c": "c\n"}
@@ -73,6 +74,21 @@ def test_switching_back_restores_bytes_modes_and_empty_folders(rig, person, side
     assert person.state() == before
     person.git("diff-files", "--quiet")
     assert person.git("rev-parse", "--abbrev-ref", "@{-1}") == "side"
+
+
+def test_line_endings_and_filters_are_forecast_as_git_applies_them(rig, person):
+    person.git("config", "core.autocrlf", "true")
+    person.git("config", "filter.loud.smudge", "tr a-z A-Z")
+    person.git("config", "filter.loud.clean", "tr A-Z a-z")
+    person.on_branch("side", {".gitattributes": "*.loud filter=loud\n", "x.loud": "quiet\n"})
+    before = person.state()
+    draft = rig.stage(step("git_switch", branch="side"))["draft"]
+    foreseen = rig.call("read_text_file", path="x.loud", draft=draft)["content"]
+    assert rig.call("git_status", draft=draft)["changes"] == []
+    rig.call("commit_draft", draft=draft)
+    assert foreseen == person.text("x.loud") == "QUIET\r\n"
+    recover(rig)
+    assert person.state() == before
 
 
 def test_edits_made_after_a_switch_come_back_with_it(rig, person, side):

@@ -43,6 +43,22 @@ def test_a_pushed_commit_is_reverted(rig, person, remote):
     assert person.text("a.txt") == LINES and not person.status()
 
 
+def test_two_servers_commit_side_by_side_and_one_is_rolled_back(rig, person):
+    agents = {name: rig.another_agent() for name in ("one", "two")}
+    started = {
+        name: [
+            agent.start("git_commit", message=name, paths=[str(person.put(f"{name}/{n}", "1"))])
+            for n in range(3)
+        ]
+        for name, agent in agents.items()
+    }
+    runs = {name: {each.result()["run"] for each in calls} for name, calls in started.items()}
+    for run in runs["one"]:
+        recover(rig, run)
+    assert person.git("ls-files", "one", "two").split() == ["two/0", "two/1", "two/2"]
+    assert person.status() == "?? one/0\n?? one/1\n?? one/2"
+
+
 def test_a_redo_after_later_commits_applies_the_change_again(rig, person):
     edit_and_commit(rig)
     undone = recover(rig)

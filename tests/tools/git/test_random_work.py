@@ -76,14 +76,14 @@ class Colleague(Person):
 
     def __init__(self, top):
         super().__init__(top)
-        self.lines, self.commits = [], []
+        self.lines, self.commits, self.pushed = [], [], []
 
     def act(self, random):
         name, line = random.choice(SHARED), random.randrange(2, 20, 2)
         action = random.choice(("edit", "edit", "stage", "commit", "commit", "push"))
         if action == "push":
             self.git("push", "origin", "HEAD")
-            self.commits.append((self.git("branch", "--show-current"), self.tip()))
+            self.pushed.append((self.git("branch", "--show-current"), self.tip()))
         elif f"\nline {line}\n" in self.text(name):
             self.lines.append(mine := f"mine {len(self.lines)}.")
             self.edit(name, f"\nline {line}\n", f"\n{mine}\n")
@@ -113,7 +113,9 @@ def test_a_colleagues_commits_and_lines_survive(rig, person, remote, seed):
         plan = rig.call("plan_rollback", target=run, partial=True)
     result = rig.call("rollback", plan=plan["plan"])
     assert result["status"] == ("partly_recovered" if plan["conflicts"] else "recovered"), result
-    for branch, commit in colleague.commits:
+    # A branch of the agent's that was pushed with no commit of its own is deleted.
+    pushed = [each for each in colleague.pushed if person.git("branch", "--list", each[0])]
+    for branch, commit in (*colleague.commits, *pushed):
         person.git("merge-base", "--is-ancestor", commit, branch)
     tips = person.git("branch", "--format=%(refname)").split()
     texts = "".join(map(person.text, SHARED)) + person.git("grep", "-h", "", *tips)
@@ -124,3 +126,4 @@ def test_a_colleagues_commits_and_lines_survive(rig, person, remote, seed):
     if not plan["conflicts"]:
         assert person.git("branch", "--show-current") == "main"
         assert "staged" in person.text("mine.py")
+        assert not [name for name, facts in person.files().items() if "bot " in str(facts)]
