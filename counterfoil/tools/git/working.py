@@ -10,6 +10,8 @@ from counterfoil.tools.git.entries import ABSENT, INTENDED, UNMERGED, Entries, a
 from counterfoil.tools.git.repository import Repository
 
 MAX_HASHED_BYTES = 2 << 30
+_FEW = 20
+_SMALL_BYTES = 1 << 20
 
 
 class Survey:
@@ -162,10 +164,24 @@ class Survey:
                 hint="Name fewer paths, or have the large files ignored.",
             )
 
+    def _plain_mode(self, name: str) -> str | None:
+        """A file's mode, if the index has no say in its entry, as it has in modes and CRLF."""
+        view, path = self._repo.view, self._repo.path(name)
+        if (node := view.node(path)) is None or node.kind != "file" or node.size > _SMALL_BYTES:
+            return None
+        mode = "100755" if (node.mode or 0) & 0o100 else "100644"
+        agrees = self.index.get(name, "100644").startswith(mode)
+        return mode if agrees and b"\r" not in view.read(path) else None
+
     def _hash(self, names: list[str], tree: str) -> Entries:
         if not names:
             return {}
         repo = self._repo
+        modes = [self._plain_mode(name) for name in names[:_FEW]]
+        if len(names) <= _FEW and all(modes):
+            # It spares a small commit the copying and rewriting of the whole index.
+            ids = repo.line("hash-object", "-w", "--", *names, using={"GIT_WORK_TREE": tree})
+            return {n: f"{m} {i}" for n, m, i in zip(names, modes, ids.split(), strict=True)}
         where = {"GIT_INDEX_FILE": repo.index_copy(), "GIT_WORK_TREE": tree}
         add = ("update-index", "--add", "--replace", "-z", "--stdin")
         repo.line(*add, feed=entries.listed(names), using=where)
