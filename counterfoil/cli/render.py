@@ -54,7 +54,7 @@ def rollback(result: JsonObject) -> Iterator[str]:
     yield from result.get("invariants", ())
     if result["totals"].keys() & {"failed", "blocked"}:
         yield "Remove the cause, then run the same rollback again to finish it."
-    elif "undone" in result["totals"] and result["status"] != "running":
+    elif result.get("can_redo"):
         yield f"To reverse this rollback: counterfoil rollback {result['run']}"
 
 

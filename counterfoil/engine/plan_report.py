@@ -10,6 +10,7 @@ from counterfoil.engine.plan import UNDOING, Plan, PlanStep, Residue
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import TAKEN_BACK, ProposalStatus, RunStatus, State
+from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, JsonObject, clip
 
 _PAST: dict[str, Literal["undone", "compensated", "cancelled"]] = {
@@ -72,8 +73,15 @@ async def report(engine: Engine, given: str, page: Page) -> JsonObject:
         head.update(broken)
     elif any(step["action"] not in (*UNDOING, "keep") for step in plan.steps):
         status = RunStatus.PARTLY_RECOVERED
+    if "undone" in totals:
+        head["can_redo"] = await engine.ledger.read(lambda book: _can_redo(book, proposal))
     listed = page.cut(steps=steps, residue=residue, conflicts=plan.conflicts)
     return {"status": status, **head, "totals": {**totals, "residue": len(residue)}, **listed}
+
+
+def _can_redo(book: Book, proposal: Proposal) -> bool:
+    undos = book.effects.newest_first(run=proposal.own_run) if proposal.own_run else ()
+    return any(each.intent.effect_class is not EffectClass.IRREVERSIBLE for each in undos)
 
 
 def _reported(

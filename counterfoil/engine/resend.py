@@ -23,9 +23,9 @@ async def under_its_key(engine: Engine, effect: Effect) -> None:
     payloads = engine.ledger.payloads()
     try:
         intent = recorded(effect, payloads, engine.ledger.clock())
+        if effect.id in engine.working or not backend.may_resend(intent, payloads):
+            return
     except LostBlob:
-        return
-    if effect.id in engine.working or not backend.may_resend(intent):
         return
 
     def put_in_flight(book: Book) -> Effect | None:
@@ -45,7 +45,7 @@ async def under_its_key(engine: Engine, effect: Effect) -> None:
         with anyio.CancelScope(shield=True):
             # In flight first, so that no lookup can call it absent while it is on its way.
             if sent := await engine.ledger.write(put_in_flight):
-                move = receipts.move_for(sent, await backend.resend(intent), payloads)
+                move = receipts.move_for(sent, await backend.resend(intent, payloads), payloads)
 
                 def record(book: Book) -> None:
                     book.save(payloads)

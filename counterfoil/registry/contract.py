@@ -205,9 +205,9 @@ class Backend(Protocol):
 class Resending(Backend, Protocol):
     """A backend whose provider acts at most once on a key, for as long as it keeps that key."""
 
-    def may_resend(self, intent: Recorded) -> bool: ...
+    def may_resend(self, intent: Recorded, blobs: Blobs) -> bool: ...
 
-    async def resend(self, intent: Recorded) -> Outcome:
+    async def resend(self, intent: Recorded, blobs: Blobs) -> Outcome:
         """Send an unknown effect's very request again. A refusal leaves it `unknown`."""
 
 

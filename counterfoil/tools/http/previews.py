@@ -8,14 +8,11 @@ from counterfoil.tools.remote.transport import Request
 
 
 def preview(request: Request, before: Json) -> str:
-    data = request.data
-    head = [request.line, *(f"{name}: {value}" for name, value in data["headers"].items())]
-    body = data.get("json", data.get("form"))
-    if before is None:
-        return "\n".join((*head, *_lines(body)))
+    headers, body = request.data["headers"], request.body
+    head = [request.line, *(f"{name}: {value}" for name, value in headers.items())]
     if request.sets != "whole" and isinstance(before, dict) and isinstance(body, dict):
         before = {name: value for name, value in before.items() if name in body}
-    elif request.sets != "whole":
+    elif request.sets != "whole" or before is None:
         return "\n".join((*head, *_lines(body)))
     old, new = _lines(before), _lines(body)
     changes = list(unified_diff(old, new, n=len(old), lineterm=""))[3:]

@@ -42,7 +42,9 @@ def reply_of(response: httpx.Response, content: bytes, secrets: Secrets) -> Repl
         evidence,
         {"status": status, "headers": secrets.data(headers), "body": body},
         missing=status in (404, 410),
-        accepted=status == 202,
+        # A 200 may as well be a proxy's login page.
+        accepted=200 < status < 300,
+        unfinished=status == 202,
         retry_after_seconds=(asked or 0) if passing else None,
         version=tag,
     )
@@ -55,6 +57,7 @@ def unreadable(response: httpx.Response, why: str, *, passing: bool = False) -> 
         Verdict.REJECTED if verdict is Verdict.REJECTED else Verdict.UNKNOWN,
         f"answered {response.status_code}, but its reply {why}",
         accepted=response.is_success,
+        unfinished=response.status_code == 202,
         retry_after_seconds=0 if passing else None,
     )
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, Literal, Self
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -12,7 +12,7 @@ from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.settings import Settings
 from counterfoil.registry.values import Json, JsonObject, clip
 from counterfoil.tools.remote import templates
-from counterfoil.tools.remote.secrets import looks_like_a_token, names_a_credential
+from counterfoil.tools.remote.secrets import looks_like_a_token, names_a_credential, refuse_mark
 from counterfoil.tools.remote.transport import Request
 
 MAX_URL_CHARACTERS = 32_000
@@ -116,6 +116,7 @@ def render(template: JsonObject, values: JsonObject) -> Request:
         raise Unevaluable("a form has to be a map")
     # Now, so that a form that cannot be sent is refused before its intent is recorded.
     list(pairs(data.get("form"), form=True))
+    refuse_mark([unquote(path), data["query"], data["headers"]])
     try:
         json.dumps(data, allow_nan=False)
     except ValueError:
@@ -128,9 +129,8 @@ def request_of(data: JsonObject) -> Request:
     line = f"{method} {path or '/'}{'?' if query else ''}{query}"
     if len(line) > MAX_URL_CHARACTERS:
         raise Unevaluable(f"its address is longer than {MAX_URL_CHARACTERS:,} characters")
-    body = data.get("json", data.get("form"))
-    fields = sorted(body) if isinstance(body, dict) else []
-    return Request(line, data, path.rstrip("/") or "/", _SETS.get(method), fields)
+    body_key = "form" if "form" in data else "json"
+    return Request(line, data, path.rstrip("/") or "/", _SETS.get(method), body_key)
 
 
 def _path_piece(piece: str | templates.Expression, values: JsonObject) -> str:

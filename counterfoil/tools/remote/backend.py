@@ -3,19 +3,19 @@
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from functools import cached_property
 
 from counterfoil.registry.contract import (
     Blobs,
     Call,
     Change,
+    LostBlob,
     Outcome,
     Reading,
     Recorded,
     Undo,
     Verdict,
 )
-from counterfoil.registry.errors import Failure
+from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.registry.example import Example
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.resources import Resource
@@ -49,6 +49,8 @@ class RemoteBackend:
         self.manifest = manifest
         self.definition = definition
         self.restored: Restored = {}
+        self.just_sent: set[str] = set()
+        """The effects whose reply was lost, and that have not been looked for yet."""
 
     @property
     def target(self) -> str:
@@ -122,31 +124,29 @@ class RemoteBackend:
             raise Failure("unavailable", message, hint="It is safe to try again.")
         if tool.select is None:
             return reply.reading or _reading_of(reply.body)
+        seen = {**values, "result": reply.body, "response": reply.response}
         try:
-            return _reading_of(
-                templates.value_of(
-                    tool.select, {**values, "result": reply.body, "response": reply.response}
-                )
-            )
+            # Cleaned again, because it may have decoded something.
+            return _reading_of(self.transport.secrets.data(templates.value_of(tool.select, seen)))
         except Unevaluable as error:
             raise Failure("unavailable", f"{reading.told(request, reply)} {error}.") from None
 
     @asynccontextmanager
     async def begin(self, blobs: Blobs) -> AsyncIterator["_Unit"]:
         # It holds no lock, so a slow service delays only the run that is calling it.
-        yield _Unit(self)
+        yield _Unit(self, blobs)
 
-    def may_resend(self, intent: Recorded) -> bool:
-        return Delivery.of(self.transport, intent).may_resend()
+    def may_resend(self, intent: Recorded, blobs: Blobs) -> bool:
+        return Delivery.of(self.transport, intent, blobs).may_resend()
 
-    async def resend(self, intent: Recorded) -> Outcome:
-        delivery = Delivery.of(self.transport, intent)
+    async def resend(self, intent: Recorded, blobs: Blobs) -> Outcome:
+        delivery = Delivery.of(self.transport, intent, blobs)
         for part in delivery.parts:
             part.state = "sent"
         return await delivery.send()
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
-        return preparing.preview(self.transport, Record.load(undo))
+        return preparing.preview(self.transport, Record.load(undo, blobs))
 
 
 def _reading_of(body: Json) -> Reading:
@@ -155,13 +155,11 @@ def _reading_of(body: Json) -> Reading:
 
 
 class _Unit:
-    def __init__(self, backend: RemoteBackend) -> None:
+    def __init__(self, backend: RemoteBackend, blobs: Blobs) -> None:
         self._backend = backend
         self._transport = backend.transport
-
-    @cached_property
-    def _view(self) -> preparing.View:
-        return preparing.View(self._backend.name, self._transport)
+        self._blobs = blobs
+        self._view = preparing.View(backend.name, backend.transport, blobs)
 
     async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
         return [await self._prepare(step) for step in steps]
@@ -176,6 +174,8 @@ class _Unit:
             return await preparing.prepare_call(
                 self._view, backend.manifest(), name, step.effect, args
             )
+        except LostBlob as lost:
+            return Conflict(f"Its undo data is {lost}.", forceable=False)
         except Failure as failure:
             failure.message = self._transport.secrets.sentence(failure.message)
             return failure
@@ -185,16 +185,21 @@ class _Unit:
 
     async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
         (change,) = changes
-        record = Record.load(change.undo)
+        record = Record.load(change.undo, self._blobs)
         for part in record.parts:
             part.state = "waiting"
-        delivery = Delivery(self._transport, record)
-        return [self._noted(delivery, await delivery.send())]
+        delivery = Delivery(self._transport, record, self._blobs)
+        outcome = await delivery.send()
+        if outcome.verdict is Verdict.UNKNOWN:
+            self._backend.just_sent.add(change.effect)
+        return [self._noted(delivery, outcome)]
 
     async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:
         (intent,) = intents
-        delivery = Delivery.of(self._transport, intent)
-        return [self._noted(delivery, await delivery.probe(intent.sent_at))]
+        delivery = Delivery.of(self._transport, intent, self._blobs)
+        first = intent.effect in self._backend.just_sent
+        self._backend.just_sent.discard(intent.effect)
+        return [self._noted(delivery, await delivery.probe(intent.sent_at, first=first))]
 
     def _noted(self, delivery: Delivery, outcome: Outcome) -> Outcome:
         restored = self._backend.restored

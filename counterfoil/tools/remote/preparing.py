@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from difflib import unified_diff
 
-from counterfoil.registry.contract import Change
+from counterfoil.registry.contract import Blobs, Change
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.resources import Footprint, Resource
@@ -14,6 +14,7 @@ from counterfoil.registry.values import Json, JsonObject, clip, fingerprint
 from counterfoil.tools.remote import reading, templates
 from counterfoil.tools.remote.manifest import Manifest
 from counterfoil.tools.remote.record import Part, Record, Snapshot
+from counterfoil.tools.remote.secrets import refuse_mark
 from counterfoil.tools.remote.transport import Reply, Request, Transport
 
 
@@ -24,9 +25,10 @@ class NotYet(Exception):
 class View:
     """What a unit knows of a service. It cannot show a write, only tell what that may alter."""
 
-    def __init__(self, name: str, transport: Transport) -> None:
+    def __init__(self, name: str, transport: Transport, blobs: Blobs) -> None:
         self.name = name
         self.transport = transport
+        self.blobs = blobs
         self.altered = Footprint()
         self.foreseen: dict[str, Snapshot] = {}
         """By subject, the state that an earlier undo will restore, where that is known."""
@@ -66,7 +68,8 @@ class View:
         return self.altered.overlaps([self.resource(subject)])
 
     def record(self, tools: dict[str, JsonObject]) -> Record:
-        return Record(tools, time.time(), self.transport.key_retention_seconds)
+        at, transport = time.time(), self.transport
+        return Record(tools, at, transport.key_retention_seconds, transport.secrets.stamp(str(at)))
 
     async def part(
         self, record: Record, tool: str, identifier: str, args: JsonObject
@@ -76,6 +79,7 @@ class View:
         values: dict[str, Json] = {"args": args, "effect": record.effect(identifier), "before": []}
         reads: list[tuple[Request, Reply]] = []
         refusal = None
+        refuse_mark(args)
         try:
             for before in declared.before:
                 request = transport.render(before.request, values)
@@ -95,6 +99,7 @@ class View:
             if any(self.is_altered(request.subject) for request, _ in reads):
                 raise NotYet from None
             raise
+        refuse_mark(part.request.data)
         subjects = [request.subject for request, _ in reads]
         part.before = values["before"]
         for request, reply in reads:
@@ -143,7 +148,12 @@ async def prepare_call(
         anything = (view.resource(""),)
         view.alter(anything)
         return Change(
-            effect, declared.effect_class, default, anything, record.dump(), unchecked=True
+            effect,
+            declared.effect_class,
+            default,
+            anything,
+            *record.dump(view.blobs),
+            unchecked=True,
         )
     except Unevaluable as error:
         raise Failure("invalid_arguments", f"{view.name}_{tool}: {error}.") from None
@@ -157,7 +167,7 @@ async def prepare_call(
         declared.effect_class,
         templates.wording(declared.summary, record.values(part), default),
         (touched,),
-        record.dump(),
+        *record.dump(view.blobs),
         basis=fingerprint([record.tools, _sent(view.transport, record, part)]),
         reads=reads,
         unchecked=unchecked,

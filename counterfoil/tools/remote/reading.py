@@ -126,7 +126,7 @@ async def matches(
         assert request is not None
         reply = await evidence(transport, request)
         if not _speaks_of(reply, lookup.matches):
-            raise Failure("unavailable", told(request, reply))
+            raise Failure("not_found", told(request, reply))
         seen = {**values, "response": reply.response}
         found = templates.value_of(lookup.matches, seen)
         if not isinstance(found, list | bool):

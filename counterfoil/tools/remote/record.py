@@ -1,17 +1,22 @@
 """The undo data of a remote effect: what was declared, what was sent, and what came of it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Self
 
-from counterfoil.registry.contract import Recorded
+from counterfoil.registry.contract import Blobs, Recorded
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.values import Json, JsonObject, fingerprint
 from counterfoil.tools.remote.manifest import Manifest
+from counterfoil.tools.remote.secrets import Secrets
 from counterfoil.tools.remote.transport import Request
 
 FORMAT_VERSION = 1
+
+_LONG_TEXT_CHARACTERS = 16_384
+"""A longer text is saved as a blob, for it recurs in a record and in those of its undos."""
 
 
 @dataclass
@@ -56,6 +61,8 @@ class Part:
     """Its place among the calls of a declared undo."""
     state: Literal["waiting", "sent", "accepted", "applied", "mismatched"] | None = None
     """None until a receipt says more. Once `accepted`, it is never absent nor sent again."""
+    unfinished: bool = False
+    """It was accepted for later, so a read-back that fails may only be early."""
     result: Json = None
 
 
@@ -66,15 +73,22 @@ class Record:
     at: float
     """Shortly before it was first sent."""
     key_retention_seconds: float | None
+    stamp: str
+    """Of the credentials that it was sent with."""
     parts: list[Part] = field(default_factory=list)
     last_heard_at: float | None = None
     """When the last wait for a reply ended."""
     version: int = FORMAT_VERSION
 
     @classmethod
-    def load(cls, data: Json) -> Self:
+    def load(cls, data: Json, blobs: Blobs) -> Self:
+        """Raises `LostBlob`."""
         if data["version"] > FORMAT_VERSION:
             raise Conflict("A newer version of Counterfoil recorded it.", forceable=False)
+        data = deepcopy(data)
+        for place, digest in data.pop("texts"):
+            with blobs.open(digest) as source:
+                _put_at(data, place, source.read().decode())
         kinds: dict[str, type] = {"request": Request, "look": Request}
         kinds.update(found=Snapshot, left=Snapshot, restores=Snapshot)
         parts = [
@@ -84,18 +98,26 @@ class Record:
         return cls(**{**data, "parts": parts})
 
     @classmethod
-    def of(cls, effect: Recorded) -> Self:
-        record = cls.load(effect.undo)
+    def of(cls, effect: Recorded, blobs: Blobs) -> Self:
+        record = cls.load(effect.undo, blobs)
         if record.parts and effect.result is not None:
             # The ledger's result is the last part's. A person may have supplied it.
             record.parts[-1].result = effect.result
         return record
 
-    def dump(self) -> Json:
+    def dump(self, blobs: Blobs) -> tuple[Json, tuple[str, ...]]:
+        """The undo data, and the digests that it refers to."""
         data = asdict(self)
         for last in data["parts"][-1:]:
             last["result"] = None
-        return data
+        texts = [(place, blobs.put(text.encode())) for place, text in _long_texts(data, [])]
+        for place, _ in texts:
+            _put_at(data, place, None)
+        return {**data, "texts": texts}, tuple(dict.fromkeys(digest for _, digest in texts))
+
+    def was_sent_with(self, secrets: Secrets) -> bool:
+        """Other credentials may be another account's, where neither it nor its key is known."""
+        return secrets.stamp(str(self.at)) == self.stamp
 
     @property
     def result(self) -> Json:
@@ -122,3 +144,17 @@ class Record:
             return None
         digits = fingerprint(["counterfoil", part.id])
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
+
+
+def _long_texts(value: Json, place: list[Json]) -> Iterator[tuple[list[Json], str]]:
+    if isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _long_texts(each, [*place, key])
+    elif isinstance(value, str) and len(value) > _LONG_TEXT_CHARACTERS:
+        yield place, value
+
+
+def _put_at(data: Json, place: list[Json], value: Json) -> None:
+    for key in place[:-1]:
+        data = data[key]
+    data[place[-1]] = value

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import quote, quote_plus
 
-from counterfoil.registry.values import Json, encodable
+from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.values import Json, canonical, encodable, fingerprint
 
 MARK = "[credential removed]"
 MAX_DEPTH = 100
 
 _SAFE_TO_REPLACE = 8
-"""A shorter secret is too likely to be an ordinary word of the user's data."""
+"""A shorter secret may be a word of the user's data, unless it is named as a credential."""
 _NAME = re.compile(
     r"authoriz|(?<![a-z])(?:auth|key|jwt|sig)(?![a-z])|apikey|token|secret|passw|cookie|"
     r"session|signature|credential"
@@ -29,6 +30,12 @@ def looks_like_a_token(word: str) -> bool:
     return any(not run.isalpha() and not run.isdigit() for run in runs)
 
 
+def refuse_mark(value: Json) -> None:
+    """Sent, the mark would overwrite the real credential, or address nothing and get a 404."""
+    if MARK in canonical(value):
+        raise Unevaluable(f"a value held a credential, and is now only '{MARK}'")
+
+
 class Secrets:
     def __init__(self, values: Iterable[str] = (), fields: Iterable[str] = ()) -> None:
         """`fields` names those of a reply that hold secrets of the service's own making."""
@@ -36,6 +43,11 @@ class Secrets:
         forms = {form for value in values for form in _spellings(value) if len(form) > 2}
         self._all = sorted(forms, key=len, reverse=True)
         self._long = [form for form in self._all if len(form) >= _SAFE_TO_REPLACE]
+        self._short = forms.difference(self._long)
+
+    def stamp(self, salt: str) -> str:
+        """Tells these credentials from others, and is too short to tell what they are."""
+        return fingerprint([salt, sorted(self._all)])[:4]
 
     def sentence(self, text: str) -> str:
         """Clean text that is only ever read, such as an error's."""
@@ -48,15 +60,28 @@ class Secrets:
         if isinstance(value, str):
             for form in self._long:
                 value = value.replace(form, MARK)
+            for form in self._short:
+                if form in value:
+                    value = _without_named(form, value)
             return encodable(value)
         if depth > MAX_DEPTH:
             raise RecursionError
         if isinstance(value, dict):
             return {
-                self.data(key): MARK if key in self._fields else self.data(each, depth + 1)
+                self.data(key): MARK if self._is_secret(key, each) else self.data(each, depth + 1)
                 for key, each in value.items()
             }
         return [self.data(each, depth + 1) for each in value] if isinstance(value, list) else value
+
+    def _is_secret(self, name: str, value: Json) -> bool:
+        short = isinstance(value, str) and value in self._short and names_a_credential(name)
+        return short or name in self._fields
+
+
+def _without_named(secret: str, text: str) -> str:
+    """Remove it from the likes of `api_key=SECRET`."""
+    named = rf"""((?i:{_NAME.pattern})[\w-]{{0,40}}["']?\s?[=:]\s?["']?)"""
+    return re.sub(rf"{named}{re.escape(secret)}(?!\w)", rf"\1{MARK}", text)
 
 
 def _spellings(value: str) -> set[str]:

@@ -6,33 +6,41 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from counterfoil.registry.contract import Outcome, Recorded, Verdict
+from counterfoil.registry.contract import Blobs, Outcome, Recorded, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.values import Json, canonical
 from counterfoil.tools.remote import reading, templates
+from counterfoil.tools.remote.declared import Lookup
 from counterfoil.tools.remote.reading import Backoff, told
 from counterfoil.tools.remote.record import Part, Record, Snapshot
 from counterfoil.tools.remote.secrets import MARK
 from counterfoil.tools.remote.transport import Reply, Transport
 
 _EFFECT_ID = re.compile(r"(?<![0-9a-z])e_[0-9a-z]{12}(?![0-9a-z])")
+_NO_EFFECT = "e_000000000000"
+_AT_ONCE_SECONDS = 5
 
 
 class Delivery:
     """One effect's parts, in order. A part is sent only once all before it are applied."""
 
     def __init__(
-        self, transport: Transport, record: Record, clock: Callable[[], float] = time.time
+        self,
+        transport: Transport,
+        record: Record,
+        blobs: Blobs,
+        clock: Callable[[], float] = time.time,
     ) -> None:
+        self._blobs = blobs
         self._transport = transport
         self._record = record
         self._clock = clock
 
     @classmethod
-    def of(cls, transport: Transport, effect: Recorded) -> "Delivery":
+    def of(cls, transport: Transport, effect: Recorded, blobs: Blobs) -> "Delivery":
         ahead = effect.now - time.time()
-        return cls(transport, Record.of(effect), lambda: time.time() + ahead)
+        return cls(transport, Record.of(effect, blobs), blobs, lambda: time.time() + ahead)
 
     @property
     def parts(self) -> list[Part]:
@@ -55,9 +63,12 @@ class Delivery:
 
     def may_resend(self) -> bool:
         """Not if it overwrites a state that it saved, which may be out of date by now."""
-        return all(not part.look and self._write(part).key_is_kept() for part in self.parts)
+        return self._record.was_sent_with(self._transport.secrets) and all(
+            not part.look and self._write(part).key_is_kept() for part in self.parts
+        )
 
-    async def probe(self, sent_at: float) -> Outcome:
+    async def probe(self, sent_at: float, *, first: bool = False) -> Outcome:
+        """`first` says that this process sent it, and has not looked for it since."""
         heard_at = self._record.last_heard_at
         if heard_at is None or heard_at < sent_at:
             # Its process died at some time that nobody noted, and may have been sending until then.
@@ -72,13 +83,15 @@ class Delivery:
             if part.state == "waiting":
                 outcomes.append(Outcome(Verdict.ABSENT, f"{part.request.line} was not sent."))
             elif part.state != "applied":
-                outcomes.append(await self._write(part).probe(self._clock() - heard_at))
+                quiet_seconds = self._clock() - heard_at
+                late = not first or quiet_seconds > _AT_ONCE_SECONDS
+                outcomes.append(await self._write(part, late=late).probe(quiet_seconds))
             if outcomes and outcomes[-1].verdict is not Verdict.APPLIED:
                 break
         return self._sum(outcomes)
 
-    def _write(self, part: Part) -> "_Write":
-        return _Write(self._transport, self._record, part, self._clock)
+    def _write(self, part: Part, *, late: bool = False) -> "_Write":
+        return _Write(self._transport, self._record, part, self._clock, late)
 
     def _sum(self, outcomes: list[Outcome]) -> Outcome:
         verdict = outcomes[-1].verdict if outcomes else Verdict.APPLIED
@@ -90,15 +103,22 @@ class Delivery:
             verdict,
             self._transport.secrets.sentence(evidence),
             self._record.result,
-            self._record.dump(),
+            *self._record.dump(self._blobs),
             residue=tuple(line for each in outcomes for line in each.residue),
         )
 
 
 class _Write:
     def __init__(
-        self, transport: Transport, record: Record, part: Part, clock: Callable[[], float]
+        self,
+        transport: Transport,
+        record: Record,
+        part: Part,
+        clock: Callable[[], float],
+        late: bool,
     ) -> None:
+        """`late` says that others have had time to work on its subject since it was sent."""
+        self._late = late
         self._transport = transport
         self._record = record
         self._part = part
@@ -126,6 +146,7 @@ class _Write:
                 part.request, key=self._record.key(part), version=version
             )
             reply = reading.as_declared(self._tool.call, reply, self._values)
+            part.unfinished = reply.unfinished
             account = story + told(part.request, reply)
             if reply.verdict is Verdict.APPLIED:
                 return await self._acknowledged(reply, account)
@@ -152,10 +173,10 @@ class _Write:
         if reply.version and part.look:
             part.left = Snapshot(True, None, reply.version)
         try:
-            outcome = await self._confirm(unfinished=reply.accepted)
+            outcome = await self._confirm()
         except Unevaluable as error:
             # Not the reply that was expected, perhaps not even from the service.
-            part.state, part.result = "sent", None
+            part.state, part.result = "accepted" if reply.accepted else "sent", None
             return Outcome(Verdict.UNKNOWN, f"{account} It cannot be read back: {error}.")
         return replace(outcome, evidence=f"{account} {outcome.evidence}")
 
@@ -164,12 +185,13 @@ class _Write:
         if self._tool.select:
             try:
                 values = {**self._values, "response": response}
-                self._part.result = templates.value_of(self._tool.select, values)
+                selected = templates.value_of(self._tool.select, values)
+                self._part.result = self._transport.secrets.data(selected)
             except Unevaluable:
                 # What `select` leaves out may be a secret.
                 self._part.result = None
 
-    async def _confirm(self, *, unfinished: bool = False) -> Outcome:
+    async def _confirm(self) -> Outcome:
         """Read back a write that has happened. Raises `Unevaluable` if that cannot be asked."""
         part, verify = self._part, self._tool.verify
         if verify is None:
@@ -186,7 +208,7 @@ class _Write:
                         break
             except Failure as failure:
                 return Outcome(Verdict.UNKNOWN, f"It could not be read back: {failure.message}")
-            if why and unfinished:
+            if why and part.unfinished:
                 return Outcome(Verdict.UNKNOWN, f"It is not done yet. {why}")
             verdict = Verdict.MISMATCHED if why else Verdict.APPLIED
             outcome = Outcome(verdict, why or f"Read back with {request.line}.")
@@ -200,8 +222,10 @@ class _Write:
             return
         with suppress(Failure):
             now = reading.snapshot(await reading.evidence(self._transport, part.look))
-            # Another version than the one that the write gave is someone else's already.
-            if part.left is None or now.version in (None, part.left.version):
+            # Any version but the one that the write gave is someone else's already.
+            if part.left is None or now.version is None:
+                part.left = _share_of(part, now) if self._late else now
+            elif now.version == part.left.version:
                 part.left = now
 
     def _undo_trouble(self) -> tuple[str, ...]:
@@ -225,10 +249,10 @@ class _Write:
         part = self._part
         try:
             if part.state == "accepted" and part.result is not None:
-                return await self._confirm(unfinished=True)
+                return await self._confirm()
             if self._tool.lookup is None:
                 return await self._by_state()
-            found = await self._look_up()
+            found = await self._look_up(self._tool.lookup)
         except (Failure, Unevaluable) as error:
             why = error.message if isinstance(error, Failure) else f"{error}."
             return Outcome(Verdict.UNKNOWN, f"Looking for it failed: {why}")
@@ -238,34 +262,39 @@ class _Write:
         if wait is None or part.state == "accepted":
             why = "it declares no `absent_after`" if wait is None else "the service accepted it"
             return Outcome(Verdict.UNKNOWN, f"The lookup finds nothing, but {why}.")
+        if not self._record.was_sent_with(self._transport.secrets):
+            why = "it was sent with other credentials, which may be another account's"
+            return Outcome(Verdict.UNKNOWN, f"The lookup finds nothing, but {why}.")
         if quiet_seconds < wait:
             left = f"that counts as absent in {max(wait - quiet_seconds, 1):,.0f} s"
             return Outcome(Verdict.UNKNOWN, f"The lookup finds nothing yet; {left}.")
         part.state = "waiting"
         return Outcome(Verdict.ABSENT, f"The lookup finds nothing, {quiet_seconds:,.0f} s later.")
 
-    async def _look_up(self) -> list[Json]:
-        assert self._tool.lookup is not None
+    async def _look_up(self, lookup: Lookup) -> list[Json]:
         own, unmarked = re.compile(rf"{re.escape(self._part.id)}(?!_\d)"), []
-        async with aclosing(
-            reading.matches(self._transport, self._tool.lookup, self._values)
-        ) as pages:
+        async with aclosing(reading.matches(self._transport, lookup, self._values)) as pages:
             async for page in pages:
                 if marked := [each for each in page if own.search(canonical(each))]:
                     return marked
                 unmarked += page
         # A service ignores a filter that it does not know. Undo must not get another's record.
-        if (
-            unmarked
-            and self._filters_by_id()
-            and (len(unmarked) > 1 or _EFFECT_ID.search(canonical(unmarked)))
-        ):
-            raise Failure("unavailable", "Its matches do not hold this effect's id.")
+        filters = any("effect.id" in each for each in templates.sources_in(lookup.request))
+        if unmarked and filters:
+            doubtful = len(unmarked) > 1 or _EFFECT_ID.search(canonical(unmarked))
+            if doubtful or await self._finds_without_an_effect(lookup):
+                raise Failure("unavailable", "Its matches do not hold this effect's id.")
         return unmarked
 
-    def _filters_by_id(self) -> bool:
-        assert self._tool.lookup is not None
-        return any("effect.id" in each for each in templates.sources_in(self._tool.lookup.request))
+    async def _finds_without_an_effect(self, lookup: Lookup) -> bool:
+        values = {**self._values, "effect": self._record.effect(_NO_EFFECT)}
+        try:
+            async with aclosing(reading.matches(self._transport, lookup, values)) as pages:
+                return any([page async for page in pages])
+        except Failure as failure:
+            if failure.code != "not_found":
+                raise
+            return False
 
     async def _found(self, found: list[Json]) -> Outcome:
         self._part.state = "accepted"
@@ -290,6 +319,8 @@ class _Write:
         request = self._transport.render(verify.request, self._values)
         reply = await reading.evidence(self._transport, request)
         if why := reading.objection(verify, request, reply, self._values):
+            if self._part.state == "accepted":
+                return await self._confirm()
             return Outcome(Verdict.UNKNOWN, f"Nothing shows that it happened. {why}")
         self._part.state = "applied"
         if self._part.request.sets and request.subject == self._part.request.subject:
@@ -297,3 +328,16 @@ class _Write:
         await self._note_what_is_left()
         evidence = f"{request.line} shows the state that it asked for."
         return Outcome(Verdict.APPLIED, evidence, residue=self._undo_trouble())
+
+
+def _share_of(part: Part, now: Snapshot) -> Snapshot | None:
+    """What a write left, where its subject may hold someone's later work by now."""
+    body = part.request.body
+    if not isinstance(body, dict):
+        return now if now.body == body else None
+    earlier = part.found.body if part.found and isinstance(part.found.body, dict) else {}
+    if part.request.sets == "whole" and isinstance(now.body, dict):
+        # A service keeps some fields, such as an id, whatever it is sent.
+        earlier = {name: value for name, value in earlier.items() if name in now.body}
+    asked = {**earlier, **body}
+    return now if now.body == asked else Snapshot(True, asked, None)

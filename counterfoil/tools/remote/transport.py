@@ -1,6 +1,5 @@
 """What a way of reaching a service has to provide."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -21,8 +20,16 @@ class Request:
     """What it is addressed to, as a path, if the transport can tell."""
     sets: Literal["whole", "fields"] | None = None
     """It replaces or removes its subject, or sets some fields of it. Otherwise it may add to it."""
-    fields: Sequence[str] = ()
-    """The top-level fields of its body."""
+    body_key: str = ""
+    """Where in `data` its body is, if that has the shape of its subject."""
+
+    @property
+    def body(self) -> Json:
+        return self.data.get(self.body_key)
+
+    @property
+    def fields(self) -> list[str]:
+        return list(self.body) if isinstance(self.body, dict) else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +44,9 @@ class Reply:
     missing: bool = False
     """It was rejected because the subject does not exist, which a read can learn from."""
     accepted: bool = False
-    """The service has taken it on, though it is not done or its reply cannot be read."""
+    """The service has surely taken it on, even if the rest of its reply is of no use."""
+    unfinished: bool = False
+    """The service will carry it out later."""
     retry_after_seconds: float | None = None
     """Set, if only to zero, when the same request may fare better later."""
     version: str | None = None

@@ -8,12 +8,11 @@ from counterfoil.registry.contract import Change, Undo
 from counterfoil.registry.errors import Conflict, Failure, Stays
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.tool import EffectClass
-from counterfoil.registry.values import Json, canonical, fingerprint
+from counterfoil.registry.values import Json, fingerprint
 from counterfoil.tools.remote import inputs, reading, templates
 from counterfoil.tools.remote.manifest import Manifest
 from counterfoil.tools.remote.preparing import NotYet, View
 from counterfoil.tools.remote.record import Part, Record, Snapshot
-from counterfoil.tools.remote.secrets import MARK
 from counterfoil.tools.remote.sending import Delivery
 
 _SAME_TRY_SECONDS = 60
@@ -32,7 +31,7 @@ class Undoing:
         self._view = view
         self._undo = undo
         self._restored = restored
-        self._past = Record.of(undo.of)
+        self._past = Record.of(undo.of, view.blobs)
         if today is not None:
             for part in self._past.parts:
                 if part.tool not in today.written:
@@ -70,7 +69,7 @@ class Undoing:
             EffectClass.REVERSIBLE if self._can_be_redone() else EffectClass.IRREVERSIBLE,
             "; ".join([*calls, *self._notes]) or "there is nothing to take back",
             tuple(dict.fromkeys(touched)),
-            record.dump(),
+            *record.dump(view.blobs),
             residue=tuple(residue),
             basis=self._basis,
             reads=tuple(map(view.resource, self._seen)),
@@ -105,6 +104,7 @@ class Undoing:
         guarded = not finished or self._undo.of.now - newest > _SAME_TRY_SECONDS
         try:
             if guarded and await self._is_undone(done, half_done=bool(finished)):
+                self._refuse_if_out_of_sight()
                 return residue
         except (Failure, Unevaluable):
             if not closed:
@@ -125,7 +125,7 @@ class Undoing:
     async def _finished_earlier(self) -> set[int]:
         finished = set()
         for attempt in self._undo.earlier:
-            delivery = Delivery.of(self._view.transport, attempt)
+            delivery = Delivery.of(self._view.transport, attempt, self._view.blobs)
             if len(delivery.parts) > 1 and delivery.is_in_doubt:
                 # A person's word that it was absent may be true of only its last call.
                 await delivery.probe(attempt.sent_at)
@@ -176,6 +176,16 @@ class Undoing:
             self._notes.append("it is already as it was")
             return True
         return False
+
+    def _refuse_if_out_of_sight(self) -> None:
+        gone = not all(each.exists for each in self._seen.values())
+        if gone and not (
+            self._undo.force or self._past.was_sent_with(self._view.transport.secrets)
+        ):
+            raise Conflict(
+                "It is not found, but it was made with other credentials, and these may not see "
+                "it. If it is really gone, forcing sends nothing and counts it as taken back."
+            )
 
     def _is_known(self, subject: str) -> bool:
         return subject in self._view.foreseen or not self._view.is_altered(subject)
@@ -235,9 +245,6 @@ class Undoing:
             raise Conflict(f"'{tool}' refuses. {failure.message}", forceable=False) from None
         if why:
             self._put_off(why)
-        if MARK in canonical(part.request.data):
-            message = "What it would restore held a credential, which was not saved."
-            raise Conflict(message, forceable=False)
         subject = part.request.subject
         if any(earlier.request.subject == subject for earlier in record.parts):
             # The call before it will have given the subject another version.

@@ -192,3 +192,13 @@ def test_a_credential_appears_nowhere(rig, api, proxy, provider, caplog, monkeyp
     everything = f"{said}{caplog.text}{stored}"
     assert "[credential removed]" in everything
     assert not [each for each in secrets if each in everything]
+
+
+def test_a_short_credential_is_removed_where_it_is_named_as_one(rig, api, provider):
+    api(CHARGES, 'query = { api_key = "admin" }')
+    provider.on("GET .*", lambda r: Answer(200, {**r.query, "self": r.target, "role": "admin"}))
+    assert rig.call("billing_get_charge", id="c") == {
+        "api_key": "[credential removed]",
+        "self": "/v1/charges/c?api_key=[credential removed]",
+        "role": "admin",
+    }

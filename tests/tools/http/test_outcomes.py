@@ -14,6 +14,7 @@ from tests.tools.http.apis import (
     CHARGES,
     DOCUMENTS,
     KEYED,
+    TOKEN,
     charge,
     failed_charge,
     latest,
@@ -370,3 +371,64 @@ def test_two_writes_to_one_thing_take_turns(rig, api, provider):
     first.result(30)
     roll_back(rig, second.result(30)["effect"])
     assert provider.get("/documents/d") == {"n": 1}
+
+
+def test_a_yes_that_is_read_back_late_and_wrong_is_mismatched(rig, api, provider):
+    provider.on("GET .*", Answer(503))
+    assert failed_charge(rig).code == "outcome_unknown"
+    provider.heal()
+    provider.get("/charges/id1")["amount"] = 400
+    assert rig.call("reconcile")["effects"][0]["state"] == "mismatched"
+    assert roll_back(rig)["status"] == "recovered" and provider.all("/refunds")
+
+
+def test_an_empty_yes_that_is_read_back_late_and_wrong_is_mismatched(rig, api, provider):
+    provider.on("PUT .*", lambda _: provider.on("GET .*", Answer(503)) or Answer(204))
+    assert rig.refused("billing_put", name="d", value={"a": 1}).code == "outcome_unknown"
+    provider.heal()
+    assert rig.call("reconcile")["effects"][0]["state"] == "mismatched"
+
+
+@pytest.mark.parametrize("answer", [Answer(202), Answer(201, b"Created")])
+def test_a_yes_without_an_id_is_never_absent(rig, api, provider, answer):
+    provider.on("POST .*", answer)
+    failed_charge(rig)
+    rig.let_pass(3600)
+    assert failed_charge(rig).code == "outcome_unknown" and len(provider.writes) == 1
+    provider.put("/charges/c", {"id": "c", "amount": 40, "reference": latest(rig)["effect"]})
+    assert charge(rig)["result"]["id"] == "c"
+
+
+@pytest.mark.parametrize("filters", [False, True])
+def test_a_lone_match_without_the_id_counts_only_if_the_filter_works(
+    rig, api, proxy, provider, filters
+):
+    provider.put("/charges/theirs", {"id": "theirs", "amount": 40})
+
+    def listing(request):
+        found = provider.serve(request).body["data"] if filters else provider.all("/charges")
+        return Answer(200, {"data": [{"id": each["id"]} for each in found]})
+
+    provider.on("GET /charges", listing)
+    if filters:
+        proxy.drop_reply(b"POST")
+        assert charge(rig)["result"] == {"id": "id1"}
+    else:
+        proxy.drop_request(b"POST")
+        assert "do not hold this effect's id" in failed_charge(rig).text
+
+
+def test_other_credentials_neither_call_a_write_absent_nor_resend_it(
+    rig, api, proxy, provider, monkeypatch
+):
+    api(CHARGES, KEYED)
+    proxy.drop_request(b"POST", times=99)
+    failed_charge(rig)
+    proxy.heal()
+    for token, state in (("another-account", "unknown"), (TOKEN, "absent")):
+        monkeypatch.setenv("BILLING_TOKEN", token)
+        rig.restart()
+        rig.let_pass(3600)
+        assert rig.call("reconcile")["effects"][0]["state"] == state
+        if state == "unknown":
+            assert "other credentials" in failed_charge(rig).text and not provider.writes

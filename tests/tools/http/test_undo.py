@@ -10,6 +10,7 @@ from tests.support.rig import step
 from tests.tools.http.apis import CHARGES, DOCUMENTS, charge, latest, roll_back, without
 from tests.tools.http.stories import ONBOARDING, ONBOARDING_TOOLS, REFUND_TOOLS, adds, persist
 
+LOST = Answer(504)
 VERIFIED = CHARGES.replace(
     "hidden = true",
     'hidden = true\nverify = { path = "/refunds/{{ result.id }}", expect = "true" }',
@@ -364,3 +365,80 @@ def test_a_commit_stops_at_an_unknown_step_and_goes_on_later(rig, api, proxy, pr
     rig.let_pass(31)
     assert rig.call("commit_draft", draft=draft)["status"] == "committed"
     assert provider.writes == ["POST /charges", "PUT /documents/d"]
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_an_edit_made_while_a_write_was_unknown_is_not_taken_for_part_of_it(
+    rig, api, provider, edited
+):
+    api(DOCUMENTS.replace("response.body == args.value", "response.body.n == args.value.n"))
+    provider.put("/documents/d", {"n": 0})
+    provider.on("PUT .*", lambda r: provider.on(".*", Answer(503)) or (provider.serve(r) and LOST))
+    assert rig.refused("billing_put", name="d", value={"n": 1}).code == "outcome_unknown"
+    provider.heal()
+    if edited:
+        provider.put("/documents/d", {"n": 1, "note": "theirs"})
+    roll_back(rig, exits=3 if edited else 0)
+    assert provider.get("/documents/d") == ({"n": 1, "note": "theirs"} if edited else {"n": 0})
+
+
+def test_what_a_service_adds_to_a_write_whose_reply_is_lost_is_no_edit(rig, api, provider):
+    api(DOCUMENTS.replace("response.body == args.value", "response.body.n == args.value.n"))
+    provider.put("/documents/d", {"n": 0})
+    provider.on("PUT .*", lambda _: provider.put("/documents/d", {"n": 1, "at": 9}) or LOST, 1)
+    put(rig, n=1)
+    assert roll_back(rig)["status"] == "recovered"
+
+
+def test_what_other_credentials_cannot_see_is_not_taken_for_undone(rig, api, provider, monkeypatch):
+    effect = put(rig, n=1)["effect"]
+    monkeypatch.setenv("BILLING_TOKEN", "another-account")
+    provider.on(".*", Answer(404))
+    assert "other credentials" in roll_back(rig, exits=3)["conflicts"][0]["reason"]
+    assert roll_back(rig, "last", "--force", effect)["status"] == "recovered"
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_an_undo_is_not_addressed_to_what_was_withheld(rig, api, provider, guarded):
+    guard = (
+        'guard = { path = "/keys/{{ result.id }}", expect = "true", '
+        'undone_when = "response.status == 404" }'
+    )
+    api(
+        '[tools.issue]\nclass = "compensatable"\n'
+        'call = { method = "POST", path = "/keys", json = {} }\n'
+        f'undo = {{ tool = "revoke", arguments.id = "{{{{ result.id }}}}" }}\n{guard * guarded}\n'
+        '[tools.revoke]\ninput.id = "string"\ncall.method = "DELETE"\n'
+        'call.path = "/keys/{{ args.id }}"\ncall.applied_when = "response.status == 404"',
+        'withhold = ["id"]',
+    )
+    rig.call("billing_issue")
+    assert "credential" in roll_back(rig, exits=3)["conflicts"][0]["reason"]
+
+
+def test_an_agent_cannot_write_the_mark_over_a_credential(rig, api, provider):
+    error = rig.refused("billing_put", name="d", value={"secret": "[credential removed]"})
+    assert error.code == "invalid_arguments" and not provider.writes
+
+
+@pytest.mark.parametrize("remove", ["reversible", "irreversible"])
+def test_a_rollback_offers_a_redo_only_if_it_has_one(rig, api, provider, remove):
+    head, _, tail = DOCUMENTS.partition("[tools.remove]")
+    if remove == "irreversible":
+        api(f"{head}[tools.remove]{without(tail, 'class', 'undo')}")
+    put(rig, n=1)
+    assert ("To reverse" in rig.cli("rollback", "last", "--yes").output) == (remove == "reversible")
+
+
+def test_a_long_text_is_stored_once(rig, api, provider):
+    texts = [letter * 300_000 for letter in "ab"]
+    for text in texts:
+        put(rig, text=text)
+    undone = roll_back(rig)
+    assert not provider.all("/documents")
+    rig.restart()
+    stored = b"".join(each.read_bytes() for each in rig.state.rglob("*") if each.is_file())
+    # As itself, and inside the arguments and the result.
+    assert max(stored.count(text.encode()) for text in texts) <= 6
+    roll_back(rig, undone["run"])
+    assert provider.get("/documents/d") == {"text": texts[1]}
