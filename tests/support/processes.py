@@ -27,7 +27,8 @@ def node_command(package, missing=pytest.skip):
     if node is None or not folder.is_dir():
         missing(f"Needs Node and {package}, which .ci/run installs.")
     programs = json.loads((folder / "package.json").read_text(encoding="utf-8"))["bin"]
-    return [node, str(folder / next(iter(programs.values())))]
+    first = programs if isinstance(programs, str) else next(iter(programs.values()))
+    return [node, str(folder / first)]
 
 
 class Wire:

@@ -1,0 +1,200 @@
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import click
+
+from counterfoil.cli import interaction
+from counterfoil.cli.common import emit, place_options, run, setup
+from counterfoil.cli.targets import target_options
+from counterfoil.cli.terminal import say
+from counterfoil.clients import entries, places
+from counterfoil.clients.client_file import ClientFile
+from counterfoil.clients.entries import NAME, Displaced
+from counterfoil.clients.places import CLIENTS, Machine
+from counterfoil.registry.errors import did_you_mean
+from counterfoil.registry.values import Json, JsonObject
+
+file_option = click.option(
+    "--file", metavar="FILE", help="Edit this file, such as a project's own, not the usual one."
+)
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What `serve` is to be given."""
+
+    folders: Sequence[str] = ()
+    sqlite: Sequence[str] = ()
+    git: bool = False
+    state: str | None = None
+    config: str | None = None
+
+    @classmethod
+    def of(cls, entry: Json) -> "Serving":
+        """Read back from an entry, which a person may have written by hand."""
+        options = (click.Option([f"--{name}"]) for name in ("state", "config"))
+        reader = target_options(click.Command("serve", params=list(options)))
+        given = reader.make_context("serve", entries.serving(entry), resilient_parsing=True).params
+        return cls(**{name: value for name, value in given.items() if value})
+
+    @property
+    def words(self) -> list[str]:
+        def absolute(path: str) -> str:
+            return os.path.abspath(os.path.expanduser(path))
+
+        paths = [
+            *(("sqlite", each) for each in self.sqlite),
+            ("state", self.state),
+            ("config", self.config),
+        ]
+        options = (word for name, path in paths if path for word in (f"--{name}", absolute(path)))
+        return [*dict.fromkeys(map(absolute, self.folders)), *["--git"] * self.git, *options]
+
+
+def machine() -> Machine:
+    return Machine(sys.platform, Path.home(), setup().environment)
+
+
+def open_file(client: str, file: str | None) -> ClientFile:
+    path = (
+        Path(os.path.abspath(os.path.expanduser(file)))
+        if file
+        else places.file_of(client, machine())
+    )
+    return ClientFile(path, places.key_of(client, path))
+
+
+@click.command("install", options_metavar="[OPTIONS] [CLIENT]")
+@target_options
+@click.option("--print", "only_print", is_flag=True, help="Print the entry, for any other client.")
+@click.option(
+    "--replace/--no-replace",
+    "replacing",
+    default=None,
+    help="Answer beforehand whether to replace a filesystem server.",
+)
+@file_option
+@place_options
+def command(
+    folders: tuple[str, ...],
+    sqlite: tuple[str, ...],
+    git: bool,
+    only_print: bool,
+    replacing: bool | None,
+    file: str | None,
+) -> None:
+    """Add Counterfoil to an MCP client, and check that it starts.
+
+    CLIENT is claude-desktop, claude-code, cursor or vscode. Run it again to change the folders
+    or flags; with none, it keeps those that the entry has.
+    """
+    client = folders[0] if folders and folders[0] in CLIENTS else None
+    folders = folders[bool(client) :]
+    for folder in folders:
+        if not os.path.isdir(os.path.expanduser(folder)):
+            advice = "" if client or os.sep in folder else did_you_mean(folder, CLIENTS)
+            raise click.UsageError(f"'{folder}' is not a folder. {advice}".strip())
+    given = Serving(folders, sqlite, git)
+    if only_print:
+        entry = entries.entry_for(_completed(given, Serving()).words)
+        click.echo(json.dumps({"mcpServers": {NAME: entry}}, indent=2))
+        return
+    chosen = client or _the_one_client()
+    emit(run(lambda: _install(chosen, given, replacing, file)), _lines)
+
+
+def _the_one_client() -> str:
+    if len(found := places.present(machine())) == 1:
+        return found[0]
+    which = f"Several are here: {', '.join(found)}" if found else f"One of {', '.join(CLIENTS)}"
+    raise click.UsageError(f"Name the client first. {which}. For any other, use --print.")
+
+
+def _completed(given: Serving, earlier: Serving) -> Serving:
+    """The places are spelt out, because a client does not have this shell's variables."""
+    targets = given if given != Serving() else earlier
+    here = setup()
+    state, config = str(here.state), str(here.config) if here.config else None
+    if here.state in here.defaults:
+        state = earlier.state or state
+    if here.config is None or here.config in here.defaults:
+        config = earlier.config or config
+    return replace(targets, folders=targets.folders or earlier.folders, state=state, config=config)
+
+
+async def _install(
+    client: str, given: Serving, replacing: bool | None, path: str | None
+) -> JsonObject:
+    # Importing the SDK takes a second, which no other command should pay.
+    from counterfoil.clients.proof import prove
+
+    file = open_file(client, path)
+    earlier = file.servers.get(NAME)
+    rivals = dict(_to_replace(file, replacing))
+    before = Serving.of(earlier)
+    serving = _completed(given, before)
+    serving = replace(
+        serving, folders=[*serving.folders, *(f for each in rivals.values() for f in each)]
+    )
+    if not (serving.folders or serving.sqlite or serving.config):
+        raise click.UsageError(f"Name a folder, as in `counterfoil install {client} ~/project`.")
+    entry = entries.entry_for(serving.words, earlier, typed=client in ("claude-code", "vscode"))
+    tools = await prove(entry, setup().environment if client == "claude-code" else {})
+    # Read again: Claude Code rewrites its file often, and the proof took seconds.
+    file = open_file(client, path)
+    texts = {name: file.text_of(name) for name in rivals if name in file.servers}
+    if before.state and before.state != serving.state:
+        texts = {**Displaced(Path(before.state), file).load(), **texts}
+    Displaced(Path(str(serving.state)), file).add(texts)
+    if entry != earlier:
+        file.put(
+            file.layout(NAME, entry), in_place_of=NAME if earlier else next(iter(rivals), None)
+        )
+    for name in rivals.keys() & file.servers.keys():
+        file.remove(name)
+    backup = file.save()
+    return {
+        "client": client,
+        "file": str(file.path),
+        "status": "unchanged" if entry == earlier and not rivals else "installed",
+        "backup": backup and str(backup),
+        "replaced": list(rivals),
+        "entry": entry,
+        "tools": tools,
+    }
+
+
+def _to_replace(file: ClientFile, answer: bool | None) -> Iterator[tuple[str, list[str]]]:
+    for name, folders in entries.filesystem_servers(file.servers).items():
+        unrecorded = (
+            f"What the agent writes through '{name}' is not recorded, and cannot be undone."
+        )
+        if why := entries.obstacle(folders):
+            say([f"The filesystem server '{name}' stays, as {why}. {unrecorded}"], error=True)
+            continue
+        if answer is None:
+            say([f"'{name}' is a filesystem server, on {', '.join(folders)}."], error=True)
+        if answer or (
+            answer is None and interaction.confirmed("Replace it, with the same folders?")
+        ):
+            yield name, folders
+        else:
+            say([f"{unrecorded} To replace it, pass --replace."], error=True)
+
+
+def _lines(result: JsonObject) -> Iterator[str]:
+    client = CLIENTS[result["client"]]
+    done = "is already in" if result["status"] == "unchanged" else "is now in"
+    yield f"Counterfoil {done} {result['file']}"
+    if result["backup"]:
+        yield f"  The file as it was: {result['backup']}"
+    for name in result["replaced"]:
+        yield f"  It replaces '{name}', which `counterfoil uninstall {result['client']}` puts back."
+    yield f"  It runs: {' '.join(entries.words_of(result['entry']))}"
+    yield f"Started as {client} will start it, it offered {result['tools']} tools."
+    if result["status"] != "unchanged":
+        yield f"Restart {client} to load it."

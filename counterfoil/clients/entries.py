@@ -1,0 +1,92 @@
+"""Our entry in a client's file, and the filesystem servers whose place it can take."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from counterfoil.clients.client_file import ClientFile
+from counterfoil.registry.values import Json, fingerprint
+
+NAME = "counterfoil"
+_FILESYSTEM = re.compile(
+    r"(@modelcontextprotocol[/\\]|mcp-)server-filesystem(@[^/\\]+|\.\w+|[/\\].*\.js)?$"
+)
+
+
+def program() -> list[str]:
+    """How to start this very installation, from any folder and with any PATH."""
+    if script := shutil.which(os.path.join(sysconfig.get_path("scripts"), NAME)):
+        return [script]
+    # Without -P, a `counterfoil` folder in the client's working folder would be run instead.
+    return [sys.executable, "-P", "-m", NAME]
+
+
+def words_of(entry: Json) -> list[str]:
+    words = [entry.get("command"), *(entry.get("args") or ())] if isinstance(entry, dict) else []
+    return [word for word in words if isinstance(word, str)]
+
+
+def serving(entry: Json) -> list[str]:
+    """What an entry of ours gives to `serve`."""
+    words = words_of(entry)
+    return words[words.index("serve") + 1 :] if "serve" in words else []
+
+
+def entry_for(
+    words: Sequence[str], earlier: Json = None, *, typed: bool = False
+) -> dict[str, Json]:
+    """Whatever else a person has added to the earlier entry, such as `env`, is kept."""
+    command, *first = program()
+    kept = earlier if isinstance(earlier, dict) else {}
+    kind = {"type": "stdio"} if typed else {}
+    return {**kind, **kept, "command": command, "args": [*first, "serve", *words]}
+
+
+def filesystem_servers(servers: Mapping[str, Json]) -> dict[str, list[str]]:
+    """By name, the reference filesystem servers and the folders that each is given."""
+    found = {}
+    for name, entry in servers.items():
+        words = words_of(entry)
+        if marks := [at for at, word in enumerate(words) if _FILESYSTEM.search(word)]:
+            folders = (word for word in words[marks[-1] + 1 :] if not word.startswith("-"))
+            found[name] = [os.path.expanduser(each) for each in folders]
+    return found
+
+
+def obstacle(folders: Sequence[str]) -> str | None:
+    """Why a filesystem server's folders cannot be taken over."""
+    for folder in folders:
+        if not (os.path.isabs(folder) and os.path.isdir(folder)):
+            return f"{folder} is not the absolute path of a folder"
+    return None if folders else "it names no folder"
+
+
+@dataclass(frozen=True)
+class Displaced:
+    """The entries that ours replaced. They are commands, so they are kept where no tool writes."""
+
+    state: Path
+    file: ClientFile
+
+    @property
+    def _path(self) -> Path:
+        return self.state / f"replaced-{fingerprint(os.path.realpath(self.file.path))[:16]}.json"
+
+    def load(self) -> dict[str, str]:
+        return json.loads(self._path.read_bytes()) if self._path.exists() else {}
+
+    def add(self, texts: Mapping[str, str]) -> None:
+        if texts:
+            self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            data = json.dumps({**self.load(), **texts})
+            self._path.touch(mode=0o600)
+            self._path.write_text(data, encoding="ascii")
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)

@@ -1,0 +1,64 @@
+"""Where each client keeps the list of its servers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+CLIENTS = {
+    "claude-desktop": "Claude Desktop",
+    "claude-code": "Claude Code",
+    "cursor": "Cursor",
+    "vscode": "VS Code",
+}
+_DESKTOP = "Claude/claude_desktop_config.json"
+_PORTABLE = (".mcp.json", "mcp-config.json")
+
+
+@dataclass(frozen=True)
+class Machine:
+    platform: str
+    """As `sys.platform` spells it."""
+    home: Path
+    environment: Mapping[str, str]
+
+    def folder(self, variable: str, otherwise: str) -> Path:
+        return Path(self.environment.get(variable) or self.home / otherwise)
+
+    @property
+    def settings(self) -> Path:
+        """Where desktop applications keep theirs."""
+        if self.platform == "darwin":
+            return self.home / "Library/Application Support"
+        if self.platform == "win32":
+            return self.folder("APPDATA", "AppData/Roaming")
+        return self.folder("XDG_CONFIG_HOME", ".config")
+
+
+def file_of(client: str, machine: Machine) -> Path:
+    if client == "claude-code":
+        return machine.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"
+    if client == "cursor":
+        return machine.home / ".cursor/mcp.json"
+    if client == "vscode":
+        return machine.settings / "Code/User/mcp.json"
+    usual = machine.settings / _DESKTOP
+    if machine.platform != "win32":
+        return usual
+    # The Windows installer gives the app a roaming folder of its own, which it reads first.
+    packages = machine.folder("LOCALAPPDATA", "AppData/Local") / "Packages"
+    private = [each / "LocalCache/Roaming" / _DESKTOP for each in sorted(packages.glob("Claude_*"))]
+    return next((each for each in (*private, usual) if each.exists()), (*private, usual)[0])
+
+
+def key_of(client: str, file: Path) -> str:
+    return "servers" if client == "vscode" and file.name not in _PORTABLE else "mcpServers"
+
+
+def present(machine: Machine) -> list[str]:
+    """The clients that have been run here."""
+    files = {client: file_of(client, machine) for client in CLIENTS}
+    return [
+        client
+        for client, file in files.items()
+        if file.exists() or (client != "claude-code" and file.parent.is_dir())
+    ]

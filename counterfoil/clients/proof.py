@@ -1,0 +1,41 @@
+"""Starting an entry the way that a client will."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import anyio
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json, clip
+
+_PATIENCE_SECONDS = 60
+
+
+async def prove(entry: Json, inherited: Mapping[str, str]) -> int:
+    """Returns how many tools it offers. It gets few variables, no shell's PATH, and no folder."""
+    own = {name: str(value) for name, value in (entry.get("env") or {}).items()}
+    server = StdioServerParameters(
+        command=entry["command"],
+        args=entry["args"],
+        env={"PATH": os.defpath, **inherited, **own},
+        cwd=Path.home().anchor,
+    )
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors:
+        try:
+            with anyio.fail_after(_PATIENCE_SECONDS):
+                async with Client(stdio_client(server, errors)) as client:
+                    return len((await client.list_tools()).tools)
+        except Exception as error:
+            errors.seek(0)
+            said = errors.read().strip() or f"It gave no answer ({type(error).__name__})."
+    hint = "A client does not have your shell's variables: keep secrets in `env_file`."
+    raise Failure(
+        "invalid_config",
+        f"The server does not start as the client would start it:\n{clip(said, 2000)}",
+        state="The client's file was not changed.",
+        hint=hint if "missing_secret" in said else "",
+    )
