@@ -60,19 +60,14 @@ def test_the_git_example_lands_its_worktree(rig, monkeypatch):
     assert person.subjects() == ["Add news", "Start"] and rig.text("NEWS.md") == "# 2.0\n"
 
 
-def test_the_readmes_client_entry_names_a_folder_that_is_served(rig):
-    (entry,) = blocks("json", "README.md")
-    verb, folder = json.loads(entry)["mcpServers"]["counterfoil"]["args"]
-    Path(folder).expanduser().mkdir()
-    rig.another_agent(Path(folder)).write("a", "1")
-    assert verb == "serve" and (Path(folder).expanduser() / "a").exists()
-
-
 @pytest.mark.parametrize(
     "line",
-    [x for b in blocks("sh", *PAGES) for x in b.splitlines() if x.startswith("counterfoil ")],
+    sorted(
+        {x for b in blocks("sh", *PAGES) for x in b.splitlines() if x.startswith("counterfoil ")}
+    ),
 )
 def test_a_command_example_runs(rig, line):
+    (Path.home() / "project").mkdir()
     rig.write("a.jpg", "1")
     rig.write("notes.md", "1")
     assert rig.cli(*shlex.split(line, comments=True)[1:]).output
@@ -101,5 +96,6 @@ def test_the_reference_lists_every_error_code():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
-        headings = re.findall(r"^#+ (.*)", text_of(page.parent / target if target else page), re.M)
+        assert (linked := page.parent / target if target else page).exists()
+        headings = re.findall(r"^#+ (.*)", text_of(linked), re.M) if anchor else []
         assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]

@@ -6,15 +6,8 @@ import click
 
 from counterfoil import __version__
 from counterfoil.cli.common import place_options
+from counterfoil.cli.examples import EXAMPLES
 from counterfoil.registry.values import encodable
-
-_VERBS = (
-    *("serve", "demo", "check", "drill"),
-    *("status", "runs", "drafts", "log", "show"),
-    *("rollback", "reconcile", "resolve"),
-    *("approve", "deny", "commit", "discard"),
-    *("pause", "resume", "verify", "prune"),
-)
 
 
 class _Verbs(click.Group):
@@ -26,10 +19,16 @@ class _Verbs(click.Group):
         return super().parse_args(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_VERBS)
+        return list(EXAMPLES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _VERBS else None
+        if cmd_name not in EXAMPLES:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        command.epilog = f"\b\nExample:\n  counterfoil {EXAMPLES[cmd_name]}"
+        # Whole, where click would cut it to fit one line.
+        command.short_help = " ".join(str(command.help).partition("\n\n")[0].split())
+        return command
 
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})

@@ -2,6 +2,7 @@ import click
 
 from counterfoil.cli import render
 from counterfoil.cli.common import LEFT_FOR_A_PERSON, ask, emit, place_options
+from counterfoil.cli.ids import completing
 from counterfoil.cli.interaction import progress_bar
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import commit
@@ -10,7 +11,7 @@ from counterfoil.registry.values import JsonObject
 
 
 @click.command("commit")
-@click.argument("draft")
+@click.argument("draft", shell_complete=completing("proposal"))
 @click.option(
     "--on-failure",
     type=click.Choice(["rollback", "keep"]),

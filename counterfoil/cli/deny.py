@@ -1,11 +1,12 @@
 import click
 
 from counterfoil.cli.common import ask, emit, place_options, reason_option
+from counterfoil.cli.ids import completing
 from counterfoil.engine import approvals
 
 
 @click.command("deny")
-@click.argument("identifier", metavar="ID")
+@click.argument("identifier", metavar="ID", shell_complete=completing("proposal"))
 @reason_option("The agent is told this.")
 @place_options
 def command(identifier: str, reason: str) -> None:

@@ -1,11 +1,12 @@
 import click
 
 from counterfoil.cli.common import ask, emit, place_options
+from counterfoil.cli.ids import completing
 from counterfoil.engine.drafts import endings
 
 
 @click.command("discard")
-@click.argument("draft")
+@click.argument("draft", shell_complete=completing("proposal"))
 @place_options
 def command(draft: str) -> None:
     """Drop a draft. For a failed commit, accept the steps that stand as they are."""

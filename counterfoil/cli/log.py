@@ -2,12 +2,13 @@ import click
 
 from counterfoil.cli import render
 from counterfoil.cli.common import ask, emit, place_options, wants_json
+from counterfoil.cli.ids import completing
 from counterfoil.engine import queries, show
 from counterfoil.engine.paging import DEFAULT_LIMIT, EVERYTHING, Page
 
 
 @click.command("log")
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=completing("run"))
 @click.option("--resource", metavar="GLOB", help="Only effects on these paths.")
 @click.option("--limit", type=click.IntRange(min=1), help="Default: all of a run, else 20.")
 @click.option("--cursor", help="Go on from an earlier page.")

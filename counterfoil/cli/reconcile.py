@@ -3,6 +3,7 @@ from collections.abc import Iterator
 import click
 
 from counterfoil.cli.common import LEFT_FOR_A_PERSON, ask, emit, place_options
+from counterfoil.cli.ids import completing
 from counterfoil.cli.terminal import table
 from counterfoil.engine import recovery
 from counterfoil.engine.paging import EVERYTHING
@@ -10,7 +11,7 @@ from counterfoil.registry.values import JsonObject
 
 
 @click.command("reconcile")
-@click.argument("target", required=False)
+@click.argument("target", required=False, shell_complete=completing("run", "effect"))
 @place_options
 def command(target: str | None) -> None:
     """Find out from evidence whether effects with an unknown outcome happened."""

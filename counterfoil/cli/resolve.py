@@ -4,11 +4,12 @@ from typing import Literal
 import click
 
 from counterfoil.cli.common import ask, emit, place_options, reason_option
+from counterfoil.cli.ids import completing
 from counterfoil.engine import reconcile
 
 
 @click.command("resolve")
-@click.argument("effect")
+@click.argument("effect", shell_complete=completing("effect"))
 @click.option(
     "--as",
     "verdict",

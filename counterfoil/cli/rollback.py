@@ -11,6 +11,7 @@ from counterfoil.cli.common import (
     send_alerts,
     wants_json,
 )
+from counterfoil.cli.ids import completing
 from counterfoil.cli.interaction import confirmed, progress_bar
 from counterfoil.cli.terminal import say
 from counterfoil.engine import planning, rollback
@@ -27,7 +28,7 @@ _CHOICES = (
 
 
 @click.command("rollback")
-@click.argument("target")
+@click.argument("target", shell_complete=completing("run", "effect"))
 @click.option("--dry-run", is_flag=True, help="Show the plan and stop.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @click.option("--only", multiple=True, metavar="X", help="Undo just these effects or paths.")

@@ -1,9 +1,12 @@
 import logging
+from functools import partial
 
 import click
 
+from counterfoil.app import open_for_person
 from counterfoil.cli.common import place_options, run, setup
 from counterfoil.cli.targets import open_targets, target_options
+from counterfoil.console.on_demand import OnDemand
 
 
 @click.command("serve")
@@ -11,7 +14,8 @@ from counterfoil.cli.targets import open_targets, target_options
 @place_options
 def command(folders: tuple[str, ...], sqlite: tuple[str, ...], git: bool) -> None:
     """Serve the tools to an MCP client over standard input and output."""
-    opening = open_targets(setup(), folders, sqlite, git)
+    places = setup()
+    opening = open_targets(places, folders, sqlite, git)
     logging.basicConfig(level=logging.WARNING, format="counterfoil: %(message)s")
 
     async def work() -> None:
@@ -19,6 +23,6 @@ def command(folders: tuple[str, ...], sqlite: tuple[str, ...], git: bool) -> Non
             # Importing the SDK takes a second, which no other command should pay.
             from counterfoil.server.stdio import serve
 
-            await serve(engine)
+            await serve(engine, OnDemand(partial(open_for_person, places)))
 
     run(work)

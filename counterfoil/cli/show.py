@@ -2,12 +2,13 @@ import click
 
 from counterfoil.cli import render
 from counterfoil.cli.common import ask, emit, place_options
+from counterfoil.cli.ids import completing
 from counterfoil.engine import show
 from counterfoil.engine.paging import EVERYTHING
 
 
 @click.command("show")
-@click.argument("identifier", metavar="ID")
+@click.argument("identifier", metavar="ID", shell_complete=completing("run", "proposal", "effect"))
 @place_options
 def command(identifier: str) -> None:
     """Show a run, a checkpoint, a draft, a plan, or an effect with its diff."""

@@ -6,6 +6,7 @@ import subprocess
 
 import anyio
 
+from counterfoil.engine import desktop
 from counterfoil.engine.context import Engine
 from counterfoil.engine.paging import timestamp
 from counterfoil.engine.rules import Alert, AlertEvent
@@ -33,7 +34,9 @@ def queue(
         "text": visible(clip(text, 600)),
         "at": timestamp(book.now),
     }
-    book.alerts.add(identity(event, subject, occasion), about.caller, body)
+    name = identity(event, subject, occasion)
+    book.alerts.add(name, about.caller, body)
+    book.alerts.add(f"desktop {name}", desktop.channel(about.caller), body)
 
 
 def identity(event: AlertEvent, subject: str, occasion: object = "") -> str:

@@ -29,19 +29,20 @@ async def check(engine: Engine, own_tools: Sequence[Tool]) -> JsonObject:
     async with anyio.create_task_group() as tasks:
         for backend in backends:
             tasks.start_soon(ask, backend)
-    offered = [offer.tool for offer in engine.catalogue]
-    general = (*hazards, *_broken_examples(engine), *_loose_rules(engine, offered))
+    tools = [offer.tool for offer in engine.catalogue]
+    general = (*hazards, *_broken_examples(engine), *_loose_rules(engine, tools))
     return report(
-        [
-            _row(engine, tool)
-            for tool in (*offered, *own_tools)
-            if not engine.catalogue.hides(tool.name)
-        ],
+        offered(engine, own_tools),
         [
             *((each.target, finding) for each in backends for finding in answers[id(each)]),
             *((CONFIGURATION, finding) for finding in general),
         ],
     )
+
+
+def offered(engine: Engine, own_tools: Sequence[Tool]) -> list[JsonObject]:
+    tools = (*(offer.tool for offer in engine.catalogue), *own_tools)
+    return [_row(engine, tool) for tool in tools if not engine.catalogue.hides(tool.name)]
 
 
 def report(tools: list[JsonObject], findings: list[tuple[str, Finding]]) -> JsonObject:

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from anyio import to_thread
 
-from counterfoil.engine import plan_gate, reconcile, recovery
+from counterfoil.engine import plan_gate, queries, reconcile, recovery
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.execute import check
 from counterfoil.engine.ordering import Holdback
@@ -48,7 +48,7 @@ async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAG
     )
     for step in plan.steps:
         if step["effect"] in plan.forced:
-            step["diff"] = diffs[step["effect"]]
+            step["diff"] = clip(diffs[step["effect"]], _DIFF_CHARACTERS)
     payloads = engine.ledger.payloads()
     content = payloads.put_json(vars(plan))
 
@@ -61,6 +61,14 @@ async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAG
         return book.proposals.add(Proposal(*head, expires_at, content, source, reasons=reasons))
 
     return plan_result(await engine.ledger.write(store, durable=False), plan, page)
+
+
+async def forced_diffs(engine: Engine, request: Request) -> dict[str, str]:
+    """By effect, all that forcing it would change in today's state. No plan is made."""
+    request = replace(request, target=await queries.whole_id(engine, request.target))
+    selection = await settled_selection(engine, request)
+    steps, _ = await undo_steps(engine, selection.effects, request)
+    return await _check_with_force(engine, steps, request.force)
 
 
 async def settled_selection(engine: Engine, request: Request) -> Selection:
@@ -196,9 +204,7 @@ async def _check_with_force(
 
     def diffs() -> dict[str, str]:
         return {
-            step.original.id: clip(
-                step.backend.diff(step.prepared.undo, views[id(step.backend)]), _DIFF_CHARACTERS
-            )
+            step.original.id: step.backend.diff(step.prepared.undo, views[id(step.backend)])
             for step in filter(_is_forced, steps)
             if step.original and isinstance(step.prepared, Change)
         }

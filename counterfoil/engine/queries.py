@@ -1,18 +1,20 @@
 """Listing runs and effects, and the ledger's overall condition."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import islice
 
-from counterfoil.engine import recovery
+from counterfoil.engine import recovery, runs
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts.preview import headline
 from counterfoil.engine.paging import FIRST_PAGE, Page, timestamp
-from counterfoil.engine.selection import complete_run
+from counterfoil.engine.selection import complete_run, complete_target
 from counterfoil.ledger.audit import audit
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.ids import kind_of
-from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.proposals import PENDING, Proposal
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import ProposalStatus, RunStatus, State
 from counterfoil.registry.errors import Failure
@@ -105,7 +107,9 @@ async def list_drafts(
 
 
 def _draft_row(book: Book, draft: Proposal) -> JsonObject:
-    (first,) = book.steps.at(draft.id, [0])
+    # The step that a person is asked about says more than the first does.
+    steps = book.steps.of(draft.id) if draft.reasons else book.steps.at(draft.id, [0])
+    first = next((step for step in steps if step.reason), steps[0])
     more = f", and {counted(draft.length - 1, 'more step')}" if draft.length > 1 else ""
     return {**headline(draft), "summary": first.summary + more}
 
@@ -124,27 +128,86 @@ def _moment(name: str, text: str | None) -> float | None:
         ) from None
 
 
+async def whole_id(engine: Engine, given: str) -> str:
+    return await engine.ledger.read(lambda book: complete_target(book, given, "plan"))
+
+
+async def troubled_run(engine: Engine, given: str | None) -> str:
+    """The run that is named, or else the latest that went wrong, or else the last."""
+
+    def find(book: Book) -> str:
+        wrong = (RunStatus.NEEDS_ATTENTION, RunStatus.FAILED, RunStatus.ABANDONED)
+        latest = (run.id for run in book.runs.newest_first(wrong) if not run.target)
+        return complete_run(book, given or next(latest, "last"))
+
+    await recovery.recover(engine)
+    return await engine.ledger.read(find)
+
+
+async def recent_ids(engine: Engine, kinds: Sequence[str]) -> dict[str, str]:
+    """The latest runs, effects and pending proposals, each with a few words about it."""
+
+    def find(book: Book) -> dict[str, str]:
+        found = {
+            "run": ((run.id, run.goal) for run in book.runs.newest_first(())),
+            "effect": ((each.id, each.intent.summary) for each in book.effects.newest_first()),
+            "proposal": ((each.id, each.status) for each in book.proposals.newest_first(PENDING)),
+        }
+        return {name: str(about) for kind in kinds for name, about in islice(found[kind], 50)}
+
+    return await engine.ledger.read(find)
+
+
+def _needs(engine: Engine, book: Book) -> tuple[list[Proposal], list[Run], list[Effect]]:
+    """What waits for a person."""
+    return (
+        list(book.proposals.newest_first([ProposalStatus.AWAITING_APPROVAL])),
+        list(book.runs.newest_first([RunStatus.NEEDS_ATTENTION])),
+        [e for e in book.effects.in_doubt() if e.state is State.UNKNOWN or engine.is_orphan(e)],
+    )
+
+
 async def status(engine: Engine) -> JsonObject:
+    def asking(book: Book, proposal: Proposal) -> JsonObject:
+        is_draft = kind_of(proposal.id) == "draft"
+        return {
+            "id": proposal.id,
+            "run": proposal.run,
+            "goal": clip(book.runs[proposal.run].goal, 300),
+            "summary": _draft_row(book, proposal)["summary"] if is_draft else "A rollback",
+            "reasons": proposal.reasons,
+        }
+
     def query(book: Book) -> JsonObject:
-        troubled = list(book.runs.newest_first([RunStatus.NEEDS_ATTENTION]))
-        doubtful = book.effects.in_doubt()
+        asked, troubled, unknown = _needs(engine, book)
         return {
             "ledger": engine.ledger.store.location,
             "runs": book.runs.counts(),
             "paused": [str(pause) for pause in book.pauses.all()],
-            "awaiting_approval": [
-                {"id": each.id, "run": each.run, "reasons": each.reasons}
-                for each in book.proposals.newest_first([ProposalStatus.AWAITING_APPROVAL])
-            ],
+            "awaiting_approval": [asking(book, each) for each in asked],
             "scheduled": [effect_row(effect) for effect in book.effects.scheduled()],
             "payload_bytes": book.payload_bytes(),
-            "needs_attention": [run_row(book, run) for run in troubled],
-            "unknown": [
-                effect_row(e) for e in doubtful if e.state is State.UNKNOWN or engine.is_orphan(e)
+            "needs_attention": [
+                {**run_row(book, run), "troubles": runs.troubles(book, run)[:5]} for run in troubled
             ],
+            "unknown": [effect_row(effect) for effect in unknown],
         }
 
     await recovery.recover(engine)
+    return await engine.ledger.read(query)
+
+
+async def pulse(engine: Engine) -> JsonObject:
+    """Cheap enough to ask every second. `version` changes whenever the ledger does."""
+
+    def query(book: Book) -> JsonObject:
+        asked, troubled, unknown = _needs(engine, book)
+        return {
+            "version": book.entries.count(),
+            "waiting": len(asked) + len(troubled) + len(unknown),
+            "pauses": [{"scope": str(pause), **vars(pause)} for pause in book.pauses.all()],
+        }
+
     return await engine.ledger.read(query)
 
 

@@ -20,6 +20,8 @@ from counterfoil.registry.values import Json, JsonObject
 
 WAIT_SECONDS = 40.0
 POLL_SECONDS = 0.02
+RESOLVED = "Resolved as"
+"""How the receipt of a person's word begins."""
 _NO_RECEIPT = "No receipt was recorded."
 
 Choice = Callable[[Effect], bool]
@@ -134,7 +136,7 @@ async def resolve(
 
     def record(book: Book) -> JsonObject:
         found = book.effects[book.complete(effect, "effect")]
-        evidence = f"Resolved as {verdict} by {engine.caller}: {reason}"
+        evidence = f"{RESOLVED} {verdict} by {engine.caller}: {reason}"
         if engine.is_orphan(found):
             book.effects.settle([(found, Event.UNKNOWN, Receipt("It could not be probed."))])
         flagged = found.id in book.runs[found.run].troubles

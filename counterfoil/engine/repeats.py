@@ -1,6 +1,7 @@
 """Recognising a call that repeats an earlier effect, and answering for an effect."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -212,8 +213,11 @@ def answer(effect: Effect, result: Json, residue: Sequence[str] = ()) -> dict[st
     return told
 
 
-def duplicate(engine: Engine, effect: Effect, *, keyed: bool) -> JsonObject:
+async def duplicate(engine: Engine, effect: Effect, *, keyed: bool) -> JsonObject:
     told = {**answer(effect, result_of(engine, effect)), "status": "duplicate"}
+    # Only counted, so a ledger that cannot be written does not cost the caller its answer.
+    with suppress(Failure):
+        await engine.ledger.write(lambda book: book.effects.note_duplicate(effect), durable=False)
     if not keyed:
         told["next"] = (
             "This repeats an earlier call, so it was not made again. "

@@ -9,7 +9,8 @@ from counterfoil.ledger.states import ProposalStatus
 from counterfoil.registry.errors import Failure
 
 ASK_AND_STOP = (
-    "Tell the person that this needs their approval (`counterfoil approve {}`), and stop."
+    "Tell the person that this needs their approval, and stop. They can give it on the page that "
+    "open_review opens, or with `counterfoil approve {}`."
 )
 
 

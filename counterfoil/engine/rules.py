@@ -64,6 +64,7 @@ class Alert(Settings):
 
 class Approvals(Settings):
     elicitation: bool = True
+    notify: bool = True
     expire_after: Seconds = _HOUR
 
 

@@ -11,8 +11,7 @@ from counterfoil.engine import plan_report, reconcile, recovery, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.drafts.preview import preview
 from counterfoil.engine.paging import FIRST_PAGE, Page, timestamp
-from counterfoil.engine.queries import effect_row, run_row
-from counterfoil.engine.selection import complete_target
+from counterfoil.engine.queries import effect_row, run_row, whole_id
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.ids import kind_of
@@ -30,7 +29,7 @@ _VALUE_CHARACTERS = 2000
 async def show(
     engine: Engine, given: str, wait_seconds: float = 0, page: Page = FIRST_PAGE
 ) -> JsonObject:
-    identifier = await engine.ledger.read(lambda book: complete_target(book, given, "plan"))
+    identifier = await whole_id(engine, given)
     deadline = anyio.current_time() + min(wait_seconds, MAX_WAIT_SECONDS)
     await recovery.recover(engine)
     while anyio.current_time() < deadline:

@@ -6,7 +6,7 @@ from functools import partial
 
 import anyio
 
-from counterfoil.engine import alerts, reconcile, recovery, retention, schedule
+from counterfoil.engine import alerts, desktop, reconcile, recovery, retention, schedule
 from counterfoil.engine.context import Engine
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
@@ -33,6 +33,7 @@ async def keep_up(engine: Engine) -> None:
             (partial(recovery.recover, patient=True), 0, 5 * TICK_SECONDS),
             (send_due, SETTLING_SECONDS, TICK_SECONDS),
             (_raise_alerts, TICK_SECONDS / 4, TICK_SECONDS / 2),
+            (desktop.notify, SETTLING_SECONDS, TICK_SECONDS),
             (partial(retention.prune, always=False), SETTLING_SECONDS, _PRUNE_SECONDS),
         ):
             duties.start_soon(_repeat, partial(duty, engine), first, every)
@@ -55,9 +56,6 @@ async def _attempt(duty: Callable[[], Awaitable[object]]) -> None:
 
 
 async def _raise_alerts(engine: Engine) -> None:
-    if not engine.rules.alerts:
-        return
-
     def long_unknown(book: Book) -> list[Effect]:
         return [
             effect

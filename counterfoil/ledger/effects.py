@@ -138,6 +138,9 @@ class Effects:
         self._entries.append(sent.run, "dispatch", sent.id, body)
         return sent
 
+    def note_duplicate(self, effect: Effect) -> None:
+        self._entries.append(effect.run, "duplicate", effect.id, "{}")
+
     def expire(self, effects: Sequence[Effect]) -> None:
         for effect in effects:
             self._entries.append(effect.run, "expiry", effect.id, "{}")

@@ -67,9 +67,20 @@ class Entries:
         )
 
     def of(self, run: str, subject: str | None = None) -> Iterator[Entry]:
+        return self._where("run = ? AND subject = coalesce(?, subject)", run, subject)
+
+    def of_kind(self, kind: str) -> Iterator[Entry]:
+        return self._where("kind = ?", kind)
+
+    def _where(self, condition: str, *values: object) -> Iterator[Entry]:
         rows = self._sql.execute(
             "SELECT run, position, at, kind, subject, body, hash FROM entries "
-            "WHERE run = ? AND subject = coalesce(?, subject) ORDER BY position",
-            (run, subject),
+            f"WHERE {condition} ORDER BY run, position",
+            values,
         )
         return (Entry(*row) for row in rows)
+
+    def count(self) -> int:
+        """Grows with every change to the ledger."""
+        ((total,),) = self._sql.execute("SELECT coalesce(sum(length), 0) FROM chains")
+        return int(total)

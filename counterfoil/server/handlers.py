@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -37,6 +37,7 @@ from counterfoil.server import ledger_tools
 from counterfoil.server.elicitation import Context, Question
 from counterfoil.server.listing import describe
 from counterfoil.server.notices import Notices
+from counterfoil.server.prompts import Prompts
 
 log = logging.getLogger(__name__)
 
@@ -49,15 +50,23 @@ Work = Callable[[Progress | None], Awaitable[JsonObject]]
 Report = Callable[[Engine, str, Page], Awaitable[JsonObject]]
 
 
-def build(engine: Engine, background: TaskGroup) -> Server[Any]:
+class ReviewPage(Protocol):
+    async def open(self, background: TaskGroup, subject: str | None) -> None:
+        """Show the person the page, starting it among these tasks if it is not running."""
+
+
+def build(engine: Engine, background: TaskGroup, page: ReviewPage) -> Server[Any]:
     notices = Notices(background)
-    handlers = _Handlers(engine, background, notices)
+    handlers = _Handlers(engine, background, notices, page)
+    prompts = Prompts(engine)
     server: Server[Any] = Server(
         "counterfoil",
         version=__version__,
         instructions=ledger_tools.INSTRUCTIONS,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
+        on_list_prompts=prompts.listing,
+        on_get_prompt=prompts.get,
         on_subscriptions_listen=notices.listen if engine.catalogue.discovering else None,
     )
     if engine.catalogue.discovering:
@@ -71,7 +80,10 @@ def build(engine: Engine, background: TaskGroup) -> Server[Any]:
 
 
 class _Handlers:
-    def __init__(self, engine: Engine, background: TaskGroup, notices: Notices) -> None:
+    def __init__(
+        self, engine: Engine, background: TaskGroup, notices: Notices, page: ReviewPage
+    ) -> None:
+        self._review_page = page
         self._engine = engine
         self._notices = notices
         self._background = background
@@ -150,6 +162,10 @@ class _Handlers:
                 return await queries.list_drafts(engine, **arguments, page=page)
             case "reconcile":
                 return await recovery.reconcile_target(engine, **arguments)
+            case "open_review":
+                subject = arguments.get("id") and await queries.whole_id(engine, arguments["id"])
+                await self._review_page.open(self._background, subject)
+                return {"status": "opened", "next": "Tell the person that it is in their browser."}
             case "list_runs":
                 return await queries.list_runs(engine, **arguments, page=page)
             case "list_effects":

@@ -12,7 +12,8 @@ anyone's later edits. Changes made through other tools or a shell are not record
 3. For a change of several steps, call stage_draft, check the preview, then commit_draft: all \
 of it happens or none.
 4. Call end_run when you finish or give up.
-Some calls wait for a person's approval. You cannot give it: tell the person, and stop.
+Some calls wait for a person's approval. You cannot give it: tell the person, offer \
+open_review, and stop.
 To undo, call plan_rollback with a run, checkpoint or effect, read the plan, then call rollback. \
 Never undo by rewriting files from memory. If a reply was lost, look with list_effects before \
 repeating the write, or repeat it with the same idempotency_key. When a result has `next`, do \
@@ -139,6 +140,12 @@ TOOLS = (
         "reconcile",
         "Find out from evidence whether effects with an unknown outcome happened.",
         parameters(target=parameter("string", "A run or effect. Default: all.", maxLength=100)),
+        READ,
+    ),
+    Tool(
+        "open_review",
+        "Open the page where the person can approve, deny and roll back, in their browser.",
+        parameters(id=parameter("string", "Default: all that waits.", maxLength=100)),
         READ,
     ),
     Tool(

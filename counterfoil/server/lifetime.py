@@ -13,10 +13,10 @@ from counterfoil.server import handlers
 
 
 @asynccontextmanager
-async def running(engine: Engine) -> AsyncIterator[Server[Any]]:
+async def running(engine: Engine, page: handlers.ReviewPage) -> AsyncIterator[Server[Any]]:
     background = anyio.create_task_group()
     # Before the group is entered, so that a refusal is not wrapped in an exception group.
-    server = handlers.build(engine, background)
+    server = handlers.build(engine, background, page)
     async with background:
         # Beside the server, so that it never delays `tools/list`.
         background.start_soon(upkeep.keep_up, engine)

@@ -11,13 +11,14 @@ from typing import Any
 from mcp.server.stdio import stdio_server
 
 from counterfoil.engine.context import Engine
+from counterfoil.server.handlers import ReviewPage
 from counterfoil.server.lifetime import running
 
 
-async def serve(engine: Engine) -> None:
+async def serve(engine: Engine, page: ReviewPage) -> None:
     # The SDK's models live as long as the process. Without this, each full collection walks them.
     gc.freeze()
-    async with running(engine) as server:
+    async with running(engine, page) as server:
         pipes: Any = await _Pipes.open() if _on_pipes() else None
         async with stdio_server(pipes, pipes) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())

@@ -3,15 +3,17 @@
 import json
 import re
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from unittest.mock import patch
 
 import anyio
 from click.testing import CliRunner
 from mcp import Client
 
-from counterfoil.app import open_for_agents
+from counterfoil.app import open_for_agents, open_for_person
 from counterfoil.cli import main
 from counterfoil.cli.common import setup_from
+from counterfoil.console.on_demand import OnDemand
 from counterfoil.server.lifetime import running
 
 
@@ -38,7 +40,8 @@ class Agent:
     def __init__(self, portal, setup, roots, **client_options):
         @asynccontextmanager
         async def connected():
-            async with open_for_agents(setup, roots) as engine, running(engine) as server:
+            page = OnDemand(partial(open_for_person, setup))
+            async with open_for_agents(setup, roots) as engine, running(engine, page) as server:
                 self.engine = engine
                 async with Client(server, **client_options) as client:
                     yield client

@@ -94,5 +94,5 @@ async def carry_out(engine: Engine, draft: Proposal, client: str | None) -> Json
         return result
     effect = await engine.ledger.read(lambda book: book.effects[result["effects"][0]["effect"]])
     if draft.status is ProposalStatus.DONE:
-        return repeats.duplicate(engine, effect, keyed=False)
+        return await repeats.duplicate(engine, effect, keyed=False)
     return repeats.answer(effect, repeats.result_of(engine, effect))

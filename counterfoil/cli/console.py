@@ -1,0 +1,37 @@
+import anyio
+import click
+
+from counterfoil.app import open_for_person
+from counterfoil.cli.common import emit, place_options, run, setup
+from counterfoil.cli.ids import completing
+from counterfoil.engine import queries
+
+
+@click.command("console")
+@click.argument(
+    "identifier", metavar="[ID]", required=False, shell_complete=completing("run", "proposal")
+)
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free one.")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@place_options
+def command(identifier: str | None, port: int, no_browser: bool) -> None:
+    """Open the page for reviewing, approving and rolling back, until Ctrl+C."""
+    places = setup()
+
+    async def work() -> None:
+        from counterfoil.console import browser
+        from counterfoil.console.site import serving
+
+        async with open_for_person(places, create=True) as engine:
+            subject = identifier and await queries.whole_id(engine, identifier)
+            async with serving(engine, port) as site:
+                note = "Whoever has this address can approve and roll back. Ctrl+C stops it."
+                emit({"url": site.address(subject)}, lambda result: [result["url"], note])
+                if not no_browser:
+                    await browser.launch(site.address(subject, once=True))
+                await anyio.sleep_forever()
+
+    try:
+        run(work)
+    except KeyboardInterrupt:
+        return

@@ -1,0 +1,95 @@
+"""What the page may ask of the engine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from counterfoil.engine import approvals, planning, queries, reconcile, recovery, rollback, show
+from counterfoil.engine.context import Engine
+from counterfoil.engine.execute import Progress
+from counterfoil.engine.paging import EVERYTHING, Page
+from counterfoil.engine.pause import set_paused
+from counterfoil.engine.selection import Request
+from counterfoil.engine.stats import stats
+from counterfoil.registry.arguments import Checker
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.tool import parameter, parameters
+from counterfoil.registry.values import Json, JsonObject
+
+_RUNS_A_PAGE = 50
+_ID = parameter("string", maxLength=100)
+_IDS = parameter("array", items=parameter("string", minLength=1, maxLength=100))
+_REASON = parameter("string", pattern=r"\S", maxLength=2000)
+_VERDICT = parameter("string", enum=["applied", "absent", "fixed"])
+_ARGUMENTS = {
+    "pulse": parameters(),
+    "inbox": parameters(),
+    "stats": parameters(),
+    "runs": parameters(status=_ID, cursor=_ID),
+    "show": parameters({"id": _ID}),
+    "review": parameters({"id": _ID}),
+    "approve": parameters({"id": _ID, "digest": _ID}),
+    "deny": parameters({"id": _ID, "reason": _REASON}),
+    "reconcile": parameters(target=_ID),
+    "resolve": parameters({"effect": _ID, "verdict": _VERDICT, "reason": _REASON}, result={}),
+    "pause": parameters(
+        {"paused": parameter("boolean")}, run=_ID, tool=parameter("string", minLength=1)
+    ),
+    "plan": parameters({"target": _ID}, only=_IDS, keep=_IDS, force=_IDS),
+    "compare": parameters({"target": _ID, "force": _IDS}, only=_IDS, keep=_IDS),
+    "rollback": parameters({"plan": _ID}),
+}
+_CHECKERS = {name: Checker(name, schema) for name, schema in _ARGUMENTS.items()}
+
+
+class Calls:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._progress: dict[str, tuple[int, int]] = {}
+
+    async def call(self, name: str, given: JsonObject) -> JsonObject:
+        if name not in _CHECKERS:
+            raise Failure("not_found", "The page has no such call.")
+        return await self._call(name, _CHECKERS[name].check(given))
+
+    async def _call(self, name: str, given: dict[str, Json]) -> JsonObject:
+        engine = self._engine
+        match name:
+            case "pulse":
+                return {**await queries.pulse(engine), "progress": self._progress}
+            case "inbox":
+                return await queries.status(engine)
+            case "stats":
+                return {"figures": list((await stats(engine)).values())}
+            case "runs":
+                page = Page(_RUNS_A_PAGE, given.pop("cursor", None), None)
+                return await queries.list_runs(engine, **given, page=page)
+            case "show":
+                return await show.show(engine, given["id"], page=EVERYTHING)
+            case "review":
+                return vars(await approvals.review(engine, given["id"]))
+            case "approve":
+                with self._reporting(given["id"]) as progress:
+                    seen = approvals.Review(given["id"], given["digest"], {})
+                    return await approvals.approve(engine, seen, progress)
+            case "deny":
+                return await approvals.deny(engine, given["id"], given["reason"])
+            case "reconcile":
+                return await recovery.reconcile_target(engine, given.get("target"), EVERYTHING)
+            case "resolve":
+                return await reconcile.resolve(engine, **given)
+            case "pause":
+                return await set_paused(engine, **given)
+            case "plan":
+                return await planning.plan_rollback(engine, Request(**given), EVERYTHING)
+            case "compare":
+                return await planning.forced_diffs(engine, Request(**given))
+            case _:
+                with self._reporting(given["plan"]) as progress:
+                    return await rollback.rollback(engine, given["plan"], EVERYTHING, progress)
+
+    @contextmanager
+    def _reporting(self, subject: str) -> Iterator[Progress]:
+        try:
+            yield lambda done, total: self._progress.update({subject: (done, total)})
+        finally:
+            self._progress.pop(subject, None)

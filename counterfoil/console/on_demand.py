@@ -1,0 +1,50 @@
+"""The page that `open_review` starts, inside the server that was asked for it."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from counterfoil.console import browser
+from counterfoil.engine.context import Engine
+from counterfoil.registry.errors import Failure
+
+if TYPE_CHECKING:
+    from counterfoil.console.site import Site
+
+MAX_OPENINGS_A_MINUTE = 10
+
+
+class OnDemand:
+    def __init__(self, as_person: Callable[[], AbstractAsyncContextManager[Engine]]) -> None:
+        self._as_person = as_person
+        self._site: Site | None = None
+        self._starting = anyio.Lock()
+        self._openings: deque[float] = deque(maxlen=MAX_OPENINGS_A_MINUTE)
+
+    async def open(self, background: TaskGroup, subject: str | None) -> None:
+        """The address goes to the browser and nowhere else."""
+        now = anyio.current_time()
+        if len(self._openings) == MAX_OPENINGS_A_MINUTE and now - self._openings[0] < 60:
+            raise Failure(
+                "busy", "The page has just been opened.", hint="Tell the person, and stop."
+            )
+        self._openings.append(now)
+        async with self._starting:
+            site = self._site = self._site or await background.start(self._serve)
+        if not await browser.launch(site.address(subject, once=True)):
+            raise Failure(
+                "unavailable",
+                "No browser could be opened on this machine.",
+                hint="Ask the person to run `counterfoil console` in a terminal.",
+            )
+
+    async def _serve(self, task_status: TaskStatus["Site"]) -> None:
+        from counterfoil.console.site import serving
+
+        async with self._as_person() as engine, serving(engine) as site:
+            task_status.started(site)
+            await anyio.sleep_forever()

@@ -1,0 +1,54 @@
+// Calls to the engine, and buttons that make them.
+
+import { el, fill } from "./dom.js";
+
+export class Refusal extends Error {}
+
+export async function call(name, given = {}, token = localStorage.token) {
+  const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
+  const response = await fetch(`api/${name}`, {
+    method: "POST",
+    headers,
+    body: JSON.stringify(given),
+  });
+  const body = await response.json();
+  if (response.ok) return body;
+  throw Object.assign(new Refusal(`${body.message} ${body.state}`), { status: response.status });
+}
+
+export function tell(text, tone = "good") {
+  const notice = document.getElementById("notice");
+  notice.replaceChildren();
+  if (text) fill(notice, el(`p.banner.${tone}`, text));
+}
+
+export const redraw = () => dispatchEvent(new Event("redraw"));
+
+/** A button that is busy while its work runs, and says why if that fails. */
+export function action(label, work, kind = "plain") {
+  const button = el(`button.${kind}`, { type: "button" }, label);
+  button.onclick = async () => {
+    if (button.ariaBusy) return;
+    button.ariaBusy = "true";
+    tell();
+    try {
+      await work();
+    } catch (error) {
+      const lost =
+        "No answer came, so it may or may not have been done. Look before you repeat it.";
+      tell(error instanceof Refusal ? error.message : lost, "bad");
+    } finally {
+      button.ariaBusy = null;
+    }
+  };
+  return button;
+}
+
+/** Long work. Each pulse moves the bar. */
+export async function withProgress(subject, work) {
+  const bar = el("progress", { id: `progress-${subject}`, ariaLabel: "Progress" });
+  tell(["Working… ", bar], "plain");
+  const result = await work;
+  tell();
+  return result;
+}

@@ -1,0 +1,127 @@
+// Building elements. Every string becomes a text node, so nothing that an agent wrote is markup.
+
+// Controls, direction marks and all else that would be invisible. A tab, and the selector that
+// makes an emoji colourful, disguise nothing.
+const UNSEEN = /((?![\t\ufe0f])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
+const NAMED = { "\n": "\\n", "\r": "\\r" };
+
+function spelt(character) {
+  const mark = document.createElement("span");
+  const code = character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0");
+  mark.className = "unseen";
+  mark.textContent = NAMED[character] ?? `U+${code}`;
+  return mark;
+}
+
+export function fill(element, ...children) {
+  for (const child of children.flat(Infinity)) {
+    if (child instanceof Node) element.append(child);
+    else if (child || child === 0) {
+      String(child)
+        .split(UNSEEN)
+        .forEach((part, at) => element.append(at % 2 ? spelt(part) : part));
+    }
+  }
+  return element;
+}
+
+/** `el("a.big", {href}, ...children)`. The properties may be left out. */
+export function el(name, ...rest) {
+  const [tag, ...classes] = name.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  if (rest[0]?.constructor === Object) Object.assign(element, rest.shift());
+  return fill(element, rest);
+}
+
+/** Someone else's words, kept from reordering ours if they run right to left. */
+export const said = (text) => el("bdi", text);
+export const prose = (text) =>
+  text &&
+  el(
+    "blockquote",
+    text.split(/\r?\n/).map((line) => el("div", line || " ")),
+  );
+export const link = (id, text) =>
+  el(text ? "a" : "a.id", { href: `#/${id}` }, text ? said(text) : id);
+export const words = (name) => name.replaceAll("_", " ");
+export const counted = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
+
+const TONES = {
+  good: "applied completed recovered committed done reversible restore undone compensated approved",
+  bad: "needs_attention failed unknown mismatched irreversible conflict denied blocked",
+  warn: "awaiting_approval partly_recovered abandoned paused scheduled stays compensatable time_bounded compensate",
+};
+
+export function badge(state) {
+  const tone = Object.keys(TONES).find((each) => TONES[each].split(" ").includes(state));
+  return el(`span.badge.${tone ?? "plain"}`, words(state));
+}
+
+export function when(at) {
+  const date = new Date(at);
+  const today = date.toDateString() === new Date().toDateString();
+  const text = today ? date.toLocaleTimeString() : date.toLocaleString();
+  return el("time", { dateTime: at }, text);
+}
+
+export function facts(pairs) {
+  const given = Object.entries(pairs).filter(([, value]) => value && value.length !== 0);
+  return el(
+    "dl",
+    given.map(([name, value]) => [el("dt", name), el("dd", value)]),
+  );
+}
+
+export const section = (title, ...children) => el("section", el("h2", title), children);
+
+/** A long list, a stretch at a time, so that the page never builds more than a person can read. */
+export function stretches(list, items, draw, { size = 200, noun = "item", memory = {} } = {}) {
+  let shown = 0;
+  const more = el("button.more", { type: "button", onclick: () => grow(shown + size, true) });
+  function grow(upTo, byHand) {
+    const first = list.children.length;
+    fill(list, items.slice(shown, upTo).map(draw));
+    shown = memory.shown = Math.min(upTo, items.length);
+    more.textContent = `Show more (${counted(items.length - shown, noun)} not shown)`;
+    more.hidden = shown === items.length;
+    if (byHand && more.hidden) list.children[first].querySelector("a, input, summary")?.focus();
+  }
+  grow(Math.max(size, memory.shown ?? 0));
+  return [list, more];
+}
+
+/** Ask in a dialog. Resolves to the form's values, or to nothing if the person backs out. */
+export function ask(title, fields, verb) {
+  const dialog = el("dialog", { ariaLabel: title });
+  return new Promise((resolve) => {
+    const submit = (event) => {
+      event.preventDefault();
+      resolve(Object.fromEntries(new FormData(event.target)));
+      dialog.close();
+    };
+    const buttons = el(
+      "div.actions",
+      el("button.primary", { type: "submit" }, verb),
+      el("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+    );
+    dialog.onclose = () => (dialog.remove(), resolve());
+    document.body.append(
+      fill(dialog, el("form", { onsubmit: submit }, el("h2", title), fields, buttons)),
+    );
+    dialog.showModal();
+  });
+}
+
+export const reasonField = (label) =>
+  el(
+    "label.field",
+    label,
+    el("input", {
+      name: "reason",
+      required: true,
+      maxLength: 2000,
+      pattern: ".*\\S.*",
+      autocomplete: "off",
+    }),
+  );

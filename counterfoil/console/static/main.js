@@ -1,0 +1,114 @@
+// Choosing the page for the address, and keeping it current.
+
+import { Refusal, action, call, tell } from "./api.js";
+import { el, fill } from "./dom.js";
+import { effectPage } from "./effect.js";
+import { inboxPage } from "./inbox.js";
+import { proposalPage } from "./proposal.js";
+import { rollbackPage } from "./rollback.js";
+import { runPage, runsPage } from "./runs.js";
+import { statsPage } from "./stats.js";
+
+const PULSE_MS = 1000;
+const main = document.querySelector("main");
+const NAMED = { inbox: inboxPage, runs: runsPage, stats: statsPage, rollback: rollbackPage };
+const BY_PREFIX = { r_: runPage, c_: runPage, e_: effectPage, d_: proposalPage, p_: proposalPage };
+
+// A page may set `frozen` while a person decides on it, and keeps there what a redraw must not lose.
+let memory = {};
+let drawn = 0;
+let version;
+
+async function draw({ arriving = false } = {}) {
+  const turn = ++drawn;
+  const [name, subject] = (location.hash.slice(2) || "inbox").split("/");
+  const page = Object.hasOwn(NAMED, name)
+    ? NAMED[name]
+    : (BY_PREFIX[name.slice(0, 2)] ?? inboxPage);
+  let content;
+  try {
+    content = await page(subject ?? name, memory);
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    const advice = "Ask the agent to open the review page again, or run `counterfoil console`.";
+    content = [
+      el("h1", "This cannot be shown"),
+      el("p", error.message, error.status === 401 && advice),
+    ];
+  }
+  if (turn !== drawn) return;
+  const focused = main.contains(document.activeElement) && signature(document.activeElement);
+  main.replaceChildren(fill(document.createDocumentFragment(), content));
+  document.title = `${main.querySelector("h1").textContent} · Counterfoil`;
+  for (const each of document.querySelectorAll("nav a"))
+    each.ariaCurrent = each.hash === `#/${name}` ? "page" : null;
+  if (arriving) scrollTo(0, 0);
+  const again =
+    focused &&
+    !arriving &&
+    [...main.querySelectorAll("a, button, select, summary")].find(
+      (each) => signature(each) === focused,
+    );
+  if (arriving || focused) (again || main).focus({ preventScroll: true });
+}
+
+const signature = (element) =>
+  element.id || `${element.tagName} ${element.hash ?? element.textContent}`;
+
+async function arrive() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  if (given.has("token")) {
+    // Out of the address first, so that no bookmark or screenshot keeps it.
+    history.replaceState(null, "", `#/${given.get("id") ?? "inbox"}`);
+    const session = await call("session", {}, given.get("token")).catch(() => null);
+    if (session) localStorage.token = session.token;
+  }
+  memory = {};
+  await draw({ arriving: true });
+}
+
+function showPauses(pauses) {
+  const resume = (pause) =>
+    action("Resume", () =>
+      call("pause", { paused: false, run: pause.run, tool: pause.tool }).then(pulse),
+    );
+  const banners = pauses.map((pause) =>
+    el("p.banner.warn", `Paused: ${pause.scope}. `, resume(pause)),
+  );
+  document.getElementById("pauses").replaceChildren(...banners);
+  document.getElementById("pause").hidden = pauses.some((pause) => !pause.run && !pause.tool);
+}
+
+async function pulse() {
+  const now = await call("pulse").catch((error) => error);
+  document.getElementById("offline").hidden = !(now instanceof Error) || now instanceof Refusal;
+  if (now instanceof Error) return;
+  for (const [subject, [value, max]] of Object.entries(now.progress)) {
+    Object.assign(document.getElementById(`progress-${subject}`) ?? {}, { max, value });
+  }
+  if (now.version === version || document.querySelector("dialog, main [aria-busy]")) return;
+  Object.assign(document.getElementById("waiting"), {
+    textContent: now.waiting,
+    hidden: !now.waiting,
+  });
+  showPauses(now.pauses);
+  version = now.version;
+  await (memory.frozen ? memory.frozen() : draw());
+}
+
+async function beat() {
+  try {
+    await pulse();
+  } finally {
+    setTimeout(beat, PULSE_MS);
+  }
+}
+
+const pause = action("Pause all writes", () => call("pause", { paused: true }).then(pulse));
+document.getElementById("pause").replaceWith(Object.assign(pause, { id: "pause" }));
+addEventListener("hashchange", () => (tell(), arrive()));
+addEventListener("redraw", () => {
+  memory.frozen = null;
+  draw();
+});
+arrive().finally(beat);

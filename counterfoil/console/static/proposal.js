@@ -1,0 +1,144 @@
+// A draft or a plan, for a person to approve or deny.
+
+import { Refusal, action, call, redraw, tell, withProgress } from "./api.js";
+import { unified } from "./diff.js";
+import { badge, counted, el, link, said, section, stretches, when, words } from "./dom.js";
+import { denying } from "./effect.js";
+import { planBody, reportPage } from "./plan.js";
+
+function draftStep(step) {
+  const delay = step.delay_seconds && ` · waits ${counted(step.delay_seconds, "second")} first`;
+  return [
+    step.point_of_no_return &&
+      el("li.banner.bad", "Point of no return: the next step cannot be undone."),
+    el(
+      "li.step",
+      el(
+        "div.line",
+        el("span.muted", `${step.order}.`),
+        el("strong.grow", said(step.summary)),
+        badge(step.class),
+        step.state && badge(step.state),
+      ),
+      el(
+        "div.muted.small",
+        el("code", step.tool),
+        step.class !== "irreversible" && [" · undone by ", said(step.undo)],
+        delay,
+        step.unchecked && " · checked only when its turn comes",
+        step.effect && [" · ", link(step.effect)],
+      ),
+      unified(step.diff),
+    ),
+  ];
+}
+
+function draftBody(draft) {
+  const final = draft.steps.filter((step) => step.class === "irreversible");
+  const totals = Object.entries(draft.totals).map(([name, n]) =>
+    counted(n, name.replace(/s$/, "")),
+  );
+  return [
+    draft.problem && el("p.banner.bad", draft.problem),
+    el("p.muted", totals.join(", ")),
+    // They run last, so in a long draft they would be far out of sight.
+    draft.steps.length > 1 &&
+      final.length > 0 &&
+      section(
+        "What cannot be undone",
+        stretches(
+          el("ul.residue"),
+          final,
+          (step) => el("li", `Step ${step.order}: `, said(step.summary)),
+          { size: 20, noun: "step" },
+        ),
+      ),
+    el("h2", "Steps, in the order that they run"),
+    stretches(el("ol.steps"), draft.steps, draftStep, { size: 50, noun: "step" }),
+  ];
+}
+
+function decision(seen) {
+  const approve = action(
+    "Approve and run",
+    async () => {
+      try {
+        const result = await withProgress(
+          seen.id,
+          call("approve", { id: seen.id, digest: seen.digest }),
+        );
+        const trouble = result.not_run
+          ? `It could not run here: ${result.not_run} It runs when the agent commits it.`
+          : result.invariants?.join(" ");
+        if (!result.plan)
+          tell([`It is ${words(result.status)}. `, trouble], trouble ? "warn" : "good");
+      } finally {
+        redraw();
+      }
+    },
+    "primary",
+  );
+  const stopped = seen.shown.status === "open" && seen.shown.conflicts?.length;
+  const choose = el(
+    "a.button.primary",
+    { href: `#/rollback/${seen.shown.target}` },
+    "Decide the conflicts…",
+  );
+  return el(
+    "div.actions.decision",
+    stopped ? choose : approve,
+    denying(seen.id),
+    seen.shown.expires_at && el("span.muted.small", "Expires ", when(seen.shown.expires_at)),
+  );
+}
+
+/** With a digest if it still waits for an answer. */
+async function look(id) {
+  return call("review", { id }).catch(async (error) => {
+    if (!(error instanceof Refusal)) throw error;
+    return { id, shown: await call("show", { id }) };
+  });
+}
+
+export async function proposalPage(id, memory) {
+  const seen = await look(id);
+  const { shown } = seen;
+  const changed = el("div");
+  if (seen.digest) {
+    // What is about to be approved must not change under the person's eyes.
+    memory.frozen = async () => {
+      const now = await look(id);
+      if (!now.digest) redraw();
+      else if (now.digest !== seen.digest && !changed.firstChild) {
+        changed.append(
+          el(
+            "p.banner.warn",
+            { role: "alert" },
+            "The agent has changed this since it was shown. ",
+            action("Show it again", redraw),
+          ),
+        );
+      }
+    };
+  }
+  if (shown.plan && !("needs_approval" in shown)) return reportPage(shown);
+  const title = shown.plan
+    ? ["Roll back: ", said(shown.goal)]
+    : `Draft of ${counted(shown.steps.length, "step")}`;
+  return [
+    el(
+      "p.crumbs",
+      shown.plan ? "Plan " : "Draft ",
+      el("code", shown.plan ?? shown.draft),
+      " in ",
+      link(shown.run),
+    ),
+    el("h1", title, " ", badge(shown.status)),
+    changed,
+    shown.denial && el("p.banner.plain", "Denied: ", said(shown.denial)),
+    seen.digest &&
+      shown.approval_reasons.map((each) => el("p.banner.warn", "Held because ", said(each), ".")),
+    shown.plan ? planBody(shown) : draftBody(shown),
+    seen.digest && decision(seen),
+  ];
+}

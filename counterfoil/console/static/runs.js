@@ -1,0 +1,167 @@
+// The list of runs, and one run as a timeline.
+
+import { action, call, redraw } from "./api.js";
+import {
+  badge,
+  counted,
+  el,
+  facts,
+  fill,
+  link,
+  prose,
+  said,
+  stretches,
+  when,
+  words,
+} from "./dom.js";
+import { LIVE, effectDetail, settling } from "./effect.js";
+
+const STATUSES =
+  "active paused needs_attention failed abandoned completed recovered partly_recovered".split(" ");
+// What stands in for the summary of a run that was not given one.
+const JUST_A_TALLY = /^(no effects|([\d,]+ \w+(, |$))+)$/;
+const TROUBLED = ["unknown", "mismatched"];
+
+const tally = (totals) =>
+  Object.entries(totals)
+    .map(([state, n]) => `${n.toLocaleString()} ${words(state)}`)
+    .join(", ") || "no effects";
+
+export async function runsPage(_, memory) {
+  const runs = [];
+  let cursor;
+  for (let page = 0; page < (memory.pages ?? 1) && (cursor || !page); page++) {
+    const found = await call("runs", { status: memory.status, cursor });
+    runs.push(...found.runs);
+    cursor = found.next_cursor;
+  }
+  const options = ["", ...STATUSES].map((value) =>
+    el("option", { value, selected: value === memory.status }, words(value) || "all"),
+  );
+  const choose = (event) => (
+    Object.assign(memory, { status: event.target.value || undefined, pages: 1 }),
+    redraw()
+  );
+  const row = (run) =>
+    el(
+      "li",
+      el(
+        "div.grow",
+        el("div.lead", link(run.run, run.goal)),
+        el("div.muted", when(run.started_at), " · ", tally(run.totals)),
+      ),
+      badge(run.status),
+    );
+  return [
+    el(
+      "div.heading",
+      el("h1", "Runs"),
+      el("label", "Status ", el("select", { id: "status", onchange: choose }, options)),
+    ),
+    runs.length
+      ? el("ul.cards", runs.map(row))
+      : el("p.empty", "No runs yet. One begins with an agent's first write."),
+    cursor &&
+      action("Show older runs", () => ((memory.pages = (memory.pages ?? 1) + 1), redraw()), "more"),
+  ];
+}
+
+function checkpointRow(each) {
+  const back = el("a.button", { href: `#/rollback/${each.checkpoint}` }, "Roll back to here…");
+  return el(
+    "li.checkpoint",
+    el("div.line", when(each.at), el("strong.grow", "Checkpoint: ", said(each.label)), back),
+    prose(each.notes),
+  );
+}
+
+function effectRow(each, opened) {
+  const head = el(
+    "summary.line",
+    { id: each.effect },
+    when(each.at),
+    el("span.grow", said(each.summary), " ", el("code.muted", each.tool)),
+    badge(each.state),
+  );
+  const details = el("details", head);
+  const earlier = opened.get(each.effect);
+  async function load() {
+    const body = el("div.detail");
+    opened.set(each.effect, { state: each.state, body });
+    details.append(body);
+    const shown = await call("show", { id: each.effect });
+    fill(
+      body,
+      effectDetail(shown),
+      el(
+        "div.actions",
+        link(each.effect, "Open this effect"),
+        each.state === "unknown" && settling(each),
+      ),
+    );
+  }
+  if (earlier?.state === each.state) details.append(earlier.body);
+  details.open = Boolean(earlier);
+  details.ontoggle = () => {
+    if (details.open) return details.children.length > 1 || load();
+    opened.delete(each.effect);
+    details.replaceChildren(head);
+    head.focus();
+  };
+  return el("li", details);
+}
+
+export async function runPage(id, memory) {
+  const asked = await call("show", { id });
+  const run = asked.checkpoint ? await call("show", { id: asked.run }) : asked;
+  const opened = (memory.opened ??= new Map());
+  const events = [...run.effects, ...run.checkpoints].sort((a, b) => (a.at > b.at) - (a.at < b.at));
+  const stands = LIVE.some((state) => run.totals[state]);
+  const problems = run.effects.filter((each) => TROUBLED.includes(each.state)).slice(0, 20);
+  const pause =
+    run.status === "active" &&
+    action("Pause this run", () => call("pause", { paused: true, run: run.run }).then(redraw));
+  const draw = (each) => (each.checkpoint ? checkpointRow(each) : effectRow(each, opened));
+  return [
+    el(
+      "p.crumbs",
+      "Run ",
+      el("code", run.run),
+      " · ",
+      when(run.started_at),
+      " · ",
+      said(run.caller),
+    ),
+    el("h1", said(run.goal), " ", badge(run.status)),
+    run.troubles.map((each) => el("p.banner.bad", each)),
+    el(
+      "div.actions",
+      stands &&
+        el(
+          "a.button.primary",
+          { href: `#/rollback/${run.run}` },
+          run.rolls_back ? "Reverse this rollback…" : "Roll back…",
+        ),
+      pause,
+    ),
+    facts({
+      "Rolls back": run.rolls_back && link(run.rolls_back),
+      Owner: run.owner && said(run.owner),
+      Labels: Object.entries(run.labels).map(([name, value]) => [
+        el("code", `${name}=${value}`),
+        " ",
+      ]),
+      Notes: prose(run.notes),
+      Summary: !JUST_A_TALLY.test(run.summary) && prose(run.summary),
+      Problems: problems.map((each) =>
+        el("div", link(each.effect, each.summary), " ", badge(each.state)),
+      ),
+    }),
+    el(
+      "h2",
+      `${counted(run.effects.length, "effect")}`,
+      el("span.muted.small", run.effects.length > 0 && ` · ${tally(run.totals)}`),
+    ),
+    stretches(el("ol.timeline"), events, draw, { noun: "step", memory }),
+  ];
+}

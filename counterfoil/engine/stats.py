@@ -1,0 +1,168 @@
+"""How often things went wrong, and how they were put right, counted over the whole ledger."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from statistics import median
+
+from counterfoil.engine import plan as plans
+from counterfoil.engine import recovery
+from counterfoil.engine.context import Engine
+from counterfoil.engine.reconcile import RESOLVED
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.payloads import Payloads
+from counterfoil.ledger.states import STANDING, Event, ProposalStatus, RunKind, RunStatus, State
+from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.tool import EffectClass
+from counterfoil.registry.values import JsonObject, counted
+
+_HAPPENED = (*STANDING, State.UNDONE, State.COMPENSATED)
+_REMOTE_UNDO = (EffectClass.COMPENSATABLE, EffectClass.TIME_BOUNDED)
+_GONE_WRONG = (
+    RunStatus.NEEDS_ATTENTION,
+    RunStatus.FAILED,
+    RunStatus.ABANDONED,
+    RunStatus.COMPENSATING,
+)
+_ROLLED_BACK = (RunStatus.RECOVERED, RunStatus.PARTLY_RECOVERED)
+
+
+async def stats(engine: Engine) -> JsonObject:
+    """Each figure has its numbers, and its `label`, `text` and `basis` in words."""
+    await recovery.recover(engine)
+    payloads = engine.ledger.payloads()
+
+    def gather(book: Book) -> JsonObject:
+        n = _effects(book) + _irreversible(book) + _rollbacks(book, payloads)
+        return {
+            "unknown_outcomes": _share("Unknown outcomes", n["unknown"], n["sent"], "effects sent"),
+            "duplicates_prevented": _count(
+                "Duplicates prevented", n["duplicates"], "repeats answered from the ledger"
+            ),
+            "compensation_success": _share(
+                "Compensation success", n["compensated"], n["compensating"], "effects tried"
+            ),
+            "time_to_safe_state": _median("Median time to a safe state", list(_episodes(book))),
+            "writes_verified": _share("Writes verified", n["verified"], n["writes"], "writes made"),
+            "manual_resolutions": _count(
+                "Manual resolutions", n["resolved"], "outcomes that a person had to state"
+            ),
+            "irreversible_held": _count(
+                "Irreversible calls held", n["held"], "calls that waited for a person"
+            ),
+            "irreversible_denied": _share(
+                "Irreversible calls denied", n["denied"], n["held"], "held"
+            ),
+            "rollbacks_with_residue": _share(
+                "Rollbacks with residue", n["residue"], n["rollbacks"], "rollbacks"
+            ),
+        }
+
+    return await engine.ledger.read(gather)
+
+
+def _count(label: str, count: int, basis: str) -> JsonObject:
+    return {"label": label, "text": f"{count:,}", "basis": basis, "count": count}
+
+
+def _share(label: str, count: int, of: int, noun: str) -> JsonObject:
+    share = count / of if of else None
+    # Rounding must not turn "nearly all" into "all", or "a few" into "none".
+    bounded = min(max(share or 0, 0.001 * bool(count)), 1 if count == of else 0.999)
+    text = f"{bounded:.1%}".replace(".0%", "%") if of else "none yet"
+    return {
+        **_count(label, count, f"{count:,} of {of:,} {noun}"),
+        "text": text,
+        "of": of,
+        "share": share,
+    }
+
+
+def _median(label: str, durations: list[float]) -> JsonObject:
+    figure = _count(
+        label, len(durations), f"over {counted(len(durations), 'time')} that a run went wrong"
+    )
+    if not durations:
+        return {**figure, "text": "none yet", "seconds": None}
+    seconds = median(durations)
+    unit, size = next(
+        (u, s) for u, s in (("h", 3600), ("min", 60), ("s", 1)) if seconds >= 2 * s or s == 1
+    )
+    return {**figure, "text": f"{seconds / size:,.1f} {unit}", "seconds": seconds}
+
+
+def _effects(book: Book) -> Counter[str]:
+    doubted, resolved = set(), set()
+    for entry in book.entries.of_kind("receipt"):
+        body = entry.body
+        if body["event"] == Event.UNKNOWN:
+            doubted.add(entry.subject)
+        if body["receipt"]["evidence"].startswith(RESOLVED):
+            resolved.add(entry.subject)
+    counts = Counter(unknown=len(doubted), resolved=len(resolved))
+    counts["duplicates"] = sum(1 for _ in book.entries.of_kind("duplicate"))
+    verifies: dict[str, bool] = {}
+    tried = set()
+    # Newest first, so that an undo is met before what it undoes.
+    for effect in book.effects.newest_first():
+        intent, context = effect.intent, effect.intent.context
+        counts["sent"] += effect.state not in (State.SCHEDULED, State.CANCELLED)
+        if effect.receipt and effect.receipt.denied:
+            counts["denied"] += intent.effect_class is EffectClass.IRREVERSIBLE
+        if intent.undoes:
+            tried.add(intent.undoes)
+            continue
+        if effect.id in tried and intent.effect_class in _REMOTE_UNDO:
+            counts.update(compensating=1, compensated=effect.state is State.COMPENSATED)
+        if effect.state in _HAPPENED:
+            if context not in verifies:
+                verifies[context] = bool(
+                    book.definition(context)["tool"]["profile"]["verification"]
+                )
+            counts.update(writes=1, verified=verifies[context] and effect.id not in resolved)
+    return counts
+
+
+def _irreversible(book: Book) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for draft in book.proposals.newest_first(list(ProposalStatus)):
+        if kind_of(draft.id) == "draft" and (draft.asked or draft.denial or draft.approval):
+            calls = sum(s.effect_class is EffectClass.IRREVERSIBLE for s in book.steps.of(draft.id))
+            counts.update(held=calls, denied=calls * (draft.status is ProposalStatus.DENIED))
+    return counts
+
+
+def _rollbacks(book: Book, payloads: Payloads) -> Counter[str]:
+    """Of those whose plans have not been pruned."""
+    counts: Counter[str] = Counter()
+    for proposal in book.proposals.newest_first([ProposalStatus.DONE, ProposalStatus.FAILED]):
+        if kind_of(proposal.id) == "plan":
+            with suppress(Failure, LostBlob):
+                found = payloads.get_json(proposal.report)["residue"] if proposal.report else {}
+                left = any(found.values()) or bool(plans.load(payloads, proposal).residue)
+                counts.update(rollbacks=1, residue=left)
+    return counts
+
+
+def _episodes(book: Book) -> Iterator[float]:
+    """The seconds from a run's first sign of trouble until it was rolled back or cleared."""
+    rollbacks: set[str] = set()
+    flagged: set[str] = set()
+    since: dict[str, float] = {}
+    for entry in book.entries.of_kind("run"):
+        run, body = entry.run, entry.body
+        if body.get("kind") == RunKind.ROLLBACK:
+            rollbacks.add(run)
+        if run in rollbacks or (status := body.get("status")) is None:
+            continue
+        cleared = run in flagged and status in (RunStatus.ACTIVE, RunStatus.COMPLETED)
+        if status in _GONE_WRONG:
+            since.setdefault(run, entry.at)
+            flagged.update([run] if status == RunStatus.NEEDS_ATTENTION else ())
+        elif run in since and (cleared or status in _ROLLED_BACK):
+            flagged.discard(run)
+            yield entry.at - since.pop(run)
+        elif status == RunStatus.ACTIVE:
+            since.pop(run, None)

@@ -1,0 +1,173 @@
+"""A person at the page, in headless Chromium. Each test ends by looking at the files or rows."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.databases import Sqlite, statement
+from tests.support.rig import writing
+
+HOLD = "[[policy]]\ntool = 'write_file'\nthen = 'approve'\n"
+
+expect.set_options(timeout=30_000)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).click()
+
+
+def test_a_held_call_appears_by_itself_and_is_approved_by_keyboard(rig, page):
+    rig.configure(HOLD)
+    page.visit()
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    rig.write("a.txt", "new\n")
+    page.get_by_role("link", name="Review").focus()
+    page.keyboard.press("Enter")
+    expect(page.locator(".added")).to_have_text("+new")
+    assert not (rig.root / "a.txt").exists()
+    for _ in range(5):
+        if page.evaluate("document.activeElement.textContent") != "Approve and run":
+            page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("It is committed")).to_be_visible()
+    assert rig.text("a.txt") == "new\n"
+
+
+def test_a_denial_reaches_the_agent_with_its_reason(rig, page):
+    rig.configure(HOLD)
+    page.visit(rig.write("a.txt", "new")["draft"])
+    press(page, "Deny…")
+    page.keyboard.type("Not that file")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Denied: Not that file")).to_be_visible()
+    assert "Not that file" in rig.refused("write_file", path="a.txt", content="new").text
+    assert not (rig.root / "a.txt").exists()
+
+
+def test_a_step_added_while_the_person_reads_is_not_approved(rig, page):
+    draft = rig.stage(writing("a", "1"))["draft"]
+    page.visit(draft)
+    expect(page.get_by_role("heading", name="Draft of 1 step")).to_be_visible()
+    rig.stage(writing("b", "2"), draft=draft)
+    expect(page.get_by_text("The agent has changed this")).to_be_visible()
+    press(page, "Approve and run")
+    expect(page.get_by_role("heading", name="Draft of 2 steps")).to_be_visible()
+    assert list(rig.root.iterdir()) == []
+
+
+def test_a_rollback_goes_through_its_conflicts_and_spares_what_is_unticked(rig, page):
+    db = Sqlite(rig.folder / "shop.db").attach(rig)
+    db.run("CREATE TABLE t (id int PRIMARY KEY, plan text); INSERT INTO t VALUES (1, 'free')")
+    rig.put("mine.txt", "old\n")
+    run = rig.begin("Tidy up")
+    rig.commit(
+        *(writing(name, "agent\n") for name in ("mine.txt", "wanted.txt", "junk.txt")),
+        statement("UPDATE t SET plan = 'pro'"),
+    )
+    rig.put("mine.txt", "person\n")
+    db.run("UPDATE t SET plan = 'gold'")
+    page.visit(run)
+    page.get_by_role("link", name="Roll back…").click()
+    expect(page.locator("#go")).to_be_disabled()
+    file, row = (page.get_by_role("group", name=name) for name in ("mine.txt", "UPDATE t"))
+    for card, now, after in ((file, "-person", "+old"), (row, '- plan="gold"', '+ plan="free"')):
+        left, right = (card.get_by_text(text, exact=True).bounding_box() for text in (now, after))
+        assert left["y"] == right["y"] and left["x"] < right["x"]
+    file.get_by_label("Leave it as it is now").check()
+    row.get_by_label("Undo it anyway").check()
+    page.get_by_role("checkbox", name="wanted.txt").uncheck()
+    press(page, "Roll back 2 effects")
+    expect(page.get_by_text("Everything that you chose has been taken back")).to_be_visible()
+    assert {each.name: each.read_text() for each in rig.root.iterdir()} == {
+        "mine.txt": "person\n",
+        "wanted.txt": "agent\n",
+    }
+    assert db.dump() == {"t": [(1, "free")]}
+
+
+def test_an_unknown_outcome_is_reconciled_or_resolved(rig, outbox, page):
+    outbox.inject("mute-x", "blind")
+    rig.refused("outbox_book", text="x")
+    page.visit()
+    press(page, "Reconcile")
+    expect(page.get_by_text("It is unknown")).to_be_visible()
+    press(page, "Resolve…")
+    page.get_by_label("It happened").check()
+    page.get_by_label("How do you know").fill("I rang them")
+    press(page, "Record")
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    (effect,) = rig.call("list_effects")["effects"]
+    assert (effect["state"], outbox.log) == ("applied", ["book x"])
+
+
+def test_the_plan_and_the_report_name_what_stays_behind(rig, outbox, page):
+    outbox.configure("[[policy]]\nthen = 'allow'")
+    run = rig.begin()
+    rig.call("outbox_send", text="hello")
+    rig.call("outbox_book", text="x")
+    page.visit(f"rollback/{run}")
+    expect(page.locator(".residue")).to_contain_text("cannot be undone")
+    press(page, "Roll back 1 effect")
+    expect(page.locator("h1")).to_have_text("Rollback partly recovered")
+    expect(page.locator(".residue")).to_contain_text("cannot be undone")
+    assert outbox.log == ["send hello", "book x", "cancel x"]
+
+
+def test_pausing_stops_the_agent_until_it_is_lifted(rig, page):
+    page.visit()
+    press(page, "Pause all writes")
+    expect(page.get_by_text("Paused: everything")).to_be_visible()
+    assert rig.refused("write_file", path="a", content="1").code == "paused"
+    press(page, "Resume")
+    expect(page.get_by_text("Paused: everything")).to_be_hidden()
+    rig.write("a", "1")
+    assert rig.text("a") == "1"
+
+
+def test_an_agents_words_stay_text_on_every_page(rig, page):
+    trick = "<img src=x>\u202egpj.exe\x1b[2K\u200b"
+    rig.configure(HOLD)
+    run = rig.begin(trick, notes=trick, owner=trick, labels={"a": trick})
+    rig.call("checkpoint", run=run, label=trick, notes=trick)
+    draft = rig.write(f"{trick}.txt", f"{trick}\n")["draft"]
+    for subject in (None, "runs", run, draft):
+        page.visit(subject)
+        expect(page.locator("main")).to_contain_text("<img src=x>U+202Egpj.exeU+001B[2KU+200B")
+        assert page.locator("main img").count() == 0
+        assert not {"\u202e", "\x1b", "\u200b"} & {*page.content(), *page.title()}
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_no_page_overflows_a_narrow_screen(rig, page, scheme):
+    page.set_viewport_size({"width": 340, "height": 700})
+    page.emulate_media(color_scheme=scheme)
+    run = rig.begin("g" * 300)
+    effect = rig.write("n" * 200, "x" * 500)["effect"]
+    draft = rig.stage(writing("b", " " * 500 + "hidden"))["draft"]
+    for subject, heading in {
+        "runs": "Runs",
+        run: "ggg",
+        effect: "nnn",
+        draft: "Draft",
+        f"rollback/{run}": "Roll back",
+        "stats": "Stats",
+    }.items():
+        page.visit(subject)
+        expect(page.locator("h1")).to_contain_text(heading)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 340
+
+
+def test_a_long_run_and_a_large_diff_are_built_a_stretch_at_a_time(rig, page):
+    done = rig.write("large.txt", "".join(f"{n:099}\n" for n in range(50_000)) + "x" * 500_000)
+
+    def multiply(book):
+        intent = book.effects[done["effect"]].intent
+        book.effects.add(done["run"], ((f"e_{n:012}", intent) for n in range(9_999)))
+        book.sql.execute("UPDATE effects SET state = 'applied'")
+
+    rig.portal.call(rig.engine.ledger.write, multiply)
+    page.visit(done["run"])
+    expect(page.get_by_role("button", name="9,800 steps not shown")).to_be_visible()
+    page.locator("summary").first.click()
+    press(page, "lines not shown")
+    expect(page.locator(".lines > div")).to_have_count(800)
+    assert page.evaluate("document.querySelectorAll('*').length") < 5000
