@@ -280,7 +280,8 @@ class _Remembered:
             return failure
         if backend.target != first["target"]:
             message = (
-                f"It acted on {first['target']}; the configuration now names {backend.target}."
+                f"It acted on {first['target']}; the configuration now names {backend.target}. "
+                "Put the earlier settings back to go on."
             )
             return Failure("wrong_backend", message)
         return backend

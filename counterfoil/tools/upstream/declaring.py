@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from counterfoil.registry.contract import Section
 from counterfoil.registry.settings import misconfigured
-from counterfoil.registry.values import JsonObject
 from counterfoil.tools.remote import manifest
 from counterfoil.tools.remote.declared import Declared
 from counterfoil.tools.remote.manifest import Manifest
 from counterfoil.tools.upstream.settings import McpRequest
-from counterfoil.tools.upstream.transport import ALL_ARGUMENTS
+from counterfoil.tools.upstream.transport import ALL_ARGUMENTS, WRITE
 
 
 def load(tables: Mapping[str, Section]) -> Manifest:
@@ -26,7 +25,12 @@ def load(tables: Mapping[str, Section]) -> Manifest:
             if part != "call" and theirs in writes - reads:
                 problem = f"'{theirs}' is declared a write, and this is made unasked and retried"
                 raise misconfigured(table.origin, f"{table.name}.{part}", problem)
-    return Manifest({name: _with_doubt(loaded.written[name], tools[name]) for name in tables})
+    return Manifest(
+        {
+            name: table if tools[name].reads else {**table, "call": {**table["call"], **WRITE}}
+            for name, table in loaded.written.items()
+        }
+    )
 
 
 def requests_of(tool: Declared) -> Iterator[tuple[str, str]]:
@@ -43,12 +47,3 @@ def _with_call(name: str, table: Section) -> Section:
         return table
     call = {"tool": name, "arguments": ALL_ARGUMENTS, **table.values.get("call", {})}
     return replace(table, values={**table.values, "call": call})
-
-
-def _with_doubt(table: JsonObject, tool: Declared) -> JsonObject:
-    """MCP does not say whether a tool that reports an error has acted. Where the declaration
-    gives a way to tell, the upstream's word is not taken for it."""
-    can_tell = tool.call.rejected_when or (tool.lookup and tool.lookup.absent_after is not None)
-    if tool.reads or not can_tell:
-        return table
-    return {**table, "call": {**table["call"], "may_act_and_fail": True}}

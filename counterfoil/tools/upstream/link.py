@@ -1,5 +1,6 @@
 """Calling an upstream, which is started when it is needed and again when it has died."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from counterfoil.tools.upstream.settings import Entry
 from counterfoil.tools.upstream.web import Endpoint, TooLarge
 
 _NOT_BEGUN = (types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
+# The TypeScript SDK also says "invalid parameters" of a result, once the tool has run.
+_BAD_RESULT = re.compile(r"(?i)structured content|output validation")
+_LOST_SESSION = re.compile(r"(?i)session|not initialized")
 _ACCOUNT_SECONDS = 4.0
 
 
@@ -86,7 +90,7 @@ class Link:
         finally:
             JOURNEY.reset(token)
         if not isinstance(result, types.CallToolResult):
-            raise NoResult(Verdict.REJECTED, "asked a question, which is not passed on")
+            raise NoResult(Verdict.UNKNOWN, "asked a question, which is not passed on")
         return {
             "content": [b.model_dump(by_alias=True, exclude_none=True) for b in result.content],
             "structuredContent": result.structured_content,
@@ -103,10 +107,13 @@ class Link:
         if not isinstance(error, MCPError):
             return NoResult(lost, "gave a reply that is not a tool's result")
         status = journey.status or 200
+        if _BAD_RESULT.search(error.message):
+            return NoResult(Verdict.UNKNOWN, f"found fault with its own result: {error.message}")
         if status in (400, 404) and (journey.in_session or error.code not in _NOT_BEGUN):
-            # It has restarted, and knows our session or our protocol no longer.
+            # It may have restarted, and know our session or our protocol no longer.
             session.end()
-            kind = _Stale if journey.in_session else NoResult
+            forgotten = status == 404 or _LOST_SESSION.search(error.message)
+            kind = _Stale if journey.in_session and forgotten else NoResult
             return kind(Verdict.REJECTED, f"answered HTTP {status}: {error.message}")
         refused = 400 <= status < 500 and status != 408
         refused = refused or (status < 300 and error.code in _NOT_BEGUN)

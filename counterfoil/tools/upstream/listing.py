@@ -11,7 +11,7 @@ from counterfoil.tools.remote.manifest import Manifest
 from counterfoil.tools.remote.secrets import Secrets
 from counterfoil.tools.upstream import schemas
 from counterfoil.tools.upstream.settings import Entry
-from counterfoil.tools.upstream.transport import ALL_ARGUMENTS
+from counterfoil.tools.upstream.transport import ALL_ARGUMENTS, WRITE
 
 MAX_NAME_CHARACTERS = 40
 _ANY_INPUT = {"type": "object", "properties": {}}
@@ -37,11 +37,12 @@ def combined(
     others = [name for name in listed if entry.discover and name not in wrapped]
     for theirs_name, name in portable_names(others, tables, len(service) + 1).items():
         tool = listed[theirs_name]
+        reads = entry.trust_read_only_hints and hints_read(tool)
         tables[name] = {
             "description": schemas.description(tool.get("description")),
-            "class": "read" if entry.trust_read_only_hints and hints_read(tool) else "irreversible",
+            "class": "read" if reads else "irreversible",
             "input": schemas.tamed(tool.get("inputSchema")),
-            "call": {"tool": theirs_name, "arguments": ALL_ARGUMENTS},
+            "call": {"tool": theirs_name, "arguments": ALL_ARGUMENTS, **({} if reads else WRITE)},
         }
     return Manifest(tables)
 

@@ -19,7 +19,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
 from counterfoil.tools.remote.secrets import Secrets
-from counterfoil.tools.upstream.channel import JOURNEY, too_large
+from counterfoil.tools.upstream.channel import JOURNEY, Journey, too_large
 
 GRACE_SECONDS = 1.0
 _KEPT_ERROR_BYTES = 16 * 1024
@@ -197,11 +197,17 @@ class _Outgoing(ObjectSendStream[SessionMessage]):
     def __init__(self, process: Process, on_end: Callable[[], object]) -> None:
         self._process = process
         self._on_end = on_end
+        self._turn = anyio.Lock(fast_acquire=True)
 
     async def send(self, item: SessionMessage) -> None:
-        assert self._process.stdin is not None
         line = item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
         journey = JOURNEY.get() if isinstance(item.message, types.JSONRPCRequest) else None
+        # With a second line behind it, a send could fail after all of its own had been read.
+        async with self._turn:
+            await self._write(line, journey)
+
+    async def _write(self, line: bytes, journey: Journey | None) -> None:
+        assert self._process.stdin is not None
         if journey:
             journey.left = True
         try:

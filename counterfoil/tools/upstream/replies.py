@@ -1,12 +1,19 @@
 """A tool's result as expressions, the ledger and the agent see it."""
 
 import json
+import re
 from contextlib import suppress
 
 from counterfoil.registry.contract import Reading, Verdict
 from counterfoil.registry.values import Json, JsonObject, clip
 from counterfoil.tools.remote.secrets import Secrets
 from counterfoil.tools.remote.transport import Reply
+
+# How the official SDKs refuse arguments, which they check before they call the tool.
+_BAD_ARGUMENTS = re.compile(
+    r"(MCP error -32602: )?Input validation error: "
+    r"|Error executing tool (\S+): \d+ validation errors? for \2Arguments\n"
+)
 
 
 class NoResult(Exception):
@@ -30,7 +37,8 @@ def reply_of(result: JsonObject, request: JsonObject, secrets: Secrets) -> Reply
     if result["isError"]:
         said = clip(secrets.sentence(text or json.dumps(body)), 2000)
         missing = "missing" in request and request["missing"] in text
-        verdict = Verdict.UNKNOWN if request.get("may_act_and_fail") else Verdict.REJECTED
+        doubted = request.get("may_act_and_fail") and not _BAD_ARGUMENTS.match(text)
+        verdict = Verdict.UNKNOWN if doubted else Verdict.REJECTED
         return Reply(verdict, f"reported an error: {said}", response, missing=missing)
     value = body if isinstance(body, dict) else {"result": body}
     if others and structured is None:

@@ -1,21 +1,14 @@
-"""An entry of `[upstreams]`: how to reach it, what it is, and which values are credentials."""
+"""An entry of `[upstreams]`: how to reach it, and what it is."""
 
-import base64
 import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, ClassVar, Self
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from counterfoil.registry.settings import Bytes, Seconds, Settings
-from counterfoil.registry.values import Json, JsonObject, fingerprint
-from counterfoil.tools.remote.secrets import Secrets, looks_like_a_token, names_a_credential
-
-_LOGIN = re.compile(r"(?<=://)[^/@\s:]*:([^/\s]+)(?=@)")
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+from counterfoil.registry.values import Json
 
 
 def _word(text: str) -> str:
@@ -93,65 +86,6 @@ class Entry(Defaults):
                 raise ValueError(f"`{key}` goes with a `{'command' if self.url else 'url'}`")
         return self
 
-    def target(self, name: str, folder: Path, written: JsonObject) -> str:
-        """Any setting may choose what the server acts on, so all count but its credentials."""
-        kept = [
-            _LOGIN.sub("", value) if not secret else ""
-            for value, secret, _ in self._values(written)
-        ]
-        parts = urlsplit(self.url)
-        if self.url:
-            kept.append(place := f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}")
-        else:
-            place = os.path.basename(self.command[0])
-            kept.append(str(folder))
-        return f"{name} at {place}#{fingerprint([each for each in kept if each])[:10]}"
-
     @property
     def is_local(self) -> bool:
         return bool(re.fullmatch(r"localhost|::1|127\.[\d.]+", urlsplit(self.url).hostname or ""))
-
-    def secrets(self, written: JsonObject) -> Secrets:
-        found = []
-        for value, secret, filled in self._values(written):
-            found += [form for password in _LOGIN.findall(value) for form in _forms(password)]
-            if secret or filled:
-                found.append(value)
-        parts = urlsplit(self.url)
-        if parts.username or parts.password:
-            pair = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
-            found.append(f"Basic {base64.b64encode(pair.encode()).decode()}")
-        return Secrets(found)
-
-    def _values(self, written: JsonObject) -> Iterator[tuple[str, bool, bool]]:
-        """Each setting, whether it is a credential, and whether it may be one."""
-
-        def judged(name: str, value: str, source: str) -> tuple[str, bool, bool]:
-            variables = _VARIABLE.findall(source)
-            named = any(map(names_a_credential, (name, *variables)))
-            # These say what it acts on, and its replies need them.
-            locates = os.path.isabs(value) or "://" in value or re.search(r"(?i)(\b|_)id$", name)
-            shaped = looks_like_a_token(value) and not locates
-            return value, named or shaped, bool(variables) and not locates
-
-        for at, word in enumerate(self.command):
-            source = written.get("command", self.command)[at]
-            if pair := re.fullmatch(r"([\w-]+)(?:=|:(?![/\\]) ?)(.+)", word):
-                yield pair[1], False, False
-                yield judged(pair[1], pair[2], source)
-            else:
-                flag = self.command[at - 1] if at and self.command[at - 1][:1] == "-" else ""
-                yield judged("" if "=" in flag or word[:1] == "-" else flag, word, source)
-        for part in ("env", "headers"):
-            for name, value in sorted(getattr(self, part).items()):
-                yield judged(name, value, written.get(part, {}).get(name, ""))
-        parts = urlsplit(self.url)
-        for name, value in (
-            *(("", each) for each in parts.path.split("/")),
-            *parse_qsl(parts.query),
-        ):
-            yield value, names_a_credential(name) or looks_like_a_token(value), False
-
-
-def _forms(password: str) -> tuple[str, str]:
-    return password, unquote(password)

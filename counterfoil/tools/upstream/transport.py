@@ -12,6 +12,7 @@ from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.values import Json, JsonObject, clip, visible
 from counterfoil.tools.remote import templates
 from counterfoil.tools.remote.transport import Reply, Request
+from counterfoil.tools.upstream import identity
 from counterfoil.tools.upstream.replies import NoResult, reply_of
 from counterfoil.tools.upstream.settings import Entry
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from counterfoil.tools.upstream.link import Link
 
 ALL_ARGUMENTS = "{{ args }}"
+WRITE = {"may_act_and_fail": True}
+"""Marks the call of a write. MCP does not say whether a tool that reports an error has acted."""
 _LINE_CHARACTERS = 70
 
 
@@ -33,8 +36,8 @@ class McpTransport:
         written: JsonObject,
         on_listing: Callable[[list[Json]], object],
     ) -> None:
-        self.target = entry.target(name, folder, written)
-        self.secrets = entry.secrets(written)
+        self.target = identity.target(name, entry, folder, written)
+        self.secrets = identity.secrets(entry, written)
         # A start, and then the call.
         self.timeout_seconds = 2 * entry.timeout
         self._name = name

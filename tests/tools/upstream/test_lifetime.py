@@ -3,9 +3,11 @@
 import json
 import signal
 
+import anyio
 import psutil
 import pytest
 
+from counterfoil.tools.remote.transport import Request
 from counterfoil.tools.upstream import backend, process
 from tests.support.outbox import eventually
 from tests.support.processes import Wire, serve_command
@@ -144,3 +146,17 @@ def test_it_gets_its_own_variables_and_starts_beside_the_configuration(rig, up, 
     seen = rig.call("up_look")
     assert seen["env"]["MODE"] == "fast" and "OTHER_TOKEN" not in seen["env"]
     assert seen["cwd"] == str(rig.folder)
+
+
+def test_a_long_write_that_it_dies_on_is_not_sent_again_for_the_one_behind_it(rig, up):
+    (upstream,) = rig.engine.catalogue.discovering
+    listed(rig)
+
+    async def both():
+        async with anyio.create_task_group() as tasks:
+            for then in ("die", None):
+                call = {"tool": "act", "arguments": {"then": then, "text": "x" * 2_000_000}}
+                tasks.start_soon(upstream.transport.send, Request("act", call))
+
+    rig.portal.call(both)
+    assert [each["then"] for each in up.logged("arguments")] == ["die", None]

@@ -6,6 +6,7 @@ import math
 
 import pytest
 
+from tests.test_docs import blocks
 from tests.tools.upstream.conftest import ALLOW, TRUSTED, listed, tool
 
 IMAGE = {"type": "image", "data": "aGVsbG8=", "mimeType": "image/png"}
@@ -17,6 +18,10 @@ def text(words):
 
 def giving(*content, **more):
     return {"result": {"content": list(content), **more}}
+
+
+def failing(words):
+    return giving(text(words), isError=True)
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +78,17 @@ def test_the_structured_result_of_a_read(rig, reply, value):
 @pytest.mark.parametrize(
     ("reply", "code"),
     [
-        (giving(text("No such user"), isError=True), "rejected"),
+        (failing("Charged; then: No such user"), "outcome_unknown"),
+        (failing("MCP error -32602: Input validation error: No such user"), "rejected"),
+        (failing("MCP error -32602: Output validation error: No such user"), "outcome_unknown"),
+        (
+            failing("Error executing tool a: 1 validation error for Row: No such user"),
+            "outcome_unknown",
+        ),
+        (
+            {"error": {"code": -32602, "message": "Invalid structured content: No such user"}},
+            "outcome_unknown",
+        ),
         ({"error": {"code": -32602, "message": "No such user"}}, "rejected"),
         ({"error": {"code": -32603, "message": "No such user"}}, "outcome_unknown"),
         ({"error": {"code": -32000, "message": "No such user"}}, "outcome_unknown"),
@@ -93,23 +108,32 @@ def test_a_reply_that_is_not_quite_json_is_still_delivered(rig, name):
     assert told.get("result", told)["a"] == "\\ud83d"
 
 
-def test_a_question_from_the_upstream_is_refused(rig, up):
+def test_a_question_from_the_upstream_does_not_show_that_it_has_not_acted(rig, up):
     up.script(modern_only=True)
     asking = {"result": {"resultType": "input_required", "requestState": "s"}}
     error = rig.refused("up_act", then=asking)
-    assert error.code == "rejected" and "asked a question" in error.text
+    assert error.code == "outcome_unknown" and "asked a question" in error.text
 
 
 def test_a_reply_that_is_no_result_leaves_a_write_unknown(rig):
     assert rig.refused("up_act", then={"result": {"content": 5}}).code == "outcome_unknown"
 
 
-def test_an_error_is_doubted_where_the_declaration_can_tell(rig, up):
-    declared = "[upstreams.up.tools.act]\ncall.rejected_when = \"response.body == 'bad name'\"\n"
-    rig.configure(ALLOW + up.section() + declared)
-    assert rig.refused("up_act", then=giving(text("bad name"), isError=True)).code == "rejected"
-    timed_out = giving(text("the API timed out"), isError=True)
-    assert rig.refused("up_act", then=timed_out).code == "outcome_unknown"
+def test_an_error_fails_a_read_and_leaves_a_declared_write_in_doubt(rig, up):
+    rig.configure(ALLOW + up.section() + '[upstreams.up.tools.act]\ndescription = "Act."')
+    assert rig.refused("up_look", then=failing("no")).code == "rejected"
+    for _ in range(2):
+        assert rig.refused("up_act", then=failing("no")).code == "outcome_unknown"
+    assert up.logged("tool") == ["look", "act"]
+
+
+def test_a_declaration_can_say_which_errors_are_refusals(rig, up):
+    (example,) = blocks("ini", "docs/upstreams.md")
+    rig.configure(
+        ALLOW + up.section() + example.replace("tracker.tools.close_ticket", "up.tools.act")
+    )
+    assert rig.refused("up_act", then=failing("No such ticket: 7")).code == "rejected"
+    assert rig.refused("up_act", then=failing("the API timed out")).code == "outcome_unknown"
 
 
 def test_credentials_appear_nowhere(rig, up, monkeypatch, caplog):

@@ -19,11 +19,11 @@ InAHeader = Annotated[str, Field(json_schema_extra={"x-mcp-header": "Text"})]
 
 
 class Site:
-    """`fault` is a status to answer calls with, or `cut`, which acts and then breaks off."""
+    """`fault` is a status to answer calls with, or what follows the act: `cut` or `late 400`."""
 
     def __init__(self, era):
         self.era, self.fault, self.port = era, None, 0
-        self.notes, self.versions = [], set()
+        self.notes, self.versions, self.calls = [], set(), 0
         self.start()
 
     def start(self):
@@ -67,6 +67,7 @@ class Site:
             await send({"type": "http.response.start", "status": fault})
             return await send({"type": "http.response.body"})
         if method == "tools/call":
+            self.calls += 1
             self.versions.add(headers[b"mcp-protocol-version"].decode())
 
         async def again():
@@ -76,7 +77,10 @@ class Site:
             if message["type"] == "http.response.start":
                 await send(message)
 
-        await self._app(scope, again, headers_only if fault == "cut" else send)
+        async def as_400(message):
+            await send({**message, "status": 400} if "status" in message else message)
+
+        await self._app(scope, again, {"cut": headers_only, "late 400": as_400}.get(fault, send))
 
     def section(self, more="", token=TOKEN):
         return (
@@ -114,6 +118,17 @@ def test_each_failure_gets_an_honest_outcome(rig, site):
     site.stop()
     assert outcome(None) == "not_sent"
     assert site.notes == ["cut"]
+
+
+def test_a_400_that_does_not_blame_the_session_is_not_sent_again(rig, site):
+    site.fault = "late 400"
+    rig.refused("web_add_note", text="one")
+    assert site.calls == 1
+
+
+def test_the_sdks_refusal_of_the_arguments_is_a_rejection(rig, site):
+    rig.configure(site.section() + '[upstreams.web.tools.add_note]\ninput = { text = "integer" }')
+    assert rig.refused("web_add_note", text=5).code == "rejected"
 
 
 def test_a_reply_past_the_limit_is_refused(rig, site):
