@@ -24,10 +24,14 @@ async def drill(
     engine: Engine, tools: Sequence[str], disposable: Sequence[str], values: Mapping[str, str]
 ) -> JsonObject:
     """Every script is checked before the first is run. Policy applies as it does to an agent."""
-    await engine.catalogue.discover(_tools_used(_chosen(engine, tools)))
-    scripts = [script_of(engine.catalogue, offer, values) for offer in _chosen(engine, tools)]
+    offers = _chosen(engine, tools)
     if not tools:
-        scripts = [each for each in scripts if _is_among(each.call.target, disposable)] or scripts
+        # First, so that no other target is started, or stops the drill by being broken.
+        offers = [each for each in offers if _acts_on(each, disposable)] or offers
+    await engine.catalogue.discover(_tools_used(offers))
+    # Found again, because an upstream has only now said what its tools take.
+    offers = [engine.catalogue.find(each.tool.name) for each in offers]
+    scripts = [script_of(engine.catalogue, offer, values) for offer in offers]
     moves = [move for script in scripts for move in script.moves]
     _refuse_unless_disposable(moves, disposable)
     _refuse_unless_complete(moves, values)
@@ -53,6 +57,10 @@ def _chosen(engine: Engine, globs: Sequence[str]) -> list[Offer]:
             raise Failure("not_found", message, hint=hint)
         chosen.update(found)
     return list(chosen.values())
+
+
+def _acts_on(offer: Offer, targets: Sequence[str]) -> bool:
+    return any(_is_among(each.target, targets) for each in offer.backends.values())
 
 
 def _is_among(target: str, given: Sequence[str]) -> bool:

@@ -88,6 +88,14 @@ def test_only_the_named_target_is_drilled(rig, crm):
         assert live.received == []
 
 
+def test_another_targets_broken_example_or_upstream_stops_no_drill(rig, crm):
+    crm.declare(
+        more='[upstreams.gone]\ncommand = ["./missing"]\n[upstreams.gone.tools.put]\n'
+        'class = "reversible"\nundo.tool = "put"\nexample = { arguments = {}, read.tool = "get" }'
+    )
+    assert drill(rig, "--disposable", "crm").endswith("1 proved, 0 failed.\n")
+
+
 def test_an_argument_that_the_example_leaves_out_is_asked_for(rig, crm):
     crm.declare(', arguments = { name = "Drill" }')
     rig.cli("check", "--config", rig.config)
