@@ -149,5 +149,4 @@ class _Unit:
         return await smtp.send(self._account, letter, message)
 
     async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:
-        why = "SMTP has no way to ask whether a message arrived."
-        return [smtp.unknown(Letter.from_json(each.undo), why, {}) for each in intents]
+        return [smtp.unknown(Letter.from_json(each.undo), "", {}) for each in intents]

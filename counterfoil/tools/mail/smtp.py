@@ -58,9 +58,12 @@ async def send(account: Account, letter: Letter, message: bytes) -> Outcome:
     return Outcome(Verdict.APPLIED, evidence, result)
 
 
-def unknown(letter: Letter, why: str, refused: dict[str, str]) -> Outcome:
-    advice = f"Look for the Message-ID {letter.message_id} in the server's log or a mailbox."
-    evidence = f"{why} {advice} {_refusals(refused)}".strip()
+def unknown(letter: Letter, trouble: str, refused: dict[str, str]) -> Outcome:
+    advice = (
+        "SMTP has no way to ask whether a message arrived. "
+        f"Look for the Message-ID {letter.message_id} in the server's log or a mailbox."
+    )
+    evidence = f"{trouble} {advice} {_refusals(refused)}".strip()
     return Outcome(Verdict.UNKNOWN, evidence, _result(letter, "unknown", refused))
 
 

@@ -278,3 +278,10 @@ def test_check_logs_in_and_sends_nothing(rig, postboxes):
         rig.configure(box.section(f'password = "{password}"'))
         assert told in rig.cli("check", "--config", rig.config, exits=status).output
     assert not box.envelopes
+
+
+def test_an_unknown_mail_says_once_where_to_look(rig, postbox):
+    rig.configure(postbox.section() + ALLOW)
+    postbox.faults["STORED"] = "hang up"
+    error = rig.refused("send_email", to=["ana@example.com"], subject="Hello", body="")
+    assert error.text.count("Look for the Message-ID") == 1
