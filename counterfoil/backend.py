@@ -1,7 +1,7 @@
 """All that a backend in another package may import. `docs/backends.md` explains it."""
 
 from counterfoil.registry.contract import Change, Outcome, Plugin, Reading, Undo, Verdict
-from counterfoil.registry.errors import Conflict, Failure
+from counterfoil.registry.errors import Conflict, Failure, Stays
 from counterfoil.registry.example import Example
 from counterfoil.registry.findings import Finding
 from counterfoil.registry.resources import Resource
@@ -21,6 +21,7 @@ __all__ = [
     "Reading",
     "Resource",
     "Settings",
+    "Stays",
     "Tool",
     "Undo",
     "Verdict",

@@ -48,7 +48,7 @@ def flags(rig, site, monkeypatch):
 def test_the_public_names_are_these_and_the_example_needs_no_other():
     assert " ".join(backend.__all__) == (
         "Change Conflict EffectClass Example Failure Finding Outcome Plugin Profile Reading "
-        "Resource Settings Tool Undo Verdict parse"
+        "Resource Settings Stays Tool Undo Verdict parse"
     )
     assert {name for name in vars(backend) if name[0] != "_"} == set(backend.__all__)
     imports = [node for node in ast.parse(SOURCE).body if isinstance(node, ast.ImportFrom)]
@@ -102,3 +102,17 @@ def test_its_probe_settles_a_write_that_was_cut_short(rig, flags, monkeypatch, w
     (effect,) = rig.call("list_effects")["effects"]
     assert effect["state"] == ("applied" if written else "absent")
     assert len(flags("SELECT * FROM flags")) == written
+
+
+def test_an_undo_that_comes_too_late_is_residue_and_blocks_no_other(rig, flags, monkeypatch):
+    from counterfoil_flags import Unit
+
+    def prepare_one(self, step, real=Unit.prepare_one):
+        late = isinstance(step, backend.Undo) and step.of.undo["name"] == "old"
+        return backend.Stays("its window has closed.") if late else real(self, step)
+
+    monkeypatch.setattr(Unit, "prepare_one", prepare_one)
+    run = rig.call("flag_set", name="old", value="on")["run"]
+    rig.call("flag_set", name="new", value="on")
+    assert "its window has closed" in str(rig.roll_back(run)["residue"])
+    assert flags("SELECT name FROM flags WHERE value IS NULL") == [("new",)]
