@@ -96,6 +96,7 @@ def test_the_reference_lists_every_error_code():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
-        assert (linked := page.parent / target if target else page).exists()
+        linked = page.parent / target if target else page
+        assert linked.exists()
         headings = re.findall(r"^#+ (.*)", text_of(linked), re.M) if anchor else []
         assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
