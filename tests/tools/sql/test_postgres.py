@@ -3,6 +3,7 @@
 import pytest
 
 from counterfoil.tools.sql.postgres import link, snapshots
+from counterfoil.tools.sql.postgres.session import Session
 from tests.support.databases import statement
 from tests.support.postgres import PASSWORD
 
@@ -275,3 +276,16 @@ def test_a_migration_that_calls_setval_is_not_tried_either(pg):
     pg.run("CREATE SEQUENCE s")
     held = pg.execute("CREATE TABLE t AS SELECT setval('s', 9)")
     assert (held["class"], pg.one("SELECT last_value FROM s")) == ("irreversible", 1)
+
+
+def test_rows_that_each_changed_in_other_columns_go_back_in_one_update(pg, monkeypatch):
+    bits = ", ".join(f"n >> {bit} & 1 AS c{bit}" for bit in range(3))
+    pg.run(f"CREATE TABLE t AS SELECT n, {bits} FROM generate_series(0, 7) n")
+    pg.run("ALTER TABLE t ADD PRIMARY KEY (n)")
+    before = pg.dump()
+    done = pg.execute("UPDATE t SET c0 = 0, c1 = 0, c2 = 0")
+    sent, real = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda *given: sent.append(given[1]) or real(*given))
+    pg.undo(done)
+    assert pg.dump() == before
+    assert max(sql.count("UPDATE ONLY") for sql in sent) == 1

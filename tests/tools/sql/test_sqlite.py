@@ -149,3 +149,27 @@ def test_an_edited_row_is_not_looked_for_at_a_rowid_that_vacuum_gave_away(lite):
     assert "VACUUM" in lite.conflict(done)
     lite.rig.cli("rollback", "last", "--force", "shop/t", "--yes")
     assert lite.dump() == {"t": [("c", 1), ("mine", 1)]}
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "UPDATE t SET n = 1",
+        "UPDATE t SET n = 0",
+        "UPDATE t SET n = random() % 2",
+        "INSERT INTO t SELECT name + 1000, NULL FROM t",
+    ],
+)
+def test_hundreds_of_rows_without_a_key_are_each_recorded_once(lite, sql):
+    lite.run(
+        f"CREATE TABLE t (name, n); INSERT INTO t VALUES {','.join(f'({n}, 0)' for n in range(300))}"
+    )
+    lite.trigger("filled", "INSERT", "t", "UPDATE t SET n = 5 WHERE name = new.name - 1")
+    before = lite.dump()
+    done = lite.execute(sql)
+    after = lite.dump()
+    assert done["result"]["changed"] == len({*after["t"]} - {*before["t"]})
+    report = lite.rig.roll_back(done["run"])
+    assert lite.dump() == before
+    lite.undo(report)
+    assert lite.dump() == after

@@ -66,6 +66,10 @@ def write(
     """Foreign keys are checked when a statement ends, so parents and children need no order."""
     groups: defaultdict[tuple[int, str, tuple[int, ...]], list[Row]] = defaultdict(list)
     targets = find(session, relations, [(table, before) for table, before, _ in changes], volatile)
+    # One UPDATE for each table: there may be thousands of different sets of changed cells.
+    updated: defaultdict[str, set[int]] = defaultdict(set)
+    for change in changes:
+        updated[change.table.name].update(change.cells if change.kind == "updated" else ())
     for change, target in zip(changes, targets, strict=True):
         name, after = change.table.name, change.after
         if change.before is None:
@@ -73,8 +77,9 @@ def write(
         elif target and after is None:
             groups[0, name, ()].append(tuple(target[0].split(":")))
         elif target and after:
-            cells = tuple(change.cells)
-            groups[1, name, cells].append((*target[0].split(":"), *(after[at] for at in cells)))
+            cells, own = tuple(sorted(updated[name])), change.cells
+            values = (after[at] if at in own else target[1][at] for at in cells)
+            groups[1, name, cells].append((*target[0].split(":"), *values))
     if not (ordered := sorted(groups)):
         return
     parts = (

@@ -1,10 +1,14 @@
 """Running a statement inside a session, and noticing what a session cannot see."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import apsw
 
+from counterfoil.registry.values import Json
 from counterfoil.tools.sql.link import Refused
 from counterfoil.tools.sql.rows import Captured, Row, Table, Touched, check_size, pack
-from counterfoil.tools.sql.sqlite import changesets
+from counterfoil.tools.sql.sqlite import changesets, rowids
 from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
 from counterfoil.tools.sql.sqlite.connection import Connection, Reach
 from counterfoil.tools.sql.statements import Statement
@@ -12,6 +16,12 @@ from counterfoil.tools.sql.tokens import quoted
 
 WHOLE_ROWS = 1000
 """Up to this many rows are saved whole. More stay a changeset, which SQLite inverts by itself."""
+
+
+class _Run(NamedTuple):
+    returned: Json
+    reach: Reach
+    data: bytes
 
 
 def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement) -> Captured:
@@ -24,16 +34,19 @@ def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement
         )
         counters.extend(_counters(connection))
 
-    with changesets.recording(connection) as session:
-        returned, reach = connection.guarded(
-            statement.sql,
-            statement.params,
-            compiled=look_first,
-            meanwhile=lambda: check_size(0, session.memory_used),
-        )
-        data = changesets.taken(connection, session)
+    def run() -> _Run:
+        with changesets.recording(connection) as session:
+            returned, reach = connection.guarded(
+                statement.sql,
+                statement.params,
+                compiled=look_first,
+                meanwhile=lambda: check_size(0, session.memory_used),
+            )
+            return _Run(returned, reach, changesets.taken(connection, session))
+
+    (returned, reach, data), earlier = _repeated(connection, catalog, statement, run)
     try:
-        captured = describe(connection, catalog, data)
+        captured = describe(connection, catalog, data, earlier)
     except Refused as refusal:
         captured = Captured(escaped=f"its rows cannot be saved. {refusal.message}")
     for each in captured.touched:
@@ -49,7 +62,34 @@ def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement
     return captured
 
 
-def describe(connection: Connection, catalog: SqliteCatalog, data: bytes) -> Captured:
+def _repeated(
+    connection: Connection, catalog: SqliteCatalog, statement: Statement, run: Callable[[], _Run]
+) -> tuple[_Run, rowids.Earlier]:
+    """Where a session is not to be trusted, go back to read the rows, and run it again."""
+    connection.run("SAVEPOINT unrun")
+    changes = connection.db.total_changes()
+    last = run()
+    replaces = any(token.plain == "replace" for token in statement.tokens)
+    few = connection.db.total_changes() - changes < rowids.FEW_CHANGES
+    tables = [] if few else rowids.at_risk(catalog, last.reach, replaces=replaces)
+    earlier = {}
+    if tables:
+        expected = {table.name: rowids.named_in(last.data, table) for table in tables}
+        connection.run("ROLLBACK TO unrun")
+        earlier = {t.name: rowids.read(connection, t, expected[t.name]) for t in tables}
+        last = run()
+        # It goes by chance or by the clock, and may take any row.
+        if any(rowids.named_in(last.data, t) - expected[t.name] for t in tables):
+            connection.run("ROLLBACK TO unrun")
+            earlier = {table.name: rowids.read(connection, table, None) for table in tables}
+            last = run()
+    connection.run("RELEASE unrun")
+    return last, earlier
+
+
+def describe(
+    connection: Connection, catalog: SqliteCatalog, data: bytes, earlier: rowids.Earlier
+) -> Captured:
     def table_named(name: str) -> Table:
         if (table := catalog.table(name)) is None:
             raise Refused(f"{name} has no key, and a column hides its rowid.")
@@ -59,10 +99,11 @@ def describe(connection: Connection, catalog: SqliteCatalog, data: bytes) -> Cap
         touched = changesets.tally(data, table_named)
         total = sum(sum(each.counts.values()) for each in touched)
         check_size(total, len(data))
-        if total > WHOLE_ROWS and not any(map(_needs_whole_rows, touched)):
+        if total > WHOLE_ROWS and not earlier and not any(map(_needs_whole_rows, touched)):
             return Captured(touched, data, packed=True)
         changes = changesets.decode(data, {each.table.name: each.table for each in touched})
-    return pack(changesets.completed(connection, changes))
+    whole = changesets.completed(connection, changes)
+    return pack(list(rowids.corrected(connection, whole, earlier)))
 
 
 def _needs_whole_rows(touched: Touched) -> bool:

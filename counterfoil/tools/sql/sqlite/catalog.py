@@ -77,6 +77,9 @@ class SqliteCatalog:
         indexed = "SELECT 1 FROM pragma_index_list(?1) WHERE origin = 'pk'"
         return bool(self._run(f"{indexed} AND NOT (SELECT wr FROM pragma_table_list(?1))", [name]))
 
+    def has_unique_index(self, name: str) -> bool:
+        return bool(self._run('SELECT 1 FROM pragma_index_list(?) WHERE "unique"', [name]))
+
     def nullable_key(self, name: str) -> list[str]:
         columns = self._run(_COLUMNS, [name]) if self.hides_rowid(name) else []
         return [column[0] for column in columns if column[2] and not column[4]]

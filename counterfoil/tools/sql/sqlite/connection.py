@@ -30,7 +30,8 @@ _PRAGMAS_THAT_ACT = {"optimize", "wal_checkpoint", "incremental_vacuum", "shrink
 class Reach:
     """What a statement may write, as SQLite tells while compiling it."""
 
-    tables: set[str] = field(default_factory=set)
+    tables: dict[str, set[int]] = field(default_factory=dict)
+    """Each with the kinds of write."""
     direct: str | None = None
     triggered: bool = False
     rowids: set[str] = field(default_factory=set)
@@ -140,7 +141,7 @@ def _authorize(
         asks = detail is None and name.lower() not in _PRAGMAS_THAT_ACT
         return apsw.SQLITE_OK if asks or name.lower() in _PRAGMAS_ON_A_NAME else apsw.SQLITE_DENY
     if action in _WRITES and name not in ("sqlite_master", "sqlite_temp_master"):
-        reach.tables.add(name)
+        reach.tables.setdefault(name, set()).add(action)
         reach.direct = reach.direct or name
         reach.triggered = reach.triggered or by is not None
         if detail == "ROWID":

@@ -10,7 +10,7 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.tools.sql.link import Refused
 from counterfoil.tools.sql.merge import Merged, Terms, merge
 from counterfoil.tools.sql.rows import UNSEEN, Captured, Row, RowChange, Table, unpack
-from counterfoil.tools.sql.sqlite import capture, changesets
+from counterfoil.tools.sql.sqlite import capture, changesets, rowids
 from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
 from counterfoil.tools.sql.sqlite.connection import Connection
 from counterfoil.tools.sql.tokens import quoted
@@ -83,9 +83,11 @@ class Restorer:
             self._read_back(merged.writes, changesets.taken(connection, session))
             for name in outdated:
                 self._reindex(name)
-            done = capture.describe(
-                connection, self._catalog, changesets.taken(connection, session)
-            )
+            made = changesets.taken(connection, session)
+        earlier: defaultdict[str, dict[int, Row]] = defaultdict(dict)
+        for table, before, _ in (write for write in merged.writes if write.table.keyless):
+            earlier[table.name].update({before[0]: before} if before else {})
+        done = capture.describe(connection, self._catalog, made, dict(earlier))
         leaves = [*merged.residue, *(f"The index of {name} was rebuilt." for name in outdated)]
         return replace(done, leaves=leaves, overwrote=merged.clashes)
 
@@ -167,7 +169,11 @@ class Restorer:
                 )
                 raise Conflict(message, forceable=False)
         wanted = Counter(write.table.name for write in writes)
-        if extra := Counter(change.name for change in apsw.Changeset.iter(made)) - wanted:
+        found = Counter(change.name for change in apsw.Changeset.iter(made))
+        for name, table in {write.table.name: write.table for write in writes}.items():
+            if table.keyless:
+                found[name] = len(rowids.named_in(made, table))
+        if extra := found - wanted:
             raise Conflict(f"It would replace a later row of {min(extra)}.", forceable=False)
 
     def _reindex(self, name: str) -> None:
@@ -186,11 +192,11 @@ def _follow(
     An edited row is known by its rowid alone, and so only while rowids are `stable`.
     """
     rows = changesets.current(connection, changes)
-    rowids: list[int] = [change.row[0] for change in changes]
+    chosen: list[int] = [change.row[0] for change in changes]
     astray = [at for at, change in enumerate(changes) if rows[at] != change.after]
     if not astray:
-        return rowids, False
-    settled = set(rowids).difference(rowids[at] for at in astray)
+        return chosen, False
+    settled = set(chosen).difference(chosen[at] for at in astray)
     wanted = {after[1:] for at in astray if (after := changes[at].after) and UNSEEN not in after}
     twins: defaultdict[Row, list[int]] = defaultdict(list)
     with connection.errors():
@@ -198,16 +204,16 @@ def _follow(
             if row[1:] in wanted and row[0] not in settled:
                 twins[row[1:]].append(row[0])
     highest = connection.run(f"SELECT max({table.columns[0]}) FROM {quoted(table.name)}")[0][0]
-    free = max(highest or 0, *rowids)
+    free = max(highest or 0, *chosen)
     unmatched = []
     for at in astray:
         after = changes[at].after
         if after and twins[after[1:]]:
-            rowids[at] = twins[after[1:]].pop()
-            settled.add(rowids[at])
+            chosen[at] = twins[after[1:]].pop()
+            settled.add(chosen[at])
         else:
             unmatched.append(at)
     for at in unmatched:
-        if not stable or changes[at].after is None or rowids[at] in settled:
-            rowids[at] = free = free + 1
-    return rowids, not stable and any(changes[at].after for at in unmatched)
+        if not stable or changes[at].after is None or chosen[at] in settled:
+            chosen[at] = free = free + 1
+    return chosen, not stable and any(changes[at].after for at in unmatched)
