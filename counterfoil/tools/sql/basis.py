@@ -7,7 +7,7 @@ from counterfoil.registry.values import fingerprint
 from counterfoil.tools.sql.link import Link
 from counterfoil.tools.sql.merge import Terms
 from counterfoil.tools.sql.record import Record
-from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, digest, filled_in
+from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, Table, digest, filled_in
 
 
 class Binder:
@@ -29,7 +29,7 @@ class Binder:
             for change in changes
             if change.before is not None
             and not change.table.index_of
-            and change.table.key_of(change.before) not in self._rows[change.table.name]
+            and self._identity(change.table, change.before) not in self._rows[change.table.name]
         ]
         unbound = {
             each.table.name: self._terms.volatile_in(each.table)
@@ -45,6 +45,12 @@ class Binder:
         }
         return fingerprint([record.counts, digest(rows), shapes])
 
+    def _identity(self, table: Table, row: Row) -> Row:
+        if table.key:
+            return table.key_of(row)
+        own = self._columns[table.name]
+        return tuple(cell for name, cell in zip(table.columns, row, strict=True) if name not in own)
+
     def _whole(self, prior: list[RowChange]) -> list[Row]:
         partial = [change for change in prior if UNSEEN in change.row]
         found = zip(partial, self._link.current(partial), strict=True)
@@ -57,7 +63,7 @@ class Binder:
     def follow(self, record: Record, changes: Sequence[RowChange]) -> None:
         for table, _, after in changes:
             if after is not None:
-                self._rows[table.name].add(table.key_of(after))
+                self._rows[table.name].add(self._identity(table, after))
         if record.migration is None:
             return
         for name in record.migration.definitions:
@@ -66,3 +72,9 @@ class Binder:
         new = [name for name, (before, _) in record.outline.items() if before is None]
         if record.migration.action == "rename" and gone and new:
             self._rows[new[0]], self._columns[new[0]] = self._rows[gone[0]], self._columns[gone[0]]
+        elif record.migration.action == "rename":
+            for name, (before, after) in record.outline.items():
+                assert before and after
+                pairs = zip(before.columns, after.columns, strict=True)
+                own = self._columns[name]
+                self._columns[name] = {now for (old, _), (now, _) in pairs if old in own}

@@ -1,5 +1,6 @@
 """Undoing a migration, without dropping what others have added since."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from counterfoil.registry.errors import Conflict
@@ -9,7 +10,7 @@ from counterfoil.tools.sql.link import Entry, Link
 from counterfoil.tools.sql.merge import Terms
 from counterfoil.tools.sql.migrations import TABLES, Irreversible, Outline
 from counterfoil.tools.sql.record import Migration, Record
-from counterfoil.tools.sql.rows import Captured, RowChange, label, pack
+from counterfoil.tools.sql.rows import Captured, Row, RowChange, label, pack
 from counterfoil.tools.sql.tokens import quoted
 
 
@@ -158,7 +159,7 @@ class _Reversal:
             raise Conflict(f"The schema of {label(name)} has changed since.", forceable=False)
         link.alter(self._migration.forward, ours=True)
         # The column is new, so what is overwritten is only its default.
-        restored = link.restore(saved, replace(self._terms, force=True))
+        restored = link.restore(self._aimed(saved), replace(self._terms, force=True))
         now = migrations.contents(link, [name], self._migration.columns)
         missing = {each.row for each in link.changes(saved)} - {each.row for each in now}
         if missing and not self._terms.force:
@@ -170,6 +171,18 @@ class _Reversal:
             "contents": migrations.digest_of(now),
         }
         return self._migration.model_copy(update=update), replace(restored, overwrote=[])
+
+    def _aimed(self, saved: Captured) -> Captured:
+        """A row that has no key is found by its other cells, whatever default it has just got."""
+        if not saved.touched or (table := saved.touched[0].table).key:
+            return saved
+        others = [at for at, c in enumerate(table.columns) if c not in self._migration.columns]
+        present: defaultdict[Row, list[Row]] = defaultdict(list)
+        for row in self._link.scan(table):
+            present[tuple(row[at] for at in others)].append(row)
+        rows = (change.row for change in self._link.changes(saved))
+        found = ((row, present[tuple(row[at] for at in others)]) for row in rows)
+        return pack([RowChange(table, row, twins.pop()) for row, twins in found if twins])
 
     def rename(self) -> Step:
         if self._stands_as(0):

@@ -147,3 +147,14 @@ def test_the_manuals_example_commits(db):
     db.run("CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'ab')")
     db.rig.commit(*json.loads(example)["steps"])
     assert db.dump() == {"users": [(1, "ab", "a")]}
+
+
+def test_generated_values_are_followed_through_a_drafts_migrations(pg):
+    pg.run("CREATE TABLE t (n float); INSERT INTO t VALUES (2)")
+    pg.rig.commit(
+        statement("INSERT INTO t VALUES (random())"),
+        statement("ALTER TABLE t ADD a float DEFAULT random()"),
+        statement("ALTER TABLE t RENAME a TO b"),
+        statement("UPDATE t SET n = 3"),
+    )
+    assert pg.rows("SELECT n FROM t") == [(3,), (3,)]

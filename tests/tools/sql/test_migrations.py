@@ -68,6 +68,7 @@ def test_a_migration_and_its_backfill_are_one_transaction_and_one_rollback(db):
         ("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)"),
         ("ALTER TABLE users ADD COLUMN age int", "UPDATE users SET age = 3 WHERE id = 1"),
         ("ALTER TABLE users ADD COLUMN age int DEFAULT 1", "UPDATE users SET age = NULL"),
+        ("ALTER TABLE notes ADD n int DEFAULT 0", "INSERT INTO notes VALUES ('x', 1), ('x', 2)"),
     ],
 )
 def test_data_that_others_added_is_not_dropped_unless_forced_and_saved(db, sql, later):
@@ -78,7 +79,8 @@ def test_data_that_others_added_is_not_dropped_unless_forced_and_saved(db, sql, 
     theirs = db.dump()
     assert "would destroy" in db.conflict(done)
     forced = db.rig.cli_json("rollback", "last", "--force", done["effect"], "--yes")
-    assert db.dump() == before
+    assert db.dump("notes") == {"users": before["users"]}
+    assert set(db.dump()["notes"]) == {("x",)}
     db.rig.cli("rollback", forced["run"], "--yes")
     assert db.dump() == theirs
 
@@ -289,3 +291,12 @@ def test_an_index_on_partitions_does_not_come_back_invalid(pg):
     pg.run("CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE t1 PARTITION OF t DEFAULT")
     report = pg.rig.roll_back(pg.execute("CREATE INDEX ON t (n)")["run"])
     assert "being valid" in pg.conflict(report)
+
+
+def test_a_table_that_checks_a_varchar_against_a_list_is_rebuilt(pg):
+    pg.run("CREATE TABLE t (s varchar(9) CHECK (s IN ('a', 'it''s'))); INSERT INTO t VALUES ('a')")
+    done = pg.execute("DROP TABLE t")
+    assert done["class"] == "reversible"
+    pg.undo(done)
+    assert pg.dump() == {"t": [("a",)]}
+    assert "t_s_check" in pg.rig.refused("sql_execute", sql="UPDATE t SET s = 'b'").text

@@ -161,9 +161,8 @@ def test_an_edited_row_is_not_looked_for_at_a_rowid_that_vacuum_gave_away(lite):
     ],
 )
 def test_hundreds_of_rows_without_a_key_are_each_recorded_once(lite, sql):
-    lite.run(
-        f"CREATE TABLE t (name, n); INSERT INTO t VALUES {','.join(f'({n}, 0)' for n in range(300))}"
-    )
+    rows = ", ".join(f"({name}, 0)" for name in range(300))
+    lite.run(f"CREATE TABLE t (name, n); INSERT INTO t VALUES {rows}")
     lite.trigger("filled", "INSERT", "t", "UPDATE t SET n = 5 WHERE name = new.name - 1")
     before = lite.dump()
     done = lite.execute(sql)

@@ -4,6 +4,8 @@ Whatever these statements do not carry is listed among the traits. A table is dr
 reversible only after a rebuilt one has proved to have the same.
 """
 
+import re
+
 from counterfoil.tools.sql.link import Definition, Refused
 from counterfoil.tools.sql.postgres.session import Session
 
@@ -112,11 +114,19 @@ UNION ALL SELECT 7, format('the table %s, which inherits %I', inhrelid::regclass
   FROM pg_inherits, columns, me WHERE inhparent = me.oid AND relkind = 'r'
 UNION ALL SELECT 8, 'being valid' FROM pg_index, me WHERE indexrelid = me.oid AND indisvalid
 """
+_VARCHAR = r"'(?:[^']|'')*'::character varying"
+_VARCHAR_LIST = re.compile(rf"\((ARRAY\[{_VARCHAR}(?:, {_VARCHAR})*\])\)::text\[\]")
+
+
+def _settled(line: str) -> str:
+    """PostgreSQL writes `varchar IN (...)` out in one way, and after reading that, in another."""
+    return _VARCHAR_LIST.sub(lambda found: re.sub(_VARCHAR, r"(\g<0>)::text", found[1]), line)
 
 
 def read(session: Session, name: str) -> Definition:
     def lines(query: str) -> list[str]:
-        return [row[1] for row in session.run(f"{_SUBJECT} {query} ORDER BY 1, 2", name)]
+        rows = session.run(f"{_SUBJECT} {query} ORDER BY 1, 2", name)
+        return [_settled(row[1]) for row in rows]
 
     definition = Definition(create=lines(_CREATE), finish=lines(_FINISH), traits=lines(_TRAITS))
     for sequence in lines("SELECT 1, name FROM sequences"):
