@@ -73,8 +73,8 @@ class Binder:
         if record.migration.action == "rename" and gone and new:
             self._rows[new[0]], self._columns[new[0]] = self._rows[gone[0]], self._columns[gone[0]]
         elif record.migration.action == "rename":
-            for name, (before, after) in record.outline.items():
-                assert before and after
-                pairs = zip(before.columns, after.columns, strict=True)
+            for name, (was, is_now) in record.outline.items():
+                assert was and is_now
+                pairs = zip(was.columns, is_now.columns, strict=True)
                 own = self._columns[name]
                 self._columns[name] = {now for (old, _), (now, _) in pairs if old in own}
