@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, commits, drafts, memory, proxy, rollback, sql
+from benchmarks import calls, commits, drafts, memory, page, proxy, rollback, sql
 
 GROUPS = {
     "calls": calls.measure,
@@ -16,6 +16,7 @@ GROUPS = {
     "commits": commits.measure,
     "drafts": drafts.measure,
     "memory": memory.measure,
+    "page": page.measure,
     "proxy": proxy.measure,
     "sqlite": sql.measure_sqlite,
     "postgres": sql.measure_postgres,
