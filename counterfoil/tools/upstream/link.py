@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 from mcp import Client, MCPError, types
-from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
+from mcp.shared.exceptions import ConnectionClosedError
 
 from counterfoil.registry.contract import Verdict
 from counterfoil.registry.values import Json, JsonObject
@@ -82,9 +82,11 @@ class Link:
         session, client = await self.client()
         token = JOURNEY.set(journey := Journey())
         try:
-            result = await client.session.call_tool(
-                tool, dict(arguments), self._entry.timeout, allow_input_required=True
-            )
+            # The SDK's own limit starts only once the upstream has read the request.
+            with anyio.fail_after(self._entry.timeout):
+                result = await client.session.call_tool(
+                    tool, dict(arguments), allow_input_required=True
+                )
         except (MCPError, ValueError, RuntimeError, TimeoutError) as error:
             raise await self._judge(session, journey, error) from None
         finally:
@@ -99,7 +101,7 @@ class Link:
 
     async def _judge(self, session: Session, journey: Journey, error: Exception) -> NoResult:
         lost = Verdict.UNKNOWN if journey.left else Verdict.NOT_SENT
-        if isinstance(error, RequestTimeoutError | TimeoutError):
+        if isinstance(error, TimeoutError):
             session.list_again()
             return NoResult(lost, f"did not answer within {self._entry.timeout:g} s")
         if isinstance(error, ConnectionClosedError):

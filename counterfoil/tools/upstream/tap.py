@@ -10,6 +10,7 @@ from mcp.shared.message import SessionMessage
 
 from counterfoil.registry.values import Json, encodable
 
+_OF_A_CALL = {"content", "structuredContent", "isError"}
 _MAX_HEADER_DEPTH = 8
 _MAX_NAME_CHARACTERS = 1000
 
@@ -39,8 +40,12 @@ class _Tap(ObjectStream[Any]):
     async def receive(self) -> Any:
         item = await self._incoming.receive()
         message = getattr(item, "message", None)
-        if isinstance(message, types.JSONRPCResponse) and str(message.id) == self._listing:
-            self._take(message.result)
+        if isinstance(message, types.JSONRPCResponse):
+            if str(message.id) == self._listing:
+                self._take(message.result)
+            elif message.result.keys() & _OF_A_CALL and message.result.get("content") is None:
+                # Some servers leave out an empty list, or write it as null.
+                message.result["content"] = []
         return item
 
     def _take(self, result: dict[str, Json]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import suppress
 
 import anyio
 import psutil
@@ -148,6 +149,13 @@ def test_it_gets_its_own_variables_and_starts_beside_the_configuration(rig, up, 
     assert seen["cwd"] == str(rig.folder)
 
 
+@pytest.mark.parametrize(
+    "result", [{"structuredContent": {"a": 1}}, {"content": None, "structuredContent": {"a": 1}}]
+)
+def test_a_result_with_no_content_is_a_result(rig, up, result):
+    assert rig.call("up_look", then={"result": result}) == {"a": 1}
+
+
 def test_a_long_write_that_it_dies_on_is_not_sent_again_for_the_one_behind_it(rig, up):
     (upstream,) = rig.engine.catalogue.discovering
     listed(rig)
@@ -160,3 +168,16 @@ def test_a_long_write_that_it_dies_on_is_not_sent_again_for_the_one_behind_it(ri
 
     rig.portal.call(both)
     assert [each["then"] for each in up.logged("arguments")] == ["die", None]
+
+
+def test_the_time_limit_holds_for_a_long_call_that_it_does_not_read(rig, up):
+    rig.configure(ALLOW + up.section('timeout = "500ms"'))
+    listed(rig)
+    (pid,) = up.logged("started")
+    psutil.Process(pid).suspend()
+    try:
+        error = rig.start("up_act", text="x" * 500_000).exception(timeout=20)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(pid).kill()
+    assert error.code == "outcome_unknown" and "did not answer within" in error.text
