@@ -20,6 +20,8 @@ from counterfoil.tools.sql.sqlite.restore import Restorer, changes_in
 from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.tokens import Dialect, quoted, words
 
+_WRITE_CACHE_KIB = 64 * 1024
+
 
 class SqliteLink:
     dialect: Dialect = "sqlite"
@@ -57,6 +59,8 @@ class SqliteLink:
 
     def begin(self) -> None:
         self._run(f"{'ROLLBACK; ' if self._db.in_transaction else ''}BEGIN IMMEDIATE")
+        # A large write that outgrows the cache spills to the file before it is done.
+        self._run(f"PRAGMA cache_size = -{_WRITE_CACHE_KIB}")
         self._restorer = Restorer(self._connection, self.catalog)
         self._bereft = {}
 
