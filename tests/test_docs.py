@@ -35,6 +35,15 @@ def test_a_configuration_example_serves(rig, monkeypatch, text):
     assert rig.write("docs/a.md", "1")["status"] == "applied"
 
 
+def test_the_example_files_commented_settings_load(rig):
+    (rig.folder / "shop.db").touch()
+    names = ("MAIL_PASSWORD", "GITHUB_TOKEN", "COUNTERFOIL_WEBHOOK")
+    (rig.folder / "secrets.env").write_text("".join(f"{n}=http://127.0.0.1:9\n" for n in names))
+    rig.configure(re.sub(r"(?m)^# (?=\[|\w+ = )", "", text_of("config.example.toml")))
+    offered = {offer.tool.name for offer in rig.engine.catalogue}
+    assert {"sql_query", "send_email", "github_create_issue", "memory_read_graph"} <= offered
+
+
 def test_the_example_file_does_what_it_says(rig):
     rig.configure(text_of("config.example.toml"))
     for number in range(101):
