@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import anyio
 
+from counterfoil.engine import invariants
 from counterfoil.engine.context import Engine
 from counterfoil.engine.examples import script_of, with_examples
 from counterfoil.engine.policy import gate_of
@@ -30,7 +31,12 @@ async def check(engine: Engine, own_tools: Sequence[Tool]) -> JsonObject:
         for backend in backends:
             tasks.start_soon(ask, backend)
     tools = [offer.tool for offer in engine.catalogue]
-    general = (*hazards, *_broken_examples(engine), *_loose_rules(engine, tools))
+    general = (
+        *hazards,
+        *_broken_examples(engine),
+        *_broken_invariants(engine),
+        *_loose_rules(engine, tools),
+    )
     return report(
         offered(engine, own_tools),
         [
@@ -89,6 +95,15 @@ def _broken_examples(engine: Engine) -> Iterator[Finding]:
             script_of(engine.catalogue, offer, {})
         except Failure as failure:
             yield error_of(failure)
+
+
+def _broken_invariants(engine: Engine) -> Iterator[Finding]:
+    """Loading cannot judge those that read an upstream, which had not been asked then."""
+    for number, invariant in enumerate(engine.rules.invariants, 1):
+        try:
+            invariants.read_of(engine.catalogue, invariant)
+        except Failure as failure:
+            yield Finding("error", f"invariants[{number}].read: {error_of(failure).text}")
 
 
 def _loose_rules(engine: Engine, offered: list[Tool]) -> Iterator[Finding]:

@@ -219,3 +219,12 @@ def test_a_mistake_in_an_entry_names_its_place(rig, entry, told):
     with pytest.raises(Failure) as refusal:
         rig.another_agent()
     assert told in str(refusal.value) and "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "told"), [("up_lok", "Did you mean 'up_look'?"), ("up_act", "up_act is not a read")]
+)
+def test_check_fails_an_invariant_that_the_upstream_cannot_answer(rig, up, name, told):
+    invariant = f'[[invariants]]\nname = "x"\nread.tool = "{name}"\nexpect = "true"'
+    rig.configure(up.section() + invariant)
+    assert told in rig.cli("check", "--config", rig.config, exits=1).output
