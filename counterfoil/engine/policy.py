@@ -15,7 +15,7 @@ from counterfoil.registry.values import Json, JsonObject
 
 Action = Literal["allow", "stage", "approve", "deny"]
 _STRICTNESS: Sequence[Action] = ("allow", "stage", "approve", "deny")
-MEASURES = ("files", "bytes", "rows")
+MEASURES = ("files", "bytes", "rows", "protected")
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,9 @@ RunFacts = Callable[[], tuple[JsonObject, Mapping[str, float]]]
 def judge(rules: Rules, case: Case, run: RunFacts) -> Ruling:
     ruling = _by_rule(rules, case, run)
     measures = case.measures
+    if "protected" in measures:
+        # No rule lifts this: through such a path an agent could approve itself.
+        ruling = _stricter(ruling, "approve", "it changes a protected path")
     for budget in rules.budgets:
         if case.tool in ("rollback", "commit_draft") or not case.falls_under(budget.tool):
             continue

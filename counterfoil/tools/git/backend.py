@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import replace
 from typing import Annotated
 
 from anyio import to_thread
@@ -30,13 +31,14 @@ from counterfoil.registry.workspace import Workspace
 from counterfoil.tools.files.backend import Files, Unit
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.nodes import describe, system_errors
+from counterfoil.tools.files.script import Script
 from counterfoil.tools.git import branches, checking, commits, merges, opening, pushes, worktrees
 from counterfoil.tools.git.definitions import TOOLS
 from counterfoil.tools.git.performing import Performance, prepare_undo
 from counterfoil.tools.git.program import Program
 from counterfoil.tools.git.reads import READS
 from counterfoil.tools.git.record import Record
-from counterfoil.tools.git.stage import Stage
+from counterfoil.tools.git.stage import Stage, sweep_scratch
 
 _WRITES = {
     "git_commit": commits.prepare,
@@ -73,6 +75,7 @@ class Git(Files):
         super().__init__(workspace)
         self.definition = {"timeout_seconds": timeout_seconds}
         self._program = Program(workspace, timeout_seconds)
+        self._has_swept = False
 
     async def read(self, call: Call) -> Reading:
         def work() -> Reading:
@@ -101,6 +104,9 @@ class Git(Files):
 
     @contextmanager
     def _stage(self, blobs: Blobs | None = None) -> Iterator[Stage]:
+        if not self._has_swept:
+            self._has_swept = True
+            sweep_scratch()
         stage = Stage(self._program, self._workspace, blobs)
         with closing(stage.scratch):
             yield stage
@@ -133,7 +139,7 @@ class _Unit(Unit):
         try:
             self._catch_up()
             if (step.tool if isinstance(step, Call) else step.of.tool) not in _WRITES:
-                return super()._prepare(step)
+                return self._prepare_for_files(step)
             try:
                 with system_errors(), self._stage.view.attempt():
                     return self._prepare_own(step)
@@ -144,6 +150,21 @@ class _Unit(Unit):
             return failure
         except LostBlob as lost:
             return Failure("conflict", f"A saved copy that this step needs is {lost}.")
+
+    def _prepare_for_files(self, step: Call | Undo) -> Change | Failure:
+        """A change to files is gone with the worktree that held them."""
+        if isinstance(step, Call):
+            return super()._prepare(step)
+        done = Script.from_json(step.of.undo)
+        with system_errors():
+            places = {worktrees.removed_around(self._stage, path) for path in done.subjects}
+        if len(places) != 1 or not (place := places.pop()):
+            return super()._prepare(step)
+        nothing = Script(done.effect)
+        nothing.subjects += done.subjects
+        change = super()._prepare(replace(step, of=replace(step.of, undo=nothing.to_json())))
+        told = f"The worktree {self._paths.name(place)} has been removed, and its files with it."
+        return change if isinstance(change, Failure) else replace(change, residue=(told,))
 
     def _prepare_own(self, step: Call | Undo) -> Change:
         build = Builder(step.effect, self._paths)

@@ -83,6 +83,8 @@ def take_back_branch(repo: Repository, done: Record, record: Record) -> list[str
         return [f"The branch {short(branch)} stays: it has moved on, to {short(tip)}."]
     elif user := repo.top if repo.head == branch else opening.checked_out_elsewhere(repo, branch):
         return [f"The branch {short(branch)} stays: it is checked out in {user}."]
+    elif tip != repo.head and not repo.is_held(tip, besides=branch):
+        return [f"The branch {short(branch)} stays: no other holds {short(tip)}."]
     record.branch, record.old, record.new = branch, tip, done.old
     return []
 
@@ -111,9 +113,7 @@ def _check_free(repo: Repository, goal: str) -> None:
     if goal.startswith(BRANCHES) and (user := opening.checked_out_elsewhere(repo, goal)):
         raise Conflict(f"{short(goal)} is checked out in {user}.", forceable=False)
     head = repo.head
-    if not head.startswith(BRANCHES) and not repo.containing(
-        head, BRANCHES, "refs/tags/", "refs/remotes/"
-    ):
+    if not head.startswith(BRANCHES) and not repo.is_held(head):
         conflict = Conflict(f"HEAD is at {short(head)}, which is on no branch.", forceable=False)
         conflict.hint = "Call git_create_branch first, so that the commit is not lost."
         raise conflict
@@ -139,6 +139,9 @@ def undo_switch(repo: Repository, build: Builder, done: Record, force: bool) -> 
         reason = f"{repo.top} has been switched from {short(made)} to {short(head)} since."
         raise Conflict(reason, repo.resources((), "HEAD"))
     if done.old and not repo.tip(goal):
+        if repo.has(done.old) and repo.leads_to(done.old, repo.tip(head)):
+            stays = f"{short(goal)} is gone, and is part of {short(head)}, which stays checked out."
+            return history.conclude(repo, record, done, "nothing to change", [stays])
         raise Conflict(f"The branch {short(goal)} has been deleted or renamed.", forceable=False)
     if not goal.startswith(BRANCHES):
         history.expect_commit(repo, goal)

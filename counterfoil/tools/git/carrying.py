@@ -54,6 +54,7 @@ class Carrier:
         self._undoing = undoing
         self._force = force
         self._clashes: dict[str, str] = {}
+        self._protected: set[str] = set()
         ops = undoing.script.ops if undoing else []
         self._were = {op.path: op.before for op in ops if op.before}
         self._became = {op.path: op.after for op in ops if op.after}
@@ -68,19 +69,33 @@ class Carrier:
         survey = self._survey()
         working = survey.working(moves)
         placed: dict[str, Node | None] = {}
-        for name, (_, new) in moves.items():
+        for name, (old, new) in moves.items():
             staged = survey.index.get(name, ABSENT)
-            record.index[name] = staged, self._index_goal(name, staged)
+            had = self._entry_if_passed_over(name)
+            record.index[name] = staged, staged if had == old else self._index_goal(name, staged)
             # As in git, a change that is staged already leaves its file alone.
-            if working[name] != new and (staged != new or self._undoing):
+            if had is None and working[name] != new and (staged != new or self._undoing):
                 placed[name] = self._goal(name, working[name])
         self._place({**placed, **self._displaced()})
         if self._clashes:
             raise clash(repo, self._clashes)
         self._build.paths.protection.forget()
         for op in self._build.script.ops:
-            self._check_unprotected(repo.name(op.path))
+            self._note_protected(repo.name(op.path))
         record.carried = {name: moves[name] for name in placed}
+        # Files before the folders that hold them.
+        record.protected = sorted(self._protected, key=lambda name: (name not in moves, name))
+
+    def _entry_if_passed_over(self, name: str) -> str | None:
+        """What the index held before the undone change, if that found the file as it wanted it.
+
+        Then the file is someone's uncommitted work, which the undo must not take away.
+        """
+        done = self._undoing
+        if done is None or name in done.carried or name not in done.index:
+            return None
+        before, after = done.index[name]
+        return before if after == self._moves[name][0] else None
 
     def _index_goal(self, name: str, staged: str) -> str:
         old, new = self._moves[name]
@@ -108,22 +123,36 @@ class Carrier:
             raise Failure("too_large", message, hint="Ask the person to do it.")
         opening.expect_whole(repo)
         for name in moves:
-            self._check_unprotected(name)
+            self._note_protected(name)
         survey = Survey(repo, moves, others=False)
         if pinned := survey.pinned & moves.keys():
             reason = "is marked skip-worktree or assume-unchanged, which hides any edits to it"
             raise clash(repo, dict.fromkeys(pinned, reason), forceable=False)
         return survey
 
-    def _check_unprotected(self, name: str) -> None:
-        """A branch must not bring in what no call could have written."""
+    def _note_protected(self, name: str) -> None:
+        """A branch must not bring in, unasked, what no call could have written."""
         protection, path = self._build.paths.protection, self._repo.path(name)
         protection.check_read(path)
         protection.check_holds_nothing_own(path)
-        if self._view.kind(path) == "link":
-            protection.check_whole(path, path)
-        for each in list(around(name))[:-1]:
-            protection.check_write(self._repo.path(each))
+        if self._is_exact_return(name):
+            return
+        try:
+            if self._view.kind(path) == "link":
+                protection.check_whole(path, path)
+            for each in list(around(name))[:-1]:
+                protection.check_write(self._repo.path(each))
+        except Failure:
+            self._protected.add(name)
+
+    def _is_exact_return(self, name: str) -> bool:
+        """Whether a path only gets back what it had before the change that is undone."""
+        if self._undoing is None:
+            return False
+        if name not in self._moves:
+            return (path := self._repo.path(name)) in self._were or path in self._became
+        moved = self._undoing.carried.get(name) or self._undoing.index.get(name)
+        return moved == self._moves[name][::-1]
 
     def _clash(self, name: str, reason: str) -> None:
         if not self._force:
@@ -157,6 +186,9 @@ class Carrier:
         was = self._were.get(path) if recorded and (untouched or working != old) else None
         if was and was.kind != "folder":
             goal: Node | None = _restored(was)
+        elif became and untouched and path not in self._were:
+            # Git has a file here, but someone had deleted it.
+            goal = None
         elif not new or is_submodule(new):
             goal = FOLDER if new else None
         else:

@@ -12,7 +12,7 @@ from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.merge import MAX_MERGE_BYTES
 from counterfoil.tools.files.nodes import alike
 from counterfoil.tools.files.script import Op, Script
-from counterfoil.tools.git import entries, evidence, hooks, opening, plumbing
+from counterfoil.tools.git import entries, hooks, opening, plumbing
 from counterfoil.tools.git.entries import ABSENT, INTENDED, UNMERGED, Entries, Moves, around
 from counterfoil.tools.git.job import Job
 from counterfoil.tools.git.record import Record
@@ -45,9 +45,7 @@ def uncommitted(repo: Repository, survey: Survey, head: Entries) -> Moves:
     names = {name for name in names - survey.pinned if not hidden(repo.path(name))}
     # A file that a person has taken out of the index, and had ignored, is not brought back.
     dropped = names - survey.index.keys() - survey.untracked
-    working = survey.working(sorted(names - dropped))
-    is_gone = {n for n in dropped if repo.view.kind(repo.path(n)) not in ("file", "link")}
-    working |= dict.fromkeys(is_gone, ABSENT)
+    working = survey.working(sorted(names - dropped)) | dict.fromkeys(dropped, ABSENT)
     moves = ((name, (head.get(name, ABSENT), entry)) for name, entry in working.items())
     return {name: (old, new) for name, (old, new) in sorted(moves) if old != new}
 
@@ -68,6 +66,7 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     for name, (staged, _) in record.index.items():
         if staged not in (*moves[name], ABSENT, INTENDED) and not entries.is_submodule(staged):
             record.staged[entries.object_of(staged)] = repo.view.blobs.put(repo.blob(staged))
+    record.is_staged_apart = any(_needs_index(repo, name, *pair) for name, pair in moves.items())
     if hooks.are_present(repo):
         _save_for_hooks(repo, record)
 
@@ -84,6 +83,15 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     change = record.change(summary, repo.resources(moves, branch), [branch, _basis(moves)])
     size = sum(node.size for name in moves if (node := repo.view.node(repo.path(name))))
     return replace(change, measures={"files": len(moves), "bytes": size})
+
+
+def _needs_index(repo: Repository, name: str, old: str, new: str) -> bool:
+    """`git commit --only` goes by HEAD and the disk, which cannot say all that the index can."""
+    node = repo.view.node(repo.path(name))
+    if node is None or not new:
+        return node is not None
+    on_disk = "100755" if (node.mode or 0) & 0o100 else "100644"
+    return node.kind == "file" and new[:6] != (old[:6] or "100644") and new[:6] != on_disk
 
 
 def _basis(moves: Moves) -> Moves:
@@ -148,7 +156,7 @@ def run(repo: Repository, job: Job, record: Record) -> str:
     (message := job.file("message")).write_bytes(record.message.encode())
     words = ("commit", "--quiet", "--file", str(message))
     mark = {"GIT_REFLOG_ACTION": f"commit ({job.mark})"}
-    if evidence.is_staged_apart(repo, record):
+    if record.is_staged_apart:
         index = {"GIT_INDEX_FILE": str(job.file("index"))}
         return _stage_apart(repo, job, record, index) or job.problem(*words, using=mark | index)
     new = [name for name, (staged, entry) in record.index.items() if entry and not staged]

@@ -104,7 +104,7 @@ def _traces(repo: Repository, record: Record) -> Record:
     """The record, cut down to what can be seen to have changed."""
     index = Survey(repo, record.index, others=False).index
     # Before its branch moves, a commit has as a rule staged nothing: that is a person's doing.
-    stages = record.is_undo or record.kind != "commit" or is_staged_apart(repo, record)
+    stages = record.is_undo or record.kind != "commit" or record.is_staged_apart
     staged = {
         name: (old, now)
         for name, (old, new) in record.index.items()
@@ -130,11 +130,6 @@ def _traces(repo: Repository, record: Record) -> Record:
         elif seen.undo:
             part.script = Script.from_json(seen.undo)
     return part
-
-
-def is_staged_apart(repo: Repository, record: Record) -> bool:
-    """`git commit --only` fails where a folder has taken the place of a file."""
-    return any(not new and os.path.lexists(repo.path(n)) for n, (_, new) in record.index.items())
 
 
 def _was_reached(repo: Repository, path: str, before: Node | None, after: Node | None) -> bool:

@@ -13,14 +13,12 @@ from counterfoil.tools.files import diffs
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.merge import Unmergeable
 from counterfoil.tools.files.undo import prepare_undo
-from counterfoil.tools.git import entries, opening, plumbing
+from counterfoil.tools.git import entries, opening, plumbing, remotes
 from counterfoil.tools.git.carrying import Carrier, clash, take_back
 from counterfoil.tools.git.entries import ABSENT, Entries, Moves
 from counterfoil.tools.git.record import Record
-from counterfoil.tools.git.repository import OURS, Repository, short
+from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, TAGS, Repository, short
 from counterfoil.tools.git.working import Survey
-
-REMOTES = "refs/remotes/"
 
 
 def forecast(repo: Repository, build: Builder, record: Record, moves: Moves) -> None:
@@ -121,8 +119,9 @@ def _take_off_branch(
     if tip == done.old:
         return "nothing to change", []
     if not tip and done.new:
-        holders = _holders(repo, done, "refs/heads/") if repo.has(done.new) else []
-        if holders:
+        holders = _holders(repo, done, BRANCHES) if repo.has(done.new) else []
+        # Where the merge that took it there has been reverted, nothing of it is left.
+        if holders := [ref for ref in holders if _reverting(repo, done, repo.tip(ref))[0]]:
             reason = f"The branch {name} is gone, and the commit is now in {short(holders[0])}."
             raise Conflict(reason, repo.resources((), branch), forceable=False)
         return "nothing to change", [f"The branch {name} is gone, so nothing was taken off it."]
@@ -132,21 +131,33 @@ def _take_off_branch(
         reason = f"{name} is now checked out in {user}."
         raise Conflict(reason, repo.resources((), branch), forceable=False)
     drops = not repo.leads_to(done.new, done.old)
-    pushed = _pushed(repo, done) if drops else []
-    if tip != done.new or pushed:
-        why = "it has been pushed" if pushed else f"{name} has moved on"
+    if why := f"{name} has moved on" if tip != done.new else drops and _must_stay(repo, done):
         return _revert(repo, done, record, force, why)
     record.branch, record.old, record.new = branch, tip, done.old
     record.known = repo.containing(done.old, REMOTES) if done.old and not drops else []
     # The commits that a fast-forward brought in are rightly in other branches.
     is_own = drops and done.kind == "commit"
-    holders = _holders(repo, done, "refs/heads/", "refs/tags/") if is_own else []
+    holders = _holders(repo, done, BRANCHES, TAGS) if is_own else []
     residue = [f"{short(done.new)} stays in {short(ref)}." for ref in holders[:3]]
     return f"move {name} {'back ' * drops}to {short(done.old) or 'no commit'}", residue
 
 
 def _holders(repo: Repository, done: Record, *prefixes: str) -> list[str]:
     return [ref for ref in repo.containing(done.new, *prefixes) if ref != done.branch]
+
+
+def _must_stay(repo: Repository, done: Record) -> str:
+    """Why the tip cannot be taken off its branch, if it cannot."""
+    if _pushed(repo, done):
+        return "it has been pushed"
+    is_revert = done.is_undo and done.message
+    if done.kind == "merge" and not is_revert:
+        # A redo does not record what was merged: that is the tip, or its second parent.
+        second = repo.answer("rev-parse", "-q", "--verify", f"{done.new}^2")
+        sources = [done.merging] if done.merging else filter(None, (done.new, second))
+        if not any(repo.is_held(each, besides=done.branch) for each in sources):
+            return "no other branch holds the merged commits"
+    return "it may have been pushed" if remotes.may_hold(repo, done.branch, done.new) else ""
 
 
 def _pushed(repo: Repository, done: Record) -> list[str]:
@@ -159,10 +170,9 @@ def _pushed(repo: Repository, done: Record) -> list[str]:
     return sorted(refs)
 
 
-def _revert(
-    repo: Repository, done: Record, record: Record, force: bool, why: str
-) -> tuple[str, list[str]]:
-    tip, made = repo.tip(done.branch), repo.moves(done.old, done.new)
+def _reverting(repo: Repository, done: Record, tip: str) -> tuple[Entries, dict[str, str]]:
+    """The entries that would take a change out of a later commit, and the clashes among them."""
+    made = repo.moves(done.old, done.new)
     now, changes, clashes = repo.entries(tip, made), Entries(), {}
     for name, (old, new) in made.items():
         try:
@@ -170,7 +180,13 @@ def _revert(
         except Unmergeable as reason:
             changes[name] = old
             clashes[name] = f"was changed by a later commit, and {reason}"
-    changes = {name: entry for name, entry in changes.items() if entry != now.get(name, ABSENT)}
+    return {n: entry for n, entry in changes.items() if entry != now.get(n, ABSENT)}, clashes
+
+
+def _revert(
+    repo: Repository, done: Record, record: Record, force: bool, why: str
+) -> tuple[str, list[str]]:
+    changes, clashes = _reverting(repo, done, tip := repo.tip(done.branch))
     if not changes:
         is_there = repo.leads_to(done.new, tip) and not done.is_undo
         return "nothing to change", [f"{short(done.new)} stays in the history."] * is_there

@@ -9,13 +9,13 @@ from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.git import branches, entries, history, opening, plumbing
 from counterfoil.tools.git.job import Job
 from counterfoil.tools.git.record import Record
-from counterfoil.tools.git.repository import Repository, short
+from counterfoil.tools.git.repository import REMOTES, Repository, short
 from counterfoil.tools.git.working import Survey
 
 
 def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     name, branch = call.arguments["branch"], opening.current_branch(repo)
-    other, remote = branches.checked_name(repo, name), history.REMOTES + name
+    other, remote = branches.checked_name(repo, name), REMOTES + name
     source = repo.tip(other) or repo.answer("rev-parse", "-q", "--verify", remote)
     if not source:
         raise branches.unknown(repo, name)
@@ -35,7 +35,7 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
         record.message = f"Merge {kind} '{name}' into {short(branch)}"
         record.new = repo.stand_in(_merged_tree(repo, record, name), record.message, tip, source)
     else:
-        record.known = repo.containing(source, history.REMOTES)
+        record.known = repo.containing(source, REMOTES)
     moves = repo.moves(tip, record.new)
     history.forecast(repo, build, record, moves)
     how = "with a merge commit" if record.makes_commit else "fast-forward"

@@ -45,6 +45,8 @@ _NOTHING_TO_DO = Outcome(Verdict.APPLIED, "There was nothing to change.")
 
 
 def prepare_undo(stage: Stage, build: Builder, done: Record, force: bool) -> Change:
+    if place := worktrees.removed_around(stage, done.top):
+        done = worktrees.without_copy(stage, done, place)
     repo = opening.at(stage, done.top)
     is_ours = not done.branch and opening.note(repo, repo.own, "MERGE_HEAD") == done.merging != ""
     if not done.is_idle and not is_ours:

@@ -32,7 +32,8 @@ _NEVER_ASK = {
     "GCM_INTERACTIVE": "never",
     "SSH_ASKPASS_REQUIRE": "never",
 }
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+# A password is often typed with a bare slash in it. Digits up to a slash are a port.
+_CREDENTIALS = re.compile(r"(?<=://)([^/\s:@\[]*:(?!\d+/)[^\s@]*@)?([^/\s]*@)?")
 
 
 class Ran(NamedTuple):

@@ -1,6 +1,5 @@
 """`git_push`: the current branch's new commits, exactly as they were shown, and never by force."""
 
-import os
 import time
 from contextlib import suppress
 
@@ -8,11 +7,11 @@ from counterfoil.registry.contract import Call, Change, Outcome, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import clip, counted
 from counterfoil.tools.files.builder import Builder
-from counterfoil.tools.git import history, keeping, opening
+from counterfoil.tools.git import entries, keeping, opening, remotes
 from counterfoil.tools.git.job import Job
 from counterfoil.tools.git.program import without_credentials
 from counterfoil.tools.git.record import Record
-from counterfoil.tools.git.repository import BRANCHES, MAX_PATCH_BYTES, Repository, short
+from counterfoil.tools.git.repository import BRANCHES, REMOTES, Repository, short
 
 ABSENT_AFTER_SECONDS = 300
 """How long a remote that has the commits may take to move its ref."""
@@ -24,8 +23,8 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     if not (tip := repo.tip(branch)):
         raise Failure("rejected", f"{short(branch)} has no commit to push.")
     remote, ref = _destination(repo, short(branch))
-    address = without_credentials(_address(repo, remote))
-    theirs = _branches_of(repo, remote) | repo.store.pushed.get(remote, {})
+    address = without_credentials(remotes.address_of(repo, remote))
+    theirs = remotes.branches_of(repo, remote) | repo.store.pushed.get(remote, {})
     old, where = theirs.get(ref, ""), f"{remote}/{short(ref)}"
     if old == tip:
         raise Failure("rejected", f"There is nothing to push: {where} is at {short(tip)} already.")
@@ -56,11 +55,11 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
 
 def _destination(repo: Repository, branch: str) -> tuple[str, str]:
     settings = repo.settings
-    remotes = [key[7:-4] for key in settings if key.startswith("remote.") and key.endswith(".url")]
+    known = remotes.names(repo)
     keys = (f"branch.{branch}.pushremote", "remote.pushdefault", f"branch.{branch}.remote")
     named = (settings[key] for key in keys if settings.get(key, ".") != ".")
-    remote = next(named, remotes[0] if len(remotes) == 1 else "origin")
-    if remote not in remotes:
+    remote = next(named, known[0] if len(known) == 1 else "origin")
+    if remote not in known:
         message = f"The repository has no remote named {without_credentials(remote)}."
         raise Failure("not_found", message, hint="Ask the person to set one up.")
     follows = settings.get("push.default") in ("upstream", "tracking")
@@ -68,29 +67,6 @@ def _destination(repo: Repository, branch: str) -> tuple[str, str]:
     if follows and settings.get(keys[2]) == remote and upstream.startswith(BRANCHES):
         return remote, upstream
     return remote, BRANCHES + branch
-
-
-def _address(repo: Repository, remote: str) -> str:
-    address, *more = repo.line("remote", "get-url", "--push", "--all", "--", remote).split("\n")
-    if more:
-        message = f"{remote} pushes to several addresses, which could not be settled as one."
-        raise Failure("rejected", message, hint="Ask the person to push.")
-    return address
-
-
-def _branches_of(repo: Repository, remote: str) -> dict[str, str]:
-    address = _address(repo, remote)
-    # By name where that is the same place, to keep a password in it off the command line.
-    named = repo.line("remote", "get-url", "--", remote) == address
-    # Not through the stage, whose variables a remote on this machine would inherit.
-    words = ["ls-remote", "--heads", "--", remote if named else address]
-    folder = repo.disk if os.path.lexists(os.path.join(repo.disk, ".git")) else repo.disk_own
-    ran = repo.stage.program.run(words, folder, {"GIT_DIR": repo.disk_own})
-    if ran.status != 0:
-        hint = "Git is never allowed to ask for a password. Tell the person what it said."
-        raise Failure("not_sent", repo.stage.program.explain("ls-remote", ran), hint=hint)
-    rows = (map(os.fsdecode, line.split()) for line in ran.output.splitlines())
-    return {ref: commit for commit, ref in rows}
 
 
 def _preview(repo: Repository, commits: list[list[str]]) -> str:
@@ -104,14 +80,19 @@ def _preview(repo: Repository, commits: list[list[str]]) -> str:
         lines.append(f"and {len(commits) - _LISTED_COMMITS:,} more\n")
     feed = "".join(f"{commit[0]}\n" for commit in commits).encode()
     how = ("--stdin", "--root", "--cc", "-p", "--stat", "--always", "--format=%n%B")
-    patches = repo.shown("diff-tree", *how, feed=feed, limit_bytes=MAX_PATCH_BYTES)
-    return "".join(lines) + patches
+    if hidden := [f":(literal,icase){name}" for name in repo.hidden()]:
+        listing = ("--stdin", "--root", "-c", "-r", "-z", "--name-only", "--no-commit-id")
+        sent = entries.fields(repo.git("diff-tree", *listing, "--", *hidden, feed=feed))
+        if sent:
+            names = clip(", ".join(sorted(set(sent))), 500)
+            lines.insert(0, f"It also sends Counterfoil's own {names}, which is not shown.\n")
+    return "".join(lines) + repo.previewed("diff-tree", *how, feed=feed)
 
 
 def carry_out(repo: Repository, job: Job, record: Record) -> Outcome:
     assert record.remote is not None
     remote, address, ref = record.remote
-    if without_credentials(_address(repo, remote)) != address:
+    if without_credentials(remotes.address_of(repo, remote)) != address:
         return Outcome(Verdict.REJECTED, f"{remote} has just been given another address.")
     # First, so that no undo takes these commits off the branch if we die meanwhile.
     if problem := job.problem("update-ref", keeping.ref_for(repo, record, "pushed"), record.new):
@@ -157,15 +138,15 @@ def judge(repo: Repository, job: Job, record: Record) -> Outcome:
     remote, address, ref = record.remote
     where = f"{remote}/{short(ref)}"
     try:
-        if without_credentials(_address(repo, remote)) != address:
+        if without_credentials(remotes.address_of(repo, remote)) != address:
             return Outcome(Verdict.UNKNOWN, f"{remote} is no longer at {address}.")
-        now = _branches_of(repo, remote).get(ref, "")
+        now = remotes.branches_of(repo, remote).get(ref, "")
     except Failure as failure:
         return Outcome(Verdict.UNKNOWN, failure.message)
     if now and not repo.has(now):
         return Outcome(Verdict.UNKNOWN, f"{where} has moved on to {short(now)}. Fetch it to see.")
     if repo.leads_to(record.new, now):
-        if repo.containing(record.new, history.REMOTES):
+        if repo.containing(record.new, REMOTES):
             _unmark(repo, job, record)
         evidence = f"Read back: {where} holds {short(record.new)}."
         return record.outcome(Verdict.APPLIED, evidence, _result(record))

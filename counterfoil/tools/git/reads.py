@@ -25,8 +25,10 @@ _LETTERS = {
 }
 
 
-def _page(rows: Iterable[Json], start: int, more: bool = False) -> tuple[list[Json], JsonObject]:
-    page, room = list[Json](), PAGE_CHARACTERS
+def _page(
+    rows: Iterable[Json], start: int, more: bool = False, room: int = PAGE_CHARACTERS
+) -> tuple[list[Json], JsonObject]:
+    page = list[Json]()
     for row in rows:
         if (room := room - len(canonical(row))) < 0 and page:
             return page, {"next_offset": start + len(page)}
@@ -66,9 +68,9 @@ def status(repo: Repository, arguments: JsonObject) -> Reading:
         if any(ways.values()) and not repo.stage.paths.protection.hides(repo.path(name)):
             changes.append({"path": encodable(name), **ways})
     start = int(arguments.get("offset", 0))
-    page, rest = _page(changes[start:], start)
     branch = encodable(short(repo.head)) if repo.head.startswith(BRANCHES) else None
     local = [encodable(short(ref)) for ref in sorted(repo.refs) if ref.startswith(BRANCHES)][:50]
+    page, rest = _page(changes[start:], start, room=PAGE_CHARACTERS - len(canonical(local)))
     value = {
         "repo": encodable(repo.top),
         "branch": branch,
@@ -108,10 +110,14 @@ def _resolve(repo: Repository, given: str) -> str:
 def diff(repo: Repository, arguments: JsonObject) -> Reading:
     base, names = _resolve(repo, arguments.get("base", "HEAD")), commits.names_in(repo, arguments)
     moves = commits.uncommitted(repo, Survey(repo, names), repo.entries(base, names))
-    tree = repo.tree_with(base, entries.goals(moves)) if moves else base
-    text = repo.patch(base, tree, MAX_DIFF_BYTES) if moves else ""
-    start = int(arguments.get("offset", 0))
+    text, start = "", int(arguments.get("offset", 0))
+    if moves:
+        trees = base or repo.empty_tree, repo.tree_with(base, entries.goals(moves))
+        text = repo.shown("diff-tree", "-p", "-M", *trees, limit_bytes=MAX_DIFF_BYTES)
     end = start + PAGE_CHARACTERS
+    # Quotes, tabs and line ends take more room in JSON.
+    while len(canonical(text[start:end])) > PAGE_CHARACTERS:
+        end -= (end - start) // 10
     if end < len(text):
         end = text.rfind("\n", start, end) + 1 or end
     value = {"diff": text[start:end], **({"next_offset": end} if end < len(text) else {})}

@@ -42,6 +42,10 @@ class Record:
     """The paths whose files go from one commit's version to another's."""
     staged: dict[str, str] = field(default_factory=dict)
     """By object id, the saved copies of what only the index held."""
+    is_staged_apart: bool = False
+    """It is a commit that `git commit --only` would fail at, or get wrong."""
+    protected: list[str] = field(default_factory=list)
+    """The paths that it changes although no file tool may, which takes a person's approval."""
     merging: str = ""
     """The commit that is merged in, or whose unfinished merge is dropped."""
     known: list[str] = field(default_factory=list)
@@ -104,6 +108,11 @@ class Record:
     ) -> Change:
         """The basis must name no commit that an earlier step makes, since its id will differ."""
         nodes = (op.after or op.before for op in self.script.ops)
+        size = sum(node.size for node in nodes if node)
+        if self.protected:
+            others = len(self.protected) - 1
+            summary += f", changing the protected {self.protected[0]}"
+            summary += f" and {others:,} more" * bool(others)
         return Change(
             effect=self.effect,
             effect_class=EffectClass.IRREVERSIBLE if self.remote else EffectClass.REVERSIBLE,
@@ -114,7 +123,7 @@ class Record:
             result=result,
             residue=tuple(map(encodable, residue)),
             basis=fingerprint([self.top, basis]),
-            measures={"files": len(self.index), "bytes": sum(n.size for n in nodes if n)},
+            measures={"files": len(self.index), "bytes": size, "protected": len(self.protected)},
             idle=self.is_idle,
             waits=True,
             ends_unit=True,

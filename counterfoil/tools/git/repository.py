@@ -23,6 +23,8 @@ from counterfoil.tools.git.program import Ran
 from counterfoil.tools.git.stage import Checkout, Layout, Stage, Store
 
 BRANCHES = "refs/heads/"
+TAGS = "refs/tags/"
+REMOTES = "refs/remotes/"
 OURS = "refs/counterfoil/"
 MAX_PATCH_BYTES = 2 << 20
 _INERT = [
@@ -201,6 +203,10 @@ class Repository:
             ),
         ]
 
+    def is_held(self, commit: str, besides: str = "") -> bool:
+        """Whether a person can reach a commit from some branch or tag."""
+        return bool(set(self.containing(commit, BRANCHES, TAGS, REMOTES)) - {besides})
+
     def entries(self, commit: str, within: Collection[str]) -> Entries:
         if not commit or not within:
             return {}
@@ -224,14 +230,20 @@ class Repository:
         """The names in this working tree that no tool may read."""
         return (self.name(p) for p in self.stage.workspace.protected if within(p, self.top))
 
-    def patch(self, old: str, new: str, limit_bytes: int = MAX_PATCH_BYTES) -> str:
+    def patch(self, old: str, new: str) -> str:
         trees = (old or self.empty_tree, new or self.empty_tree)
-        return self.shown("diff-tree", "-p", "-M", *trees, limit_bytes=limit_bytes)
+        return self.previewed("diff-tree", "-p", "-M", *trees)
 
-    def shown(self, *words: str, feed: bytes = b"", limit_bytes: int) -> str:
+    def previewed(self, *words: str, feed: bytes = b"") -> str:
+        """For a person to approve, so no `.gitattributes` may pass a text off as binary."""
+        scratch = self.stage.scratch
+        blind = {"GIT_WORK_TREE": scratch.folder(), "GIT_INDEX_FILE": scratch.name()}
+        return self.shown(*words, feed=feed, limit_bytes=MAX_PATCH_BYTES, using=blind)
+
+    def shown(self, *words: str, feed: bytes = b"", limit_bytes: int, using: Using = None) -> str:
         """The text of a comparison, without what no tool may read."""
         spared = [f":(exclude,literal,icase){name}" for name in self.hidden()]
-        data = self.git(*words, "--", *spared, feed=feed, limit_bytes=limit_bytes + 1)
+        data = self.git(*words, "--", *spared, feed=feed, limit_bytes=limit_bytes + 1, using=using)
         cut = f"\nThe rest is left out, after {limit_bytes:,} bytes.\n" * (len(data) > limit_bytes)
         return data[:limit_bytes].decode(errors="replace") + cut
 

@@ -3,10 +3,13 @@ temporary folder that holds the objects that they would write."""
 
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
-from tempfile import TemporaryDirectory
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 from typing import BinaryIO
 
 from counterfoil.registry.contract import Blobs
@@ -16,6 +19,17 @@ from counterfoil.tools.files.paths import Paths
 from counterfoil.tools.files.view import View
 from counterfoil.tools.git.entries import Entries
 from counterfoil.tools.git.program import Program
+
+_PREFIX = "counterfoil-git-"
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+def sweep_scratch() -> None:
+    """Remove the temporary folders of servers that were killed."""
+    for folder in Path(gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if time.time() - folder.lstat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                shutil.rmtree(folder)
 
 
 class Scratch:
@@ -28,7 +42,7 @@ class Scratch:
 
     def name(self) -> str:
         if self._folder is None:
-            self._folder = TemporaryDirectory(prefix="counterfoil-git-", ignore_cleanup_errors=True)
+            self._folder = TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True)
             self._path = os.path.realpath(self._folder.name)
         return os.path.join(self._path, str(next(self._numbers)))
 
@@ -82,6 +96,8 @@ class Store:
     """An empty value is a ref that is deleted."""
     pushed: dict[str, dict[str, str]] = field(default_factory=dict)
     """By remote, where its branches would be."""
+    asked: dict[str, dict[str, str] | None] = field(default_factory=dict)
+    """By remote, the branches that it told an undo of. `None` if it did not answer."""
     stand_ins: set[str] = field(default_factory=set)
     """Commits that take the place of those that git has yet to make."""
 

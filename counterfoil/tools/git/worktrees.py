@@ -10,16 +10,18 @@ from counterfoil.registry.contract import Call, Change
 from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.nodes import FOLDER, alike
-from counterfoil.tools.files.script import Op
+from counterfoil.tools.files.script import Op, Script
 from counterfoil.tools.git import branches, history, opening, plumbing
 from counterfoil.tools.git.entries import ABSENT, Entries
 from counterfoil.tools.git.job import Job
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository, short
+from counterfoil.tools.git.stage import Stage
 from counterfoil.tools.git.working import Survey
 
 HOLDER = ".counterfoil-worktrees"
 _IGNORE = ".gitignore"
+_IN_HOLDER = re.escape(f"{os.sep}{HOLDER}{os.sep}") + r"([\w-]+)(?![^\\/])"
 
 
 def prepare(repo: Repository, build: Builder, call: Call) -> Change:
@@ -88,6 +90,27 @@ def seeded(repo: Repository, record: Record) -> Entries:
     assert record.worktree is not None
     survey = Survey(opening.at(repo.stage, record.worktree[0]), [""])
     return survey.working(survey.suspects | survey.untracked)
+
+
+def removed_around(stage: Stage, path: str) -> str | None:
+    """The worktree of ours that a path was in, if it has been removed, and not just moved."""
+    for found in re.finditer(_IN_HOLDER, path):
+        top, place = path[: found.start()], path[: found.end()]
+        if stage.view.kind(place) is None and stage.view.kind(os.path.join(top, ".git")):
+            shared = stage.paths.protection.git.folders(top)[1]
+            return None if stage.view.kind(os.path.join(shared, "worktrees", found[1])) else place
+    return None
+
+
+def without_copy(stage: Stage, done: Record, place: str) -> Record:
+    """What remains to undo of an effect in a removed worktree: the move of its branch."""
+    repo = opening.at(stage, os.path.dirname(os.path.dirname(place)))
+    if done.branch == repo.head and done.kind in ("commit", "merge"):
+        # The undos of the edits behind it would not reach the files there.
+        reason = f"{short(done.branch)} is now checked out in {repo.top}."
+        raise Conflict(reason, repo.resources((), done.branch), forceable=False)
+    rest = replace(done, top=repo.top, script=Script(done.effect), index={}, carried={}, heads=None)
+    return rest if done.branch else replace(rest, merging="")
 
 
 def undo(repo: Repository, build: Builder, done: Record, force: bool) -> Change:

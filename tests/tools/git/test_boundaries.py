@@ -1,6 +1,7 @@
 """The git tools reach no further than the file tools, and give an agent no way to run code."""
 
 import os
+import tempfile
 
 import pytest
 
@@ -61,13 +62,31 @@ def test_counterfoils_own_files_are_neither_shown_nor_committed(rig, person):
 
 
 @pytest.mark.parametrize("name", ["hooks/pre-commit", ".mcp.json", "team.gitconfig"])
-def test_a_branch_cannot_bring_in_what_no_call_could_write(rig, person, name):
+def test_a_branch_brings_in_a_protected_path_only_with_approval(rig, person, name):
+    rig.configure('[git]\n[[policy]]\ntool = "*"\nthen = "allow"\n')
     person.on_branch("side", {name: "# changed\n"})
     person.git("config", "core.hooksPath", "hooks")
     person.git("config", "include.path", "../team.gitconfig")
-    for tool in ("git_switch", "git_merge"):
-        assert rig.refused(tool, branch="side").code == "protected_path"
-    assert not (rig.root / name).exists()
+    person.put(".gitattributes", "* -diff\n")
+    before = person.state()
+    merge = rig.call("git_merge", branch="side")
+    assert merge["status"] == "awaiting_approval"
+    rig.call("discard_draft", draft=merge["draft"])
+    held = rig.call("git_switch", branch="side")
+    assert name in held["summary"] and "+# changed" in held["diff"] and person.state() == before
+    rig.approve()
+    assert person.text(name) == "# changed\n"
+    undone = rig.roll_back("last")
+    assert person.state() == before
+    assert rig.roll_back(undone["run"])["status"] == "awaiting_approval"
+
+
+def test_an_undo_that_brings_in_a_protected_file_that_was_not_there_waits(rig, person):
+    person.git("branch", "side")
+    rig.call("git_switch", branch="side")
+    person.git("branch", "-f", "main", person.on_branch("later", {".mcp.json": "{}"}))
+    assert rig.roll_back("last")["status"] == "awaiting_approval"
+    assert not (rig.root / ".mcp.json").exists()
 
 
 @pytest.mark.parametrize(
@@ -104,3 +123,11 @@ def test_the_check_warns_of_what_could_run_the_agents_code(rig, person):
     person.git("config", "filter.x.clean", "sh scripts/clean %f")
     told = " ".join(rig.cli("check", rig.root, "--git").output.split())
     assert "git version" in told and "run the hooks of" in told and "filter.x.clean" in told
+
+
+def test_what_a_killed_server_left_in_the_temporary_folder_goes(rig, person, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(rig.folder))
+    old, new = (Person(rig.folder).put(f"counterfoil-git-{n}/0", "").parent for n in "ab")
+    os.utime(old, (0, 0))
+    rig.call("git_status")
+    assert not old.exists() and new.exists()

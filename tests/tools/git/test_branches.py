@@ -295,3 +295,47 @@ def test_what_hides_edits_from_git_is_refused(rig, person, side):
     assert "assume-unchanged" in rig.refused("git_switch", branch="side").text
     person.git("sparse-checkout", "set", "new")
     assert "sparse checkout" in rig.refused("git_switch", branch="side").text
+
+
+@pytest.mark.parametrize("tool", ["git_switch", "git_merge"])
+def test_what_was_deleted_or_staged_beforehand_is_so_again(rig, person, side, tool):
+    (rig.root / "a.txt").unlink()
+    (rig.root / "b.txt").unlink()
+    person.git("checkout", "side", "--", "new")
+    before = person.state()
+    rig.call(tool, branch="side")
+    after = person.state()
+    undone = recover(rig)
+    assert person.state() == before
+    recover(rig, undone["run"])
+    assert person.state() == after
+
+
+@pytest.mark.parametrize("fast_forward", ["true", "false"])
+def test_commits_that_only_a_merge_holds_stay_in_the_history(rig, person, side, fast_forward):
+    person.git("config", "merge.ff", fast_forward)
+    before = person.files()
+    rig.call("git_merge", branch="side")
+    person.git("branch", "-d", "side")
+    assert "stays in the history" in residue_of(recover(rig))
+    assert person.git("branch", "--contains", side) and person.files() == before
+
+
+def test_a_branch_that_alone_holds_a_persons_commit_stays(rig, person):
+    mine = person.commit({"a.txt": "mine"})
+    rig.call("git_create_branch", name="backup")
+    person.git("reset", "--hard", "HEAD~")
+    assert "backup stays" in residue_of(recover(rig)) and person.tip("backup") == mine
+
+
+def test_a_branch_that_was_merged_and_tidied_away_is_rolled_back(rig, person):
+    rig.call("git_create_branch", name="work")
+    rig.call("git_switch", branch="work")
+    edit_and_commit(rig)
+    rig.call("git_switch", branch="main")
+    rig.call("git_merge", branch="work")
+    person.git("branch", "-d", "work")
+    undone = recover(rig)
+    assert person.text("a.txt") == LINES and not person.status()
+    recover(rig, undone["run"])
+    assert person.subjects() == ["Bot", "Start"] and not person.status()

@@ -257,3 +257,41 @@ def test_the_kept_commit_is_let_go_once_its_undo_has_expired(rig, person):
     rig.portal.call(prune, rig.engine)
     rig.call("git_create_branch", name="two")
     assert not person.git("for-each-ref", "refs/counterfoil")
+
+
+def test_a_file_that_was_unstaged_for_good_leaves_the_commit_and_stays_on_disk(rig, person):
+    person.git("rm", "--cached", "b.txt")
+    person.put(".gitignore", "b.txt\n")
+    before = person.state()
+    commit(rig)
+    assert not person.git("ls-tree", "HEAD", "b.txt") and not person.status()
+    recover(rig)
+    assert person.state() == before
+
+
+def test_a_mode_that_only_the_index_can_hold_is_committed(rig, person):
+    person.git("config", "core.fileMode", "false")
+    person.put("new.sh", "1")
+    person.git("add", "--chmod=+x", "a.txt", "new.sh")
+    before = person.state()
+    commit(rig)
+    assert person.git("ls-tree", "HEAD").count("100755") == 2 and not person.status()
+    recover(rig)
+    assert person.state() == before
+
+
+@pytest.mark.parametrize("where", ["untracked", "address", "unreachable", "nowhere"])
+def test_a_push_that_left_no_tracking_branch_is_asked_after(rig, person, remote, where):
+    # As in a shallow clone.
+    person.git("remote", "set-branches", "origin", "main")
+    person.git("switch", "-c", "side")
+    edit_and_commit(rig)
+    if where == "address":
+        person.git("remote", "remove", "origin")
+        person.git("push", "-u", remote.top, "side")
+    elif where != "nowhere":
+        person.git("push", "origin", "side")
+    if where == "unreachable":
+        remote.top.rename(rig.folder / "away")
+    recover(rig)
+    assert person.subjects()[:-1] == ([] if where == "nowhere" else ['Revert "Bot"', "Bot"])

@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from counterfoil.tools.git import pushes
+from counterfoil.tools.git.program import without_credentials
 from tests.support.repositories import LINES, Person
 from tests.support.rig import step, writing
 from tests.tools.git.steps import edit_and_commit
@@ -156,3 +157,17 @@ def test_the_destination_follows_the_users_settings(rig, person, remote):
     assert Person(fork).tip("main") == tip != remote.tip("main")
     person.git("remote", "remove", "origin")
     assert "no remote named origin" in rig.refused("git_push").text
+
+
+def test_a_preview_hides_nothing_in_silence(rig, person, remote):
+    rig.configure('env_file = "project/secrets.env"\n[git]\n')
+    person.commit({".gitattributes": "* -diff\n", "key": "hunter2\n", "secrets.env": "A=dummy\n"})
+    shown = rig.call("git_push")["diff"]
+    assert "+hunter2" in shown and "secrets.env" in shown and "dummy" not in shown
+
+
+@pytest.mark.parametrize("login", ["me:du/mmy@", "me:du@mmy@", "dummy@", ""])
+def test_a_password_is_cut_out_however_it_was_typed(login):
+    rest = "git.example.test:8443/@team/r"
+    assert without_credentials(f"https://{login}git.example.test/r") == "https://git.example.test/r"
+    assert without_credentials(f"https://{rest}") == f"https://{rest}"

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support.repositories import Person
@@ -34,12 +36,14 @@ def test_the_diff_is_gits_own_with_new_files_in_it(rig, person):
 
 def test_long_results_come_in_pages(rig, person):
     for number in range(500):
-        person.put(f"many/{number}", "line\n")
+        person.put(f"many/{number}", '"\t\\\n' * 20)
+    tip = person.tip()
+    person.put(".git/packed-refs", "".join(f"{tip} refs/heads/{n:0200}\n" for n in range(50)))
     for tool, field in (("git_status", "changes"), ("git_diff", "diff")):
         pages = [rig.call(tool)]
         while "next_offset" in pages[-1]:
             pages.append(rig.call(tool, offset=pages[-1]["next_offset"]))
-        assert len(pages) > 1 and all(len(str(page)) < 25_000 for page in pages)
+        assert len(pages) > 1 and all(len(json.dumps(page)) < 25_000 for page in pages)
         assert all(f"many/{n}" in "".join(str(page[field]) for page in pages) for n in range(500))
 
 

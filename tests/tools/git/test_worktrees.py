@@ -79,14 +79,23 @@ def test_a_worktree_that_a_person_has_removed_leaves_only_its_branch_to_delete(r
     assert person.state() == before
 
 
-def test_the_merge_of_a_worktree_that_was_tidied_away_can_still_be_undone(rig, person):
+@pytest.mark.parametrize("keeps_branch", [True, False])
+def test_a_worktree_that_was_landed_and_tidied_away_is_rolled_back(rig, person, keeps_branch):
+    before = person.state()
     _, copy = add(rig)
     rig.edit(copy.top / "a.txt", "line 2\n", "bot 2\n")
+    rig.call("delete_path", path=str(copy.top / "b.txt"))
     commit(rig, repo=str(copy.top))
     rig.call("git_merge", branch="bot/try")
     person.git("worktree", "remove", copy.top)
-    assert rig.roll_back("last", partial=True)["status"] == "partly_recovered"
-    assert person.subjects() == ["Start"] and not person.status() and not copy.top.exists()
+    if not keeps_branch:
+        person.git("branch", "-d", "bot/try")
+    after = person.state()
+    undone = recover(rig)
+    assert person.files() == before["files"] and not person.status()
+    assert (person.state() == before) == keeps_branch
+    recover(rig, undone["run"])
+    assert person.files() == after["files"]
 
 
 def test_a_pushed_worktrees_branch_stays_with_its_revert(rig, person, remote):
@@ -117,3 +126,14 @@ def test_a_root_can_be_a_persons_linked_worktree(rig, person):
     assert person.subjects("side") == ["Start"] and os.listdir(rig.root / ".git/worktrees") == [
         "linked"
     ]
+
+
+def test_a_worktree_that_was_moved_or_taken_over_is_not_taken_for_removed(rig, person):
+    _, copy = add(rig)
+    written = rig.edit(copy.top / "a.txt", "line 2\n", "bot 2\n")
+    made = commit(rig, repo=str(copy.top))
+    person.git("worktree", "move", copy.top, moved := rig.folder / "moved")
+    assert conflict_of(rig, written["effect"])
+    person.git("worktree", "remove", moved)
+    person.git("switch", "bot/try")
+    assert "checked out in" in conflict_of(rig, made["effect"])["reason"]
