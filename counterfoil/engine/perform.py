@@ -124,5 +124,7 @@ class _Write:
 
     async def _answer_from_earlier(self) -> JsonObject | None:
         if earlier := await self._identity.settled_earlier(self._run):
+            if earlier.id == self._identity.resent:
+                return repeats.answer(earlier, repeats.result_of(self._engine, earlier))
             return await repeats.duplicate(self._engine, earlier, keyed=self._step.key is not None)
         return await held.answer_if_decided(self._engine, self._identity, self._run, self._client)

@@ -48,6 +48,8 @@ class Identity:
     key: str | None
     draft: str | None = None
     """Steps of one draft that are alike are meant to be."""
+    resent: str | None = None
+    """The earlier effect that this call has itself sent again, under its provider's key."""
 
     @cached_property
     def digest(self) -> str:
@@ -162,7 +164,8 @@ class Identity:
                 at_rest = self.engine.is_unsettled(effect)
                 effect = await settled(self.engine, effect)
                 if at_rest and effect.state is State.UNKNOWN:
-                    effect = await resent(self.engine, effect)
+                    unknown, effect = effect, await resent(self.engine, effect)
+                    self.resent = effect.id if effect.seq != unknown.seq else None
             if effect.state not in NEVER_HAPPENED:
                 return effect
         return None

@@ -33,7 +33,7 @@ from counterfoil.registry.arguments import Checker
 from counterfoil.registry.contract import Reading
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject, clip, encodable
-from counterfoil.server import ledger_tools
+from counterfoil.server import cutting, ledger_tools
 from counterfoil.server.elicitation import Context, Question
 from counterfoil.server.listing import describe
 from counterfoil.server.notices import Notices
@@ -212,9 +212,10 @@ def _client(context: Context) -> str | None:
 
 
 def _result(value: Reading | JsonObject) -> types.CallToolResult:
-    """Some clients show the model only the text, others only the structure, so both are whole."""
+    """Some clients show the model only the text, others only the structure, so both say all."""
     if not isinstance(value, Reading):
         value = Reading(value, json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    value = cutting.fitted(value)
     if value.blocks:
         blocks: Any = list(value.blocks)
         return types.CallToolResult(content=blocks, structured_content=value.value or None)

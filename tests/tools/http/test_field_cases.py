@@ -1,5 +1,6 @@
 """Faults that users of other tools have met."""
 
+import json
 import logging
 import threading
 
@@ -202,3 +203,17 @@ def test_a_short_credential_is_removed_where_it_is_named_as_one(rig, api, provid
         "self": "/v1/charges/c?api_key=[credential removed]",
         "role": "admin",
     }
+
+
+def test_a_long_reply_is_cut_for_the_agent_and_whole_for_the_undo(rig, api, provider):
+    large = {"text": '"a\n' * 20_000, "rows": [{"n": n} for n in range(5000)], "z": "last"}
+    provider.put("/charges/c", large)
+    for result in (
+        rig.raw("billing_get_charge", id="c"),
+        rig.raw("billing_put", name="d", value=large),
+    ):
+        text = result.content[0].text
+        assert json.loads(text) == result.structured_content and 20_000 < len(text) < 25_000
+        assert "of 5000 items]" in text and "of 60000 characters]" in text and '"last"' in text
+    roll_back(rig, rig.call("billing_remove", name="d")["effect"])
+    assert provider.get("/documents/d") == large

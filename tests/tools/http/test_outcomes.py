@@ -246,6 +246,7 @@ def test_a_repeated_call_resends_under_the_first_key_and_reconcile_does_not(
     assert stall.arrived.wait(30) and rig.status_of(first["run"]) == "retrying"
     stall.release.set()
     assert repeat.result(30)["effect"] == first["effect"]
+    assert repeat.result()["status"] == "applied" and charge(rig)["status"] == "duplicate"
     assert rig.status_of(first["run"]) == "active" and len(provider.all("/charges")) == 1
     assert rig.cli_json("verify")["problems"] == []
     assert roll_back(rig, first["effect"])["status"] == "recovered"

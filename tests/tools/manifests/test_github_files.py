@@ -80,6 +80,7 @@ def test_reads_and_refusals(rig, repo):
     repo.put("d/text", "\u00fc\n".encode() * 50)
     repo.put("d/binary", BINARY)
     assert repo.call("get_file", path="d/text")["content"] == "\u00fc\n" * 50
+    assert repo.call("get_file", path="d/text", offset=97)["content"] == "\n\u00fc\n"
     assert repo.call("get_file", path="d/binary")["content"] is None
     assert [each["path"] for each in repo.call("get_file")["entries"]] == ["d"]
     assert len(repo.call("get_file", path="./d/")["entries"]) == 2

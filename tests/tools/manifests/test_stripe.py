@@ -153,7 +153,7 @@ def test_a_repeat_that_meets_its_first_request_still_running_charges_once(rig, s
     finally:
         finish.set()
     rig.raw("stripe_charge", customer=ana, **CARD)
-    assert rig.call("stripe_charge", customer=ana, **CARD)["status"] == "duplicate"
+    charge(rig, ana)
     assert world(stripe)["kept"] == 4000
 
 

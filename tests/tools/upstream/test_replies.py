@@ -29,9 +29,11 @@ def _allowed(rig, up):
     rig.configure(ALLOW + up.section())
 
 
-def test_two_megabytes_are_delivered(rig):
-    assert rig.raw("up_look", then="flood", size=2_000_000).content[0].text == "x" * 2_000_000
-    assert rig.call("up_act", then="flood", size=2_000_000)["result"] == "x" * 2_000_000
+def test_two_megabytes_are_clearly_cut(rig):
+    for name in ("up_look", "up_act"):
+        result = rig.raw(name, then="flood", size=2_000_000)
+        for text in (result.content[0].text, result.structured_content["result"]):
+            assert len(text) < 25_000 and "of 2000000 characters]" in text
 
 
 def test_a_reply_past_the_limit_is_refused_and_the_next_call_works(rig, up):

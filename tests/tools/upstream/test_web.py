@@ -101,7 +101,7 @@ def site(rig, request):
 def test_it_is_listed_called_and_called_again_after_its_restart(rig, site):
     assert list(listed(rig, "web_")) == ["web_add_note", "web_filler"]
     assert rig.call("web_add_note", text="one")["result"] == {"result": 1}
-    assert rig.raw("web_filler", size=2_000_000).content[0].text == "x" * 2_000_000
+    assert rig.raw("web_filler", size=2_000_000).content[0].text.endswith("2000000 characters]")
     site.stop()
     site.start()
     assert rig.call("web_add_note", text="two")["status"] == "applied"
