@@ -106,6 +106,15 @@ def test_what_escapes_capture_is_not_called_reversible(pg, grants, sql, why):
     assert len(pg.dump()["t"]) == 2
 
 
+def test_a_write_that_the_table_would_not_let_back_is_not_called_reversible(pg):
+    pg.run(f"{TABLE} ALTER TABLE t ADD ticket int GENERATED ALWAYS AS IDENTITY")
+    assert pg.execute("UPDATE t SET ticket = DEFAULT")["class"] == "irreversible"
+    pg.run("ALTER TABLE t DROP ticket")
+    pg.trigger("kept", "DELETE", "t", "RAISE EXCEPTION 'append only'")
+    assert "append only" in pg.execute("INSERT INTO t VALUES (3, 3)")["diff"]
+    assert pg.execute("UPDATE t SET n = 0")["class"] == "reversible"
+
+
 def test_rows_behind_row_security_are_not_called_reversible(pg):
     policy = "ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id = 1);"
     as_clerk(pg, f"{TABLE} {policy} GRANT ALL ON t TO clerk")

@@ -38,7 +38,12 @@ SELECT c.oid, {NAME}, c.relkind = 'p', pg_relation_size(c.oid) / current_setting
   has_table_privilege(c.oid, 'INSERT'), has_any_column_privilege(c.oid, 'UPDATE'),
   has_table_privilege(c.oid, 'DELETE'),
   EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgenabled <> 'D'),
-  c.relhasrules OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND NOT convalidated),
+  c.relhasrules OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND NOT convalidated)
+    OR EXISTS (SELECT FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+               WHERE tgrelid = c.oid AND prosrc ~* '(raise|assert)[[:space:]]')
+    OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attidentity = 'a' AND NOT EXISTS
+               (SELECT FROM pg_index
+                WHERE indrelid = c.oid AND indisprimary AND attnum = ANY (indkey))),
   (SELECT coalesce(json_agg(json_build_array(attnum, attname, format_type(atttypid, atttypmod))
                             ORDER BY attnum), '[]')
    FROM pg_attribute
@@ -73,7 +78,8 @@ class Relation:
     """The kinds of change whose opposite this role may make."""
     triggers: bool
     fussy: bool
-    """It has rules, or a constraint that the rows from before it need not meet."""
+    """It may refuse an undo: it has rules, a trigger that raises errors, a column that cannot be
+    set, or a constraint that the rows from before it need not meet."""
 
     @property
     def source(self) -> str:
