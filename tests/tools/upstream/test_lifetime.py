@@ -149,13 +149,6 @@ def test_it_gets_its_own_variables_and_starts_beside_the_configuration(rig, up, 
     assert seen["cwd"] == str(rig.folder)
 
 
-@pytest.mark.parametrize(
-    "result", [{"structuredContent": {"a": 1}}, {"content": None, "structuredContent": {"a": 1}}]
-)
-def test_a_result_with_no_content_is_a_result(rig, up, result):
-    assert rig.call("up_look", then={"result": result}) == {"a": 1}
-
-
 def test_a_long_write_that_it_dies_on_is_not_sent_again_for_the_one_behind_it(rig, up):
     (upstream,) = rig.engine.catalogue.discovering
     listed(rig)

@@ -70,6 +70,8 @@ def test_a_writes_result_names_other_content_without_its_bytes(rig):
         (giving(text('{"a": "\\ud83d"}')), {"a": "\\ud83d"}),
         (giving(text("prose"), structuredContent={"a": 1}), {"a": 1}),
         (giving(structuredContent={"a": 1}), {"a": 1}),
+        ({"result": {"structuredContent": {"a": 1}}}, {"a": 1}),
+        ({"result": {"content": None}}, {"result": ""}),
         (giving(), {"result": ""}),
     ],
 )
