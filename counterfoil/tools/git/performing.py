@@ -85,7 +85,24 @@ class Performance:
         if watch and outcome.undo:
             made = Record.from_json(outcome.undo)
             outcome = _leaving(outcome, watch.residue(self._reopen(), made))
+        elif watch and outcome.verdict is Verdict.REJECTED:
+            outcome = self._refused(outcome, watch)
         return self._swept(outcome)
+
+    def _refused(self, outcome: Outcome, watch: hooks.Watch) -> Outcome:
+        """A hook that fails or is stopped may have stashed or rewritten a person's other work."""
+        repo, record = self._reopen(), self._record
+        if not hooks.are_present(repo):
+            return outcome
+        left = watch.residue(repo, replace(record, carried={}, new=repo.tip(record.branch)))
+        if not left:
+            return outcome
+        told = encodable(f"{outcome.evidence}\n{left[0]}")
+        if record.remote:
+            # `mismatched` would say that part of the push had gone.
+            return replace(outcome, evidence=told)
+        nothing = Record("commit", record.top, Script(record.effect), shown=record.shown)
+        return _leaving(nothing.outcome(Verdict.MISMATCHED, told), left)
 
     def _conclude(self, problem: str) -> Outcome:
         if problem:

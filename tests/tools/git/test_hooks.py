@@ -121,3 +121,12 @@ def test_a_persons_commit_during_a_hook_is_not_taken_for_ours(rig, person):
     person.put("a.txt", "1")
     assert rig.refused("git_commit", message="Bot", paths=["."]).code == "rejected"
     assert person.subjects() == ["Mine", "Start"] and person.status() == " M a.txt"
+
+
+def test_what_else_a_refusing_hook_has_changed_is_named(rig, person):
+    person.hook("pre-commit", "git stash -q -- mine.py; exit 1")
+    person.put("mine.py", "uncommitted")
+    rig.write("new", "1")
+    error = rig.refused("git_commit", message="Bot", paths=["new"])
+    assert error.code == "mismatched" and "mine.py, refs/stash" in error.text
+    assert "refs/stash" in residue_of(recover(rig))
