@@ -58,7 +58,8 @@ def has_begun(book: Book, draft: str) -> bool:
 
 
 def headline(draft: Proposal) -> dict[str, Json]:
-    totals = {name: draft.totals[name] for name in MEASURES if name in draft.totals}
+    sizes = (name for name in MEASURES if name in draft.totals and name != "protected")
+    totals = {name: draft.totals[name] for name in sizes}
     return {
         "draft": draft.id,
         "status": draft.status,

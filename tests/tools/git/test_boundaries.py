@@ -74,7 +74,7 @@ def test_a_branch_brings_in_a_protected_path_only_with_approval(rig, person, nam
     rig.call("discard_draft", draft=merge["draft"])
     held = rig.call("git_switch", branch="side")
     assert name in held["summary"] and "+# changed" in held["diff"] and person.state() == before
-    rig.approve()
+    assert "1 step, 1 file, 10 bytes." in rig.approve().output
     assert person.text(name) == "# changed\n"
     undone = rig.roll_back("last")
     assert person.state() == before

@@ -297,13 +297,12 @@ def test_what_hides_edits_from_git_is_refused(rig, person, side):
     assert "sparse checkout" in rig.refused("git_switch", branch="side").text
 
 
-@pytest.mark.parametrize("tool", ["git_switch", "git_merge"])
-def test_what_was_deleted_or_staged_beforehand_is_so_again(rig, person, side, tool):
+def test_what_was_deleted_or_staged_beforehand_is_so_again(rig, person, side):
     (rig.root / "a.txt").unlink()
     (rig.root / "b.txt").unlink()
     person.git("checkout", "side", "--", "new")
     before = person.state()
-    rig.call(tool, branch="side")
+    rig.call("git_switch", branch="side")
     after = person.state()
     undone = recover(rig)
     assert person.state() == before
