@@ -159,7 +159,8 @@ class Undoing:
                 self._notes.append("it has been taken back already")
                 return True
             elif why:
-                raise Conflict(f"Its guard does not hold. {why}", forceable=False)
+                advice = f" {_WAY_OUT}" if "` has no value" in why else ""
+                raise Conflict(f"Its guard does not hold. {why}{advice}", forceable=False)
         if done.look is None or tool.guard:
             return False
         subject = done.look.subject

@@ -442,3 +442,9 @@ def test_a_long_text_is_stored_once(rig, api, provider):
     assert max(stored.count(text.encode()) for text in texts) <= 6
     roll_back(rig, undone["run"])
     assert provider.get("/documents/d") == {"text": texts[1]}
+
+
+def test_a_guard_that_has_no_value_names_the_way_out(rig, api):
+    api(CHARGES.replace("!has(response.body.disputed)", "!response.body.disputed"))
+    charge(rig)
+    assert "--current-definition" in roll_back(rig, exits=3)["conflicts"][0]["reason"]
