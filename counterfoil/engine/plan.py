@@ -10,10 +10,11 @@ from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import ProposalStatus
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.errors import Failure
-from counterfoil.registry.values import Json, JsonObject, counted
+from counterfoil.registry.values import Json, JsonObject, clip, counted
 
 Action = Literal["restore", "compensate", "cancel", "stays", "keep", "conflict", "blocked"]
 UNDOING = ("restore", "compensate", "cancel")
+_DIFF_CHARACTERS = 3000
 
 
 class PlanStep(TypedDict):
@@ -84,6 +85,13 @@ def load(payloads: Payloads, proposal: Proposal) -> Plan:
         raise Failure("expired", f"{proposal.id} is {lost}.", hint="Make a new plan.") from None
 
 
+def fitted(steps: list[PlanStep], page: Page) -> list[PlanStep]:
+    """A model gets the start of each diff. A person sees all that would be overwritten."""
+    if page.limit is None:
+        return steps
+    return [{**s, "diff": clip(s["diff"], _DIFF_CHARACTERS)} if "diff" in s else s for s in steps]
+
+
 def plan_result(proposal: Proposal, plan: Plan, page: Page) -> JsonObject:
     totals: dict[str, int] = {}
     for step in plan.steps:
@@ -100,7 +108,7 @@ def plan_result(proposal: Proposal, plan: Plan, page: Page) -> JsonObject:
         "needs_approval": bool(proposal.reasons),
         "approval_reasons": proposal.reasons,
         "neighbouring_runs": plan.neighbours,
-        **page.cut(conflicts=plan.conflicts, residue=plan.residue, steps=plan.steps),
+        **page.cut(conflicts=plan.conflicts, residue=plan.residue, steps=fitted(plan.steps, page)),
     }
     if proposal.status is ProposalStatus.OPEN:
         result["next"] = _next(proposal.id, plan)

@@ -75,7 +75,7 @@ async def report(engine: Engine, given: str, page: Page) -> JsonObject:
         status = RunStatus.PARTLY_RECOVERED
     if "undone" in totals:
         head["can_redo"] = await engine.ledger.read(lambda book: _can_redo(book, proposal))
-    listed = page.cut(steps=steps, residue=residue, conflicts=plan.conflicts)
+    listed = page.cut(steps=plans.fitted(steps, page), residue=residue, conflicts=plan.conflicts)
     return {"status": status, **head, "totals": {**totals, "residue": len(residue)}, **listed}
 
 

@@ -33,7 +33,6 @@ from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import JsonObject, clip
 
 _NEIGHBOUR_SECONDS = 60 * 60
-_DIFF_CHARACTERS = 3000
 
 
 async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAGE) -> JsonObject:
@@ -48,7 +47,7 @@ async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAG
     )
     for step in plan.steps:
         if step["effect"] in plan.forced:
-            step["diff"] = clip(diffs[step["effect"]], _DIFF_CHARACTERS)
+            step["diff"] = diffs[step["effect"]]
     payloads = engine.ledger.payloads()
     content = payloads.put_json(vars(plan))
 
@@ -186,11 +185,14 @@ async def _check_with_force(
     engine: Engine, steps: list[Step], patterns: Sequence[str]
 ) -> dict[str, str]:
     """Prepare the steps. Returns, by the effect undone, the diff of each that had to be forced."""
+    given = set(patterns)
 
     def wants_force(step: Step) -> bool:
         conflict, effect = step.prepared, step.original
         if not isinstance(conflict, Conflict) or not conflict.forceable or effect is None:
             return False
+        if effect.id in given:
+            return True
         resources = conflict.resources or effect.intent.resources
         covered = [any(map(resource.matches, patterns)) for resource in resources]
         return any(names(each, effect) for each in patterns) or (bool(covered) and all(covered))
