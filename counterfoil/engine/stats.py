@@ -12,6 +12,7 @@ from counterfoil.engine.reconcile import RESOLVED
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.payloads import Payloads
+from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import STANDING, Event, ProposalStatus, RunKind, RunStatus, State
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.errors import Failure
@@ -26,6 +27,7 @@ _GONE_WRONG = (
     RunStatus.ABANDONED,
     RunStatus.COMPENSATING,
 )
+_UNTROUBLED = (RunStatus.ACTIVE, RunStatus.PAUSED, RunStatus.COMPLETED)
 _ROLLED_BACK = (RunStatus.RECOVERED, RunStatus.PARTLY_RECOVERED)
 
 
@@ -94,23 +96,30 @@ def _median(label: str, durations: list[float]) -> JsonObject:
 
 
 def _effects(book: Book) -> Counter[str]:
-    doubted, resolved = set(), set()
+    doubted, resolved, mismatched = set(), set(), set()
     for entry in book.entries.of_kind("receipt"):
         body = entry.body
         if body["event"] == Event.UNKNOWN:
             doubted.add(entry.subject)
+        if body["event"] == Event.MISMATCHED:
+            mismatched.add(entry.subject)
         if body["receipt"]["evidence"].startswith(RESOLVED):
             resolved.add(entry.subject)
     counts = Counter(unknown=len(doubted), resolved=len(resolved))
     counts["duplicates"] = sum(1 for _ in book.entries.of_kind("duplicate"))
+    unverified = resolved | mismatched
     verifies: dict[str, bool] = {}
     tried = set()
     # Newest first, so that an undo is met before what it undoes.
     for effect in book.effects.newest_first():
         intent, context = effect.intent, effect.intent.context
         counts["sent"] += effect.state not in (State.SCHEDULED, State.CANCELLED)
-        if effect.receipt and effect.receipt.denied:
-            counts["denied"] += intent.effect_class is EffectClass.IRREVERSIBLE
+        final = intent.effect_class is EffectClass.IRREVERSIBLE
+        if final and effect.receipt and effect.receipt.denied:
+            # It was denied while it cooled off. A draft that waited has been counted already.
+            counts.update(
+                denied=1, held=not (intent.draft and _waited(book.proposals[intent.draft]))
+            )
         if intent.undoes:
             tried.add(intent.undoes)
             continue
@@ -121,14 +130,18 @@ def _effects(book: Book) -> Counter[str]:
                 verifies[context] = bool(
                     book.definition(context)["tool"]["profile"]["verification"]
                 )
-            counts.update(writes=1, verified=verifies[context] and effect.id not in resolved)
+            counts.update(writes=1, verified=verifies[context] and effect.id not in unverified)
     return counts
+
+
+def _waited(draft: Proposal) -> bool:
+    return bool(draft.asked or draft.denial or draft.approval)
 
 
 def _irreversible(book: Book) -> Counter[str]:
     counts: Counter[str] = Counter()
     for draft in book.proposals.newest_first(list(ProposalStatus)):
-        if kind_of(draft.id) == "draft" and (draft.asked or draft.denial or draft.approval):
+        if kind_of(draft.id) == "draft" and _waited(draft):
             calls = sum(s.effect_class is EffectClass.IRREVERSIBLE for s in book.steps.of(draft.id))
             counts.update(held=calls, denied=calls * (draft.status is ProposalStatus.DENIED))
     return counts
@@ -157,12 +170,12 @@ def _episodes(book: Book) -> Iterator[float]:
             rollbacks.add(run)
         if run in rollbacks or (status := body.get("status")) is None:
             continue
-        cleared = run in flagged and status in (RunStatus.ACTIVE, RunStatus.COMPLETED)
+        cleared = run in flagged and status in _UNTROUBLED
         if status in _GONE_WRONG:
             since.setdefault(run, entry.at)
             flagged.update([run] if status == RunStatus.NEEDS_ATTENTION else ())
         elif run in since and (cleared or status in _ROLLED_BACK):
             flagged.discard(run)
             yield entry.at - since.pop(run)
-        elif status == RunStatus.ACTIVE:
+        elif status in _UNTROUBLED:
             since.pop(run, None)

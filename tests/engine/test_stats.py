@@ -2,6 +2,9 @@
 
 import pytest
 
+from counterfoil.ledger.effects import Receipt
+from counterfoil.ledger.states import Event
+
 
 def test_an_empty_ledger_claims_no_rate(rig):
     rig.begin()
@@ -53,3 +56,33 @@ def test_the_time_to_a_safe_state_runs_from_the_failure(rig):
     rig.let_pass(600)
     rig.roll_back(run)
     assert rig.cli_json("stats")["time_to_safe_state"]["seconds"] == pytest.approx(630, abs=30)
+
+
+def test_a_refused_rollback_does_not_start_the_clock(rig):
+    run = rig.begin()
+    rig.write("a", "1")
+    rig.call("end_run", run=run, outcome="completed")
+    plan = rig.call("plan_rollback", target=run)["plan"]
+    rig.put("a", "2")
+    rig.refused("rollback", plan=plan)
+    rig.put("a", "1")
+    rig.let_pass(600)
+    rig.roll_back(run)
+    assert rig.cli_json("stats")["time_to_safe_state"]["seconds"] < 300
+
+
+def test_a_call_denied_while_it_cools_off_was_held(rig, outbox):
+    outbox.configure("[[policy]]\nthen = 'allow'\ndelay = '1h'")
+    rig.cli("deny", rig.call("outbox_send", text="x")["effect"], "--reason", "No")
+    assert rig.cli_json("stats")["irreversible_denied"]["basis"] == "1 of 1 held"
+
+
+def test_a_write_that_failed_its_verification_is_not_verified(rig):
+    effect = rig.write("a", "1")["effect"]
+
+    def mismatch(book):
+        book.sql.execute("UPDATE effects SET state = 'in_flight'")
+        book.effects.settle([(book.effects[effect], Event.MISMATCHED, Receipt("It differs."))])
+
+    rig.portal.call(rig.engine.ledger.write, mismatch)
+    assert rig.cli_json("stats")["writes_verified"]["basis"] == "0 of 1 writes made"
