@@ -100,8 +100,9 @@ def command(
             raise click.UsageError(f"'{folder}' is not a folder. {advice}".strip())
     given = Serving(folders, sqlite, git)
     if only_print:
-        entry = entries.entry_for(_completed(given, Serving()).words)
-        click.echo(json.dumps({"mcpServers": {NAME: entry}}, indent=2))
+        entry = _entry(client, _completed(given, Serving()))
+        key = places.key_of(client or "", Path(file or ""))
+        click.echo(json.dumps({key: {NAME: entry}}, indent=2))
         return
     chosen = client or _the_one_client()
     emit(run(lambda: _install(chosen, given, replacing, file)), _lines)
@@ -123,7 +124,20 @@ def _completed(given: Serving, earlier: Serving) -> Serving:
         state = earlier.state or state
     if here.config is None or here.config in here.defaults:
         config = earlier.config or config
-    return replace(targets, folders=targets.folders or earlier.folders, state=state, config=config)
+    found = replace(targets, folders=targets.folders or earlier.folders, state=state, config=config)
+    for path in (*found.folders, *found.sqlite, state, config):
+        # Only the client knows what it is relative to, or what its variables stand for.
+        inherited = path not in (*given.folders, *given.sqlite)
+        if path and inherited and not os.path.isabs(os.path.expanduser(path)):
+            raise click.UsageError(f"The entry has '{path}'. Say here which path that is.")
+    return found
+
+
+def _entry(client: str | None, serving: Serving, earlier: Json = None) -> JsonObject:
+    if not (serving.folders or serving.sqlite or serving.config):
+        example = f"counterfoil install {client or '--print'} ~/project"
+        raise click.UsageError(f"Name a folder, as in `{example}`.")
+    return entries.entry_for(serving.words, earlier, typed=client in ("claude-code", "vscode"))
 
 
 async def _install(
@@ -140,9 +154,7 @@ async def _install(
     serving = replace(
         serving, folders=[*serving.folders, *(f for each in rivals.values() for f in each)]
     )
-    if not (serving.folders or serving.sqlite or serving.config):
-        raise click.UsageError(f"Name a folder, as in `counterfoil install {client} ~/project`.")
-    entry = entries.entry_for(serving.words, earlier, typed=client in ("claude-code", "vscode"))
+    entry = _entry(client, serving, earlier)
     tools = await prove(entry, setup().environment if client == "claude-code" else {})
     # Read again: Claude Code rewrites its file often, and the proof took seconds.
     file = open_file(client, path)
@@ -151,9 +163,8 @@ async def _install(
         texts = {**Displaced(Path(before.state), file).load(), **texts}
     Displaced(Path(str(serving.state)), file).add(texts)
     if entry != earlier:
-        file.put(
-            file.layout(NAME, entry), in_place_of=NAME if earlier else next(iter(rivals), None)
-        )
+        place = NAME if NAME in file.servers else next(iter(rivals), None)
+        file.put(file.layout(NAME, entry), in_place_of=place)
     for name in rivals.keys() & file.servers.keys():
         file.remove(name)
     backup = file.save()

@@ -14,6 +14,7 @@ from counterfoil.clients.client_file import ClientFile
 from counterfoil.registry.values import Json, fingerprint
 
 NAME = "counterfoil"
+_PLACE = re.compile(r"--(state|config)(=|$)")
 _FILESYSTEM = re.compile(
     r"(@modelcontextprotocol[/\\]|mcp-)server-filesystem(@[^/\\]+|\.\w+|[/\\].*\.js)?$"
 )
@@ -27,15 +28,27 @@ def program() -> list[str]:
     return [sys.executable, "-P", "-m", NAME]
 
 
+def part_of(entry: Json, name: str, kind: type) -> Json:
+    """Nothing, unless it is of the kind that a client would accept."""
+    value = entry.get(name) if isinstance(entry, dict) else None
+    return value if isinstance(value, kind) else None
+
+
 def words_of(entry: Json) -> list[str]:
-    words = [entry.get("command"), *(entry.get("args") or ())] if isinstance(entry, dict) else []
+    words = [part_of(entry, "command", str), *(part_of(entry, "args", list) or ())]
     return [word for word in words if isinstance(word, str)]
 
 
 def serving(entry: Json) -> list[str]:
-    """What an entry of ours gives to `serve`."""
-    words = words_of(entry)
-    return words[words.index("serve") + 1 :] if "serve" in words else []
+    """What an entry of ours gives to `serve`, with the places that it names in other ways."""
+    words, variables = words_of(entry), part_of(entry, "env", dict) or {}
+    if "serve" not in words:
+        return []
+    verb = words.index("serve")
+    first = next((at for at in range(verb) if _PLACE.match(words[at])), verb)
+    named = ((name, variables.get(f"COUNTERFOIL_{name.upper()}")) for name in ("state", "config"))
+    places = [f"--{name}={path}" for name, path in named if path]
+    return [*places, *words[first:verb], *words[verb + 1 :]]
 
 
 def entry_for(
@@ -43,7 +56,9 @@ def entry_for(
 ) -> dict[str, Json]:
     """Whatever else a person has added to the earlier entry, such as `env`, is kept."""
     command, *first = program()
-    kept = earlier if isinstance(earlier, dict) else {}
+    kept = dict(earlier) if isinstance(earlier, dict) else {}
+    if part_of(kept, "env", dict) is None:
+        kept.pop("env", None)
     kind = {"type": "stdio"} if typed else {}
     return {**kind, **kept, "command": command, "args": [*first, "serve", *words]}
 

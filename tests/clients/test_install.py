@@ -8,7 +8,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from counterfoil.cli import main
 from counterfoil.clients import jsonc, places, proof
 from counterfoil.clients.places import Machine
 from tests.support.processes import CHECKOUT, Wire, node_command
@@ -227,3 +229,39 @@ def test_the_bundle_validates_and_holds_the_whole_package(tmp_path):
         p for p in (CHECKOUT / "counterfoil").rglob("*") if p.is_file() and p.suffix != ".pyc"
     )
     assert held == {each.relative_to(CHECKOUT).as_posix() for each in source}
+
+
+def with_our_entry(file, entry):
+    file.write_text(json.dumps({"mcpServers": {"counterfoil": entry, "odd": {"args": 5}}}))
+
+
+@pytest.mark.parametrize("entry", [None, {}, {"args": "serve", "env": ["A=1"]}])
+def test_an_entry_left_half_written_is_replaced(rig, file, unproved, entry):
+    with_our_entry(file, entry)
+    rig.cli("install", "cursor", rig.root)
+    assert set(servers(file)["counterfoil"]) == {"command", "args"}
+
+
+@pytest.mark.parametrize("way", ["env", "before the verb"])
+def test_an_entry_written_by_hand_keeps_its_ledger(rig, file, unproved, way):
+    ledger, words = str(rig.folder / "ledger"), ["serve", str(rig.root)]
+    if way == "env":
+        with_our_entry(file, {"args": words, "env": {"COUNTERFOIL_STATE": ledger}})
+    else:
+        with_our_entry(file, {"command": "uvx", "args": ["counterfoil", "--state", ledger, *words]})
+    assert CliRunner().invoke(main, ["install", "cursor"]).exit_code == 0
+    assert servers(file)["counterfoil"]["args"][-3:] == [str(rig.root), "--state", ledger]
+
+
+@pytest.mark.parametrize("folder", [".", "${workspaceFolder}"])
+def test_a_path_that_only_the_client_can_resolve_is_not_guessed(rig, file, unproved, folder):
+    with_our_entry(file, {"command": "counterfoil", "args": ["serve", folder]})
+    assert f"'{folder}'" in rig.cli("install", "cursor", exits=2).output
+    assert backups(file) == []
+    rig.cli("install", "cursor", rig.root)
+
+
+def test_a_printed_entry_would_start_and_suits_the_client(rig):
+    assert "Name a folder" in rig.cli("install", "--print", exits=2).output
+    printed = json.loads(rig.cli("install", "vscode", "--print", rig.root).stdout)
+    assert printed["servers"]["counterfoil"]["type"] == "stdio"
