@@ -1,8 +1,10 @@
+from functools import partial
+
 import anyio
 import click
 
 from counterfoil.app import open_for_person
-from counterfoil.cli.common import emit, place_options, run, setup
+from counterfoil.cli.common import ask, emit, place_options, run, setup
 from counterfoil.cli.ids import completing
 from counterfoil.engine import queries
 
@@ -17,19 +19,18 @@ from counterfoil.engine import queries
 def command(identifier: str | None, port: int, no_browser: bool) -> None:
     """Open the page for reviewing, approving and rolling back, until Ctrl+C."""
     places = setup()
+    subject = identifier and ask(lambda engine: queries.whole_id(engine, identifier))
 
     async def work() -> None:
         from counterfoil.console import browser
         from counterfoil.console.site import serving
 
-        async with open_for_person(places, create=True) as engine:
-            subject = identifier and await queries.whole_id(engine, identifier)
-            async with serving(engine, port) as site:
-                note = "Whoever has this address can approve and roll back. Ctrl+C stops it."
-                emit({"url": site.address(subject)}, lambda result: [result["url"], note])
-                if not no_browser:
-                    await browser.launch(site.address(subject, once=True))
-                await anyio.sleep_forever()
+        async with serving(partial(open_for_person, places, create=True), port) as site:
+            note = "Whoever has this address can approve and roll back. Ctrl+C stops it."
+            emit({"url": site.address(subject)}, lambda result: [result["url"], note])
+            if not no_browser:
+                await browser.launch(site.address(subject, once=True))
+            await anyio.sleep_forever()
 
     try:
         run(work)

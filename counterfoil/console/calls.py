@@ -1,10 +1,11 @@
 """What the page may ask of the engine."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 
 from counterfoil.engine import approvals, planning, queries, reconcile, recovery, rollback, show
 from counterfoil.engine.context import Engine
+from counterfoil.engine.drafts import commit, endings
 from counterfoil.engine.execute import Progress
 from counterfoil.engine.paging import EVERYTHING, Page
 from counterfoil.engine.pause import set_paused
@@ -15,11 +16,14 @@ from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import parameter, parameters
 from counterfoil.registry.values import Json, JsonObject
 
+AsPerson = Callable[[], AbstractAsyncContextManager[Engine]]
+
 _RUNS_A_PAGE = 50
 _ID = parameter("string", maxLength=100)
 _IDS = parameter("array", items=parameter("string", minLength=1, maxLength=100))
 _REASON = parameter("string", pattern=r"\S", maxLength=2000)
 _VERDICT = parameter("string", enum=["applied", "absent", "fixed"])
+_CHOICES = {"keep": _IDS, "force": _IDS, "current_definition": parameter("boolean")}
 _ARGUMENTS = {
     "pulse": parameters(),
     "inbox": parameters(),
@@ -29,33 +33,38 @@ _ARGUMENTS = {
     "review": parameters({"id": _ID}),
     "approve": parameters({"id": _ID, "digest": _ID}),
     "deny": parameters({"id": _ID, "reason": _REASON}),
+    "commit": parameters({"id": _ID}),
+    "discard": parameters({"id": _ID}),
     "reconcile": parameters(target=_ID),
     "resolve": parameters({"effect": _ID, "verdict": _VERDICT, "reason": _REASON}, result={}),
     "pause": parameters(
         {"paused": parameter("boolean")}, run=_ID, tool=parameter("string", minLength=1)
     ),
-    "plan": parameters({"target": _ID}, only=_IDS, keep=_IDS, force=_IDS),
-    "compare": parameters({"target": _ID, "force": _IDS}, only=_IDS, keep=_IDS),
+    "plan": parameters({"target": _ID}, **_CHOICES),
+    "compare": parameters({"target": _ID}, **_CHOICES),
     "rollback": parameters({"plan": _ID}),
 }
 _CHECKERS = {name: Checker(name, schema) for name, schema in _ARGUMENTS.items()}
 
 
 class Calls:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, as_person: AsPerson, watching: Engine) -> None:
+        self._as_person = as_person
+        self._watching = watching
         self._progress: dict[str, tuple[int, int]] = {}
 
     async def call(self, name: str, given: JsonObject) -> JsonObject:
         if name not in _CHECKERS:
             raise Failure("not_found", "The page has no such call.")
-        return await self._call(name, _CHECKERS[name].check(given))
+        checked = _CHECKERS[name].check(given)
+        if name == "pulse":
+            return {**await queries.pulse(self._watching), "progress": self._progress}
+        # As a command would, it reads today's secrets and stops the upstreams that it starts.
+        async with self._as_person() as engine:
+            return await self._call(engine, name, checked)
 
-    async def _call(self, name: str, given: dict[str, Json]) -> JsonObject:
-        engine = self._engine
+    async def _call(self, engine: Engine, name: str, given: dict[str, Json]) -> JsonObject:
         match name:
-            case "pulse":
-                return {**await queries.pulse(engine), "progress": self._progress}
             case "inbox":
                 return await queries.status(engine)
             case "stats":
@@ -73,6 +82,11 @@ class Calls:
                     return await approvals.approve(engine, seen, progress)
             case "deny":
                 return await approvals.deny(engine, given["id"], given["reason"])
+            case "commit":
+                with self._reporting(given["id"]) as progress:
+                    return await commit.commit(engine, given["id"], progress=progress)
+            case "discard":
+                return await endings.discard(engine, given["id"])
             case "reconcile":
                 return await recovery.reconcile_target(engine, given.get("target"), EVERYTHING)
             case "resolve":

@@ -1,15 +1,13 @@
 """The page that `open_review` starts, inside the server that was asked for it."""
 
 from collections import deque
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from counterfoil.console import browser
-from counterfoil.engine.context import Engine
+from counterfoil.console.calls import AsPerson
 from counterfoil.registry.errors import Failure
 
 if TYPE_CHECKING:
@@ -19,7 +17,7 @@ MAX_OPENINGS_A_MINUTE = 10
 
 
 class OnDemand:
-    def __init__(self, as_person: Callable[[], AbstractAsyncContextManager[Engine]]) -> None:
+    def __init__(self, as_person: AsPerson) -> None:
         self._as_person = as_person
         self._site: Site | None = None
         self._starting = anyio.Lock()
@@ -45,6 +43,6 @@ class OnDemand:
     async def _serve(self, task_status: TaskStatus["Site"]) -> None:
         from counterfoil.console.site import serving
 
-        async with self._as_person() as engine, serving(engine) as site:
+        async with serving(self._as_person) as site:
             task_status.started(site)
             await anyio.sleep_forever()

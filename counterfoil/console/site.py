@@ -15,8 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from counterfoil.console.calls import Calls
-from counterfoil.engine.context import Engine
+from counterfoil.console.calls import AsPerson, Calls
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json
 
@@ -41,8 +40,8 @@ class Site:
     """An ASGI application. The token travels in a header, which no other site can make a browser
     send. A cookie would go to every other program on this machine's ports as well."""
 
-    def __init__(self, engine: Engine, port: int) -> None:
-        self._calls = Calls(engine)
+    def __init__(self, calls: Calls, port: int) -> None:
+        self._calls = calls
         self._port = port
         self._token = secrets.token_urlsafe(32)
         self._once: dict[str, float] = {}
@@ -117,13 +116,19 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(engine: Engine, port: int = 0) -> AsyncIterator[Site]:
+async def serving(as_person: AsPerson, port: int = 0) -> AsyncIterator[Site]:
+    async with as_person() as watching, _listening(Calls(as_person, watching), port) as site:
+        yield site
+
+
+@asynccontextmanager
+async def _listening(calls: Calls, port: int) -> AsyncIterator[Site]:
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         message = f"Port {port} cannot be used: {error.strerror}."
         raise Failure("busy", message, state="", hint="Leave --port out for a free one.") from None
-    site = Site(engine, listener.getsockname()[1])
+    site = Site(calls, listener.getsockname()[1])
     settings = uvicorn.Config(
         site,
         lifespan="off",

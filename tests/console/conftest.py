@@ -1,5 +1,5 @@
 import shutil
-from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 
@@ -10,13 +10,8 @@ from counterfoil.console.site import serving
 
 @pytest.fixture
 def site(rig):
-    @asynccontextmanager
-    async def running():
-        person = open_for_person(setup_from(rig.state, None), create=True)
-        async with person as engine, serving(engine) as served:
-            yield served
-
-    with rig._portal.wrap_async_context_manager(running()) as served:
+    as_person = partial(open_for_person, setup_from(rig.state, None), create=True)
+    with rig._portal.wrap_async_context_manager(serving(as_person)) as served:
         yield served
 
 

@@ -4,7 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.databases import Sqlite, statement
-from tests.support.rig import writing
+from tests.support.provider import Provider
+from tests.support.rig import step, writing
+from tests.tools.http import apis
 
 HOLD = "[[policy]]\ntool = 'write_file'\nthen = 'approve'\n"
 
@@ -171,3 +173,140 @@ def test_a_long_run_and_a_large_diff_are_built_a_stretch_at_a_time(rig, page):
     press(page, "lines not shown")
     expect(page.locator(".lines > div")).to_have_count(800)
     assert page.evaluate("document.querySelectorAll('*').length") < 5000
+
+
+def test_all_that_an_agents_force_would_overwrite_is_shown(rig, page):
+    run = rig.write("a", "agent\n")["run"]
+    rig.put("a", f"{'x' * 99}\n" * 50 + "my last line\n")
+    plan = rig.call("plan_rollback", target=run, force=["a"])
+    assert "my last line" not in str(plan)
+    rig.call("rollback", plan=plan["plan"])
+    page.visit(plan["plan"])
+    expect(page.get_by_text("-my last line")).to_be_visible()
+    press(page, "Approve and run")
+    expect(page.locator("h1")).to_have_text("Rollback recovered")
+    assert not (rig.root / "a").exists()
+
+
+def test_a_conflict_goes_with_its_cause(rig, page):
+    rig.put("a", "0\n")
+    run = rig.write("a", "1\n")["run"]
+    later = rig.write("a", "2\n")["effect"]
+    page.visit(f"rollback/{run}")
+    page.locator(f"#undo-{later}").uncheck()
+    expect(page.locator(".conflict")).to_be_visible()
+    page.locator(f"#undo-{later}").check()
+    expect(page.get_by_role("button", name="Roll back 2 effects")).to_be_enabled()
+    assert page.locator(".conflict").count() == 0
+
+
+def test_a_stuck_undo_is_explained_and_trying_again_spares_what_was_spared(rig, outbox, page):
+    outbox.configure("[[policy]]\nthen = 'allow'")
+    run = rig.write("wanted.txt", "1")["run"]
+    rig.call("outbox_book", text="x")
+    outbox.inject("refuse-cancel-x")
+    page.visit(f"rollback/{run}")
+    page.get_by_role("checkbox", name="wanted.txt").uncheck()
+    press(page, "Roll back 1 effect")
+    expect(page.get_by_text("It did not finish")).to_be_visible()
+    page.visit()
+    expect(page.get_by_text("A rollback did not finish").first).to_be_visible()
+    page.go_back()
+    outbox.heal("refuse-cancel-x")
+    page.get_by_role("link", name="Roll back again…").click()
+    press(page, "Roll back 1 effect")
+    expect(page.locator("h1")).to_have_text("Rollback recovered")
+    assert (rig.text("wanted.txt"), outbox.log[-1]) == ("1", "cancel x")
+
+
+@pytest.mark.parametrize("way", ["Finish it", "Leave it as it is"])
+def test_a_commit_that_stopped_half_way_is_settled(rig, outbox, page, way):
+    outbox.inject("refuse-x")
+    draft = rig.stage(writing("a", "1"), step("outbox_book", text="x"))
+    rig.refused("commit_draft", draft=draft["draft"], on_failure="keep")
+    outbox.heal("refuse-x")
+    page.visit()
+    page.get_by_role("link", name=draft["draft"]).click()
+    press(page, way)
+    expect(page.locator("#waiting")).to_be_hidden()
+    assert (rig.status_of(draft["run"]), rig.text("a")) == ("active", "1")
+    assert outbox.log == (["book x"] if way == "Finish it" else [])
+
+
+def test_a_scheduled_call_that_fails_is_marked_as_seen(rig, outbox, page):
+    outbox.configure("[[policy]]\nthen = 'allow'\ndelay = '1h'")
+    done = rig.call("outbox_send", text="x")
+    outbox.inject("refuse-x")
+    page.visit(done["effect"])
+    press(page, "Send now")
+    expect(page.locator("#notice .bad")).to_be_visible()
+    press(page, "Mark as seen")
+    expect(page.get_by_text("It is marked as seen")).to_be_visible()
+    assert (rig.status_of(done["run"]), outbox.log) == ("active", [])
+
+
+def test_a_live_update_keeps_the_focus_and_what_was_unfolded(rig, outbox, page):
+    draft = rig.commit(writing("a", "line\n" * 500))["draft"]
+    page.visit(draft)
+    press(page, "lines not shown")
+    outbox.inject("mute-x", "mute-y", "blind")
+    rig.refused("outbox_book", text="x", run=rig.begin())
+    expect(page.locator("#waiting")).to_have_text("2")
+    rig.refused("outbox_book", text="y", run=rig.begin())
+    expect(page.locator("#waiting")).to_have_text("4")
+    assert page.locator(".added").count() == 500
+    page.visit()
+    second = page.get_by_role("button", name="Reconcile").nth(1)
+    second.focus()
+    rig.call("outbox_send", text="z", run=rig.begin())
+    expect(page.get_by_text("Waiting for your approval")).to_be_visible()
+    expect(second).to_be_focused()
+
+
+def test_a_page_whose_token_has_lapsed_says_that_it_is_out_of_date(site, page):
+    page.visit()
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    site._token = "that of a console started since"
+    expect(page.locator("#offline")).to_be_visible()
+
+
+def test_a_force_does_not_carry_over_to_work_that_came_after_it_was_chosen(rig, page):
+    run = rig.write("a", "agent\n")["run"]
+    rig.write("b", "agent\n")
+    rig.put("a", "seen\n")
+    page.visit(f"rollback/{run}")
+    page.get_by_label("Undo it anyway").check()
+    expect(page.locator("#go")).to_be_enabled()
+    rig.put("a", "unseen\n")
+    page.get_by_role("checkbox", name="Create b").uncheck()
+    expect(page.get_by_text("-unseen")).to_be_visible()
+    expect(page.locator("#go")).to_be_disabled()
+    page.get_by_label("Undo it anyway").check()
+    press(page, "Roll back 1 effect")
+    expect(page.locator("h1")).to_have_text("Rollback recovered")
+    assert [each.name for each in rig.root.iterdir()] == ["b"]
+
+
+def test_an_undo_declared_after_the_fact_can_be_chosen(rig, page):
+    with Provider() as provider:
+        head = f'[apis.billing]\nbase_url = "http://127.0.0.1:{provider.port}/v1"\n'
+        tools = apis.CHARGES.replace("[tools.", "[apis.billing.tools.")
+        final = apis.without(tools, "undo", "guard").replace("compensatable", "irreversible")
+        rig.configure(head + final + "\n[[policy]]\nthen = 'allow'")
+        run = apis.charge(rig)["run"]
+        rig.configure(head + tools)
+        page.visit(f"rollback/{run}")
+        page.get_by_label("as they are declared now").check()
+        press(page, "Roll back 1 effect")
+        expect(page.locator("h1")).to_have_text("Rollback recovered")
+        assert len(provider.all("/refunds")) == 1
+
+
+def test_looking_at_a_diff_does_not_lose_the_choices(rig, page):
+    run = rig.write("wanted.txt", "1")["run"]
+    page.visit(f"rollback/{run}")
+    page.get_by_role("checkbox").uncheck()
+    page.get_by_role("link", name="diff").click()
+    expect(page.locator(".added")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_role("checkbox")).not_to_be_checked()

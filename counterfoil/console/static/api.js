@@ -13,7 +13,7 @@ export async function call(name, given = {}, token = localStorage.token) {
   });
   const body = await response.json();
   if (response.ok) return body;
-  throw Object.assign(new Refusal(`${body.message} ${body.state}`), { status: response.status });
+  throw new Refusal(`${body.message} ${body.state}`);
 }
 
 export function tell(text, tone = "good") {

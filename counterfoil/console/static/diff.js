@@ -2,8 +2,12 @@
 
 import { el, stretches } from "./dom.js";
 
-const LINES = { size: 400, noun: "line" };
-const LONG_LINE = 2000;
+// A line weighs about as many as it would fill. A character that is spelt out fills much more.
+const filled = ({ text }) => (text.length + 20 * (text.match(/\p{C}/gu)?.length ?? 0)) / 120;
+const weight = (row) => Math.max(1, ...[row].flat().filter(Boolean).map(filled));
+const LINES = { size: 400, noun: "line", weight };
+const LONG_LINE = /.{1,2000}/gsu;
+const KINDS = { "+": "added", "-": "removed", " ": "same" };
 
 function linesOf(diff) {
   const lines = diff.replace(/\n$/, "").split("\n");
@@ -11,21 +15,23 @@ function linesOf(diff) {
   const heads = (at) =>
     /^--- .*\n\+\+\+ .*\n@@/.test(lines.slice(Math.max(at, 0), at + 3).join("\n")) &&
     !/^[-+ @]/.test(lines[at - 1] ?? "");
-  return lines.flatMap((text, at) => {
+  const found = [];
+  lines.forEach((text, at) => {
     const named =
       (text.startsWith("--- ") && heads(at)) || (text.startsWith("+++ ") && heads(at - 1));
     const head = named || text.startsWith("@@");
-    const kind = head ? "head" : ({ "+": "added", "-": "removed", " ": "same" }[text[0]] ?? "note");
+    const kind = head ? "head" : (KINDS[text[0]] ?? "note");
     // One line of megabytes would stall the page as surely as a million lines.
-    const count = Math.ceil(text.length / LONG_LINE) || 1;
-    return Array.from({ length: count }, (_, n) => ({
-      kind,
-      text: text.substr(n * LONG_LINE, LONG_LINE),
-    }));
+    if (text.length <= 2000) found.push({ kind, text });
+    else for (const part of text.match(LONG_LINE)) found.push({ kind, text: part });
   });
+  return found;
 }
 
 const cell = (line) => el(`div.${line?.kind ?? "gap"}`, line?.text || " ");
+
+/** What a diff's first stretch adds to the weight of the item that holds it: up to ten. */
+export const heft = (diff) => Math.min((diff?.length ?? 0) / 1000, 10);
 
 export function unified(diff) {
   return diff && el("div.diff", stretches(el("div.lines"), linesOf(diff), cell, LINES));

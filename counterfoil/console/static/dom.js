@@ -44,6 +44,9 @@ export const prose = (text) =>
   );
 export const link = (id, text) =>
   el(text ? "a" : "a.id", { href: `#/${id}` }, text ? said(text) : id);
+/** Our own sentence about some ids, each of which becomes a link. */
+export const linked = (text) =>
+  text.split(/\b([redp]_[0-9a-z]{12})\b/).map((part, at) => (at % 2 ? link(part) : said(part)));
 export const words = (name) => name.replaceAll("_", " ");
 export const counted = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
 
@@ -75,10 +78,19 @@ export function facts(pairs) {
 
 export const section = (title, ...children) => el("section", el("h2", title), children);
 
-/** A long list, a stretch at a time, so that the page never builds more than a person can read. */
-export function stretches(list, items, draw, { size = 200, noun = "item", memory = {} } = {}) {
+/**
+ * A long list, a stretch at a time, so that the page never builds more than a person can read.
+ * The `weight` of a stretch's items comes to about `size`.
+ */
+export function stretches(list, items, draw, options = {}) {
+  const { size = 200, noun = "item", memory = {}, weight = () => 1 } = options;
   let shown = 0;
-  const more = el("button.more", { type: "button", onclick: () => grow(shown + size, true) });
+  function next() {
+    let end = shown;
+    for (let room = size; room > 0 && end < items.length; end++) room -= weight(items[end]);
+    return end;
+  }
+  const more = el("button.more", { type: "button", onclick: () => grow(next(), true) });
   function grow(upTo, byHand) {
     const first = list.children.length;
     fill(list, items.slice(shown, upTo).map(draw));
@@ -87,7 +99,7 @@ export function stretches(list, items, draw, { size = 200, noun = "item", memory
     more.hidden = shown === items.length;
     if (byHand && more.hidden) list.children[first].querySelector("a, input, summary")?.focus();
   }
-  grow(Math.max(size, memory.shown ?? 0));
+  grow(Math.max(next(), memory.shown ?? 0));
   return [list, more];
 }
 

@@ -95,7 +95,21 @@ export function settling(effect) {
     tell(`It is ${words(found.state)}. ${found.evidence}`, totals.unknown ? "warn" : "good");
     redraw();
   });
-  return [reconcile, resolving(effect, Object.keys(VERDICTS))];
+  return [reconcile, resolving(effect, Object.keys(VERDICTS))].map((button, at) =>
+    Object.assign(button, { id: `settle-${at}-${effect.effect}` }),
+  );
+}
+
+/** A scheduled effect that failed keeps its run in the inbox until a person has seen it. */
+async function acknowledging({ effect, due_at, state }) {
+  if (!due_at || LIVE.includes(state)) return;
+  const troubles = (await call("inbox")).needs_attention.flatMap((run) => run.troubles);
+  if (!troubles.some((each) => each.startsWith(`The scheduled ${effect}`))) return;
+  return action("Mark as seen", async () => {
+    await call("resolve", { effect, verdict: "absent", reason: "Seen on the review page." });
+    tell("It is marked as seen.");
+    redraw();
+  });
 }
 
 export async function effectPage(id, memory) {
@@ -103,8 +117,9 @@ export async function effectPage(id, memory) {
   // Redrawn only when it has moved on, so that a long diff keeps its place.
   memory.frozen = async () => (await call("show", { id })).state !== shown.state && redraw();
   const sendNow = action("Send now", async () => {
-    await withProgress(shown.effect, call("approve", { id: shown.effect, digest: "" }));
-    redraw();
+    await withProgress(shown.effect, call("approve", { id: shown.effect, digest: "" })).finally(
+      redraw,
+    );
   });
   const actions = {
     unknown: settling(shown),
@@ -118,7 +133,7 @@ export async function effectPage(id, memory) {
   return [
     el("p.crumbs", "Effect ", el("code", shown.effect), " in ", link(shown.run)),
     el("h1", said(shown.summary), " ", badge(shown.state)),
-    el("div.actions", undo, actions[shown.state]),
+    el("div.actions", undo, actions[shown.state], await acknowledging(shown)),
     facts({
       Tool: el("code", shown.tool),
       Arguments: json(shown.intent.arguments),

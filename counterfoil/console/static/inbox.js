@@ -1,8 +1,9 @@
 // All that needs a person.
 
 import { call } from "./api.js";
-import { badge, el, link, said, section, when } from "./dom.js";
+import { badge, el, link, linked, said, section, stretches, when } from "./dom.js";
 import { settling } from "./effect.js";
+import { troublesOf } from "./runs.js";
 
 const item = (head, detail, ...actions) =>
   el(
@@ -11,10 +12,14 @@ const item = (head, detail, ...actions) =>
     el("div.actions", actions),
   );
 const go = (id, label) => el("a.button", { href: `#/${id}` }, label);
-const group = (title, rows, draw) =>
-  rows.length > 0 && section(title, el("ul.cards", rows.map(draw)));
 
-export async function inboxPage() {
+export async function inboxPage(_, memory) {
+  const group = (title, rows, draw) =>
+    rows.length > 0 &&
+    section(
+      title,
+      stretches(el("ul.cards"), rows, draw, { size: 50, memory: (memory[title] ??= {}) }),
+    );
   const inbox = await call("inbox");
   const needed = [
     group("Waiting for your approval", inbox.awaiting_approval, (each) =>
@@ -30,7 +35,7 @@ export async function inboxPage() {
     group("Runs that need attention", inbox.needs_attention, (each) =>
       item(
         [link(each.run, each.goal), " ", badge(each.status)],
-        said(each.troubles.join(" ") || each.summary),
+        linked(troublesOf(each).join(" ") || each.summary),
         go(each.run, "Open"),
       ),
     ),

@@ -30,11 +30,7 @@ async function draw({ arriving = false } = {}) {
     content = await page(subject ?? name, memory);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    const advice = "Ask the agent to open the review page again, or run `counterfoil console`.";
-    content = [
-      el("h1", "This cannot be shown"),
-      el("p", error.message, error.status === 401 && advice),
-    ];
+    content = [el("h1", "This cannot be shown"), el("p", error.message)];
   }
   if (turn !== drawn) return;
   const focused = main.contains(document.activeElement) && signature(document.activeElement);
@@ -53,7 +49,7 @@ async function draw({ arriving = false } = {}) {
 }
 
 const signature = (element) =>
-  element.id || `${element.tagName} ${element.hash ?? element.textContent}`;
+  element.id || `${element.tagName} ${element.hash ?? element.textContent.split("(")[0]}`;
 
 async function arrive() {
   const given = new URLSearchParams(location.hash.slice(1));
@@ -75,24 +71,28 @@ function showPauses(pauses) {
   const banners = pauses.map((pause) =>
     el("p.banner.warn", `Paused: ${pause.scope}. `, resume(pause)),
   );
-  document.getElementById("pauses").replaceChildren(...banners);
+  const shown = document.getElementById("pauses");
+  if (shown.textContent !== banners.map((each) => each.textContent).join(""))
+    shown.replaceChildren(...banners);
   document.getElementById("pause").hidden = pauses.some((pause) => !pause.run && !pause.tool);
 }
 
 async function pulse() {
   const now = await call("pulse").catch((error) => error);
-  document.getElementById("offline").hidden = !(now instanceof Error) || now instanceof Refusal;
+  document.getElementById("offline").hidden = !(now instanceof Error);
   if (now instanceof Error) return;
   for (const [subject, [value, max]] of Object.entries(now.progress)) {
     Object.assign(document.getElementById(`progress-${subject}`) ?? {}, { max, value });
   }
-  if (now.version === version || document.querySelector("dialog, main [aria-busy]")) return;
+  // A process that dies in the middle of a write adds to what waits, and nothing to the ledger.
+  const latest = `${now.version} ${now.waiting}`;
+  if (latest === version || document.querySelector("dialog, main [aria-busy]")) return;
   Object.assign(document.getElementById("waiting"), {
     textContent: now.waiting,
     hidden: !now.waiting,
   });
   showPauses(now.pauses);
-  version = now.version;
+  version = latest;
   await (memory.frozen ? memory.frozen() : draw());
 }
 

@@ -1,6 +1,6 @@
 // The parts of a rollback plan, and the report of carrying one out.
 
-import { sideBySide } from "./diff.js";
+import { heft, sideBySide } from "./diff.js";
 import { badge, el, link, said, section, stretches, words } from "./dom.js";
 
 const PLANNED = {
@@ -60,25 +60,44 @@ export function neighboursOf(plan) {
   );
 }
 
+const stepRow = (step) =>
+  el(
+    "li",
+    el("div.line", stepLine(step), link(step.effect, "diff")),
+    step.diff && versions(step.diff),
+  );
+
 function stepsOf(result) {
-  const step = (each) =>
-    el(
-      "li",
-      el("div.line", stepLine(each), link(each.effect, "diff")),
-      each.diff && versions(each.diff),
-    );
   return [
-    result.conflicts?.map((each) =>
-      el("p.banner.bad", "Conflict in ", link(each.effect), ": ", said(each.reason)),
+    stretches(
+      el("div"),
+      result.conflicts ?? [],
+      (each) => el("p.banner.bad", "Conflict in ", link(each.effect), ": ", said(each.reason)),
+      { size: 20, noun: "conflict" },
     ),
-    stretches(el("ol.rows"), result.steps, step, { noun: "step" }),
+    stretches(el("ol.rows"), result.steps, stepRow, {
+      noun: "step",
+      weight: (each) => 1 + 4 * heft(each.diff),
+    }),
   ];
 }
 
 export function planBody(plan) {
+  const forced = plan.steps.filter((step) => "diff" in step);
   return [
     el("p.muted", totalsOf(plan), ". Nothing has changed yet."),
-    stepsOf(plan),
+    // Among thousands of steps, these would be far out of sight.
+    forced.length > 0 &&
+      section(
+        "Later work that it overwrites",
+        stretches(el("ol.rows"), forced, stepRow, {
+          size: 50,
+          noun: "step",
+          weight: (each) => 1 + heft(each.diff),
+        }),
+      ),
+    forced.length > 0 && el("h2", "Every step"),
+    stepsOf({ ...plan, steps: plan.steps.map((step) => ({ ...step, diff: null })) }),
     residueOf(plan, "What would stay behind"),
     neighboursOf(plan),
   ];
@@ -88,7 +107,7 @@ export function reportPage(report) {
   const [tone, text] = ENDINGS[report.status];
   const again =
     report.status === "needs_attention" &&
-    el("a.button.primary", { href: `#/rollback/${report.target}` }, "Roll back again…");
+    el("a.button.primary", { href: `#/rollback/${report.plan}` }, "Roll back again…");
   return [
     el("p.crumbs", "Plan ", el("code", report.plan), " for ", link(report.target)),
     el("h1", "Rollback ", badge(report.status)),

@@ -1,9 +1,9 @@
 // A draft or a plan, for a person to approve or deny.
 
 import { Refusal, action, call, redraw, tell, withProgress } from "./api.js";
-import { unified } from "./diff.js";
+import { heft, unified } from "./diff.js";
 import { badge, counted, el, link, said, section, stretches, when, words } from "./dom.js";
-import { denying } from "./effect.js";
+import { LIVE, denying } from "./effect.js";
 import { planBody, reportPage } from "./plan.js";
 
 function draftStep(step) {
@@ -25,6 +25,7 @@ function draftStep(step) {
         el("code", step.tool),
         step.class !== "irreversible" && [" · undone by ", said(step.undo)],
         delay,
+        step.held_because && [" · held because ", said(step.held_because)],
         step.unchecked && " · checked only when its turn comes",
         step.effect && [" · ", link(step.effect)],
       ),
@@ -54,8 +55,36 @@ function draftBody(draft) {
         ),
       ),
     el("h2", "Steps, in the order that they run"),
-    stretches(el("ol.steps"), draft.steps, draftStep, { size: 50, noun: "step" }),
+    stretches(el("ol.steps"), draft.steps, draftStep, {
+      size: 100,
+      noun: "step",
+      weight: (step) => 1 + heft(step.diff),
+    }),
   ];
+}
+
+function announce(result) {
+  const trouble = result.not_run
+    ? `It could not run here: ${result.not_run} It runs when the agent commits it.`
+    : result.invariants?.join(" ");
+  tell([`It is ${words(result.status)}. `, trouble], trouble ? "warn" : "good");
+}
+
+/** For a draft of which something stands. A commit that stopped can be finished, or accepted. */
+function afterwards({ draft, status, steps, decision }) {
+  if (status === "running" || !steps.some((step) => LIVE.includes(step.state))) return;
+  const doing = (label, name) =>
+    action(label, () =>
+      withProgress(draft, call(name, { id: draft }))
+        .then(announce)
+        .finally(redraw),
+    );
+  return el(
+    "div.actions.decision",
+    el("a.button", { href: `#/rollback/${draft}` }, "Roll back…"),
+    status === "failed" && decision !== "rollback" && doing("Finish it", "commit"),
+    ["failed", "denied", "expired"].includes(status) && doing("Leave it as it is", "discard"),
+  );
 }
 
 function decision(seen) {
@@ -67,11 +96,7 @@ function decision(seen) {
           seen.id,
           call("approve", { id: seen.id, digest: seen.digest }),
         );
-        const trouble = result.not_run
-          ? `It could not run here: ${result.not_run} It runs when the agent commits it.`
-          : result.invariants?.join(" ");
-        if (!result.plan)
-          tell([`It is ${words(result.status)}. `, trouble], trouble ? "warn" : "good");
+        if (!result.plan) announce(result);
       } finally {
         redraw();
       }
@@ -79,14 +104,11 @@ function decision(seen) {
     "primary",
   );
   const stopped = seen.shown.status === "open" && seen.shown.conflicts?.length;
-  const choose = el(
-    "a.button.primary",
-    { href: `#/rollback/${seen.shown.target}` },
-    "Decide the conflicts…",
-  );
+  const href = `#/rollback/${seen.id}`;
   return el(
     "div.actions.decision",
-    stopped ? choose : approve,
+    stopped ? el("a.button.primary", { href }, "Decide the conflicts…") : approve,
+    seen.shown.plan && !stopped && el("a.button", { href }, "Choose differently…"),
     denying(seen.id),
     seen.shown.expires_at && el("span.muted.small", "Expires ", when(seen.shown.expires_at)),
   );
@@ -120,6 +142,9 @@ export async function proposalPage(id, memory) {
         );
       }
     };
+  } else {
+    // Redrawn only when it has moved on, so that a long list or diff keeps its place.
+    memory.frozen = async () => JSON.stringify(await look(id)) !== JSON.stringify(seen) && redraw();
   }
   if (shown.plan && !("needs_approval" in shown)) return reportPage(shown);
   const title = shown.plan
@@ -139,6 +164,6 @@ export async function proposalPage(id, memory) {
     seen.digest &&
       shown.approval_reasons.map((each) => el("p.banner.warn", "Held because ", said(each), ".")),
     shown.plan ? planBody(shown) : draftBody(shown),
-    seen.digest && decision(seen),
+    seen.digest ? decision(seen) : shown.draft && afterwards(shown),
   ];
 }

@@ -1,16 +1,24 @@
 // Choosing what to roll back. Each choice makes a new plan, and only a plan that was shown runs.
 
 import { Refusal, action, call, tell, withProgress } from "./api.js";
+import { heft } from "./diff.js";
 import { counted, el, fill, link, said, section, stretches } from "./dom.js";
 import { neighboursOf, residueOf, stepLine, totalsOf, versions } from "./plan.js";
 
 const UNDOING = ["restore", "compensate", "cancel"];
 
+const overwritten = (diff = "") => String(diff.match(/^-.*/gm));
+
+/** The latest choices, so that a look at an effect's diff does not lose them. */
+let latest = {};
+
 class Choices {
   keep = new Set();
   force = new Set();
+  redeclared = false;
   conflicts = new Map();
-  diffs = {};
+  /** By effect, the versions that the person has been shown. */
+  shown = new Map();
   stretch = {};
   turn = 0;
   body = el("div");
@@ -19,22 +27,53 @@ class Choices {
     this.target = target;
   }
 
-  async replan() {
+  /** One plan at a time, however fast the choices come. The last one is drawn. */
+  replan() {
     const turn = ++this.turn;
     this.body.querySelector("#go")?.setAttribute("disabled", "");
     this.body.querySelector("#totals")?.replaceChildren("Checking…");
-    const request = { target: this.target, keep: [...this.keep] };
-    const plan = await call("plan", { ...request, force: [...this.force] });
-    for (const each of plan.conflicts) this.conflicts.set(each.effect, each);
-    // Afresh each time, so that the versions shown are those that this plan would overwrite.
-    const force = [...this.conflicts.values()].filter(
-      (each) => each.forceable && !this.keep.has(each.effect),
-    );
-    const diffs = force.length
-      ? await call("compare", { ...request, force: force.map((each) => each.effect) })
+    const work = () => turn === this.turn && this.check(turn);
+    return (this.checking = Promise.resolve(this.checking).then(work, work));
+  }
+
+  async check(turn) {
+    const request = {
+      target: this.target,
+      keep: [...this.keep],
+      current_definition: this.redeclared,
+    };
+    const force = [...this.force];
+    const plan = await call("plan", { ...request, force });
+    const open = plan.conflicts.filter((each) => each.forceable).map((each) => each.effect);
+    const diffs = open.length
+      ? await call("compare", { ...request, force: [...force, ...open] })
       : {};
     if (turn !== this.turn) return;
-    Object.assign(this.diffs, diffs);
+    const forced = plan.steps.filter((step) => "diff" in step);
+    const unseen = forced.filter(
+      (step) => overwritten(step.diff) !== overwritten(this.shown.get(step.effect)?.diff),
+    );
+    if (unseen.length > 0) {
+      for (const step of unseen) this.force.delete(step.effect);
+      tell("What would be overwritten has changed since you chose. Choose again.", "warn");
+      return this.check(turn);
+    }
+    for (const step of forced) diffs[step.effect] = step.diff;
+    this.take(plan, diffs);
+  }
+
+  take(plan, diffs) {
+    for (const step of plan.steps) {
+      // Its conflict has gone, as when the effect that was built on it is ticked again.
+      if (UNDOING.includes(step.action) && !("diff" in step)) {
+        this.conflicts.delete(step.effect);
+        this.force.delete(step.effect);
+      }
+    }
+    for (const each of plan.conflicts) this.conflicts.set(each.effect, each);
+    for (const [effect, diff] of Object.entries(diffs)) {
+      if (diff !== this.shown.get(effect)?.diff) this.shown.set(effect, { diff });
+    }
     this.plan = plan;
     this.draw();
   }
@@ -48,8 +87,50 @@ class Choices {
     );
   }
 
+  chooser(label, id, effects, choice) {
+    return el("button", { type: "button", id, onclick: () => this.choose(effects, choice) }, label);
+  }
+
+  conflictsSection() {
+    const open = this.plan.conflicts.map((each) => each.effect);
+    return section(
+      "Changed since the agent wrote it",
+      open.length > 1 &&
+        this.chooser(
+          `Leave all ${open.length.toLocaleString()} as they are now`,
+          "leave",
+          open,
+          "keep",
+        ),
+      stretches(el("div"), [...this.conflicts.values()], (each) => this.conflictCard(each), {
+        size: 40,
+        noun: "conflict",
+        memory: (this.stretch.conflicts ??= {}),
+        weight: (each) => 2 + heft(this.shown.get(each.effect)?.diff),
+      }),
+    );
+  }
+
+  /** The way out for a tool whose undo was declared wrongly, or not at all. */
+  redeclaring() {
+    const { steps, conflicts } = this.plan;
+    const bears =
+      steps.some((step) => ["compensate", "stays"].includes(step.action)) ||
+      conflicts.some((each) => !each.forceable);
+    const onchange = () => ((this.redeclared = !this.redeclared), this.choose([]));
+    return (
+      (bears || this.redeclared) &&
+      el(
+        "label.choice.muted.small",
+        el("input", { type: "checkbox", id: "redeclared", checked: this.redeclared, onchange }),
+        "Undo declared tools as they are declared now, and not as they were recorded",
+      )
+    );
+  }
+
   conflictCard(conflict) {
     const { effect, forceable } = conflict;
+    const shown = this.shown.get(effect);
     const option = (choice, label) => {
       const state = {
         type: "radio",
@@ -67,7 +148,7 @@ class Choices {
       "fieldset.conflict",
       el("legend", link(effect, this.plan.steps.find((step) => step.effect === effect)?.summary)),
       el("p", said(conflict.reason)),
-      this.diffs[effect] && versions(this.diffs[effect]),
+      shown?.diff && (shown.drawn ??= versions(shown.diff)),
       option("keep", "Leave it as it is now"),
       forceable
         ? option("force", "Undo it anyway. The later work is overwritten, and saved first.")
@@ -88,7 +169,7 @@ class Choices {
 
   draw() {
     const { plan } = this;
-    const [focused, conflicts] = [document.activeElement?.id, [...this.conflicts.values()]];
+    const focused = document.activeElement?.id;
     const undoing = plan.steps.filter((step) => UNDOING.includes(step.action)).length;
     const everything = plan.steps
       .filter((step) => step.action !== "stays")
@@ -96,28 +177,18 @@ class Choices {
     const go = action(`Roll back ${counted(undoing, "effect")}`, () => this.carryOut(), "primary");
     const open =
       plan.conflicts.length > 0 && `Decide ${counted(plan.conflicts.length, "conflict")} first. `;
-    const all = (label, choice) =>
-      el(
-        "button",
-        { type: "button", id: `all-${choice}`, onclick: () => this.choose(everything, choice) },
-        label,
-      );
     this.body.replaceChildren();
     fill(
       this.body,
-      conflicts.length > 0 &&
-        section(
-          "Changed since the agent wrote it",
-          stretches(el("div"), conflicts, (each) => this.conflictCard(each), {
-            size: 20,
-            noun: "conflict",
-            memory: (this.stretch.conflicts ??= {}),
-          }),
-        ),
+      this.conflicts.size > 0 && this.conflictsSection(),
       el(
         "div.heading",
         el("h2", "Effects to undo, latest first"),
-        el("div.actions", all("All", null), all("None", "keep")),
+        el(
+          "div.actions",
+          this.chooser("All", "all", everything),
+          this.chooser("None", "none", everything, "keep"),
+        ),
       ),
       stretches(el("ol.rows"), this.ordered(), (step) => this.stepRow(step), {
         noun: "effect",
@@ -125,6 +196,7 @@ class Choices {
       }),
       residueOf(plan, "What would stay behind"),
       neighboursOf(plan),
+      this.redeclaring(),
       el(
         "div.actions.bar",
         Object.assign(go, { id: "go", disabled: Boolean(open) || !undoing }),
@@ -155,11 +227,28 @@ class Choices {
       if (error instanceof Refusal) await this.replan();
       throw error;
     }
+    latest = {};
     location.hash = `#/${plan}`;
   }
 }
 
-export async function rollbackPage(target, memory) {
+/** From an earlier plan, start with its choices: what it left out stays left out. */
+async function choicesFor(subject) {
+  if (latest.subject === subject) return latest.choices.replan().then(() => latest.choices);
+  const earlier = subject.startsWith("p_") && (await call("show", { id: subject }));
+  const choices = new Choices(earlier ? earlier.target : subject);
+  await choices.replan();
+  if (!earlier) return choices;
+  const wanted = new Set(
+    earlier.steps.filter((step) => step.action !== "keep").map((step) => step.effect),
+  );
+  const spared = choices.plan.steps.filter((step) => !wanted.has(step.effect));
+  choices.keep = new Set(spared.map((step) => step.effect));
+  if (spared.length > 0) await choices.replan();
+  return choices;
+}
+
+export async function rollbackPage(subject, memory) {
   memory.frozen = () => {};
   tell(
     [
@@ -168,8 +257,8 @@ export async function rollbackPage(target, memory) {
     ],
     "plain",
   );
-  const choices = new Choices(target);
-  await choices.replan().finally(tell);
+  const choices = await choicesFor(subject).finally(tell);
+  latest = { subject, choices };
   return [
     el("p.crumbs", "Rolling back ", link(choices.plan.target)),
     el("h1", "Roll back: ", said(choices.plan.goal)),

@@ -8,6 +8,7 @@ import {
   facts,
   fill,
   link,
+  linked,
   prose,
   said,
   stretches,
@@ -26,6 +27,14 @@ const tally = (totals) =>
   Object.entries(totals)
     .map(([state, n]) => `${n.toLocaleString()} ${words(state)}`)
     .join(", ") || "no effects";
+
+/** Nothing else makes a run need attention and leaves no words or state to say so. */
+export function troublesOf(run) {
+  const explained = run.troubles.length > 0 || TROUBLED.some((state) => run.totals[state]);
+  return run.status === "needs_attention" && !explained
+    ? ["A rollback did not finish. Roll back again, or resolve what you have taken back by hand."]
+    : run.troubles;
+}
 
 export async function runsPage(_, memory) {
   const runs = [];
@@ -60,7 +69,12 @@ export async function runsPage(_, memory) {
     ),
     runs.length
       ? el("ul.cards", runs.map(row))
-      : el("p.empty", "No runs yet. One begins with an agent's first write."),
+      : el(
+          "p.empty",
+          memory.status
+            ? "No run has that status."
+            : "No runs yet. One begins with an agent's first write.",
+        ),
     cursor &&
       action("Show older runs", () => ((memory.pages = (memory.pages ?? 1) + 1), redraw()), "more"),
   ];
@@ -133,7 +147,7 @@ export async function runPage(id, memory) {
       said(run.caller),
     ),
     el("h1", said(run.goal), " ", badge(run.status)),
-    run.troubles.map((each) => el("p.banner.bad", each)),
+    troublesOf(run).map((each) => el("p.banner.bad", linked(each))),
     el(
       "div.actions",
       stands &&
