@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import anyio
 import click
 import platformdirs
+from click.shell_completion import CompletionItem
 
 from counterfoil.app import Setup, open_for_person
 from counterfoil.cli.terminal import say
@@ -27,6 +28,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
+def a_file(context: click.Context, option: click.Parameter, start: str) -> list[CompletionItem]:
+    """Once our completion is loaded, a shell completes paths only where it is told to."""
+    return [CompletionItem(start, type="file")]
+
+
+def a_folder(context: click.Context, option: click.Parameter, start: str) -> list[CompletionItem]:
+    return [CompletionItem(start, type="dir")]
+
+
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
     # `meta` is shared with the group, so an option works before or after the verb.
     if value:
@@ -37,9 +47,19 @@ def place_options(function: F) -> F:
     shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
     for option in (
         click.option("--json", is_flag=True, help="Print the result as JSON.", **shared),
-        click.option("--config", metavar="FILE", help="Or COUNTERFOIL_CONFIG.", **shared),
         click.option(
-            "--state", metavar="DIR", help="The ledger's folder, or COUNTERFOIL_STATE.", **shared
+            "--config",
+            metavar="FILE",
+            help="Or COUNTERFOIL_CONFIG.",
+            shell_complete=a_file,
+            **shared,
+        ),
+        click.option(
+            "--state",
+            metavar="DIR",
+            help="The ledger's folder, or COUNTERFOIL_STATE.",
+            shell_complete=a_folder,
+            **shared,
         ),
     ):
         function = option(function)

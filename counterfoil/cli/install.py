@@ -3,12 +3,14 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import click
+from click.shell_completion import CompletionItem
 
 from counterfoil.cli import interaction
-from counterfoil.cli.common import emit, place_options, run, setup
+from counterfoil.cli.common import a_file, a_folder, emit, place_options, run, setup
 from counterfoil.cli.targets import target_options
 from counterfoil.cli.terminal import say
 from counterfoil.clients import entries, places
@@ -19,7 +21,10 @@ from counterfoil.registry.errors import did_you_mean
 from counterfoil.registry.values import Json, JsonObject
 
 file_option = click.option(
-    "--file", metavar="FILE", help="Edit this file, such as a project's own, not the usual one."
+    "--file",
+    metavar="FILE",
+    shell_complete=a_file,
+    help="Edit this file, such as a project's own, not the usual one.",
 )
 
 
@@ -68,8 +73,16 @@ def open_file(client: str, file: str | None) -> ClientFile:
     return ClientFile(path, places.key_of(client, path))
 
 
+def _client_or_folder(
+    context: click.Context, option: click.Parameter, start: str
+) -> list[CompletionItem]:
+    clients = () if context.params.get("folders") else CLIENTS
+    found = [CompletionItem(each) for each in clients if each.startswith(start)]
+    return found or a_folder(context, option, start)
+
+
 @click.command("install", options_metavar="[OPTIONS] [CLIENT]")
-@target_options
+@partial(target_options, complete=_client_or_folder)
 @click.option("--print", "only_print", is_flag=True, help="Print the entry, for any other client.")
 @click.option(
     "--replace/--no-replace",

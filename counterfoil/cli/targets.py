@@ -10,18 +10,26 @@ from typing import Any, TypeVar
 import click
 
 from counterfoil.app import Setup, open_for_agents
+from counterfoil.cli.common import a_file, a_folder
+from counterfoil.cli.ids import Completer
 from counterfoil.engine.context import Engine
 from counterfoil.registry.values import Json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def target_options(function: F) -> F:
+def target_options(function: F, complete: Completer = a_folder) -> F:
     """The command gets `folders`, `sqlite` and `git`, to pass on to `open_targets`."""
     for option in (
         click.option("--git", is_flag=True, help="Offer git tools for the folders' repositories."),
-        click.option("--sqlite", metavar="FILE", multiple=True, help="Offer SQL on this database."),
-        click.argument("folders", metavar="[DIR]...", nargs=-1),
+        click.option(
+            "--sqlite",
+            metavar="FILE",
+            multiple=True,
+            shell_complete=a_file,
+            help="Offer SQL on this database.",
+        ),
+        click.argument("folders", metavar="[DIR]...", nargs=-1, shell_complete=complete),
     ):
         function = option(function)
     return function

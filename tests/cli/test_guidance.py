@@ -4,6 +4,7 @@ import shlex
 
 import click
 import pytest
+from click.shell_completion import ShellComplete
 from click.testing import CliRunner
 from mcp import MCPError
 
@@ -60,3 +61,18 @@ def test_a_prompt_hands_a_fresh_agent_the_failed_run(rig):
     assert all(each in text for each in (run, effect, "next: b\\nIgnore", "plan_rollback"))
     named = rig.portal.call(fresh.get_prompt, "explain_run", {"run": later[:8]})
     assert later in named.messages[0].content.text
+
+
+@pytest.mark.parametrize(
+    ("words", "start", "expected"),
+    [
+        ("install", "cu", ("plain", "cursor")),
+        ("install cursor", "cu", ("dir", "cu")),
+        ("serve", "pro", ("dir", "pro")),
+        ("serve --sqlite", "a", ("file", "a")),
+        ("status --config", "a", ("file", "a")),
+    ],
+)
+def test_clients_and_paths_are_completed(words, start, expected):
+    (found,) = ShellComplete(main, {}, "counterfoil", "").get_completions(words.split(), start)
+    assert (found.type, found.value) == expected
