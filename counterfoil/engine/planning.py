@@ -106,7 +106,8 @@ async def undo_steps(
     obstacles: dict[str, Failure] = {}
 
     def may_have_undo(effect: Effect, backend: Backend | Failure) -> bool:
-        declared = not isinstance(backend, Failure) and is_stepwise(backend)
+        # What keeps today's declaration from being read is an obstacle, and has to be named.
+        declared = isinstance(backend, Failure) or is_stepwise(backend)
         redeclared = request.current_definition and declared and not effect.intent.undoes
         return redeclared or effect.intent.effect_class is not EffectClass.IRREVERSIBLE
 

@@ -30,16 +30,19 @@ def encodable(text: str) -> str:
 
 # Controls, direction marks and other invisible formatting, surrogates, and line separators.
 _UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+# Letters and marks by their category, which draw nothing all the same.
+_BLANK = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u3164\uffa0")
 
 
 def visible(text: str) -> str:
     """One line of an agent's text, with all that could disguise it spelt out."""
-    if text.isprintable():
+    if text.isprintable() and _BLANK.isdisjoint(text):
         return text
-    return "".join(
-        ascii(each)[1:-1] if each != "\t" and unicodedata.category(each) in _UNSAFE else each
-        for each in text
-    )
+    return "".join(ascii(each)[1:-1] if _disguises(each) else each for each in text)
+
+
+def _disguises(character: str) -> bool:
+    return character != "\t" and (character in _BLANK or unicodedata.category(character) in _UNSAFE)
 
 
 def clip(text: str, limit: int) -> str:

@@ -72,11 +72,11 @@ def test_status_names_the_ledger_and_creates_none(rig):
 
 
 def test_what_an_agent_wrote_cannot_drive_the_terminal(rig):
-    rig.begin("ok\x1b[2J\nforged line\u202e")
+    rig.begin("ok\x1b[2J\nforged line\u202e\u3164")
     effect = rig.write("a", "\x1b]0;title\x07\rhidden\n")["effect"]
     for words in (["runs"], ["log", "last"], ["show", effect], ["rollback", "last", "--dry-run"]):
         output = rig.cli(*words).output
-        assert not set(output) & set("\x1b\x07\r\u202e")
+        assert not set(output) & set("\x1b\x07\r\u202e\u3164")
         assert "\nforged" not in output
 
 
