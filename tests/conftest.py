@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -40,6 +41,11 @@ def brisk(monkeypatch):
 def outbox(rig, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)
     return World(rig)
+
+
+def pytest_collection_finish():
+    # What has been imported by now lives on, and each full collection would walk it.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

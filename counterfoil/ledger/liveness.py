@@ -32,7 +32,11 @@ class LockFiles:
         if not (self._folder / process).exists():
             return False
         try:
-            with self._lock(process):
+            # One asks at a time: whoever holds a dead process's lock, to test it, looks like it.
+            with (
+                self._lock("asking", wait_seconds=1).acquire(poll_interval=0.001),
+                self._lock(process),
+            ):
                 return False
         except TimeoutError:
             return True

@@ -2,11 +2,13 @@ import os
 import sqlite3
 import stat
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from counterfoil.ledger import schema
+from counterfoil.ledger.liveness import LockFiles
 from counterfoil.ledger.states import NEXT, Event, State
 
 
@@ -99,3 +101,9 @@ def test_a_persons_files_in_the_state_folder_are_never_deleted(rig, folder, verb
     os.utime(mine, (1e9, 1e9))
     rig.cli(verb)
     assert mine.exists()
+
+
+def test_those_who_ask_at_once_do_not_take_each_other_for_the_dead_process(tmp_path):
+    (tmp_path / "dead").touch()
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(LockFiles(tmp_path).alive, ["dead"] * 300))
