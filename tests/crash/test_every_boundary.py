@@ -84,6 +84,10 @@ MIXED_RUN = Work(
 )
 
 
+# Here every change is a system call, so the point after a commit only repeats the next one.
+distinct_crashes = partial(every_crash, only="before|within")
+
+
 async def write(calls, engine):
     for tool, arguments in calls:
         await perform.call(engine, tool, arguments)
@@ -110,7 +114,7 @@ def written_and_planned(work, rig):
 @pytest.mark.parametrize("name", WORK)
 def test_rollback_after_any_crash_of_a_write_restores_the_tree(tmp_path, name):
     points = []
-    for crash in every_crash(tmp_path, planted, partial(write, WORK[name].calls)):
+    for crash in distinct_crashes(tmp_path, planted, partial(write, WORK[name].calls)):
         rig = crash.rig
         points.append(crash.point)
         found = states(rig)
@@ -120,13 +124,13 @@ def test_rollback_after_any_crash_of_a_write_restores_the_tree(tmp_path, name):
             assert rig.roll_back("last")["status"] == "recovered"
         assert exactly(rig.root, TREE_FOLDERS) == crash.arranged
         assert_settled(rig)
-    assert {WORK[name].crosses, "before fsync", "before commit"} <= set(points)
+    assert {WORK[name].crosses, "before commit"} <= set(points)
 
 
 @pytest.mark.parametrize("name", [name for name in WORK if "in place" not in name])
 def test_a_person_can_finish_a_rollback_after_any_crash(tmp_path, name):
     arrange = partial(written_and_planned, WORK[name])
-    for crash in every_crash(tmp_path, arrange, carry_out_the_plan):
+    for crash in distinct_crashes(tmp_path, arrange, carry_out_the_plan):
         before, _ = crash.arranged
         crash.rig.cli("rollback", "last", "--yes")
         assert exactly(crash.rig.root, TREE_FOLDERS) == before
@@ -135,7 +139,7 @@ def test_a_person_can_finish_a_rollback_after_any_crash(tmp_path, name):
 
 def test_an_agent_can_repeat_its_plan_after_any_crash(tmp_path):
     arrange = partial(written_and_planned, MIXED_RUN)
-    for crash in every_crash(tmp_path, arrange, carry_out_the_plan):
+    for crash in distinct_crashes(tmp_path, arrange, carry_out_the_plan):
         before, plan = crash.arranged
         assert crash.rig.call("rollback", plan=plan)["status"] == "recovered"
         assert exactly(crash.rig.root, TREE_FOLDERS) == before
@@ -144,7 +148,7 @@ def test_an_agent_can_repeat_its_plan_after_any_crash(tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in WORK if "in place" in name])
 def test_a_crashed_undo_in_place_restores_the_time_or_says_that_it_did_not(tmp_path, name):
-    for crash in every_crash(
+    for crash in distinct_crashes(
         tmp_path, partial(written_and_planned, WORK[name]), carry_out_the_plan
     ):
         rig, (before, _) = crash.rig, crash.arranged

@@ -8,11 +8,13 @@ the store's transactions, and sends itself SIGKILL at the Nth point. The points 
 system call (which is also after the one before it), half-way through a write of several pages,
 just before and just after each commit, and when the scenario has returned.
 
-SIGKILL keeps what the kernel has cached, so this does not model a power cut.
+SIGKILL keeps what the kernel has cached, so this does not model a power cut, and a point before
+`fsync` would only repeat the next one.
 """
 
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import traceback
@@ -32,7 +34,7 @@ needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX 
 
 END = "the end"
 _CALLS = (
-    *("chmod", "fsync", "ftruncate", "lchown", "link", "mkdir", "rename", "replace"),
+    *("chmod", "ftruncate", "lchown", "link", "mkdir", "rename", "replace"),
     *("rmdir", "symlink", "unlink", "utime"),
 )
 _PAGE_BYTES = 4096
@@ -57,7 +59,7 @@ def every_crash(folder, arrange, scenario, *, only=""):
     """Yield a `Crash` for each point that `async def scenario(engine)` passes, and then `END`.
 
     Each has a new rig, set up by `arrange(rig)`. The scenario is pickled, so it must be a
-    module's function or a `functools.partial` of one. `only` keeps the points with that word.
+    module's function or a `functools.partial` of one. `only` is a pattern for the points to keep.
     """
     with portal() as running:
         for number in count(1):
@@ -78,7 +80,7 @@ def every_crash(folder, arrange, scenario, *, only=""):
 
 
 def crash(rig, scenario, *, at):
-    """Kill a scenario at a point, by name or as `(word, number)`. Returns its name."""
+    """Kill a scenario at a point, by name or as `(pattern, number)`. Returns its name."""
     with _child(rig, scenario, at, pause=False) as (process, line):
         point = _point_reached(line, at)
         process.join(_PATIENCE_SECONDS)
@@ -172,7 +174,7 @@ class _Trap:
 
     def _is_due(self, point):
         if isinstance(self._at, tuple):
-            return self._at[0] in point and self._at[1] == next(self._numbers)
+            return re.search(self._at[0], point) and self._at[1] == next(self._numbers)
         return self._at == point
 
     def _pass(self, point):

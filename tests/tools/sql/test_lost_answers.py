@@ -153,7 +153,9 @@ def test_one_rollback_restores_files_and_database_wherever_the_run_is_killed(db,
         rig.put("app.toml", "schema = 1\n")
         return snapshot(rig.root)
 
-    for crashed in every_crash(tmp_path, arrange, release, only="commit"):
+    # On PostgreSQL, where each round is slower: before each intent and before each receipt.
+    points = "commit" if db.engine == "sqlite" else "before commit"
+    for crashed in every_crash(tmp_path, arrange, release, only=points):
         rig = crashed.rig
         for run in rig.cli_json("runs")["runs"]:
             reached.add(rig.cli_json("rollback", run["run"], "--yes")["totals"].get("undone", 0))
