@@ -105,7 +105,9 @@ UNION ALL SELECT 3, format('kind %s, row security %s %s, replica identity %s, st
     relkind, relrowsecurity, relforcerowsecurity, relreplident, reltablespace, relam)
   FROM me
 UNION ALL SELECT 4, format('the storage settings of %I: %s %s %s',
-    attname, attstorage, nullif(attstattarget, -1), attoptions)
+    attname, attstorage, nullif(attstattarget, -1),
+    -- The options that a user can set. A server may add others, which differ in every table.
+    (SELECT array_agg(o) FROM unnest(attoptions) o WHERE starts_with(o, 'n_distinct')))
   FROM columns
 UNION ALL SELECT 5, format('the trigger %I in the state %s', tgname, tgenabled) FROM triggers
 UNION ALL SELECT 6, format('clustering on %s', indexrelid::regclass)
