@@ -66,29 +66,29 @@ class Restoration:
     def run(self, changes: Sequence[RowChange]) -> Captured:
         found = current(self._session, self._relations, changes, self._terms)
         merged = merge(zip(changes, found, strict=True), self._terms)
-        wanted, todo, loose = _Net(merged.writes), merged.writes, None
+        wanted, pending, loose = _Net(merged.writes), merged.writes, None
         logs: set[str] = set()
         for _ in range(_ROUNDS):
-            if not todo:
+            if not pending:
                 break
-            loose = self._round(todo)
+            loose = self._round(pending)
             logs = set()
-            todo = [
+            pending = [
                 w
                 for name in {**wanted.rows, **self._made.rows}
                 for w in self._repairs(name, wanted, logs)
             ]
         self._leaves += map(appended_to, sorted(logs))
-        self._accept_or_refuse(todo)
+        self._accept_or_refuse(pending)
         return self._captured(merged, wanted, loose)
 
-    def _round(self, todo: Sequence[RowChange]) -> str | None:
+    def _round(self, pending: Sequence[RowChange]) -> str | None:
         def work() -> str | None:
-            self._write(todo)
+            self._write(pending)
             return self._capturer.settle()
 
         def hints(relation: Relation) -> list[Hint]:
-            rows = [each.row for each in todo if each.table.name == relation.table.name]
+            rows = [each.row for each in pending if each.table.name == relation.table.name]
             return [relation.having_keys(rows)] if rows and relation.table.key else []
 
         loose, observed = self._capturer.observe(work, hints)
@@ -100,14 +100,14 @@ class Restoration:
         self._leaves += observed.leaves
         return loose
 
-    def _write(self, todo: Sequence[RowChange]) -> None:
+    def _write(self, pending: Sequence[RowChange]) -> None:
         """All at once, or else in whatever order the unique keys and the triggers allow."""
         self._refusal = None
-        if self._succeeds(todo):
+        if self._succeeds(pending):
             return
         pieces: defaultdict[object, list[RowChange]] = defaultdict(list)
-        for at, each in enumerate(sorted(todo, key=lambda c: c.table.name not in self._direct)):
-            pieces[at if len(todo) <= _ONE_BY_ONE else (each.table.name, each.kind)].append(each)
+        for at, each in enumerate(sorted(pending, key=lambda c: c.table.name not in self._direct)):
+            pieces[at if len(pending) <= _ONE_BY_ONE else (each.table.name, each.kind)].append(each)
         left = list(pieces.values())
         while len(failed := [piece for piece in left if not self._succeeds(piece)]) < len(left):
             left = failed[::-1]
@@ -155,11 +155,11 @@ class Restoration:
                 repairs.append(change)
         return repairs
 
-    def _accept_or_refuse(self, todo: Sequence[RowChange]) -> None:
-        if todo and self._refusal:
+    def _accept_or_refuse(self, pending: Sequence[RowChange]) -> None:
+        if pending and self._refusal:
             raise self._refusal
         stubborn: set[str] = set()
-        for change in todo:
+        for change in pending:
             table = change.table
             if change.kind != "updated":
                 raise Refused(
