@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from counterfoil.registry.contract import Section
+from counterfoil.registry.contract import Section, Today
+from counterfoil.registry.errors import Failure
 from counterfoil.registry.settings import misconfigured
 from counterfoil.registry.workspace import Workspace
 from counterfoil.tools.remote import manifest, manifest_file
@@ -27,6 +28,14 @@ def of(
         if path := manifest_path(entry, bundled):
             workspace.protect(path)
         yield name, entry
+
+
+def still_configured(name: str, today: Today) -> Section:
+    """A recorded entry, as it reads now."""
+    entry = today(name)
+    if not entry.values:
+        raise Failure("wrong_backend", f"{entry.origin} no longer has [{entry.name}].")
+    return entry
 
 
 def manifest_path(entry: Section, bundled: Path) -> Path | None:

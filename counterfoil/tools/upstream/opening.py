@@ -31,9 +31,7 @@ class UpstreamsPlugin:
         return backends
 
     def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
-        entry = today(definition["name"])
-        if not entry.values:
-            raise Failure("wrong_backend", f"{entry.origin} no longer has [{entry.name}].")
+        entry = entries.still_configured(definition["name"], today)
         try:
             defaults = _defaults(entry)
         except Failure:
