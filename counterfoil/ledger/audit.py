@@ -74,7 +74,7 @@ def _replay(entries: list[Entry]) -> dict[str, Json]:
             effect = held[entry.subject]
             effect["state"] = NEXT.get((effect["state"], Event(body["event"])))
             effect["receipt"] = body.get("receipt", effect["receipt"])
-        elif entry.kind in ("run", "checkpoint", "proposal"):
+        elif entry.kind in ("run", "checkpoint", "proposal", "token"):
             held.setdefault(entry.subject, {}).update(body)
     return held
 
@@ -94,6 +94,9 @@ def _table_problems(book: Book, run: str, entries: list[Entry]) -> Iterator[str]
     for table, column in (("runs", "id"), ("checkpoints", "run"), ("proposals", "run")):
         rows = book.sql.execute(f"SELECT id, body FROM {table} WHERE {column} = ?", (run,))
         stored.update((row[0], _parsed(row[1])) for row in rows)
+    if run == LEDGER_CHAIN:
+        for name, digest, body in book.sql.execute("SELECT name, digest, body FROM tokens"):
+            stored[name] = _parsed(body) if digest in body else digest
     expected = _replay(entries)
     for subject in sorted(stored.keys() | expected.keys()):
         if stored.get(subject) != expected.get(subject):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from copy import copy
 from math import inf
 
 from counterfoil.ledger.alerts import Alerts
@@ -11,9 +12,10 @@ from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.pauses import Pauses
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.proposals import Proposals
-from counterfoil.ledger.runs import Runs
+from counterfoil.ledger.runs import IN_RUNS_OF, Runs
 from counterfoil.ledger.steps import Steps
 from counterfoil.ledger.store import Sql, Store, T
+from counterfoil.ledger.tokens import Tokens
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, canonical, clip, digest_of
 
@@ -38,9 +40,11 @@ class Definition:
 class Book:
     """The tables within one transaction. Every change to them also appends an entry."""
 
-    def __init__(self, sql: Sql, now: float) -> None:
+    def __init__(self, sql: Sql, now: float, viewer: str | None = None) -> None:
         self.sql = sql
         self.now = now
+        self.viewer = viewer
+        """If set, the ids of other callers' runs, and of all that is in them, are not found."""
         self.entries = Entries(sql, now)
         self.runs = Runs(sql, self.entries)
         self.effects = Effects(sql, self.entries, now)
@@ -48,6 +52,7 @@ class Book:
         self.steps = Steps(sql, self.entries)
         self.pauses = Pauses(sql, self.entries)
         self.alerts = Alerts(sql, now)
+        self.tokens = Tokens(sql, self.entries)
         self.saved: list[Payloads] = []
 
     def define(self, definition: Definition) -> None:
@@ -77,8 +82,12 @@ class Book:
         wanted = " or ".join(filter(None, (", ".join(kinds[:-1]), kinds[-1])))
         found: list[str] = []
         if kind is not None and kind in kinds:
-            query = f"SELECT id FROM {_TABLES[kind]} WHERE id >= ? AND id < ? ORDER BY id LIMIT 6"
-            found = [row[0] for row in self.sql.execute(query, (prefix, f"{prefix}~"))]
+            conditions = {"id >= ?": prefix, "id < ?": f"{prefix}~"}
+            if self.viewer:
+                conditions["caller = ?" if kind == "run" else IN_RUNS_OF] = self.viewer
+            where = " AND ".join(conditions)
+            query = f"SELECT id FROM {_TABLES[kind]} WHERE {where} ORDER BY id LIMIT 6"
+            found = [row[0] for row in self.sql.execute(query, [*conditions.values()])]
         if len(found) > 1:
             raise Failure(
                 "invalid_arguments",
@@ -103,12 +112,18 @@ class Ledger:
         self.new_id = new_id
         self.process = store.liveness.process
         self.alive = store.liveness.alive
+        self.viewer: str | None = None
+
+    def seen_by(self, viewer: str | None) -> "Ledger":
+        seen = copy(self)
+        seen.viewer = viewer
+        return seen
 
     def payloads(self, *, preview: bool = False, limit_bytes: float = inf) -> Payloads:
         return Payloads(self.store.shelf, preview=preview, limit_bytes=limit_bytes)
 
     async def read(self, work: Callable[[Book], T]) -> T:
-        return await self.store.read(lambda sql: work(Book(sql, self.clock())))
+        return await self.store.read(lambda sql: work(Book(sql, self.clock(), self.viewer)))
 
     async def write(self, work: Callable[[Book], T], *, durable: bool = True) -> T:
         """Run `work` in one transaction. It must not wait for anything outside the ledger."""
@@ -116,7 +131,7 @@ class Ledger:
         def run(sql: Sql) -> tuple[T, list[Payloads]]:
             # Before any row names this process, or a sibling would take it for dead.
             self.store.liveness.announce()
-            book = Book(sql, self.clock())
+            book = Book(sql, self.clock(), self.viewer)
             result = work(book)
             book.entries.flush()
             return result, book.saved

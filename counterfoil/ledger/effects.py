@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from counterfoil.ledger.entries import Entries
+from counterfoil.ledger.runs import IN_RUNS_OF
 from counterfoil.ledger.states import NEXT, Event, State
 from counterfoil.ledger.store import Row, Sql, first, in_chunks, marks
 from counterfoil.registry.resources import Resource, enclosing
@@ -284,6 +285,7 @@ class Effects:
         since: float | None = None,
         until: float | None = None,
         before: str | None = None,
+        caller: str | None = None,
     ) -> Iterator[Effect]:
         conditions = {
             "run = ?": run,
@@ -291,6 +293,7 @@ class Effects:
             "at >= ?": since,
             "at <= ?": until,
             "seq < (SELECT seq FROM effects WHERE id = ?)": before,
+            IN_RUNS_OF: caller,
         }
         given = {text: value for text, value in conditions.items() if value is not None}
         return self._where(f"{' AND '.join(given) or 'TRUE'} ORDER BY seq DESC", *given.values())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Final, TypedDict
 
 from counterfoil.ledger.entries import Entries
+from counterfoil.ledger.runs import IN_RUNS_OF
 from counterfoil.ledger.states import ProposalStatus
 from counterfoil.ledger.store import Row, Sql, first, marks
 from counterfoil.registry.values import canonical
@@ -106,13 +107,12 @@ class Proposals:
         return found
 
     def newest_first(
-        self, statuses: Sequence[str], before: str | None = None
+        self, statuses: Sequence[str], before: str | None = None, caller: str | None = None
     ) -> Iterator[Proposal]:
-        condition = f"status IN ({marks(statuses)})"
-        if before is None:
-            return self._where(condition, *statuses)
-        condition += " AND seq < (SELECT seq FROM proposals WHERE id = ?)"
-        return self._where(condition, *statuses, before)
+        optional = {"seq < (SELECT seq FROM proposals WHERE id = ?)": before, IN_RUNS_OF: caller}
+        given = {text: value for text, value in optional.items() if value is not None}
+        condition = " AND ".join((f"status IN ({marks(statuses)})", *given))
+        return self._where(condition, *statuses, *given.values())
 
     def past_their_time(self, now: float) -> list[Proposal]:
         return list(self._where(f"status IN ({marks(PENDING)}) AND expires_at <= ?", *PENDING, now))

@@ -55,6 +55,10 @@ class Checkpoint:
     """The sequence number of the last effect before it."""
 
 
+IN_RUNS_OF = "run IN (SELECT id FROM runs WHERE caller = ?)"
+"""The condition that a row belongs to one of a caller's runs."""
+
+
 def _run(row: Row) -> Run:
     fields = json.loads(row[0])
     return Run(**{**fields, "kind": RunKind(fields["kind"]), "status": RunStatus(fields["status"])})
@@ -68,8 +72,8 @@ class Runs:
     def add(self, run: Run) -> Run:
         body = canonical(vars(run))
         self._sql.execute(
-            "INSERT INTO runs (id, kind, status, body) VALUES (?, ?, ?, ?)",
-            (run.id, run.kind, run.status, body),
+            "INSERT INTO runs (id, kind, status, caller, body) VALUES (?, ?, ?, ?, ?)",
+            (run.id, run.kind, run.status, run.caller, body),
         )
         self._entries.append(run.id, "run", run.id, body)
         return run
@@ -95,7 +99,7 @@ class Runs:
         return found
 
     def newest_first(
-        self, statuses: Sequence[str] = (), before: str | None = None
+        self, statuses: Sequence[str] = (), before: str | None = None, caller: str | None = None
     ) -> Iterator[Run]:
         conditions, values = ["TRUE"], [*statuses]
         if statuses:
@@ -103,8 +107,22 @@ class Runs:
         if before:
             conditions.append("seq < (SELECT seq FROM runs WHERE id = ?)")
             values.append(before)
+        if caller:
+            conditions.append("caller = ?")
+            values.append(caller)
         query = f"SELECT body FROM runs WHERE {' AND '.join(conditions)} ORDER BY seq DESC"
         return map(_run, self._sql.execute(query, values))
+
+    def used_since(self, caller: str, since: float) -> list[Run]:
+        """A caller's runs that have not ended and have had an entry since a time, oldest first."""
+        ended = (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.ABANDONED)
+        statuses = [status for status in RunStatus if status not in ended]
+        rows = self._sql.execute(
+            "SELECT body FROM runs JOIN chains ON chains.run = runs.id "
+            f"WHERE caller = ? AND status IN ({marks(statuses)}) AND chains.at >= ? ORDER BY seq",
+            (caller, *statuses, since),
+        )
+        return [run for run in map(_run, rows) if not run.closed]
 
     def around(self, run: str, reach: int) -> list[Run]:
         rows = self._sql.execute(

@@ -24,9 +24,11 @@ CREATE TABLE runs (
     id TEXT NOT NULL UNIQUE,
     kind TEXT NOT NULL,
     status TEXT NOT NULL,
+    caller TEXT NOT NULL,
     body TEXT NOT NULL
 );
 CREATE INDEX runs_by_status ON runs (status);
+CREATE INDEX runs_by_caller ON runs (caller, status);
 CREATE TABLE checkpoints (
     id TEXT PRIMARY KEY,
     run TEXT NOT NULL,
@@ -109,6 +111,11 @@ CREATE TABLE alerts (
     body TEXT NOT NULL
 );
 CREATE INDEX alerts_due ON alerts (due_at) WHERE due_at IS NOT NULL;
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY,
+    digest TEXT NOT NULL UNIQUE,
+    body TEXT NOT NULL
+);
 CREATE TABLE definitions (
     digest TEXT PRIMARY KEY,
     body TEXT NOT NULL
