@@ -54,6 +54,13 @@ class Stays(Failure):
         super().__init__("expired", message)
 
 
+def check_format(recorded: int, newest: int) -> None:
+    """Refuse undo data in a format that this release of its backend does not know."""
+    if recorded > newest:
+        message = "A newer Counterfoil recorded this effect."
+        raise Failure("wrong_backend", message, hint="A person can upgrade Counterfoil.")
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or lists them all if none is near."""
     names = sorted(known)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from counterfoil.registry.errors import Conflict
+from counterfoil.registry.errors import check_format
 from counterfoil.registry.values import Json
 from counterfoil.tools.files.nodes import Node
 
@@ -55,8 +55,7 @@ class Script:
 
     @classmethod
     def from_json(cls, data: Json) -> "Script":
-        if data["format"] > FORMAT:
-            raise Conflict("A newer Counterfoil recorded it; upgrade to undo it.", forceable=False)
+        check_format(data["format"], FORMAT)
         ops = [
             Op(path, before and Node(*before), after and Node(*after), *rest)
             for path, before, after, *rest in data["ops"]

@@ -61,7 +61,7 @@ def conclude(
     resources = repo.resources({*record.index, *done.index}, done.branch, *switched)
     # Contents only: the commit that it starts from may be an earlier undo's revert.
     basis = [record.index, [(op.path, op.before and op.before[:2]) for op in record.script.ops]]
-    return record.change(summary, resources, basis, residue=[*residue, *done.left])
+    return record.change(summary, resources, basis, residue=[*residue, *done.residue])
 
 
 def undo_part(

@@ -84,7 +84,7 @@ class Performance:
             outcome = self._conclude(problem)
         if watch and outcome.undo:
             made = Record.from_json(outcome.undo)
-            outcome = _leaving(outcome, watch.residue(self._reopen(), made))
+            outcome = _with_residue(outcome, watch.residue(self._reopen(), made))
         elif watch and outcome.verdict is Verdict.REJECTED:
             outcome = self._refused(outcome, watch)
         return self._swept(outcome)
@@ -94,15 +94,15 @@ class Performance:
         repo, record = self._reopen(), self._record
         if not hooks.are_present(repo):
             return outcome
-        left = watch.residue(repo, replace(record, carried={}, new=repo.tip(record.branch)))
-        if not left:
+        residue = watch.residue(repo, replace(record, carried={}, new=repo.tip(record.branch)))
+        if not residue:
             return outcome
-        told = encodable(f"{outcome.evidence}\n{left[0]}")
+        told = encodable(f"{outcome.evidence}\n{residue[0]}")
         if record.remote:
             # `mismatched` would say that part of the push had gone.
             return replace(outcome, evidence=told)
         nothing = Record("commit", record.top, Script(record.effect), shown=record.shown)
-        return _leaving(nothing.outcome(Verdict.MISMATCHED, told), left)
+        return _with_residue(nothing.outcome(Verdict.MISMATCHED, told), residue)
 
     def _conclude(self, problem: str) -> Outcome:
         if problem:
@@ -131,8 +131,8 @@ class Performance:
                 return replace(record, seeded=seeded).outcome(seen.verdict, seen.evidence)
             return seen
         if made := evidence.landed(repo, job, record):
-            left = commits.finish(repo, made, job if watched else None)
-            return _leaving(evidence.moved(made), left)
+            residue = commits.finish(repo, made, job if watched else None)
+            return _with_residue(evidence.moved(made), residue)
         # A hook that fails has often reformatted the files, which the next attempt needs.
         script = commits.capture(repo, record) if watched else Script(record.effect)
         return evidence.unfinished(repo, replace(record, script=script))
@@ -173,7 +173,7 @@ class Performance:
             told = f"{outcome.evidence} Git was killed before it had updated the index."
             outcome = replace(outcome, verdict=Verdict.MISMATCHED, evidence=told)
         if outcome.undo and not record.is_undo and hooks.are_present(self._repo):
-            outcome = _leaving(outcome, [hooks.UNWATCHED])
+            outcome = _with_residue(outcome, [hooks.UNWATCHED])
         if os.path.lexists(lock := os.path.join(self._repo.own, "index.lock")):
             told = f"{outcome.evidence} {lock} exists, and was left: it may be another git's."
             outcome = replace(outcome, evidence=encodable(told))
@@ -185,8 +185,8 @@ class Performance:
         return outcome
 
 
-def _leaving(outcome: Outcome, residue: list[str]) -> Outcome:
+def _with_residue(outcome: Outcome, residue: list[str]) -> Outcome:
     """With residue that is named now, and again when the effect is undone."""
     told = list(map(encodable, residue))
-    undo = {**outcome.undo, "left": [*outcome.undo["left"], *told]}
+    undo = {**outcome.undo, "residue": [*outcome.undo["residue"], *told]}
     return replace(outcome, undo=undo, residue=(*outcome.residue, *told))

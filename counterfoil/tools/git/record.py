@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from counterfoil.registry.contract import Blobs, Change, LostBlob, Outcome, Verdict
-from counterfoil.registry.errors import Conflict
+from counterfoil.registry.errors import check_format
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, encodable, fingerprint
@@ -57,7 +57,7 @@ class Record:
     """What hooks wrote in the new working tree."""
     remote: tuple[str, str, str] | None = None
     """Its name, its address without credentials, and the ref there."""
-    left: list[str] = field(default_factory=list)
+    residue: list[str] = field(default_factory=list)
     """What hooks did that no undo takes back."""
     shown: str = ""
     """The digest of its preview."""
@@ -79,8 +79,7 @@ class Record:
 
     @classmethod
     def from_json(cls, data: Json) -> "Record":
-        if data["format"] > FORMAT:
-            raise Conflict("A newer Counterfoil recorded it; upgrade to undo it.", forceable=False)
+        check_format(data["format"], FORMAT)
         held = {each.name: data[each.name] for each in fields(cls) if each.name in data}
         for name in ("heads", "worktree", "remote"):
             held[name] = held[name] and tuple(held[name])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from counterfoil.registry.contract import Blobs, Call, LostBlob
-from counterfoil.registry.errors import Failure
+from counterfoil.registry.errors import Failure, check_format
 from counterfoil.registry.values import Json, clip, counted, fingerprint, visible
 from counterfoil.tools.mail import addresses
 from counterfoil.tools.mail.addresses import Mailbox
@@ -54,8 +54,7 @@ class Letter:
 
     @classmethod
     def from_json(cls, held: Json) -> "Letter":
-        if held["format"] > FORMAT:
-            raise Failure("wrong_backend", "A newer version of Counterfoil recorded this mail.")
+        check_format(held["format"], FORMAT)
         return cls(
             held["effect"],
             Mailbox(*held["from"]),

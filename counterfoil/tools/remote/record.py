@@ -5,15 +5,16 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Self
+from uuid import UUID
 
 from counterfoil.registry.contract import Blobs, Recorded
-from counterfoil.registry.errors import Conflict
+from counterfoil.registry.errors import check_format
 from counterfoil.registry.values import Json, JsonObject, fingerprint
 from counterfoil.tools.remote.manifest import Manifest
 from counterfoil.tools.remote.secrets import Secrets
 from counterfoil.tools.remote.transport import Request
 
-FORMAT_VERSION = 1
+FORMAT = 1
 
 _LONG_TEXT_CHARACTERS = 16_384
 """A longer text is saved as a blob, for it recurs in a record and in those of its undos."""
@@ -78,13 +79,12 @@ class Record:
     parts: list[Part] = field(default_factory=list)
     last_heard_at: float | None = None
     """When the last wait for a reply ended."""
-    version: int = FORMAT_VERSION
+    format: int = FORMAT
 
     @classmethod
     def load(cls, data: Json, blobs: Blobs) -> Self:
         """Raises `LostBlob`."""
-        if data["version"] > FORMAT_VERSION:
-            raise Conflict("A newer version of Counterfoil recorded it.", forceable=False)
+        check_format(data["format"], FORMAT)
         data = deepcopy(data)
         for place, digest in data.pop("texts"):
             with blobs.open(digest) as source:
@@ -142,8 +142,7 @@ class Record:
         """The provider's key for a part, in the shape of a UUID because some insist on one."""
         if not self.key_retention_seconds:
             return None
-        digits = fingerprint(["counterfoil", part.id])
-        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
+        return str(UUID(fingerprint(["counterfoil", part.id])[:32], version=4))
 
 
 def _long_texts(value: Json, place: list[Json]) -> Iterator[tuple[list[Json], str]]:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from counterfoil.registry.contract import Blobs
-from counterfoil.registry.errors import Failure
+from counterfoil.registry.errors import check_format
 from counterfoil.registry.values import Json, clip, counted
 from counterfoil.tools.sql.link import Definition, Entry
 from counterfoil.tools.sql.rows import Captured, Touched, label
@@ -50,15 +50,13 @@ class Record(BaseModel):
     rehearsed: bool = True
     """Otherwise it runs only at the commit, since it acts outside the transaction."""
     escaped: str | None = None
-    leaves: list[str] = []
+    residue: list[str] = []
     result: Json = None
     witness: Json = None
 
     @classmethod
     def load(cls, undo: Json) -> "Record":
-        if undo["format"] > FORMAT:
-            message = "A newer Counterfoil recorded this statement."
-            raise Failure("wrong_backend", message, hint="Upgrade Counterfoil.")
+        check_format(undo["format"], FORMAT)
         return cls.model_validate(undo)
 
     def keep(self, captured: Captured, blobs: Blobs) -> None:
@@ -84,7 +82,7 @@ class Record(BaseModel):
 
     @property
     def idle(self) -> bool:
-        return not (self.touched or self.outline or self.escaped or self.leaves)
+        return not (self.touched or self.outline or self.escaped or self.residue)
 
     @property
     def destroys(self) -> list[str]:

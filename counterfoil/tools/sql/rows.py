@@ -155,7 +155,7 @@ class Captured:
     """Its tables may not take their earlier rows back, which only a trial can tell."""
     escaped: str | None = None
     """Why this is not all, or could not be put back."""
-    leaves: list[str] = field(default_factory=list)
+    residue: list[str] = field(default_factory=list)
     """What no undo will take back."""
     loose: str | None = None
     """A deferred constraint that does not hold yet."""

@@ -151,7 +151,7 @@ class Transaction:
             hint = "Delete them first, or put a new table in its place within the same draft."
             raise Failure("rejected", orphans, hint=hint)
         record.keep(captured, self._blobs)
-        record.leaves = captured.leaves
+        record.residue = captured.residue
         record.result = {
             "changed": record.total,
             "tables": record.counts,
@@ -188,7 +188,7 @@ class Transaction:
         if captured.loose and not (lenient and of.began_loose):
             raise Conflict(captured.loose, forceable=captured.forceable)
         record.keep(replace(captured, triggered=captured.triggered or of.triggered), self._blobs)
-        residue = list(dict.fromkeys((*of.leaves, *captured.leaves)))
+        residue = list(dict.fromkeys((*of.residue, *captured.residue)))
         return _Done(record, fingerprint(captured.overwrote), residue, captured.loose)
 
     def _refuse_changed_schema(self, saved: Captured) -> None:

@@ -41,14 +41,14 @@ class Observed:
     relations: dict[str, Relation] = field(default_factory=dict)
     unreadable: dict[str, Counts] = field(default_factory=dict)
     escaped: str | None = None
-    leaves: list[str] = field(default_factory=list)
+    residue: list[str] = field(default_factory=list)
     loose: str | None = None
 
     def account_for_unreadable(self, direct: Collection[str] = ()) -> None:
         for name, counts in self.unreadable.items():
             if name in direct or counts.updated or counts.deleted:
                 self.escaped = f"it changes {label(name)}, which this role cannot read in full."
-            self.leaves.append(appended_to(label(name)))
+            self.residue.append(appended_to(label(name)))
 
 
 def appended_to(table: str) -> str:
@@ -126,7 +126,7 @@ class Capturer:
             if kind == "f":
                 raise Failure("rejected", f"{label(name)} is a foreign table, beyond any preview.")
             if kind == "S":
-                observed.leaves.append(f"The sequence {label(name)} is not set back.")
+                observed.residue.append(f"The sequence {label(name)} is not set back.")
         if any(name.startswith("pg_catalog.") for _, name in moved):
             observed.escaped = "it changes the schema or a large object, or truncates a table."
             self._lose_track(moved)
@@ -211,7 +211,7 @@ def _undoable(observed: Observed, direct: Collection[str]) -> Captured:
         relation = observed.relations[name]
         if made == {"inserted"} and made - relation.can_undo and name not in direct:
             logs.add(name)
-            observed.leaves.append(appended_to(label(name)))
+            observed.residue.append(appended_to(label(name)))
         elif beyond := made - relation.can_undo:
             observed.escaped = f"this role could not take back rows {min(beyond)} in {label(name)}."
     captured = pack([change for change in observed.changes if change.table.name not in logs])
@@ -219,5 +219,5 @@ def _undoable(observed: Observed, direct: Collection[str]) -> Captured:
         each.direct = each.table.name in direct
     captured.triggered = any(relation.triggers for relation in observed.relations.values())
     captured.doubtful = any(relation.fussy for relation in observed.relations.values())
-    captured.escaped, captured.leaves = observed.escaped, observed.leaves
+    captured.escaped, captured.residue = observed.escaped, observed.residue
     return captured

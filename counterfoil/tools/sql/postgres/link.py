@@ -185,7 +185,7 @@ class PostgresLink:
             with suppress(Refused, Conflict):
                 done = run([each for each in changes if each.table.name not in terms.appended])
                 logs = (appended_to(label(name)) for name in terms.appended)
-                return replace(done, leaves=[*done.leaves, *logs])
+                return replace(done, residue=[*done.residue, *logs])
             raise refusal from None
 
     def seal(self) -> Json:

@@ -60,7 +60,7 @@ class Restoration:
         self._direct = direct
         self._terms = terms
         self._made = _Net()
-        self._leaves: list[str] = []
+        self._residue: list[str] = []
         self._refusal: Refused | None = None
 
     def run(self, changes: Sequence[RowChange]) -> Captured:
@@ -78,7 +78,7 @@ class Restoration:
                 for name in {**wanted.rows, **self._made.rows}
                 for w in self._repairs(name, wanted, logs)
             ]
-        self._leaves += map(appended_to, sorted(logs))
+        self._residue += map(appended_to, sorted(logs))
         self._accept_or_refuse(pending)
         return self._captured(merged, wanted, loose)
 
@@ -97,7 +97,7 @@ class Restoration:
             raise Conflict(f"The undo could not be checked: {observed.escaped}", forceable=False)
         self._relations.update(observed.relations)
         self._made.add(observed.changes)
-        self._leaves += observed.leaves
+        self._residue += observed.residue
         return loose
 
     def _write(self, pending: Sequence[RowChange]) -> None:
@@ -171,7 +171,7 @@ class Restoration:
                 f"A trigger sets {', '.join(sorted(stubborn))} anew on every write. If that is its "
                 "job, list it under `volatile` for this database."
             )
-        self._leaves += [
+        self._residue += [
             f"{column} keeps the value that a trigger gave it." for column in sorted(stubborn)
         ]
 
@@ -186,8 +186,8 @@ class Restoration:
         captured = pack(changes)
         for each in captured.touched:
             each.direct = each.table.name in self._direct
-        leaves = [*merged.residue, *self._leaves]
-        return replace(captured, leaves=leaves, loose=loose, overwrote=merged.clashes)
+        residue = [*merged.residue, *self._residue]
+        return replace(captured, residue=residue, loose=loose, overwrote=merged.clashes)
 
     def _note_volatile(
         self, table: Table, made: Sequence[RowChange], plan: Counter[Row], merged: Merged

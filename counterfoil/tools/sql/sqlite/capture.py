@@ -54,7 +54,7 @@ def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement
     captured.triggered, captured.returned = reach.triggered, returned
     captured.escaped = captured.escaped or _escaped(connection, catalog, reach, unkeyed)
     moved = set(_counters(connection)).difference(counters)
-    captured.leaves = [
+    captured.residue = [
         f"The AUTOINCREMENT ids that {name} drew stay spent." for name, _ in sorted(moved)
     ]
     if connection.db.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0]:

@@ -88,8 +88,8 @@ class Restorer:
         for table, before, _ in (write for write in merged.writes if write.table.keyless):
             earlier[table.name].update({before[0]: before} if before else {})
         done = capture.describe(connection, self._catalog, made, dict(earlier))
-        leaves = [*merged.residue, *(f"The index of {name} was rebuilt." for name in outdated)]
-        return replace(done, leaves=leaves, overwrote=merged.clashes)
+        residue = [*merged.residue, *(f"The index of {name} was rebuilt." for name in outdated)]
+        return replace(done, residue=residue, overwrote=merged.clashes)
 
     def _decide(self, changes: Sequence[RowChange], terms: Terms) -> Merged:
         return merge(
@@ -157,7 +157,7 @@ class Restorer:
                 if not (ours and terms.force):
                     done.loose, done.forceable = broken, ours
                     return
-                done.leaves.append(f"Rows of {name} refer to missing rows of {parent}.")
+                done.residue.append(f"Rows of {name} refer to missing rows of {parent}.")
         self._dangling.clear()
 
     def _read_back(self, writes: Sequence[RowChange], made: bytes) -> None:
