@@ -118,14 +118,14 @@ def objection(
 
 
 async def matches(
-    transport: Transport, lookup: Lookup, values: JsonObject
+    transport: Transport, lookup: Lookup, values: JsonObject, trusts_missing: bool = True
 ) -> AsyncGenerator[list[Json], None]:
     """The list of matches on each page. Raises unless the pages were read to their end."""
     request: Request | None = transport.render(lookup.request, values)
     for _ in range(MAX_PAGES):
         assert request is not None
         reply = await evidence(transport, request)
-        if not _speaks_of(reply, lookup.matches):
+        if not _speaks_of(reply, lookup.matches) or (reply.missing and not trusts_missing):
             raise Failure("not_found", told(request, reply))
         seen = {**values, "response": reply.response}
         found = templates.value_of(lookup.matches, seen)

@@ -79,6 +79,8 @@ class Record:
     parts: list[Part] = field(default_factory=list)
     last_heard_at: float | None = None
     """When the last wait for a reply ended."""
+    may_not_see: bool = False
+    """It undoes what other credentials made, and no read has shown that its own can see that."""
     format: int = FORMAT
 
     @classmethod
@@ -118,6 +120,10 @@ class Record:
     def was_sent_with(self, secrets: Secrets) -> bool:
         """Other credentials may be another account's, where neither it nor its key is known."""
         return secrets.stamp(str(self.at)) == self.stamp
+
+    def trusts_missing(self, secrets: Secrets) -> bool:
+        """Whether "not found" means that a thing is gone. Another account is told that too."""
+        return self.was_sent_with(secrets) and not self.may_not_see
 
     @property
     def result(self) -> Json:

@@ -20,6 +20,8 @@ from counterfoil.tools.remote.transport import Reply, Transport
 _EFFECT_ID = re.compile(r"(?<![0-9a-z])e_[0-9a-z]{12}(?![0-9a-z])")
 _NO_EFFECT = "e_000000000000"
 _AT_ONCE_SECONDS = 5
+_OUT_OF_SIGHT = "The credentials have changed, and these may be another account's."
+_IF_GONE = "If it is really gone, a person can say so with `counterfoil resolve ID --as fixed`."
 
 
 class Delivery:
@@ -129,6 +131,13 @@ class _Write:
     def _values(self) -> dict[str, Json]:
         return self._record.values(self._part)
 
+    @property
+    def _trusts_missing(self) -> bool:
+        """Once the service has accepted a write, these credentials have seen its subject."""
+        secrets = self._transport.secrets
+        accepted = self._part.state == "accepted" and self._record.was_sent_with(secrets)
+        return accepted or self._record.trusts_missing(secrets)
+
     def key_is_kept(self) -> bool:
         """Whether the provider would still know its key, even if the request were slow."""
         kept = min(
@@ -148,6 +157,9 @@ class _Write:
             reply = reading.as_declared(self._tool.call, reply, self._values)
             part.unfinished = reply.unfinished
             account = story + told(part.request, reply)
+            if reply.verdict is Verdict.APPLIED and reply.missing and not self._trusts_missing:
+                reply = replace(reply, verdict=Verdict.REJECTED)
+                account += f" {_OUT_OF_SIGHT} {_IF_GONE}"
             if reply.verdict is Verdict.APPLIED:
                 return await self._acknowledged(reply, account)
             if reply.verdict is Verdict.UNKNOWN:
@@ -273,7 +285,8 @@ class _Write:
 
     async def _look_up(self, lookup: Lookup) -> list[Json]:
         own, unmarked = re.compile(rf"{re.escape(self._part.id)}(?!_\d)"), []
-        async with aclosing(reading.matches(self._transport, lookup, self._values)) as pages:
+        found = reading.matches(self._transport, lookup, self._values, self._trusts_missing)
+        async with aclosing(found) as pages:
             async for page in pages:
                 if marked := [each for each in page if own.search(canonical(each))]:
                     return marked
@@ -322,6 +335,8 @@ class _Write:
             if self._part.state == "accepted":
                 return await self._confirm()
             return Outcome(Verdict.UNKNOWN, f"Nothing shows that it happened. {why}")
+        if reply.missing and not self._trusts_missing:
+            return Outcome(Verdict.UNKNOWN, f"{told(request, reply)} {_OUT_OF_SIGHT}")
         self._part.state = "applied"
         if self._part.request.sets and request.subject == self._part.request.subject:
             self._take(None if reply.missing else reply.body)

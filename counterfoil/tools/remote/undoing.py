@@ -115,7 +115,14 @@ class Undoing:
             await self._add(position, inverse.tool, templates.render(inverse.arguments, values))
         if guarded and done.look and not tool.guard:
             self._refuse_if_changed(done)
+        reads = (self._seen.get(part.request.subject) or part.found for part in self._record.parts)
+        self._record.may_not_see = self._is_stranger and not any(r and r.exists for r in reads)
         return residue
+
+    @property
+    def _is_stranger(self) -> bool:
+        """Whether today's credentials may be another account's."""
+        return not self._past.was_sent_with(self._view.transport.secrets)
 
     def _window_has_closed(self, window: float | None) -> Stays | None:
         # A long rollback comes to this step some time after it took the time.
@@ -180,9 +187,7 @@ class Undoing:
 
     def _refuse_if_out_of_sight(self) -> None:
         gone = not all(each.exists for each in self._seen.values())
-        if gone and not (
-            self._undo.force or self._past.was_sent_with(self._view.transport.secrets)
-        ):
+        if gone and self._is_stranger and not self._undo.force:
             raise Conflict(
                 "It is not found, but it was made with other credentials, and these may not see "
                 "it. If it is really gone, forcing sends nothing and counts it as taken back."

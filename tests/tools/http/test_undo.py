@@ -398,6 +398,45 @@ def test_what_other_credentials_cannot_see_is_not_taken_for_undone(rig, api, pro
     assert roll_back(rig, "last", "--force", effect)["status"] == "recovered"
 
 
+KEYS = """
+[tools.issue]
+class = "compensatable"
+call = { method = "POST", path = "/keys", json = {} }
+undo = { tool = "revoke", arguments.id = "{{ result.id }}" }
+
+[tools.revoke]
+input.id = "string"
+call = { method = "DELETE", path = "/keys/{{ args.id }}", applied_when = "response.status == 404" }
+"""
+GONE = '{ path = "/keys/{{ args.id }}", %s = "response.status == 404" }'
+
+
+@pytest.mark.parametrize("visible", [False, True])
+def test_a_404_under_other_credentials_is_no_undo(rig, api, provider, monkeypatch, visible):
+    api(f"{KEYS}verify = {GONE % 'expect'}")
+    effect = rig.call("billing_issue")["effect"]
+    monkeypatch.setenv("BILLING_TOKEN", "another-account")
+    if visible:
+        assert roll_back(rig)["status"] == "recovered" and not provider.all("/keys")
+        return
+    provider.on(".*", Answer(404))
+    assert "credentials have changed" in str(roll_back(rig, exits=3))
+    assert rig.state_of(effect) == "applied"
+    rig.cli("resolve", effect, "--as", "fixed", "--reason", "It is gone.")
+    assert rig.state_of(effect) == "undone"
+
+
+@pytest.mark.parametrize("read", [f"verify = {GONE % 'expect'}", f"lookup = {GONE % 'matches'}"])
+def test_a_404_under_other_credentials_settles_no_lost_undo(rig, api, provider, monkeypatch, read):
+    api(KEYS + read)
+    rig.call("billing_issue")
+    monkeypatch.setenv("BILLING_TOKEN", "another-account")
+    provider.on("GET .*", Answer(404))
+    provider.on("DELETE .*", lambda _: LOST)
+    assert roll_back(rig, exits=3)["status"] != "recovered"
+    assert latest(rig)["state"] == "unknown" and provider.all("/keys")
+
+
 @pytest.mark.parametrize("guarded", [False, True])
 def test_an_undo_is_not_addressed_to_what_was_withheld(rig, api, provider, guarded):
     guard = (
