@@ -129,6 +129,26 @@ def test_active_hooks_are_named_in_the_repository_around_a_root(rig):
     assert f"{rig.root} has git hooks (pre-push)" in warning
 
 
+@pytest.mark.parametrize(
+    ("line", "warned"),
+    [
+        ("url = https://ana:s3cret@git.example/a.git", True),
+        ("url = https://s3cret0123456789abcdef0123@git.example/a.git", True),
+        ("extraheader = AUTHORIZATION: basic s3cret", True),
+        ("url = https://ana@git.example/a.git", False),
+        ("url = https://git.example:8443/@ana/a.git", False),
+        ("url = ssh://git@git.example:22/a.git", False),
+    ],
+)
+def test_a_credential_that_the_agent_can_read_in_gits_settings_is_named(rig, line, warned):
+    rig.put(".git/config", f'[remote "origin"]\n\t{line}\n')
+    rig.put("src/a.py", "")
+    result = check(rig)
+    assert [".git/config" in each for each in said(result, "warning")] == [True] * warned
+    assert "s3cret" not in str(result)
+    assert not said(check(rig, rig.root / "src"), "warning")
+
+
 def test_a_hook_that_is_a_link_into_the_working_tree_is_named(rig):
     hook(rig, "scripts/lint.sh")
     (rig.root / ".git/hooks").mkdir(parents=True)

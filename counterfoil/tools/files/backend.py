@@ -29,7 +29,7 @@ from counterfoil.registry.settings import Settings, misconfigured, parse
 from counterfoil.registry.tool import Tool
 from counterfoil.registry.values import Json, encodable
 from counterfoil.registry.workspace import Workspace, within
-from counterfoil.tools.files import diffs, evidence, hooks, lending, listings, reads
+from counterfoil.tools.files import checking, diffs, evidence, lending, listings, reads
 from counterfoil.tools.files.apply import apply
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.definitions import TOOLS
@@ -111,7 +111,7 @@ class Files:
             return await to_thread.run_sync(unit.lend, paths, to, limit_bytes)
 
     async def check(self) -> Sequence[Finding]:
-        findings = hooks.findings(Paths(self._workspace, View()))
+        findings = checking.findings(Paths(self._workspace, View()))
         return await to_thread.run_sync(lambda: list(findings), abandon_on_cancel=True)
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
@@ -136,19 +136,24 @@ class Unit:
         return await to_thread.run_sync(lambda: [self._prepare(step) for step in steps])
 
     def _prepare(self, step: Call | Undo) -> Change | Failure:
-        build = Builder(step.effect, self._paths, staged=isinstance(step, Call) and step.staged)
         try:
-            with system_errors(), self._paths.view.attempt():
-                if isinstance(step, Undo):
-                    change = prepare_undo(build, step)
-                else:
-                    change = WRITES[step.tool](build, step.arguments)
-        except Failure as failure:
-            self._paths.protection.forget()
-            return failure
+            with system_errors():
+                return self._work_out(step)
+        except Failure as error:
+            failure = error
         except LostBlob as lost:
-            self._paths.protection.forget()
-            return Failure("conflict", f"A saved copy that this step needs is {lost}.")
+            failure = Failure("conflict", f"A saved copy that this step needs is {lost}.")
+        self._paths.protection.forget()
+        failure.message = encodable(failure.message)
+        return failure
+
+    def _work_out(self, step: Call | Undo) -> Change:
+        build = Builder(step.effect, self._paths, staged=isinstance(step, Call) and step.staged)
+        with self._paths.view.attempt():
+            if isinstance(step, Undo):
+                change = prepare_undo(build, Script.from_json(step.of.undo), step.force)
+            else:
+                change = WRITES[step.tool](build, step.arguments)
         self._paths.protection.forget_after(build.script.ops)
         self._scripts[step.effect] = build.script
         return self._batched(change, build.script)

@@ -43,6 +43,10 @@ class Node(NamedTuple):
     def device(self) -> str:
         return self.inode.partition(":")[0]
 
+    def put_back(self) -> "Node":
+        """What a saved node becomes when it is made again, under one name."""
+        return self._replace(links=1, ctime_ns=None)
+
 
 FOLDER = Node("folder")
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.workspace import Workspace, within
-from counterfoil.tools.files.git_places import FILES, HOOKS, SETTINGS, GitPlaces
+from counterfoil.tools.files.git_places import FILES, SETTINGS, GitPlaces
 from counterfoil.tools.files.nodes import look
 from counterfoil.tools.files.script import Op
 from counterfoil.tools.files.view import View
@@ -123,9 +123,6 @@ class Protection:
             for cut in range(1, len(ending)):
                 if parts[-cut:] == ending[:cut] and self._may_hold(contents, ending[cut:]):
                     raise _refusal(path, f"it is the folder of {what}")
-
-    def hook_folders(self, tree: str) -> list[str]:
-        return sorted(place for place, what in self.git.of(tree) if what == HOOKS)
 
     def _may_hold(self, folder: str, names: tuple[str, ...]) -> bool:
         kind = self._view.kind(folder)

@@ -45,6 +45,14 @@ class Script:
         folder = os.path.dirname(self.ops[index].path)
         return os.path.join(folder, f".counterfoil-{self.effect}-{index}.tmp")
 
+    def before(self) -> dict[str, Node]:
+        """By path, what the ops remove or rewrite."""
+        return {op.path: op.before for op in self.ops if op.before}
+
+    def after(self) -> dict[str, Node]:
+        """By path, what the ops leave."""
+        return {op.path: op.after for op in self.ops if op.after}
+
     def blobs(self) -> tuple[str, ...]:
         nodes = (node for op in self.ops if op.source is None for node in (op.before, op.after))
         return tuple({node.content: None for node in nodes if node and node.kind == "file"})

@@ -1,10 +1,11 @@
 """Working out the script that takes an earlier one back, around whatever has happened since."""
 
 import os
+from collections import Counter
 from contextlib import suppress
 from functools import cached_property
 
-from counterfoil.registry.contract import Change, LostBlob, Undo
+from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.registry.values import counted, digest_of
 from counterfoil.tools.files.builder import Builder
@@ -17,8 +18,8 @@ from counterfoil.tools.files.script import Op, Script
 _MAX_SEARCHED_FOLDERS = 20_000
 
 
-def prepare_undo(build: Builder, request: Undo) -> Change:
-    return _Inverse(build, Script.from_json(request.of.undo), request.force).work_out()
+def prepare_undo(build: Builder, done: Script, force: bool) -> Change:
+    return _Inverse(build, done, force).work_out()
 
 
 class _Inverse:
@@ -163,7 +164,7 @@ class _Inverse:
                 self._view.note_stand_in(removed, path)
                 if removed.links > self._names_removed.get(removed.inode, 1):
                     self._separated.append(path)
-        self._build.add(Op(path, None, removed._replace(links=1, ctime_ns=None), twin=twin))
+        self._build.add(Op(path, None, removed.put_back(), twin=twin))
 
     def _revert(self, path: str, before: Node, after: Node) -> None:
         current = self._current(path)
@@ -250,11 +251,8 @@ class _Inverse:
     @cached_property
     def _names_removed(self) -> dict[str, int]:
         """How many names of each hard-linked file the original script removed."""
-        names: dict[str, int] = {}
-        for op in self._original.ops:
-            if op.before and op.after is None and op.before.links > 1:
-                names[op.before.inode] = names.get(op.before.inode, 0) + 1
-        return names
+        removed = (op.before for op in self._original.ops if op.before and op.after is None)
+        return Counter(node.inode for node in removed if node.links > 1)
 
     @cached_property
     def _survivors(self) -> dict[str, str]:

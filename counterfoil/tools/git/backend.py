@@ -13,7 +13,6 @@ from counterfoil.registry.contract import (
     Blobs,
     Call,
     Change,
-    LostBlob,
     Outcome,
     Reading,
     Recorded,
@@ -135,38 +134,27 @@ class _Unit(Unit):
         with system_errors():
             self._stage.catch_up()
 
-    def _prepare(self, step: Call | Undo) -> Change | Failure:
-        try:
-            self._catch_up()
-            if (step.tool if isinstance(step, Call) else step.of.tool) not in _WRITES:
-                return self._prepare_for_files(step)
-            try:
-                with system_errors(), self._stage.view.attempt():
-                    return self._prepare_own(step)
-            finally:
-                self._paths.protection.forget()
-        except Failure as failure:
-            failure.message = encodable(failure.message)
-            return failure
-        except LostBlob as lost:
-            return Failure("conflict", f"A saved copy that this step needs is {lost}.")
+    def _work_out(self, step: Call | Undo) -> Change:
+        self._stage.catch_up()
+        if (step.tool if isinstance(step, Call) else step.of.tool) not in _WRITES:
+            return super()._work_out(step) if isinstance(step, Call) else self._undo_files(step)
+        with self._stage.view.attempt():
+            change = self._work_out_own(step)
+        self._paths.protection.forget()
+        return change
 
-    def _prepare_for_files(self, step: Call | Undo) -> Change | Failure:
+    def _undo_files(self, step: Undo) -> Change:
         """A change to files is gone with the worktree that held them."""
-        if isinstance(step, Call):
-            return super()._prepare(step)
         done = Script.from_json(step.of.undo)
-        with system_errors():
-            places = {worktrees.removed_around(self._stage, path) for path in done.subjects}
+        places = {worktrees.removed_around(self._stage, path) for path in done.subjects}
         if len(places) != 1 or not (place := places.pop()):
-            return super()._prepare(step)
-        nothing = Script(done.effect)
-        nothing.subjects += done.subjects
-        change = super()._prepare(replace(step, of=replace(step.of, undo=nothing.to_json())))
+            return super()._work_out(step)
+        nothing = Script(done.effect, done.subjects).to_json()
+        change = super()._work_out(replace(step, of=replace(step.of, undo=nothing)))
         told = f"The worktree {self._paths.name(place)} has been removed, and its files with it."
-        return change if isinstance(change, Failure) else replace(change, residue=(told,))
+        return replace(change, residue=(told,))
 
-    def _prepare_own(self, step: Call | Undo) -> Change:
+    def _work_out_own(self, step: Call | Undo) -> Change:
         build = Builder(step.effect, self._paths)
         if isinstance(step, Undo):
             return prepare_undo(self._stage, build, Record.from_json(step.of.undo), step.force)

@@ -26,10 +26,6 @@ def clash(repo: Repository, reasons: dict[str, str], *, forceable: bool = True) 
     return Conflict(f"{name} {reason}.{more}", repo.resources(reasons), forceable=forceable)
 
 
-def _restored(saved: Node) -> Node:
-    return saved._replace(links=1, ctime_ns=None)
-
-
 class Carrier:
     """For a call this forecasts what git will do, and refuses what git would refuse.
 
@@ -55,9 +51,8 @@ class Carrier:
         self._force = force
         self._clashes: dict[str, str] = {}
         self._protected: set[str] = set()
-        ops = undoing.script.ops if undoing else []
-        self._were = {op.path: op.before for op in ops if op.before}
-        self._became = {op.path: op.after for op in ops if op.after}
+        self._were = undoing.script.before() if undoing else {}
+        self._became = undoing.script.after() if undoing else {}
         self.overwritten = ""
         """Diffs of the later work that force overwrites."""
         self.kept_edits = False
@@ -109,7 +104,7 @@ class Carrier:
     def _displaced(self) -> dict[str, Node | None]:
         """What a forced undo cleared out of its way, for the redo to bring back."""
         return {
-            name: _restored(was)
+            name: was.put_back()
             for path, was in self._were.items()
             if was.kind != "folder" and self._view.kind(path) is None
             if self._undoing and self._undoing.is_undo
@@ -185,7 +180,7 @@ class Carrier:
         untouched = current is None or alike(current, became)
         was = self._were.get(path) if recorded and (untouched or working != old) else None
         if was and was.kind != "folder":
-            goal: Node | None = _restored(was)
+            goal: Node | None = was.put_back()
         elif became and untouched and path not in self._were:
             # Git has a file here, but someone had deleted it.
             goal = None

@@ -90,7 +90,7 @@ def _needs_index(repo: Repository, name: str, old: str, new: str) -> bool:
     node = repo.view.node(repo.path(name))
     if node is None or not new:
         return node is not None
-    on_disk = "100755" if (node.mode or 0) & 0o100 else "100644"
+    on_disk = entries.file_mode(node.mode)
     return node.kind == "file" and new[:6] != (old[:6] or "100644") and new[:6] != on_disk
 
 

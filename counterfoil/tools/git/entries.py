@@ -25,6 +25,11 @@ def is_file(entry: str) -> bool:
     return entry.startswith("100")
 
 
+def file_mode(permissions: int | None) -> str:
+    """All that git keeps of a file's permissions."""
+    return "100755" if (permissions or 0) & 0o100 else "100644"
+
+
 def is_submodule(entry: str) -> bool:
     return entry.startswith("160000")
 

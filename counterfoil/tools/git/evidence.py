@@ -11,7 +11,7 @@ from counterfoil.tools.files.merge import MAX_MERGE_BYTES
 from counterfoil.tools.files.nodes import Node, holds, look
 from counterfoil.tools.files.script import Script
 from counterfoil.tools.git import opening
-from counterfoil.tools.git.entries import ABSENT, INTENDED
+from counterfoil.tools.git.entries import ABSENT, INTENDED, file_mode
 from counterfoil.tools.git.job import Job
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository, short
@@ -114,8 +114,7 @@ def _traces(repo: Repository, record: Record) -> Record:
     begun = not record.is_undo and opening.note(repo, repo.own, "MERGE_HEAD") == record.merging
     part.merging = record.merging if begun else ""
     if record.carried:
-        were = {op.path: op.before for op in record.script.ops if op.before}
-        became = {op.path: op.after for op in record.script.ops if op.after}
+        were, became = record.script.before(), record.script.after()
         part.carried = {
             name: pair
             for name, pair in record.carried.items()
@@ -137,8 +136,8 @@ def _was_reached(repo: Repository, path: str, before: Node | None, after: Node |
         node if node and node.kind != "folder" else None for node in (look(path), before, after)
     )
     if holds(path, found, before):
-        modes = [bool((node.mode or 0) & 0o100) for node in (found, before) if node]
-        return len(set(modes)) > 1 and holds(path, found, after)
+        modes = {file_mode(node.mode) for node in (found, before) if node}
+        return len(modes) > 1 and holds(path, found, after)
     if found is None or holds(path, found, after):
         return True
     if after and found.kind == after.kind == "file" and found.size < after.size <= MAX_MERGE_BYTES:

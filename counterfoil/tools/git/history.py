@@ -6,7 +6,7 @@ person's work; the agent's own edits have undos of their own, which come next.
 
 from collections.abc import Iterable
 
-from counterfoil.registry.contract import Change, LostBlob, Recorded, Undo
+from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.registry.values import counted
 from counterfoil.tools.files import diffs
@@ -101,8 +101,7 @@ def undo_commit(repo: Repository, build: Builder, done: Record, force: bool) -> 
     if done.branch in ("", repo.head):
         residue += _take_out_of_index(repo, done, record)
         if done.script.ops:
-            hooked = Recorded(done.effect, "", done.script.to_json())
-            residue += prepare_undo(build, Undo(hooked, record.effect, force)).residue
+            residue += prepare_undo(build, done.script, force).residue
     elif record.branch and not done.is_undo:
         residue.append(
             f"{short(done.branch)} is not checked out, so what {short(done.new)} held is now in "

@@ -29,10 +29,9 @@ class Watch:
     def residue(self, repo: Repository, record: Record) -> list[str]:
         changed = [] if self._before is None else self._changes(self._before, repo, record)
         if record.carried:
-            became = {op.path: op.after for op in record.script.ops if op.after}
             changed += (
                 repo.name(path)
-                for path, node in became.items()
+                for path, node in record.script.after().items()
                 if node.kind != "folder" and not holds(path, look(path), node)
             )
         if not changed:

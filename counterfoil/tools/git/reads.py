@@ -7,12 +7,12 @@ from itertools import islice
 from counterfoil.registry.contract import Reading
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject, canonical, clip, encodable
+from counterfoil.tools.files.reads import PAGE_CHARACTERS
 from counterfoil.tools.git import commits, entries, opening
 from counterfoil.tools.git.entries import ABSENT, INTENDED, UNMERGED
 from counterfoil.tools.git.repository import BRANCHES, Repository, short
 from counterfoil.tools.git.working import Survey
 
-PAGE_CHARACTERS = 20_000
 MAX_DIFF_BYTES = 32 << 20
 _LOGGED = 20
 _LETTERS = {

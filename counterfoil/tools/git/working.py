@@ -169,7 +169,7 @@ class Survey:
         view, path = self._repo.view, self._repo.path(name)
         if (node := view.node(path)) is None or node.kind != "file" or node.size > _SMALL_BYTES:
             return None
-        mode = "100755" if (node.mode or 0) & 0o100 else "100644"
+        mode = entries.file_mode(node.mode)
         agrees = self.index.get(name, "100644").startswith(mode)
         return mode if agrees and b"\r" not in view.read(path) else None
 

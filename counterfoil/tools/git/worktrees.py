@@ -201,7 +201,7 @@ def _restore(repo: Repository, build: Builder, done: Record) -> None:
     for path, node in saved.items():
         if repo.view.kind(path) is None:
             build.make_folders(os.path.dirname(path))
-            build.add(Op(path, None, node._replace(links=1, ctime_ns=None)))
+            build.add(Op(path, None, node.put_back()))
     holder = os.path.dirname(done.worktree[0])
     if repo.view.kind(holder) and repo.view.kind(ignore := os.path.join(holder, _IGNORE)) is None:
         build.write(ignore, b"*\n")

@@ -1,6 +1,7 @@
-"""Finding the git hooks through which a file that an agent wrote could come to be run."""
+"""What `counterfoil check` says of the roots, and of the repositories in them."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.findings import Finding
+from counterfoil.tools.files.git_places import HOOKS, SETTINGS
 from counterfoil.tools.files.paths import Paths
 
 MAX_FOLDERS = 20_000
@@ -22,6 +24,10 @@ _MANAGERS = {
 }
 _IN_PACKAGE_JSON = ("husky", "lint-staged", "simple-git-hooks")
 _ADVICE = "Read the agent's changes before you commit, or hold such writes with a policy rule."
+# A password in an address, a token in the place of its user, or a header as CI services set it.
+_CREDENTIAL = re.compile(
+    rb"(?im)https?://([^/\s:@]*:(?!\d+/)[^\s@]+|[^/\s:@]{20,})@|^\s*extraheader\s*=.*authorization"
+)
 
 
 def findings(paths: Paths) -> Iterator[Finding]:
@@ -37,6 +43,7 @@ def findings(paths: Paths) -> Iterator[Finding]:
             yield Finding("warning", text)
     for tree in dict.fromkeys(trees):
         yield from (Finding("warning", f"{each} {_ADVICE}") for each in _hazards(paths, tree))
+        yield from _credentials(paths, tree)
 
 
 def add_trees(root: Path, trees: list[Path]) -> bool:
@@ -56,10 +63,23 @@ def add_trees(root: Path, trees: list[Path]) -> bool:
     return False
 
 
+def _places(paths: Paths, tree: Path, kind: str) -> list[str]:
+    return sorted({place for place, what in paths.protection.git.of(str(tree)) if what == kind})
+
+
+def _credentials(paths: Paths, tree: Path) -> Iterator[Finding]:
+    for config in _places(paths, tree, SETTINGS):
+        with suppress(Failure, OSError):
+            if _CREDENTIAL.search(paths.view.read(paths.existing(config, "file"))):
+                text = f"The agent can read {config}, which holds a password or a token."
+                yield Finding("warning", f"{text} Keep that in one of git's credential helpers.")
+
+
 def _hazards(paths: Paths, tree: Path) -> Iterator[str]:
+    """The git hooks through which a file that an agent wrote could come to be run."""
     hooks = [
         hook
-        for folder in paths.protection.hook_folders(str(tree))
+        for folder in _places(paths, tree, HOOKS)
         for hook in sorted(Path(folder).glob("*"))
         if "." not in hook.name and os.path.isfile(hook) and os.access(hook, os.X_OK)
     ]
