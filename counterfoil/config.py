@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,9 +12,10 @@ from counterfoil.registry import plugins
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.settings import misconfigured, parse
+from counterfoil.registry.settings_files import read_text, read_toml
 from counterfoil.registry.values import Json
 
-MAX_CONFIG_BYTES = 1024 * 1024
+MAX_CONFIG_MIB = 1
 
 
 class General(Rules):
@@ -63,7 +63,7 @@ def load(path: Path, environment: Mapping[str, str], *, serving: bool = True) ->
     It leaves alerts whose variables are unset for a server to send, and does without an
     `env_file` that is gone.
     """
-    document = _read(path)
+    document = read_toml(path, MAX_CONFIG_MIB)
     backends = plugins.installed()
     known = ["env_file", *General.model_fields, *backends]
     for key in document:
@@ -73,7 +73,7 @@ def load(path: Path, environment: Mapping[str, str], *, serving: bool = True) ->
     config = Config(path, General(), sections, environment)
     if isinstance(named := document.pop("env_file", None), str) and named and "\0" not in named:
         secrets = path.parent / os.path.expanduser(config.filled(named, "env_file"))
-        text = _text(secrets) if serving or os.path.exists(secrets) else ""
+        text = read_text(secrets, MAX_CONFIG_MIB) if serving or os.path.exists(secrets) else ""
         config = replace(
             config, env_file=secrets, environment=variables(secrets, text, environment)
         )
@@ -87,24 +87,3 @@ def load(path: Path, environment: Mapping[str, str], *, serving: bool = True) ->
             if serving or key != "alerts":
                 raise
     return replace(config, general=parse(General, Section("", general, path.parent, str(path))))
-
-
-def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise misconfigured(str(path), "", "it is larger than 1 MiB")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise misconfigured(str(path), "", error.strerror or str(error)) from None
-    except UnicodeError:
-        raise misconfigured(str(path), "", "it is not UTF-8 text", "Save it as UTF-8.") from None
-
-
-def _read(path: Path) -> dict[str, Json]:
-    try:
-        return tomllib.loads(_text(path))
-    except RecursionError:
-        raise misconfigured(str(path), "", "it nests too deeply") from None
-    except tomllib.TOMLDecodeError as error:
-        hint = "Quote text with straight quotes; put a Windows path in single ones: 'C:\\work'."
-        raise misconfigured(str(path), "", f"it is not valid TOML: {error}", hint) from None

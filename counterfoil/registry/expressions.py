@@ -21,17 +21,17 @@ def _program(source: str) -> "cel.Program":
     # Slow to import, and most configurations have no expression.
     import cel
 
-    return cel.compile(source)
+    try:
+        return cel.compile(source)
+    except ValueError as error:
+        raise ValueError(f"it is not valid CEL: {clip(str(error), 200)}") from None
 
 
 def over(*names: str) -> AfterValidator:
     """Check at load that an expression compiles, and that it uses one of these names."""
 
     def check(source: str) -> str:
-        try:
-            used = set(_program(source).variables())
-        except ValueError as error:
-            raise ValueError(f"it is not valid CEL: {clip(str(error), 200)}") from None
+        used = set(_program(source).variables())
         if used and used.isdisjoint(names):
             advice = did_you_mean(min(used), names).rstrip(".")
             raise ValueError(f"it knows no '{min(used)}'. {advice}")

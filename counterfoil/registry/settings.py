@@ -1,11 +1,13 @@
 """Checking a configuration section against its model, with errors that name the place."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from counterfoil.registry.contract import Section
+from counterfoil.registry.contract import Section, Today
 from counterfoil.registry.errors import Failure, did_you_mean
 
 
@@ -47,6 +49,27 @@ Bytes = Annotated[float, _amount(_BYTES, '"500MB" or "5GiB"')]
 def misconfigured(origin: str, place: str, problem: str, hint: str = "") -> Failure:
     where = f"{origin}, at {place}" if place else origin
     return Failure("invalid_config", f"{where}: {problem}.", state="", hint=hint)
+
+
+def named_entries(section: Section, noun: str, example: str) -> Iterator[tuple[str, Section]]:
+    """Each table of a section such as `[apis]`, by its name."""
+    entries = section.values if isinstance(section.values, dict) else {"": None}
+    for name, values in entries.items():
+        place = f"{section.name}.{name}".rstrip(".")
+        if not isinstance(values, dict):
+            problem = f"each {noun} needs a table with a name, such as [{section.name}.{example}]"
+            raise misconfigured(section.origin, place, problem)
+        written = (section.written or entries)[name]
+        yield name, replace(section, name=place, values=values, written=written)
+
+
+def still_configured(name: str, today: Today) -> Section:
+    """A recorded entry, as it reads now."""
+    entry = today(name)
+    if not entry.values:
+        message = f"{entry.origin} no longer has [{entry.name}]."
+        raise Failure("wrong_backend", message, hint="A person can put that section back.")
+    return entry
 
 
 def parse(model: type[S], section: Section) -> S:

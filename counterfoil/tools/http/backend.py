@@ -9,13 +9,14 @@ from pathlib import Path
 from counterfoil.registry.contract import Backend, Section, Today, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.findings import Finding
-from counterfoil.registry.settings import misconfigured, parse
+from counterfoil.registry.network import address_hazards
+from counterfoil.registry.settings import misconfigured, parse, still_configured
 from counterfoil.registry.values import Json, JsonObject
 from counterfoil.registry.workspace import Workspace
 from counterfoil.tools.http.requests import HttpRequest, request_of
 from counterfoil.tools.http.settings import Api, Defaults
 from counterfoil.tools.http.transport import HttpTransport
-from counterfoil.tools.remote import entries, manifest, manifest_file
+from counterfoil.tools.remote import entries, manifest
 from counterfoil.tools.remote.backend import RemoteBackend
 from counterfoil.tools.remote.declared import Declared
 from counterfoil.tools.remote.manifest import Manifest
@@ -36,7 +37,7 @@ class ApisPlugin:
         return backends
 
     def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
-        entry = entries.still_configured(definition["name"], today)
+        entry = still_configured(definition["name"], today)
         try:
             defaults = _defaults(entry)
         except Failure:
@@ -46,9 +47,7 @@ class ApisPlugin:
 
 
 def _defaults(entry: Section) -> JsonObject:
-    if (path := entries.manifest_path(entry, BUNDLED)) is None:
-        return {}
-    file = manifest_file.read(path)
+    file = entries.manifest_of(entry, BUNDLED)
     given = parse(Defaults, file)
     secret = [
         f"headers.{k}" for k, v in given.headers.items() if names_a_credential(k) or "${" in v
@@ -58,7 +57,7 @@ def _defaults(entry: Section) -> JsonObject:
     for place in secret:
         problem = "a manifest holds no credential and no variable"
         raise misconfigured(file.origin, place, problem, f"Move it to [{entry.name}].")
-    return {key: value for key, value in file.values.items() if key != "tools"}
+    return entries.defaults_in(file)
 
 
 def _tools(entry: Section) -> Manifest:
@@ -102,6 +101,4 @@ class ApiBackend(RemoteBackend):
             found = [Finding("warning", f"It is reached, but its base_url answers {status}.")]
         else:
             found = [Finding("ok", told(request, reply) if path else "It is reached.")]
-        if not re.match(r"https:|http://(localhost|127\.[\d.]+|\[::1\])(:|$)", self._api.origin):
-            found.append(Finding("warning", "It is reached without TLS, credentials and all."))
-        return found
+        return found + address_hazards(self._api.origin)

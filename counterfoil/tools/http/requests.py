@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote, urlencode
 from pydantic import AfterValidator, Field, model_validator
 
 from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.network import is_header_value
 from counterfoil.registry.settings import Settings
 from counterfoil.registry.values import Json, JsonObject, clip
 from counterfoil.tools.remote import templates
@@ -34,10 +35,6 @@ def check_header_names(headers: dict[str, str]) -> dict[str, str]:
         if name.lower() in _OURS:
             raise ValueError(f"the header {name} cannot be set")
     return headers
-
-
-def is_header_value(value: str) -> bool:
-    return value.isascii() and value.replace("\t", " ").isprintable()
 
 
 def _method(method: str) -> str:

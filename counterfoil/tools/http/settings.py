@@ -6,22 +6,15 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field
 
+from counterfoil.registry.network import is_header_value, web_address
 from counterfoil.registry.settings import Bytes, Seconds, Settings
 from counterfoil.registry.values import Json, JsonObject, fingerprint
-from counterfoil.tools.http.requests import check_header_names, is_header_value
+from counterfoil.tools.http.requests import check_header_names
 from counterfoil.tools.remote.secrets import Secrets, looks_like_a_token, names_a_credential
 
 
 def _base_url(url: str) -> str:
-    # No message repeats the address, which may hold a password.
-    try:
-        parts = urlsplit(url := url.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        (parts.hostname or "").encode("idna")
-    except ValueError:
-        valid = False
-    if not valid or " " in url or not url.isprintable():
-        raise ValueError("it has to be an address such as https://api.example/v1")
+    parts = urlsplit(url := web_address(url, "https://api.example/v1"))
     if parts.query or parts.fragment:
         raise ValueError("it cannot hold ? or #; put parameters in `query`")
     return url.rstrip("/")

@@ -15,6 +15,7 @@ import httpx
 from counterfoil import __version__
 from counterfoil.registry.contract import Verdict
 from counterfoil.registry.expressions import Unevaluable
+from counterfoil.registry.network import is_this_machine
 from counterfoil.registry.values import Json, JsonObject, clip
 from counterfoil.tools.http import previews, replies, requests
 from counterfoil.tools.http.settings import Api
@@ -126,7 +127,7 @@ class _Attempt:
 
     async def exchange(self, request: httpx.Request) -> Reply:
         # A proxy from the environment cannot reach this machine's own services.
-        local = re.fullmatch(r"localhost|::1|127\.[\d.]+", request.url.host)
+        local = is_this_machine(request.url.host)
         async with httpx.AsyncClient(verify=_tls(), timeout=None, trust_env=not local) as client:
             for redirects in range(MAX_REDIRECTS + 1):
                 request.extensions["trace"] = self._trace

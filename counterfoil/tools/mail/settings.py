@@ -1,6 +1,5 @@
 """The `[mail]` section, and the account that it describes."""
 
-import ipaddress
 import os
 import ssl
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from pydantic import Field
 
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.network import is_this_machine
 from counterfoil.registry.settings import Seconds, Settings, misconfigured, parse
 from counterfoil.registry.workspace import Workspace
 from counterfoil.tools.mail import addresses
@@ -69,7 +69,7 @@ def account_of(section: Section, workspace: Workspace) -> Account:
     username, password = given.username or login[0], given.password or login[1]
     if username and not password:
         raise wrong("password", "there is a user name, but the password is missing or empty")
-    if password and scheme == "smtp" and not _is_this_machine(host):
+    if password and scheme == "smtp" and not is_this_machine(host):
         hint = "Use smtps:// or smtp+starttls://."
         raise wrong("url", "smtp:// would send the password unencrypted", hint)
     ca_file = given.ca_file and section.folder / os.path.expanduser(given.ca_file)
@@ -102,10 +102,3 @@ def _split(url: str) -> tuple[str, str, int, str, str]:
     host = parts.hostname.encode("idna").decode()
     port = parts.port or _PORTS[parts.scheme]
     return parts.scheme, host, port, unquote(parts.username or ""), unquote(parts.password or "")
-
-
-def _is_this_machine(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

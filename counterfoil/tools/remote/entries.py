@@ -1,52 +1,65 @@
-"""The named entries of a section such as `[apis]`, and the tools that each declares."""
+"""The named entries of a section such as `[apis]`, their manifests, and the tools of each."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from counterfoil.registry.contract import Section, Today
-from counterfoil.registry.errors import Failure
-from counterfoil.registry.settings import misconfigured
+from counterfoil.registry.contract import Section
+from counterfoil.registry.errors import did_you_mean
+from counterfoil.registry.settings import misconfigured, named_entries
+from counterfoil.registry.settings_files import read_toml
+from counterfoil.registry.values import JsonObject
 from counterfoil.registry.workspace import Workspace
-from counterfoil.tools.remote import manifest, manifest_file
+from counterfoil.tools.remote import manifest
+
+MAX_MANIFEST_MIB = 4
 
 
 def of(
     section: Section, noun: str, example: str, bundled: Path, workspace: Workspace
 ) -> Iterator[tuple[str, Section]]:
     """Each entry by name. Its manifest, if it has one, is protected."""
-    entries = section.values if isinstance(section.values, dict) else {"": None}
-    for name, values in entries.items():
-        place = f"{section.name}.{name}".rstrip(".")
-        if not isinstance(values, dict):
-            problem = f"each {noun} needs a table with a name, such as [{section.name}.{example}]"
-            raise misconfigured(section.origin, place, problem)
-        _check_name(name, section.origin, place)
-        written = (section.written or entries)[name]
-        entry = replace(section, name=place, values=values, written=written)
-        if path := manifest_path(entry, bundled):
+    for name, entry in named_entries(section, noun, example):
+        _check_name(name, entry.origin, entry.name)
+        if path := _manifest_path(entry, bundled):
             workspace.protect(path)
         yield name, entry
 
 
-def still_configured(name: str, today: Today) -> Section:
-    """A recorded entry, as it reads now."""
-    entry = today(name)
-    if not entry.values:
-        raise Failure("wrong_backend", f"{entry.origin} no longer has [{entry.name}].")
-    return entry
+def manifest_of(entry: Section, bundled: Path) -> Section:
+    """The file that an entry's `manifest` names. It is empty if there is none."""
+    if (path := _manifest_path(entry, bundled)) is None:
+        return replace(entry, values={}, written=None)
+    return Section("", read_toml(path, MAX_MANIFEST_MIB), path.parent, str(path))
 
 
-def manifest_path(entry: Section, bundled: Path) -> Path | None:
-    named = entry.values.get("manifest")
-    return manifest_file.locate(named, entry, bundled) if isinstance(named, str) else None
+def defaults_in(file: Section) -> JsonObject:
+    """What a manifest sets besides its tools."""
+    return {key: value for key, value in file.values.items() if key != "tools"}
+
+
+def _manifest_path(entry: Section, bundled: Path) -> Path | None:
+    """A bare word is a bundled manifest, `bundled/WORD.toml`. Anything else is a path."""
+    if not isinstance(named := entry.values.get("manifest"), str):
+        return None
+    if not named.isprintable():
+        hint = "Put a Windows path in single quotes: 'C:\\work\\tools.toml'."
+        raise misconfigured(entry.origin, f"{entry.name}.manifest", "it is not a path", hint)
+    if not re.fullmatch(r"[\w-]+", named):
+        return entry.folder / os.path.expanduser(named)
+    if not (path := bundled / f"{named}.toml").is_file():
+        advice = did_you_mean(named, (each.stem for each in bundled.glob("*.toml")))
+        hint = f"{advice} For a file of that name, write './{named}'.".lstrip()
+        problem = f"no manifest named '{named}' is bundled"
+        raise misconfigured(entry.origin, f"{entry.name}.manifest", problem, hint)
+    return path
 
 
 def tables_of(entry: Section, bundled: Path) -> dict[str, Section]:
     """The tools of an entry's manifest, and its own."""
-    path = manifest_path(entry, bundled)
-    tables = manifest.tables_in(manifest_file.read(path)) if path else {}
+    tables = manifest.tables_in(manifest_of(entry, bundled))
     for name, own in manifest.tables_in(entry).items():
         # An entry's table for a manifest's tool changes just the keys that it names.
         if (

@@ -45,10 +45,7 @@ def _needs(source: str) -> tuple[set[str], dict[str, Callable[..., Json]]]:
 
 def free_names(source: str) -> set[str]:
     """The variables that an expression has to be given. Raises `ValueError` if it is not CEL."""
-    try:
-        variables, called = expressions.names_in(source)
-    except ValueError as error:
-        raise ValueError(f"it is not valid CEL: {clip(str(error), 200)}") from None
+    variables, called = expressions.names_in(source)
     known = {*_BUILT_IN, "segments", *(name.rpartition(".")[2] for name in _functions())}
     for name in called - known:
         if name[0].isalpha() and not re.fullmatch(r"get[A-Z]\w+", name):
@@ -70,7 +67,7 @@ def pieces(text: str) -> tuple[str | Expression, ...]:
         try:
             expressions.names_in(source)
         except ValueError as error:
-            problem = ValueError(f"it is not valid CEL: {clip(str(error), 200)}")
+            problem = error
         else:
             return (*pieces(head), Expression(source), *pieces(rest[close.start() + 2 :]))
     raise problem

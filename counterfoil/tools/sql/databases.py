@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +12,14 @@ from pydantic import Field
 
 from counterfoil.registry.contract import Backend, Section, Today
 from counterfoil.registry.errors import Failure
-from counterfoil.registry.settings import Seconds, Settings, misconfigured, parse
+from counterfoil.registry.settings import (
+    Seconds,
+    Settings,
+    misconfigured,
+    named_entries,
+    parse,
+    still_configured,
+)
 from counterfoil.registry.values import Json
 from counterfoil.registry.workspace import Workspace, within
 from counterfoil.tools.sql.backend import Database, Location
@@ -37,13 +43,8 @@ class _Settings(Settings):
 
 class DatabasesPlugin:
     def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
-        entries = section.values
-        if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
-            hint = 'Give each a name: [databases.shop], and below it url = "sqlite:///shop.db".'
-            raise misconfigured(section.origin, section.name, "it holds named tables", hint)
         found: dict[str, Database] = {}
-        for name, values in entries.items():
-            entry = replace(section, name=f"{section.name}.{name}", values=values)
+        for name, entry in named_entries(section, "database", "shop"):
             if not re.fullmatch(r"[\w-]{1,64}", name):
                 raise misconfigured(
                     entry.origin, entry.name, "name it with letters, digits, _ or -"
@@ -66,9 +67,7 @@ class DatabasesPlugin:
             with suppress(Failure):
                 settings = parse(_Settings, today(name))
             return Database(name, _sqlite(path, settings.limits), settings.volatile)
-        if not (entry := today(name)).values:
-            message = f"{entry.origin} no longer has {entry.name}, which held its credentials."
-            raise Failure("missing_secret", message, hint="Put that section back.")
+        entry = still_configured(name, today)
         settings = parse(_Settings, entry)
         if settings.url.strip().startswith(_SQLITE):
             raise Failure("wrong_backend", f"{entry.name} was PostgreSQL, and is now SQLite.")

@@ -11,6 +11,7 @@ import anyio
 from counterfoil.registry.contract import Blobs, Call
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.findings import Finding, command_hazards
+from counterfoil.registry.network import address_hazards
 from counterfoil.registry.tool import Tool
 from counterfoil.registry.values import Json, JsonObject, clip, counted
 from counterfoil.registry.workspace import Workspace
@@ -121,8 +122,8 @@ class Upstream(RemoteBackend):
         if entry.command:
             what = f"The upstream '{self.name}'"
             found += command_hazards(what, entry.command, self._folder, self._workspace)
-        elif entry.url.lower().startswith("http:") and not entry.is_local:
-            found.append(Finding("warning", "It is reached without TLS, credentials and all."))
+        else:
+            found += address_hazards(entry.url)
         try:
             version = await self._connect()
         except Failure as failure:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from counterfoil.registry.contract import Backend, Section, Today
 from counterfoil.registry.errors import Failure
-from counterfoil.registry.settings import misconfigured, parse
+from counterfoil.registry.settings import misconfigured, parse, still_configured
 from counterfoil.registry.values import Json, JsonObject
 from counterfoil.registry.workspace import Workspace
-from counterfoil.tools.remote import entries, manifest_file
+from counterfoil.tools.remote import entries
 from counterfoil.tools.upstream import declaring
 from counterfoil.tools.upstream.backend import Upstream
 from counterfoil.tools.upstream.settings import Defaults, Entry
@@ -31,7 +31,7 @@ class UpstreamsPlugin:
         return backends
 
     def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
-        entry = entries.still_configured(definition["name"], today)
+        entry = still_configured(definition["name"], today)
         try:
             defaults = _defaults(entry)
         except Failure:
@@ -41,10 +41,8 @@ class UpstreamsPlugin:
 
 
 def _defaults(entry: Section) -> JsonObject:
-    if (path := entries.manifest_path(entry, BUNDLED)) is None:
-        return {}
-    parse(Defaults, file := manifest_file.read(path))
-    return {key: value for key, value in file.values.items() if key != "tools"}
+    parse(Defaults, file := entries.manifest_of(entry, BUNDLED))
+    return entries.defaults_in(file)
 
 
 def _upstream(name: str, entry: Section, defaults: JsonObject, workspace: Workspace) -> Upstream:

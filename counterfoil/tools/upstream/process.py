@@ -185,12 +185,9 @@ class _Incoming(ObjectReceiveStream[SessionMessage]):
 
 
 def _message(line: bytes) -> types.JSONRPCMessage:
-    adapter = types.jsonrpc_message_adapter
-    try:
-        return adapter.validate_json(line, by_name=False)
-    except ValueError:
-        # JavaScript cuts strings through a character, and pydantic's parser refuses the half.
-        return adapter.validate_python(json.loads(line.decode(errors="replace")), by_name=False)
+    # Not pydantic's parser, which refuses a string that JavaScript has cut through a character.
+    parsed = json.loads(line.decode(errors="replace"))
+    return types.jsonrpc_message_adapter.validate_python(parsed, by_name=False)
 
 
 class _Outgoing(ObjectSendStream[SessionMessage]):

@@ -3,10 +3,10 @@
 import os
 import re
 from typing import Annotated, ClassVar, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from counterfoil.registry.network import is_header_value, web_address
 from counterfoil.registry.settings import Bytes, Seconds, Settings
 from counterfoil.registry.values import Json
 
@@ -25,19 +25,11 @@ def _command(given: object) -> object:
 
 
 def _url(url: str) -> str:
-    # No message repeats the address, which may hold a password.
-    try:
-        parts = urlsplit(url := url.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or " " in url or not url.isprintable():
-        raise ValueError("it has to be an address such as https://tools.example/mcp")
-    return url
+    return web_address(url, "https://tools.example/mcp")
 
 
 def _header(value: str) -> str:
-    if not ((value := value.strip()).isascii() and value.isprintable()):
+    if not is_header_value(value := value.strip()):
         raise ValueError("a header takes one line of ASCII text")
     return value
 
@@ -85,7 +77,3 @@ class Entry(Defaults):
             if getattr(self, key):
                 raise ValueError(f"`{key}` goes with a `{'command' if self.url else 'url'}`")
         return self
-
-    @property
-    def is_local(self) -> bool:
-        return bool(re.fullmatch(r"localhost|::1|127\.[\d.]+", urlsplit(self.url).hostname or ""))

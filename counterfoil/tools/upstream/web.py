@@ -8,6 +8,7 @@ import httpx2
 from anyio import to_thread
 from mcp.client.streamable_http import streamable_http_client
 
+from counterfoil.registry.network import is_this_machine
 from counterfoil.tools.upstream.channel import JOURNEY, too_large
 from counterfoil.tools.upstream.settings import Entry
 
@@ -41,7 +42,7 @@ class Endpoint:
             # Each call has its own time limit, and the stream of notices has none.
             timeout=httpx2.Timeout(None, connect=10),
             # A proxy from the environment cannot reach this machine's own services.
-            trust_env=not self._entry.is_local,
+            trust_env=not is_this_machine(httpx2.URL(self._entry.url).host),
             event_hooks={"request": [self._sending], "response": [self._answered]},
         )
 

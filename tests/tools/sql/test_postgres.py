@@ -251,6 +251,9 @@ def test_the_password_shows_nowhere(pg, monkeypatch, wrong):
     monkeypatch.delenv("SHOP_URL")
     assert "missing_secret" in rig.cli("rollback", "last", "--yes", exits=3).output
     monkeypatch.setenv("SHOP_URL", good)
+    rig.configure("")
+    assert "wrong_backend" in rig.cli("rollback", "last", "--yes", exits=3).output
+    pg.attach(rig)
     rig.cli("rollback", "last", "--yes")
     assert len(pg.dump()["t"]) == 2
 

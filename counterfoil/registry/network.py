@@ -1,0 +1,37 @@
+"""Addresses and headers, as the settings of several backends hold them."""
+
+import ipaddress
+from urllib.parse import urlsplit
+
+from counterfoil.registry.findings import Finding
+
+
+def is_this_machine(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def web_address(given: str, example: str) -> str:
+    """Raises `ValueError`, which never repeats the address: it may hold a password."""
+    try:
+        parts = urlsplit(url := given.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        (parts.hostname or "").encode("idna")
+    except ValueError:
+        valid = False
+    if not valid or " " in url or not url.isprintable():
+        raise ValueError(f"it has to be an address such as {example}")
+    return url
+
+
+def is_header_value(value: str) -> bool:
+    return value.isascii() and value.replace("\t", " ").isprintable()
+
+
+def address_hazards(url: str) -> list[Finding]:
+    parts = urlsplit(url)
+    if parts.scheme == "http" and not is_this_machine(parts.hostname):
+        return [Finding("warning", "It is reached without TLS, credentials and all.")]
+    return []
