@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +15,7 @@ import anyio
 from counterfoil import config, hazards
 from counterfoil.engine import invariants
 from counterfoil.engine.context import Engine
+from counterfoil.engine.rules import Rules
 from counterfoil.ledger.book import Definition, Ledger
 from counterfoil.ledger.ids import random_id
 from counterfoil.ledger.sqlite import SqliteStore
@@ -158,6 +159,9 @@ class _Configured:
     def reopen(self, engine: Engine, source: Definition) -> Engine:
         return engine
 
+    def rules_of(self, source: Definition) -> Rules:
+        return self._settings.general
+
     def source_of(self, backend: Backend) -> Definition:
         return self._sources[id(backend)]
 
@@ -232,6 +236,14 @@ class _Remembered:
 
     def survey(self) -> tuple[Sequence[Backend], Sequence[Finding]]:
         return (), ()
+
+    def rules_of(self, source: Definition) -> Rules:
+        recorded = source.value["config"]
+        for path in filter(None, (recorded and Path(recorded), self._setup.config)):
+            # A file that is gone or broken must not stand in the way of a rollback.
+            with suppress(Failure):
+                return config.load(path, self._setup.environment, serving=False).general
+        return Rules()
 
     def reopen(self, engine: Engine, source: Definition) -> Engine:
         recorded = source.value["config"]

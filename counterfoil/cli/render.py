@@ -39,7 +39,7 @@ def plan(result: JsonObject) -> Iterator[str]:
             yield from _quoted(step["diff"])
     yield from _leftovers(result)
     if result["status"] == "awaiting_approval":
-        yield from (f"Needs approval because {reason}." for reason in result["approval_reasons"])
+        yield from _wanted(result)
     elif result["status"] != "open":
         yield f"It is {result['status']}. {result.get('denial', '')}".rstrip()
     for near in result["neighbouring_runs"]:
@@ -72,20 +72,30 @@ def draft(result: JsonObject) -> Iterator[str]:
             yield f"     happens after {step['delay_seconds']:g} s, unless it is rolled back first"
         yield from _quoted(step.get("diff", ""))
     yield from _facts({name: result.get(name) for name in ("denial", "decision", "problem")})
-    yield from (f"Needs approval because {reason}." for reason in result["approval_reasons"])
+    yield from _wanted(result)
     totals = ", ".join(counted(n, name.removesuffix("s")) for name, n in result["totals"].items())
     yield f"{totals}."
 
 
+def _wanted(result: JsonObject) -> Iterator[str]:
+    yield from (
+        f"Needs approval because {reason}." for reason in result.get("approval_reasons", ())
+    )
+    if "approvers" in result:
+        given = ", ".join(result["approved_by"]) or "nobody yet"
+        yield f"It takes {result['approvers']} approvers, not its requester. Approved by {given}."
+
+
 def commit(result: JsonObject) -> Iterator[str]:
     if "not_run" in result:
-        yield f"{result['draft']} is approved, but was not run here: {result['not_run']}"
+        yield f"{result['draft']} has your approval, but was not run here: {result['not_run']}"
         yield "It runs when the agent commits it."
         return
     rows = [(r["effect"], r["state"], r["tool"], r["summary"]) for r in result["effects"]]
     yield from table(rows, indent="  ")
     yield from result.get("invariants", ())
     if result["status"] == "awaiting_approval":
+        yield from _wanted(result)
         yield f"It needs approval first: counterfoil approve {result['draft']}"
     if "due_at" in result:
         yield f"A Counterfoil server must be running at {local_time(result['due_at'])} to send it."

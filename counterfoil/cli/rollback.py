@@ -80,7 +80,7 @@ def command(
         raise SystemExit(LEFT_FOR_A_PERSON)
     with progress_bar("Undoing") as progress:
         result = ask(lambda engine: rollback.rollback(engine, plan["plan"], EVERYTHING, progress))
-    emit(result, render.rollback)
+    emit(result, render.anything)
     if result["status"] != "recovered":
         ask(lambda engine: send_alerts(engine, plan["run"]))
         raise SystemExit(LEFT_FOR_A_PERSON)

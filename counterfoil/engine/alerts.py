@@ -7,7 +7,7 @@ import subprocess
 import anyio
 
 from counterfoil.engine import desktop
-from counterfoil.engine.context import Engine
+from counterfoil.engine.context import Engine, is_token_name
 from counterfoil.engine.paging import timestamp
 from counterfoil.engine.rules import Alert, AlertEvent
 from counterfoil.ledger.book import Book
@@ -36,7 +36,8 @@ def queue(
     }
     name = identity(event, subject, occasion)
     book.alerts.add(name, about.caller, body)
-    book.alerts.add(f"desktop {name}", desktop.channel(about.caller), body)
+    if not is_token_name(about.caller):
+        book.alerts.add(f"desktop {name}", desktop.channel(about.caller), body)
 
 
 def identity(event: AlertEvent, subject: str, occasion: object = "") -> str:

@@ -1,10 +1,19 @@
-"""A person's yes or no. No tool leads here: only a terminal, or a client's own dialog."""
+"""A person's yes or no. No tool leads here: only a terminal, the page or a client's dialog."""
 
 import secrets
 from dataclasses import dataclass
 
+from counterfoil.engine import (
+    authority,
+    plan_gate,
+    receipts,
+    recovery,
+    requests,
+    rollback,
+    schedule,
+    show,
+)
 from counterfoil.engine import plan as plans
-from counterfoil.engine import plan_gate, receipts, recovery, requests, rollback, schedule, show
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import commit
 from counterfoil.engine.execute import Progress
@@ -12,7 +21,7 @@ from counterfoil.engine.paging import EVERYTHING
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.ids import kind_of
-from counterfoil.ledger.proposals import Approval, Proposal
+from counterfoil.ledger.proposals import Approval, Proposal, Via
 from counterfoil.ledger.states import Event, ProposalStatus, State
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, digest_of
@@ -74,7 +83,8 @@ async def approve(engine: Engine, seen: Review, progress: Progress | None = None
     if kind_of(seen.id) == "plan":
         plan = plans.load(engine.ledger.payloads(), subject)
         await engine.ledger.read(lambda book: plan_gate.check(acting, book, plan))
-    await engine.ledger.write(lambda book: _grant(acting, book, seen, engine.caller))
+    via: Via = "terminal" if engine.roles is None else "token"
+    await engine.ledger.write(lambda book: _grant(acting, book, seen, engine.caller, via))
     if kind_of(seen.id) == "plan":
         return await rollback.rollback(engine, seen.id, EVERYTHING, progress)
     if obstacle is None:
@@ -84,19 +94,32 @@ async def approve(engine: Engine, seen: Review, progress: Progress | None = None
             if failure.code not in _NOT_HERE:
                 raise
             obstacle = failure
-    return {"draft": seen.id, "status": ProposalStatus.APPROVED, "not_run": obstacle.message}
+    await recovery.recover(engine)
+    status = await engine.ledger.read(lambda book: book.proposals[seen.id].status)
+    return {"draft": seen.id, "status": status, "not_run": obstacle.message}
 
 
-def _grant(engine: Engine, book: Book, seen: Review, by: str) -> Proposal:
+def _grant(engine: Engine, book: Book, seen: Review, by: str, via: Via) -> Proposal:
     proposal = book.proposals[seen.id]
     requests.refuse_unless_pending(book, proposal)
     if proposal.digest != seen.digest:
         raise Failure(
             "stale", f"{seen.id} has changed since it was shown.", hint="Review it again."
         )
+    authority.refuse_if_lapsed(book, *([by] if via == "token" else []))
+    if proposal.approvers > 1 and requests.is_requester(proposal, by):
+        raise Failure(
+            "denied",
+            f"{seen.id} needs {proposal.approvers} approvers, and {by} asked for it.",
+            hint="Others have to approve it.",
+        )
     expires_at = book.now + engine.rules.approvals.expire_after
-    approval = Approval(digest=seen.digest, by=by, expires_at=expires_at)
-    return book.proposals.update(proposal, status=ProposalStatus.APPROVED, approval=approval)
+    approval = Approval(digest=seen.digest, by=by, via=via, expires_at=expires_at)
+    others = [each for each in proposal.approvals if each["by"] != by]
+    # Whether that is enough is for today's policy to say, when the work is about to run.
+    return book.proposals.update(
+        proposal, status=ProposalStatus.APPROVED, approvals=[*others, approval]
+    )
 
 
 async def deny(engine: Engine, given: str, reason: str) -> JsonObject:
@@ -111,7 +134,7 @@ def _deny(book: Book, given: str, reason: str, by: str) -> JsonObject:
         )
         return {"id": subject.id, "status": subject.state}
     denied = ProposalStatus.DENIED
-    book.proposals.update(subject, status=denied, denial=reason, approval=None, ended_at=book.now)
+    book.proposals.update(subject, status=denied, denial=reason, approvals=[], ended_at=book.now)
     return {"id": subject.id, "status": denied}
 
 
@@ -121,7 +144,8 @@ async def put_question(engine: Engine, identifier: str) -> tuple[str, JsonObject
 
     def record(book: Book) -> bool:
         proposal = book.proposals[identifier]
-        if proposal.status is not ProposalStatus.AWAITING_APPROVAL or proposal.question is not None:
+        waits = proposal.status is ProposalStatus.AWAITING_APPROVAL and proposal.approvers == 1
+        if not waits or proposal.question is not None:
             return False
         book.proposals.update(proposal, question=digest_of(nonce.encode()))
         return True
@@ -149,7 +173,7 @@ async def take_answer(engine: Engine, token: str, yes: bool | None, by: str) -> 
             return None
         book.proposals.update(proposal, question="")
         if yes:
-            _grant(engine, book, Review(proposal.id, proposal.digest, {}), by)
+            _grant(engine, book, Review(proposal.id, proposal.digest, {}), by, "client")
         elif yes is not None:
             _deny(book, proposal.id, "They answered no in the client.", by)
         return book.proposals[proposal.id]

@@ -1,7 +1,8 @@
 """What every engine call works with: a ledger, backends, and who is calling."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -11,10 +12,16 @@ from counterfoil.ledger.book import Book, Definition, Ledger
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.states import State
+from counterfoil.ledger.tokens import Role
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Backend, Recorded
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.findings import Finding
+
+
+def is_token_name(caller: str) -> bool:
+    """The caller of a server that takes no tokens has a colon in its name, so it is never one."""
+    return re.fullmatch(r"[a-z0-9][a-z0-9._@-]{0,63}", caller) is not None
 
 
 class Backends(Protocol):
@@ -27,16 +34,11 @@ class Backends(Protocol):
     def reopen(self, engine: "Engine", source: Definition) -> "Engine":
         """An engine with the tools and today's rules of the server that recorded a source."""
 
+    def rules_of(self, source: Definition) -> Rules:
+        """Today's rules of the server that recorded a source, with none of its backends opened."""
+
     def survey(self) -> tuple[Sequence[Backend], Sequence[Finding]]:
         """The configured backends, and what `check` should say of the configuration itself."""
-
-
-@dataclass
-class Recent:
-    """When this process last used each run, for calls that name none."""
-
-    named: dict[str, float] = field(default_factory=dict)
-    automatic: tuple[str, float] | None = None
 
 
 @dataclass
@@ -58,19 +60,31 @@ class Engine:
     folder: Path | None = None
     """The configuration's folder, where configured commands start."""
     is_person: bool = False
-    """Only the command line sets this. No tool, argument or token can."""
-    recent: Recent = field(default_factory=Recent)
+    """At a terminal, or with an approver's or operator's token. Never with an agent's."""
+    roles: Collection[Role] | None = None
+    """Those of the caller's token. With none presented, nothing is refused for want of a role."""
+    recent: dict[str, float] = field(default_factory=dict)
+    """When this process last used each run, for calls that name none."""
     working: set[str] = field(default_factory=set)
     """The effects and plans that a task of this process is carrying out now."""
     contexts: dict[tuple[str, str | None], Definition] = field(default_factory=dict)
     spent: dict[str, Spent] = field(default_factory=dict)
+
+    def for_token(self, name: str, roles: Collection[Role]) -> "Engine":
+        """This process's engine, as the holder of a token gets it."""
+        is_agent = Role.AGENT in roles
+        ledger = self.ledger.seen_by(name if is_agent else None)
+        return replace(
+            self, ledger=ledger, caller=name, is_person=not is_agent, roles=roles, recent={}
+        )
 
     async def acting_for(self, source: str | None, caller: str) -> "Engine":
         """The engine that governs a caller's work: this one, unless it is a person's."""
         if not self.is_person or source is None:
             return self
         definition = Definition(await self.ledger.read(lambda book: book.definition(source)))
-        return replace(self.backends.reopen(self, definition), caller=caller, working=self.working)
+        server = self.backends.reopen(self, definition)
+        return replace(server, caller=caller, is_person=False, working=self.working)
 
     async def acting_in(self, run: str | None) -> "Engine":
         """The same for a run, or for the whole ledger, going by its latest effect."""

@@ -9,7 +9,7 @@ from math import inf
 
 import anyio
 
-from counterfoil.engine import receipts, reconcile, retention
+from counterfoil.engine import authority, receipts, reconcile, retention
 from counterfoil.engine.context import Engine
 from counterfoil.engine.gate import HeldBack
 from counterfoil.engine.ordering import Holdback
@@ -169,6 +169,7 @@ class Execution:
         intents = describe() if len(batch) == 1 else await anyio.to_thread.run_sync(describe)
 
         def record_intents(book: Book) -> list[Effect]:
+            authority.refuse_unless_authorised(engine, book)
             if unchecked is not None:
                 self._refuse_orphans(book, unchecked)
             if self._start is not None:

@@ -1,5 +1,7 @@
 """Fencing runs while a plan is carried out, and concluding it from what the ledger holds."""
 
+from dataclasses import replace
+
 from counterfoil.engine import alerts, requests, runs
 from counterfoil.engine.context import Engine
 from counterfoil.engine.plan import Plan
@@ -31,9 +33,11 @@ def own_run(engine: Engine, book: Book, identifier: str, plan: Plan) -> str:
         # Finishing an interrupted rollback continues its run, so that one redo covers it all.
         unfinished = book.runs.newest_first([RunStatus.NEEDS_ATTENTION])
         run = next((each for each in unfinished if each.target == target and not each.fence), None)
+        # It is its requester's run, whoever gave the last approval and so carries it out.
+        requester = replace(engine, caller=proposal.caller)
         redo = book.runs[plan.run].kind is RunKind.ROLLBACK
         goal = f"{'Reverse the rollback' if redo else 'Roll back'} {target}"
-        run = run or runs.start(engine, book, RunKind.ROLLBACK, goal, target=target, closed=True)
+        run = run or runs.start(requester, book, RunKind.ROLLBACK, goal, target=target, closed=True)
         proposal = book.proposals.update(proposal, own_run=run.id)
     run = book.runs[str(proposal.own_run)]
     if run.fence is None:

@@ -12,6 +12,8 @@ from counterfoil.ledger.effects import Effect
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject
 
+_REMEMBERED_RUNS = 10_000
+
 
 def refuse_if_paused(book: Book, run: str | None, *tools: str) -> None:
     for pause in book.pauses.all():
@@ -63,15 +65,17 @@ class Gate:
             return replace(ruling, delay_seconds=own)
         return ruling
 
-    def draft_concerns(self, draft: str, totals: Mapping[str, float]) -> list[str]:
-        """Why a draft as a whole needs a person. Raises if it is denied."""
+    def judge_draft(self, draft: str, totals: Mapping[str, float]) -> Ruling:
+        """The ruling on a draft as a whole. Raises if it is denied."""
         ruling = Gate(self._engine, self._book, self._run).judge(Case.of_draft(draft, totals))
         if ruling.action == "deny":
             raise policy.denied("this draft", ruling)
-        return [ruling.reason] if ruling.action == "approve" else []
+        return ruling
 
     def _facts(self) -> tuple[JsonObject, Mapping[str, float]]:
         run = self._book.runs[self._run]
+        if len(self._engine.spent) > _REMEMBERED_RUNS:
+            self._engine.spent.clear()
         spent = self._engine.spent.setdefault(run.id, Spent())
         for effect in self._book.effects.of_run(run.id, spent.through):
             # A scheduled effect takes a new place when it is sent, and so turns up twice.

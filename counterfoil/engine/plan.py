@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NotRequired, TypedDict
 
 from counterfoil.engine.paging import Page
-from counterfoil.engine.requests import ASK_AND_STOP
+from counterfoil.engine.requests import ASK_AND_STOP, tally
+from counterfoil.ledger.book import Book
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import ProposalStatus
@@ -92,7 +93,7 @@ def fitted(steps: list[PlanStep], page: Page) -> list[PlanStep]:
     return [{**s, "diff": clip(s["diff"], _DIFF_CHARACTERS)} if "diff" in s else s for s in steps]
 
 
-def plan_result(proposal: Proposal, plan: Plan, page: Page) -> JsonObject:
+def plan_result(book: Book, proposal: Proposal, plan: Plan, page: Page) -> JsonObject:
     totals: dict[str, int] = {}
     for step in plan.steps:
         totals[step["action"]] = totals.get(step["action"], 0) + 1
@@ -107,6 +108,7 @@ def plan_result(proposal: Proposal, plan: Plan, page: Page) -> JsonObject:
         "closes_run": plan.whole,
         "needs_approval": bool(proposal.reasons),
         "approval_reasons": proposal.reasons,
+        **tally(book, proposal),
         "neighbouring_runs": plan.neighbours,
         **page.cut(conflicts=plan.conflicts, residue=plan.residue, steps=fitted(plan.steps, page)),
     }

@@ -5,9 +5,10 @@ from dataclasses import replace
 from counterfoil.engine.context import Engine
 from counterfoil.engine.gate import Gate, refuse_if_paused
 from counterfoil.engine.plan import Plan
-from counterfoil.engine.policy import MEASURES, Case, Ruling, denied
-from counterfoil.ledger.book import Book
+from counterfoil.engine.policy import MEASURES, Case, Need, Ruling, denied
+from counterfoil.ledger.book import Book, Definition
 from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.proposals import Proposal
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.tool import EffectClass
 
@@ -47,16 +48,23 @@ def _call_of(engine: Engine, effect: Effect) -> Case:
     )
 
 
-def reasons(found: list[Ruling]) -> list[str]:
-    return list(dict.fromkeys(each.reason for each in found if each.action == "approve"))[:10]
-
-
-def check(engine: Engine, book: Book, plan: Plan) -> list[str]:
+def check(engine: Engine, book: Book, plan: Plan) -> Need:
     """Why a plan needs a person. Raises if it is denied."""
     found = rulings(engine, book, plan)
     if refusal := next((each for each in found if each.action == "deny"), None):
         raise denied("this rollback", refusal)
-    return reasons(found)
+    return Need.of(found)
+
+
+def check_for_a_person(engine: Engine, book: Book, proposal: Proposal, plan: Plan) -> Need:
+    """A person's own yes is enough, unless a rule asks for several approvers."""
+    rules = engine.rules
+    if proposal.source:
+        rules = engine.backends.rules_of(Definition(book.definition(proposal.source)))
+    if all(rule.approvers == 1 for rule in rules.policy):
+        return Need()
+    need = Need.of(rulings(replace(engine, rules=rules), book, plan))
+    return need if need.approvers > 1 else Need()
 
 
 def refuse_paused_redo(book: Book, plan: Plan) -> None:

@@ -38,7 +38,8 @@ async def report(engine: Engine, given: str, page: Page) -> JsonObject:
     head: dict[str, Json] = {"plan": identifier, "run": proposal.own_run}
     head["target"] = plan.request["target"]
     if proposal.status is ProposalStatus.AWAITING_APPROVAL:
-        return {**plans.plan_result(proposal, plan, page), "run": proposal.own_run}
+        waiting = await engine.ledger.read(lambda b: plans.plan_result(b, proposal, plan, page))
+        return {**waiting, "run": proposal.own_run}
     if proposal.status not in (ProposalStatus.DONE, ProposalStatus.FAILED):
         done = sum(state in TAKEN_BACK for state in states.values())
         wait = f"It is still running. Follow it with show(id='{identifier}', wait_seconds=30)."

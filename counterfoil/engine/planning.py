@@ -12,6 +12,7 @@ from counterfoil.engine.execute import check
 from counterfoil.engine.ordering import Holdback
 from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.plan import Action, Plan, plan_result
+from counterfoil.engine.policy import Need
 from counterfoil.engine.selection import (
     Request,
     Selection,
@@ -51,15 +52,16 @@ async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAG
     payloads = engine.ledger.payloads()
     content = payloads.put_json(vars(plan))
 
-    def store(book: Book) -> Proposal:
+    def store(book: Book) -> JsonObject:
         book.save(payloads)
         head = (engine.ledger.new_id("p"), plan.run, engine.caller, book.now)
         expires_at = book.now + engine.rules.timing.draft_expires_after
         source = selection.effects[0].intent.source if selection.effects else None
-        reasons = plan_gate.reasons(plan_gate.rulings(engine, book, plan))
-        return book.proposals.add(Proposal(*head, expires_at, content, source, reasons=reasons))
+        need = Need.of(plan_gate.rulings(engine, book, plan))
+        proposal = book.proposals.add(Proposal(*head, expires_at, content, source, **vars(need)))
+        return plan_result(book, proposal, plan, page)
 
-    return plan_result(await engine.ledger.write(store, durable=False), plan, page)
+    return await engine.ledger.write(store, durable=False)
 
 
 async def forced_diffs(engine: Engine, request: Request) -> dict[str, str]:
@@ -287,7 +289,7 @@ class _Planner:
             for later in self._built_on(effect, effect.intent.resources)[:1]:
                 self._leaves(
                     effect,
-                    f"Nothing of it is left in place, but {later.id} ({later.intent.summary}) "
+                    f"Nothing of it is left in place, but {self._culprit(later)} "
                     "acted on it since, and that stays.",
                 )
         if forced:
@@ -315,7 +317,7 @@ class _Planner:
         later = self._built_on(effect, resources[:20])[:3]
         reason = failure.message if conflict else f"error[{failure.code}]: {failure.message}"
         if later:
-            culprits = "; ".join(f"{e.id} of {e.run} ({clip(e.intent.summary, 80)})" for e in later)
+            culprits = "; ".join(map(self._culprit, later))
             reason += f" Changed since by {culprits}."
         self._add(effect, "conflict", failure.message)
         self._plan.conflicts.append(
@@ -327,6 +329,12 @@ class _Planner:
                 "forceable": conflict is not None and conflict.forceable,
             }
         )
+
+    def _culprit(self, effect: Effect) -> str:
+        caller = self._book.runs[effect.run].caller
+        if self._book.viewer not in (None, caller):
+            return f"{effect.id} of {caller}"
+        return f"{effect.id} of {effect.run} ({clip(effect.intent.summary, 80)})"
 
     def _built_on(self, effect: Effect, resources: Sequence[Resource]) -> list[Effect]:
         later = self._book.effects.overlapping(resources, effect.seq)

@@ -1,6 +1,6 @@
 """Deciding whether a call may run. Pure, so that a preview and its execution cannot disagree."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -16,6 +16,7 @@ from counterfoil.registry.values import Json, JsonObject
 Action = Literal["allow", "stage", "approve", "deny"]
 _STRICTNESS: Sequence[Action] = ("allow", "stage", "approve", "deny")
 MEASURES = ("files", "bytes", "rows", "protected")
+_MAX_REASONS = 10
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,25 @@ class Ruling:
     delay_seconds: float = 0
     measures: Mapping[str, float] = field(default_factory=dict)
     """What the call adds to its run's totals and budgets."""
+    approvers: int = 1
+
+
+@dataclass(frozen=True)
+class Need:
+    """Why work has to wait for people, and for how many."""
+
+    reasons: Sequence[str] = ()
+    approvers: int = 1
+
+    @classmethod
+    def of(cls, rulings: Iterable[Ruling]) -> "Need":
+        held = [each for each in rulings if each.action == "approve"]
+        reasons = list(dict.fromkeys(each.reason for each in held))[:_MAX_REASONS]
+        return cls(reasons, max((each.approvers for each in held), default=1))
+
+    @property
+    def rulings(self) -> list[Ruling]:
+        return [Ruling("approve", each, approvers=self.approvers) for each in self.reasons]
 
 
 RunFacts = Callable[[], tuple[JsonObject, Mapping[str, float]]]
@@ -100,7 +120,7 @@ def _stricter(ruling: Ruling, action: Action, reason: str) -> Ruling:
 
 
 def _by_rule(rules: Rules, case: Case, run: RunFacts) -> Ruling:
-    doubt = None
+    doubt, approvers = None, 1
     ruling = Ruling("approve", case.concern) if case.concern else Ruling("allow")
     for number, rule in enumerate(rules.policy, 1):
         if not case.falls_under(rule.tool):
@@ -111,13 +131,16 @@ def _by_rule(rules: Rules, case: Case, run: RunFacts) -> Ruling:
         except Unevaluable as why:
             # Later rules are still read: a call must not escape a `deny` by confusing this one.
             doubt = doubt or f"rule {number} ({rule.when}) cannot be evaluated: {why}"
+            approvers = max(approvers, rule.approvers)
             continue
         condition = f" ({rule.when})" if rule.when else ""
         ruling = Ruling(rule.then, rule.reason or f"rule {number}{condition} says so", rule.delay)
+        approvers = max(approvers, rule.approvers)
         if rule.then == "stage" and case.concern:
             # The agent can commit what it has staged, so that is no way past a person.
             ruling = replace(ruling, action="approve", reason=case.concern)
         break
+    ruling = replace(ruling, approvers=approvers)
     return _stricter(ruling, "approve", doubt) if doubt else ruling
 
 

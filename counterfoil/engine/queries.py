@@ -5,7 +5,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from counterfoil.engine import recovery, runs
+from counterfoil.engine import recovery, requests, runs
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts.preview import headline
 from counterfoil.engine.paging import FIRST_PAGE, Page, timestamp
@@ -57,7 +57,8 @@ async def list_runs(
 
     def query(book: Book) -> JsonObject:
         before = page.cursor and book.complete(page.cursor, "run")
-        found = filter(labelled, book.runs.newest_first([status] if status else (), before))
+        statuses = [status] if status else []
+        found = filter(labelled, book.runs.newest_first(statuses, before, book.viewer))
         return page.take("runs", (run_row(book, run) for run in found), lambda row: row["run"])
 
     await recovery.recover(engine)
@@ -85,6 +86,7 @@ async def list_effects(
             since=_moment("since", since),
             until=_moment("until", until),
             before=page.cursor and book.complete(page.cursor, "effect"),
+            caller=book.viewer,
         )
         rows = map(effect_row, filter(wanted, found))
         return page.take("effects", rows, lambda row: row["effect"])
@@ -98,7 +100,8 @@ async def list_drafts(
 ) -> JsonObject:
     def query(book: Book) -> JsonObject:
         before = page.cursor and book.complete(page.cursor, "draft")
-        found = book.proposals.newest_first([status] if status else list(ProposalStatus), before)
+        statuses = [status] if status else list(ProposalStatus)
+        found = book.proposals.newest_first(statuses, before, book.viewer)
         rows = (_draft_row(book, each) for each in found if kind_of(each.id) == "draft")
         return page.take("drafts", rows, lambda row: row["draft"])
 
@@ -137,7 +140,9 @@ async def troubled_run(engine: Engine, given: str | None) -> str:
 
     def find(book: Book) -> str:
         wrong = (RunStatus.NEEDS_ATTENTION, RunStatus.FAILED, RunStatus.ABANDONED)
-        latest = (run.id for run in book.runs.newest_first(wrong) if not run.target)
+        latest = (
+            run.id for run in book.runs.newest_first(wrong, caller=book.viewer) if not run.target
+        )
         return complete_run(book, given or next(latest, "last"))
 
     await recovery.recover(engine)
@@ -176,6 +181,7 @@ async def status(engine: Engine) -> JsonObject:
             "goal": clip(book.runs[proposal.run].goal, 300),
             "summary": _draft_row(book, proposal)["summary"] if is_draft else "A rollback",
             "reasons": proposal.reasons,
+            **requests.tally(book, proposal),
         }
 
     def query(book: Book) -> JsonObject:

@@ -5,6 +5,7 @@ from counterfoil.engine import plan as plans
 from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import status
 from counterfoil.engine.paging import FIRST_PAGE, Page
+from counterfoil.engine.policy import Need
 from counterfoil.engine.selection import complete_target, scope
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
@@ -34,7 +35,7 @@ async def _tidy(engine: Engine) -> None:
 
     def lapsed(book: Book) -> list[Proposal]:
         approved = book.proposals.newest_first([ProposalStatus.APPROVED])
-        return [each for each in approved if not requests.is_approved(each, book.now)]
+        return [each for each in approved if not requests.is_approved(book, each, each.approvers)]
 
     concluded: list[Proposal] = []
 
@@ -50,7 +51,8 @@ async def _tidy(engine: Engine) -> None:
         for proposal in book.proposals.past_their_time(book.now):
             book.proposals.update(proposal, status=ProposalStatus.EXPIRED, ended_at=book.now)
         for proposal in lapsed(book):
-            requests.ask(book, proposal, proposal.reasons or ["its approval has expired"])
+            reasons = proposal.reasons or ["its approval has expired"]
+            requests.ask(book, proposal, Need(reasons, proposal.approvers))
         schedule.flag_overdue(book)
         for run in runs.gone_quiet(engine, book):
             named = run.kind is RunKind.NAMED
@@ -86,7 +88,11 @@ async def reconcile_target(
 
     effects, single = await engine.ledger.read(members) if target else (None, False)
     ids = {effect.id for effect in effects or ()}
-    findings = await reconcile.settle(engine, lambda effect: not target or effect.id in ids)
+
+    def wanted(effect: Effect) -> bool:
+        return effect.id in ids if target else engine.ledger.viewer in (None, effect.intent.caller)
+
+    findings = await reconcile.settle(engine, wanted)
     await _tidy(engine)
     await _check_invariants_again(engine)
     if single and effects and not findings:

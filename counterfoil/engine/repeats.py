@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from counterfoil.engine import reconcile, requests, resend
 from counterfoil.engine.context import Engine, recorded
 from counterfoil.engine.paging import timestamp
+from counterfoil.engine.policy import Ruling
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, scoped_key
 from counterfoil.ledger.ids import kind_of
@@ -97,7 +98,9 @@ class Identity:
     def _in_doubt(self, book: Book) -> Effect | None:
         for effect in book.effects.in_doubt():
             it = effect.intent
-            if it.tool != self.tool or it.arguments != self.digest:
+            # Two agents of a team who make the same call each mean their own.
+            foreign = book.viewer not in (None, it.caller)
+            if foreign or it.tool != self.tool or it.arguments != self.digest:
                 continue
             # Configuring one more folder makes a new caller, but the service is still the same.
             backend = self.engine.catalogue.find(self.tool).backend_for(self.arguments)
@@ -133,8 +136,8 @@ class Identity:
             for later in book.effects.overlapping(effect.intent.resources, effect.seq)
         )
 
-    def waiting_request(self, book: Book, run: str) -> str | None:
-        """Why this call needs a person whatever the policy says now. Raises if they denied it.
+    def waiting_request(self, book: Book, run: str) -> Ruling | None:
+        """That this call needs a person whatever the policy says now. Raises if they denied it.
 
         Otherwise a new run, or a draft, would get a call past the budget that held it.
         """
@@ -144,7 +147,8 @@ class Identity:
         if held.status is ProposalStatus.DENIED and is_recent(book, held, run):
             requests.refuse_unless_pending(book, held)
         waits = held.status is ProposalStatus.AWAITING_APPROVAL and book.now < held.expires_at
-        return f"the same call is waiting as {held.id}" if waits else None
+        reason = f"the same call is waiting as {held.id}"
+        return Ruling("approve", reason, approvers=held.approvers) if waits else None
 
     def bind_key(self, book: Book, run: str, subject: str) -> None:
         """A key that was answered with an earlier effect or draft stands for it from now on."""

@@ -1,12 +1,12 @@
 """A proposal's request for approval, and whether an approval still covers it."""
 
-from collections.abc import Sequence
-
 from counterfoil.engine import alerts
+from counterfoil.engine.policy import Need
 from counterfoil.ledger.book import Book
-from counterfoil.ledger.proposals import PENDING, Proposal
+from counterfoil.ledger.proposals import PENDING, Approval, Proposal
 from counterfoil.ledger.states import ProposalStatus
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject
 
 ASK_AND_STOP = (
     "Tell the person that this needs their approval, and stop. They can give it on the page that "
@@ -28,32 +28,67 @@ def refuse_unless_pending(book: Book, proposal: Proposal) -> None:
         raise Failure("conflict", f"{proposal.id} is {status}.", hint="Make a new one.")
 
 
-def ask(book: Book, proposal: Proposal, reasons: Sequence[str]) -> Proposal:
-    """Make a proposal wait for a person. Asking again about the same thing alerts nobody."""
-    reasons = list(dict.fromkeys(reasons))[:10]
-    text = f"{proposal.id} waits for approval, because {'; '.join(reasons)}."
-    occasion = f"{proposal.digest} {proposal.approval and proposal.approval['expires_at']}"
-    if not proposal.asked or proposal.approval:
+def ask(book: Book, proposal: Proposal, need: Need) -> Proposal:
+    """Make a proposal wait for people. Asking again about the same thing alerts nobody."""
+    standing = _standing(book, proposal, need.approvers)
+    if not proposal.asked or proposal.approvals:
+        what = "another approval" if standing else "approval"
+        text = f"{proposal.id} waits for {what}, because {'; '.join(need.reasons)}."
+        occasion = [proposal.digest, len(standing), *(a["expires_at"] for a in proposal.approvals)]
         alerts.queue(book, "approval_waiting", proposal.run, proposal.id, text, occasion)
     return book.proposals.update(
         proposal,
         status=ProposalStatus.AWAITING_APPROVAL,
         process=None,
-        reasons=reasons,
+        **vars(need),
         asked=True,
-        approval=None,
-        question=None if proposal.approval else proposal.question,
+        approvals=standing,
+        question=None if proposal.approvals else proposal.question,
     )
 
 
-def is_approved(proposal: Proposal, now: float) -> bool:
-    """An approval covers one digest, until it expires or its proposal has run."""
-    approval = proposal.approval
-    return bool(approval and approval["digest"] == proposal.digest and now < approval["expires_at"])
+def need_of(proposal: Proposal) -> Need:
+    return Need(proposal.reasons, proposal.approvers)
+
+
+def is_approved(book: Book, proposal: Proposal, approvers: int) -> bool:
+    return len(_standing(book, proposal, approvers)) >= approvers
+
+
+def is_requester(proposal: Proposal, name: str) -> bool:
+    # On stdio the caller is a system user, a colon, and the server's targets.
+    return name == proposal.caller.partition(":")[0]
+
+
+def _standing(book: Book, proposal: Proposal, approvers: int) -> list[Approval]:
+    """An approval covers one digest, until it expires or its giver's token does."""
+
+    def stands(approval: Approval) -> bool:
+        # Nobody can tell who answered a client's dialog, so it is not one of several.
+        if approvers > 1 and (
+            approval["via"] == "client" or is_requester(proposal, approval["by"])
+        ):
+            return False
+        token = book.tokens.named(approval["by"]) if approval["via"] == "token" else None
+        if token and token.status(book.now) != "active":
+            return False
+        return approval["digest"] == proposal.digest and book.now < approval["expires_at"]
+
+    return list(filter(stands, proposal.approvals))
+
+
+def tally(book: Book, proposal: Proposal) -> JsonObject:
+    """For a result: who has approved, where one approval is not enough."""
+    if proposal.approvers == 1:
+        return {}
+    given = proposal.approvals
+    if proposal.status in PENDING:
+        given = _standing(book, proposal, proposal.approvers)
+    return {"approvers": proposal.approvers, "approved_by": [each["by"] for each in given]}
 
 
 def resting_status(proposal: Proposal) -> ProposalStatus:
     """Where a proposal goes back to when an attempt ends before its first step."""
-    if proposal.approval:
+    if len(proposal.approvals) >= proposal.approvers:
         return ProposalStatus.APPROVED
     return ProposalStatus.AWAITING_APPROVAL if proposal.asked else ProposalStatus.OPEN

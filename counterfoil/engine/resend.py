@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import anyio
 
-from counterfoil.engine import receipts, runs
+from counterfoil.engine import authority, receipts, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.gate import refuse_if_paused
 from counterfoil.ledger.book import Book
@@ -32,6 +32,7 @@ async def under_its_key(engine: Engine, effect: Effect) -> None:
         current = book.effects[effect.id]
         if (current.state, current.seq) != (State.UNKNOWN, effect.seq):
             return None
+        authority.refuse_unless_authorised(engine, book)
         runs.refuse_if_fenced(engine, book, book.runs[effect.run])
         refuse_if_paused(book, effect.run, effect.intent.tool)
         first = current.intent.first_seq or current.seq

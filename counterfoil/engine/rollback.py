@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import anyio
 
 from counterfoil.engine import (
+    authority,
     fence,
     invariants,
     plan_gate,
@@ -21,10 +22,12 @@ from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.plan import Plan
 from counterfoil.engine.plan_report import report
 from counterfoil.engine.planning import expired, force, settled_selection, undo_steps
+from counterfoil.engine.policy import Need
 from counterfoil.engine.selection import Request
 from counterfoil.engine.step import Step
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import TAKEN_BACK, Event, ProposalStatus, State
 from counterfoil.registry.contract import Verdict
 from counterfoil.registry.errors import Failure
@@ -44,7 +47,7 @@ async def rollback(
 ) -> JsonObject:
     """Safe to repeat: a finished plan gives its report, and an interrupted one goes on.
 
-    A person's own command needs no approval, and nor does a plan that is `authorised`.
+    A plan that is `authorised` needs no approval.
     """
     await recovery.recover(engine)
     proposal = await engine.ledger.read(lambda book: book.proposals[book.complete(plan, "plan")])
@@ -57,7 +60,7 @@ async def rollback(
         engine.working.add(proposal.id)
         try:
             attempt = _Attempt(engine, proposal.id, content, client)
-            await attempt.run(progress, gated=not (authorised or engine.is_person))
+            await attempt.run(progress, gated=not authorised)
         finally:
             engine.working.discard(proposal.id)
     return await report(engine, proposal.id, page)
@@ -83,6 +86,7 @@ class _Attempt:
         self._steps: list[Step] = []
         self._scheduled: list[Effect] = []
         self._obstacles: dict[str, Failure] = {}
+        self._need = Need()
 
     async def run(self, progress: Progress | None, *, gated: bool) -> None:
         if not await self._engine.ledger.write(lambda b: self._claim(b, gated), durable=False):
@@ -128,14 +132,19 @@ class _Attempt:
             return False
         if proposal.status is not ProposalStatus.FAILED:
             requests.refuse_unless_pending(book, proposal)
-        if gated:
+        if gated and self._engine.is_person:
+            self._need = plan_gate.check_for_a_person(self._engine, book, proposal, self._plan)
+        elif gated:
             plan_gate.refuse_paused_redo(book, self._plan)
-            reasons = plan_gate.check(self._engine, book, self._plan)
-            if reasons and not requests.is_approved(proposal, book.now):
-                requests.ask(book, proposal, reasons)
-                return False
+            self._need = plan_gate.check(self._engine, book, self._plan)
+        if not self._is_approved(book, proposal):
+            requests.ask(book, proposal, self._need)
+            return False
         fence.put_up(self._engine, book, proposal, self._plan)
         return True
+
+    def _is_approved(self, book: Book, proposal: Proposal) -> bool:
+        return not self._need.reasons or requests.is_approved(book, proposal, self._need.approvers)
 
     async def _recheck(self) -> tuple[list[Step], Holdback]:
         """Behind the fence, make sure that the plan is still about the same effects."""
@@ -209,6 +218,12 @@ class _Attempt:
                 raise Failure("stale", message, hint=_REPLAN)
 
     def _admit(self, book: Book, steps: Sequence[Step]) -> str:
+        proposal = book.proposals[self._id]
+        if proposal.caller != self._engine.caller:
+            authority.refuse_if_lapsed(book, proposal.caller)
+        if not self._is_approved(book, proposal):
+            message = f"The approval of {self._id} no longer stands."
+            raise Failure("expired", message, hint="Call rollback again to ask for another.")
         # With the first intents, so that a plan that is refused has cancelled nothing either.
         if self._scheduled and not self._begun:
             receipt = Receipt(f"Cancelled by {self._id} before it was due.")

@@ -22,6 +22,13 @@ class Rule(Settings):
     then: Literal["allow", "stage", "approve", "deny"]
     reason: str | None = None
     delay: Seconds = 0
+    approvers: int = Field(default=1, ge=1, le=5)
+
+    @model_validator(mode="after")
+    def _approvers_approve(self) -> Self:
+        if self.approvers > 1 and self.then != "approve":
+            raise ValueError('approvers goes with then = "approve"')
+        return self
 
 
 class Budget(Settings):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from counterfoil.engine.context import Engine
+from counterfoil.engine.context import Engine, is_token_name
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.runs import Checkpoint, Run
@@ -30,7 +30,7 @@ async def begin_run(
     def begin(book: Book) -> str:
         details = {"notes": notes, "owner": owner, "labels": labels or {}, "invariants": invariants}
         run = change(book, start(engine, book, RunKind.NAMED, goal, **details))
-        engine.recent.named[run.id] = book.now
+        engine.recent[run.id] = book.now
         return run.id
 
     return {"run": await engine.ledger.write(begin)}
@@ -70,12 +70,13 @@ def join(engine: Engine, book: Book, given: str | None, *, ended_too: bool = Fal
             f"The run {run.id} is {run.status} and takes no more writes.",
             hint="Start another with begin_run.",
         )
-    if run.outcome or run.rolled_back or run.process != engine.ledger.process:
+    # A token's calls go to any replica, so which one took the last is not worth an entry.
+    moved = run.process != engine.ledger.process and not is_token_name(run.caller)
+    if run.outcome or run.rolled_back or moved:
         change(book, run, outcome=None, rolled_back=False, process=engine.ledger.process)
-    if run.kind is RunKind.NAMED:
-        engine.recent.named[run.id] = book.now
-    else:
-        engine.recent.automatic = (run.id, book.now)
+    # Last in the order, since of several automatic runs the latest is joined.
+    engine.recent.pop(run.id, None)
+    engine.recent[run.id] = book.now
     return run.id
 
 
@@ -89,13 +90,8 @@ def refuse_if_fenced(engine: Engine, book: Book, run: Run) -> None:
 
 
 def _implied(engine: Engine, book: Book) -> Run:
-    def still_open(run: str, used_at: float) -> Run | None:
-        found = book.runs.get(run) if book.now - used_at <= IDLE_SECONDS else None
-        return found if found and not found.closed else None
-
-    recent = engine.recent
-    named = [run for each in recent.named.items() if (run := still_open(*each))]
-    recent.named = {run.id: recent.named[run.id] for run in named}
+    recent = _recently_used(engine, book)
+    named = [run for run in recent if run.kind is RunKind.NAMED]
     if len(named) > 1:
         choices = "; ".join(f'{run.id} "{clip(run.goal, 80)}"' for run in named[-20:])
         raise Failure(
@@ -103,10 +99,20 @@ def _implied(engine: Engine, book: Book) -> Run:
             f"Several runs are open, and the call names none: {choices}.",
             hint="Repeat the call with `run`.",
         )
-    if named:
-        return named[0]
-    automatic = recent.automatic and still_open(*recent.automatic)
-    return automatic or start(engine, book, RunKind.AUTOMATIC, "Changes made outside a named run")
+    if recent:
+        return (named or recent)[-1]
+    return start(engine, book, RunKind.AUTOMATIC, "Changes made outside a named run")
+
+
+def _recently_used(engine: Engine, book: Book) -> list[Run]:
+    since = book.now - IDLE_SECONDS
+    if engine.roles is not None:
+        # The caller's last call may have gone to another replica.
+        return book.runs.used_since(engine.caller, since)
+    found = (book.runs.get(run) for run, used_at in engine.recent.items() if used_at >= since)
+    still_open = [run for run in found if run and not run.closed]
+    engine.recent = {run.id: engine.recent[run.id] for run in still_open}
+    return still_open
 
 
 def change(book: Book, run: Run, **changes: Any) -> Run:
@@ -166,10 +172,11 @@ def facts(run: Run) -> JsonObject:
 
 
 def gone_quiet(engine: Engine, book: Book) -> list[Run]:
-    """The active runs that have been idle too long, and for named ones lost their process."""
-    return [
-        run
-        for run in list(book.runs.newest_first([RunStatus.ACTIVE]))
-        if book.now - book.entries.last_at(run.id) > IDLE_SECONDS
-        and (run.kind is RunKind.AUTOMATIC or not engine.ledger.alive(run.process))
-    ]
+    """The active runs that have been idle too long, and for named ones lost their agent."""
+
+    def has_agent(run: Run) -> bool:
+        # A server for a team outlives its agents, so its being alive says nothing of them.
+        named = run.kind is RunKind.NAMED
+        return named and not is_token_name(run.caller) and engine.ledger.alive(run.process)
+
+    return [run for run in book.runs.idle_since(book.now - IDLE_SECONDS) if not has_agent(run)]

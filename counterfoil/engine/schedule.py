@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from counterfoil.engine import alerts, policy, receipts, repeats, runs
-from counterfoil.engine.context import Engine
+from counterfoil.engine import alerts, authority, policy, receipts, repeats, runs
+from counterfoil.engine.context import Engine, sources_of
 from counterfoil.engine.drafts import replay
 from counterfoil.engine.execute import Execution
 from counterfoil.engine.gate import refuse_if_in_doubt, refuse_if_paused
@@ -114,6 +114,10 @@ async def send_now(engine: Engine, effect: Effect) -> JsonObject:
 
 async def _send(engine: Engine, effect: Effect) -> None:
     intent = effect.intent
+    sources = await engine.ledger.read(lambda book: sources_of(book, [effect]))
+    # A replica that is configured otherwise leaves it to one that can send it.
+    if isinstance(elsewhere := engine.backends.find(sources)[intent.source], Failure):
+        raise elsewhere
     await engine.catalogue.discover([intent.tool])
     offer = engine.catalogue.find(intent.tool)
     payloads = engine.ledger.payloads()
@@ -137,6 +141,10 @@ async def _send(engine: Engine, effect: Effect) -> None:
         # In the transaction that puts it in flight, so that exactly one server sends it.
         if book.effects[effect.id].state is not State.SCHEDULED:
             raise Failure("busy", f"{effect.id} has just been sent or cancelled.")
+        if intent.draft:
+            # Its approvals were in time when it was scheduled, but those who gave them may be gone.
+            given = book.proposals[intent.draft].approvals
+            authority.refuse_if_lapsed(book, *(a["by"] for a in given if a["via"] == "token"))
         if book.definition(intent.source)["target"] != step.backend.target:
             raise Failure("wrong_backend", f"{intent.tool} now acts on {step.backend.target}.")
         runs.refuse_if_fenced(engine, book, book.runs[effect.run])

@@ -41,7 +41,7 @@ def complete_target(book: Book, given: str, *also: str) -> str:
     """The whole id that a prefix, or `last`, stands for."""
     if given != "last":
         return book.complete(given, "run", "checkpoint", "effect", "draft", *also)
-    for effect in book.effects.newest_first():
+    for effect in book.effects.newest_first(caller=book.viewer):
         if not (effect.intent.undoes or effect.intent.idle or effect.state in NEVER_HAPPENED):
             return effect.run
     raise Failure("not_found", "No run in this ledger has changed anything.")

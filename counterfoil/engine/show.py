@@ -62,7 +62,8 @@ def _is_busy(book: Book, identifier: str) -> bool:
 async def _plan(engine: Engine, identifier: str, page: Page) -> JsonObject:
     proposal = await engine.ledger.read(lambda book: book.proposals[identifier])
     if proposal.status not in (ProposalStatus.RUNNING, ProposalStatus.DONE, ProposalStatus.FAILED):
-        return plans.plan_result(proposal, plans.load(engine.ledger.payloads(), proposal), page)
+        plan = plans.load(engine.ledger.payloads(), proposal)
+        return await engine.ledger.read(lambda book: plans.plan_result(book, proposal, plan, page))
     return await plan_report.report(engine, identifier, page)
 
 

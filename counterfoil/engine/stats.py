@@ -135,7 +135,7 @@ def _effects(book: Book) -> Counter[str]:
 
 
 def _waited(draft: Proposal) -> bool:
-    return bool(draft.asked or draft.denial or draft.approval)
+    return bool(draft.asked or draft.denial or draft.approvals)
 
 
 def _irreversible(book: Book) -> Counter[str]:

@@ -7,10 +7,11 @@ from functools import partial
 import anyio
 
 from counterfoil.engine import alerts, desktop, reconcile, recovery, retention, schedule
-from counterfoil.engine.context import Engine
+from counterfoil.engine.context import Engine, is_token_name
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.states import State
+from counterfoil.ledger.tokens import Role
 from counterfoil.registry.errors import Failure
 
 log = logging.getLogger(__name__)
@@ -21,22 +22,41 @@ SETTLING_SECONDS = 2.0
 _PRUNE_SECONDS = 3600.0
 
 
-async def keep_up(engine: Engine) -> None:
+async def keep_up(engine: Engine, *, for_team: bool = False) -> None:
     """Runs until cancelled. Each duty has its own task, so a slow one delays no other."""
+
+    async def callers() -> list[Engine]:
+        return await _agents_with_work(engine) if for_team else [engine]
+
     async with anyio.create_task_group() as duties:
 
         async def send_due(engine: Engine) -> None:
             # Not waited for, so that a slow effect does not delay the next to fall due.
-            duties.start_soon(_attempt, partial(schedule.send_due, engine))
+            for each in await callers():
+                duties.start_soon(_attempt, partial(schedule.send_due, each))
+
+        async def raise_alerts(engine: Engine) -> None:
+            for each in await callers():
+                await _attempt(partial(_raise_alerts, each))
 
         for duty, first, every in (
             (partial(recovery.recover, patient=True), 0, 5 * TICK_SECONDS),
             (send_due, SETTLING_SECONDS, TICK_SECONDS),
-            (_raise_alerts, TICK_SECONDS / 4, TICK_SECONDS / 2),
+            (raise_alerts, TICK_SECONDS / 4, TICK_SECONDS / 2),
             (desktop.notify, SETTLING_SECONDS, TICK_SECONDS),
             (partial(retention.prune, always=False), SETTLING_SECONDS, _PRUNE_SECONDS),
         ):
             duties.start_soon(_repeat, partial(duty, engine), first, every)
+
+
+async def _agents_with_work(engine: Engine) -> list[Engine]:
+    def find(book: Book) -> set[str]:
+        unknown = (each for each in book.effects.in_doubt() if each.state is State.UNKNOWN)
+        waiting = {each.intent.caller for each in (*book.effects.scheduled(), *unknown)}
+        return waiting | (book.alerts.callers_due() if engine.rules.alerts else set())
+
+    names = filter(is_token_name, await engine.ledger.read(find))
+    return [engine.for_token(name, [Role.AGENT]) for name in sorted(names)]
 
 
 async def _repeat(duty: Callable[[], Awaitable[object]], first: float, every: float) -> None:

@@ -29,6 +29,10 @@ class Alerts:
         rows = self._sql.execute(query, (self._now, caller))
         return [(row[0], row[1], json.loads(row[2])) for row in rows]
 
+    def callers_due(self) -> set[str]:
+        query = "SELECT DISTINCT caller FROM alerts WHERE due_at <= ?"
+        return {row[0] for row in self._sql.execute(query, (self._now,))}
+
     def put_off(self, identity: str, attempts: int, due_at: float | None) -> None:
         """With no time, it is never tried again."""
         query = "UPDATE alerts SET attempts = ?, due_at = ? WHERE id = ?"

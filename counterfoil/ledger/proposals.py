@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Final, TypedDict
+from typing import Any, Final, Literal, TypedDict
 
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.runs import IN_RUNS_OF
@@ -14,10 +14,13 @@ from counterfoil.registry.values import canonical
 PENDING: Final = (ProposalStatus.OPEN, ProposalStatus.AWAITING_APPROVAL, ProposalStatus.APPROVED)
 """Not being carried out, and still able to be."""
 
+Via = Literal["terminal", "token", "client"]
+
 
 class Approval(TypedDict):
     digest: str
     by: str
+    via: Via
     expires_at: float
 
 
@@ -41,7 +44,9 @@ class Proposal:
     reasons: Sequence[str] = ()
     """Why it needs a person."""
     asked: bool = False
-    approval: Approval | None = None
+    approvers: int = 1
+    """How many different people have to approve it."""
+    approvals: Sequence[Approval] = ()
     question: str | None = None
     """The hash of the nonce that went with the question to the client. Empty once answered."""
     denial: str | None = None

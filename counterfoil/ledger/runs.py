@@ -124,6 +124,12 @@ class Runs:
         )
         return [run for run in map(_run, rows) if not run.closed]
 
+    def idle_since(self, since: float) -> list[Run]:
+        """The active runs that have had no entry since a time."""
+        query = "SELECT body FROM runs JOIN chains ON chains.run = runs.id "
+        rows = self._sql.execute(f"{query} WHERE status = 'active' AND chains.at < ?", (since,))
+        return [_run(row) for row in rows]
+
     def around(self, run: str, reach: int) -> list[Run]:
         rows = self._sql.execute(
             "SELECT near.body FROM runs this JOIN runs near "

@@ -24,7 +24,7 @@ from counterfoil.engine.drafts.staging import case_of
 from counterfoil.engine.execute import RETRY_SECONDS, Execution, Progress, check
 from counterfoil.engine.gate import Gate, refuse_if_in_doubt, refuse_if_paused
 from counterfoil.engine.paging import FIRST_PAGE, Page
-from counterfoil.engine.policy import Ruling
+from counterfoil.engine.policy import Need, Ruling
 from counterfoil.engine.repeats import Identity
 from counterfoil.engine.step import Step
 from counterfoil.ledger.book import Book
@@ -74,8 +74,8 @@ async def commit_and_wait(engine: Engine, draft: str, client: str | None) -> Jso
 
 
 class _NeedsApproval(Exception):
-    def __init__(self, reasons: list[str]) -> None:
-        self.reasons = reasons
+    def __init__(self, need: Need) -> None:
+        self.need = need
 
 
 class _Commit:
@@ -151,8 +151,8 @@ class _Commit:
             await self._recheck()
             checked = True
             await self._carry_out()
-        except _NeedsApproval as need:
-            wait = partial(status.wait_for_approval, identifier=identifier, reasons=need.reasons)
+        except _NeedsApproval as held:
+            wait = partial(status.wait_for_approval, identifier=identifier, need=held.need)
             await engine.ledger.write(wait)
             return
         except Failure as failure:
@@ -225,16 +225,14 @@ class _Commit:
 
         def judge(book: Book) -> None:
             pairs = [(stored, steps.get(stored.position)) for stored in remaining]
-            rulings = self._rule(book, pairs, fresh_approval=True)
+            rulings = self._rule(book, pairs)
             _refuse_waiting_on_delays(remaining, rulings)
             for stored, ruling in zip(remaining, rulings, strict=True):
                 stored.delay_seconds = ruling.delay_seconds
 
         await self._engine.ledger.write(judge, durable=False)
 
-    def _rule(
-        self, book: Book, pairs: Sequence[tuple[DraftStep, Step | None]], *, fresh_approval: bool
-    ) -> list[Ruling]:
+    def _rule(self, book: Book, pairs: Sequence[tuple[DraftStep, Step | None]]) -> list[Ruling]:
         draft = self._draft
         runs.join(self._engine, book, draft.run, ended_too=True)
         refuse_if_paused(book, draft.run, *{stored.tool for stored, _ in pairs})
@@ -247,13 +245,10 @@ class _Commit:
                 raise policy.denied(f"step '{stored.name}' ({stored.summary})", ruling)
             repeats.check_causes(book, stored.depends_on, waiting=ruling.delay_seconds > 0)
             rulings.append(ruling)
-        reasons = [ruling.reason for ruling in rulings if ruling.action == "approve"]
         waiting = (self._identity(stored).waiting_request(book, draft.run) for stored, _ in pairs)
-        reasons += filter(None, waiting)
-        reasons += gate.draft_concerns(draft.id, draft.totals)
-        # An approval that was good when the commit began covers it to its end.
-        if reasons and not requests.is_approved(draft, book.now if fresh_approval else 0):
-            raise _NeedsApproval(reasons)
+        need = Need.of([*rulings, *filter(None, waiting), gate.judge_draft(draft.id, draft.totals)])
+        if need.reasons and not requests.is_approved(book, draft, need.approvers):
+            raise _NeedsApproval(need)
         return rulings
 
     async def _carry_out(self) -> None:
@@ -322,7 +317,7 @@ class _Commit:
         for stored, _ in pairs:
             if twin := self._identity(stored).earlier(book, self._draft.run):
                 raise Failure("busy", f"Step '{stored.name}' has just been made as {twin.id}.")
-        for step, ruling in zip(steps, self._rule(book, pairs, fresh_approval=False), strict=True):
+        for step, ruling in zip(steps, self._rule(book, pairs), strict=True):
             step.ruling = ruling
         return self._draft.run
 

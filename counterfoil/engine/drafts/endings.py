@@ -5,7 +5,7 @@ from counterfoil.engine.context import Engine
 from counterfoil.engine.drafts import replay, status
 from counterfoil.engine.drafts.preview import latest_effects, run_order
 from counterfoil.engine.paging import Page
-from counterfoil.engine.requests import ASK_AND_STOP
+from counterfoil.engine.requests import ASK_AND_STOP, tally
 from counterfoil.engine.selection import Request
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
@@ -24,7 +24,14 @@ from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, JsonObject, clip, counted
 
 # Nothing is wrong with the draft itself, so it can go on later.
-_INTERRUPTIONS = ("paused", "busy", "ledger_unavailable", "outcome_unknown", "already_undone")
+_INTERRUPTIONS = (
+    "paused",
+    "busy",
+    "ledger_unavailable",
+    "outcome_unknown",
+    "already_undone",
+    "unauthorized",
+)
 
 
 async def note_retry(engine: Engine, identifier: str, failure: Failure) -> None:
@@ -124,7 +131,7 @@ async def report(engine: Engine, given: str, page: Page) -> JsonObject:
         }
         if draft.status is ProposalStatus.AWAITING_APPROVAL:
             waiting = {"approval_reasons": draft.reasons, "next": ASK_AND_STOP.format(draft.id)}
-            return {**result, "status": draft.status, **waiting}
+            return {**result, "status": draft.status, **waiting, **tally(book, draft)}
         if draft.status is not ProposalStatus.DONE:
             return result
         del result["next"]

@@ -27,7 +27,7 @@ async def hold(engine: Engine, identity: Identity, shared: JsonObject) -> JsonOb
             draft = staging.store(book, identity.call)
         identity.bind_key(book, draft.run, draft.id)
         if draft.reasons and draft.status is ProposalStatus.OPEN:
-            draft = requests.ask(book, draft, draft.reasons)
+            draft = requests.ask(book, draft, requests.need_of(draft))
         return draft
 
     stored = await staging.write(store)
@@ -53,6 +53,7 @@ def _waiting(engine: Engine, book: Book, draft: Proposal) -> JsonObject:
         "result": None,
         "diff": step["diff"],
         "approval_reasons": draft.reasons,
+        **requests.tally(book, draft),
         "next": shown["next"] if staged else ASK_AND_STOP.format(draft.id),
     }
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from counterfoil.engine.context import Engine
 from counterfoil.engine.paging import Page, timestamp
 from counterfoil.engine.policy import MEASURES
-from counterfoil.engine.requests import ASK_AND_STOP
+from counterfoil.engine.requests import ASK_AND_STOP, tally
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.payloads import Payloads
@@ -102,6 +102,7 @@ def preview(engine: Engine, book: Book, draft: Proposal, page: Page, start: int 
     result = {
         **headline(draft),
         "approval_reasons": draft.reasons,
+        **tally(book, draft),
         "point_of_no_return": fatal and fatal.name,
         **page.take("steps", rows, lambda last: str(last["order"])),
     }

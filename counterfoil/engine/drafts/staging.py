@@ -15,7 +15,7 @@ from counterfoil.engine.drafts.preview import goes_last, has_begun, preview
 from counterfoil.engine.execute import check
 from counterfoil.engine.gate import Gate
 from counterfoil.engine.paging import DEFAULT_LIMIT, FIRST_PAGE
-from counterfoil.engine.policy import Case
+from counterfoil.engine.policy import Case, Need, Ruling
 from counterfoil.engine.step import Step
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.ids import kind_of
@@ -32,7 +32,6 @@ from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, JsonObject, clip, fingerprint
 
 MAX_DRAFT_STEPS = 10_000
-_MAX_REASONS = 10
 _NAME = re.compile(r"[\w-]{1,64}")
 
 
@@ -313,18 +312,17 @@ class Staging:
                 raise _Overtaken
             runs.join(engine, book, draft.run)
         gate = Gate(engine, book, draft.run, draft.totals)
-        for new in self._new:
-            self._judge(gate, new)
+        rulings = [self._judge(gate, new) for new in self._new]
         steps = [new.stored for new in self._new]
         retention.save_within_quota(engine, book, self._payloads)
         book.steps.add(draft.run, draft.id, steps)
-        reasons = [*draft.reasons, *(step.reason for step in steps if step.reason)]
-        reasons += gate.draft_concerns(draft.id, gate.pending)
+        rulings += [gate.judge_draft(draft.id, gate.pending)]
+        need = Need.of([*requests.need_of(draft).rulings, *rulings])
         # The digest changes, so an approval of the shorter draft is void.
         return book.proposals.update(
             draft,
             status=ProposalStatus.OPEN,
-            approval=None,
+            approvals=[],
             question=None,
             asked=False,
             digest=self._digest,
@@ -333,14 +331,15 @@ class Staging:
             reordered=draft.reordered or any(map(goes_last, steps)),
             blind=sorted({*draft.blind, *(step.target for step in steps if step.unchecked)}),
             totals=dict(gate.pending),
-            reasons=list(dict.fromkeys(reasons))[:_MAX_REASONS],
+            **vars(need),
             expires_at=expires_at,
         )
 
-    def _judge(self, gate: Gate, new: _New) -> None:
+    def _judge(self, gate: Gate, new: _New) -> Ruling:
         stored = new.stored
         ruling = gate.judge(case_of(stored, new.arguments, new.change))
         if ruling.action == "deny":
             raise policy.denied(f"step '{stored.name}' ({stored.summary})", ruling)
         stored.delay_seconds = ruling.delay_seconds
         stored.reason = ruling.reason if ruling.action == "approve" else None
+        return ruling

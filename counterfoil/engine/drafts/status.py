@@ -2,6 +2,7 @@
 
 from counterfoil.engine import alerts, requests, runs
 from counterfoil.engine.drafts.preview import has_begun, latest_effects
+from counterfoil.engine.policy import Need
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import ACCEPTED, LIVE, TAKEN_BACK, ProposalStatus
@@ -54,8 +55,8 @@ def succeed(book: Book, identifier: str, effects: dict[int, str]) -> None:
     runs.flag(book, draft.run, draft.id, None)
 
 
-def wait_for_approval(book: Book, identifier: str, reasons: list[str]) -> None:
-    draft = requests.ask(book, book.proposals[identifier], reasons)
+def wait_for_approval(book: Book, identifier: str, need: Need) -> None:
+    draft = requests.ask(book, book.proposals[identifier], need)
     if has_begun(book, draft.id):
         runs.flag(book, draft.run, draft.id, f"{draft.id} is partly committed.")
 
@@ -63,7 +64,7 @@ def wait_for_approval(book: Book, identifier: str, reasons: list[str]) -> None:
 def void(book: Book, identifier: str) -> None:
     """A stale draft is no longer what anyone was asked about."""
     draft = book.proposals[identifier]
-    book.proposals.update(draft, approval=None, question=None, asked=False)
+    book.proposals.update(draft, approvals=[], question=None, asked=False)
 
 
 def can_go_on(book: Book, draft: Proposal) -> bool:

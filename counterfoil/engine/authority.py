@@ -1,0 +1,38 @@
+"""What a token still allows. Asked in the transaction that records an intent, and not before."""
+
+from collections.abc import Collection
+
+from counterfoil.engine.context import Engine, is_token_name
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.tokens import Role
+from counterfoil.registry.errors import Failure
+
+
+def may(engine: Engine, roles: Collection[Role]) -> bool:
+    return engine.roles is None or any(role in roles for role in engine.roles)
+
+
+def require(engine: Engine, roles: Collection[Role], action: str) -> None:
+    if not may(engine, roles):
+        raise Failure(
+            "denied",
+            f"{action} takes the role of {' or '.join(roles)}, which {engine.caller} lacks.",
+            hint="Leave it to someone who has that role.",
+        )
+
+
+def refuse_if_lapsed(book: Book, *callers: str) -> None:
+    for name in filter(is_token_name, callers):
+        token = book.tokens.named(name)
+        if token and (status := token.status(book.now)) != "active":
+            raise Failure(
+                "unauthorized",
+                f"The token of {name} is {status}, so nothing more runs on its authority.",
+                hint="Tell the person, and stop.",
+            )
+
+
+def refuse_unless_authorised(engine: Engine, book: Book) -> None:
+    # At a terminal the caller is a system user, who may share a name with a token.
+    if engine.roles is not None or not engine.is_person:
+        refuse_if_lapsed(book, engine.caller)

@@ -1,0 +1,117 @@
+"""Issuing, rotating and revoking tokens, and telling whose a secret is."""
+
+import re
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+
+from counterfoil.engine.context import Engine, is_token_name
+from counterfoil.engine.paging import timestamp
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.proposals import PENDING
+from counterfoil.ledger.states import ProposalStatus
+from counterfoil.ledger.tokens import Role, Token
+from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.values import JsonObject, clip, digest_of
+
+_SECRET = re.compile(r"cft_[0-9a-f]{64}")
+
+
+async def create(
+    engine: Engine, name: str, roles: Collection[Role], lifetime_seconds: float | None = None
+) -> JsonObject:
+    if not is_token_name(name):
+        raise Failure(
+            "invalid_arguments",
+            f"'{clip(name, 80)}' cannot name a token.",
+            hint="Use up to 64 small letters, digits and . _ @ -, starting with a letter or digit.",
+        )
+    if Role.AGENT in roles and set(roles) != {Role.AGENT}:
+        raise Failure(
+            "invalid_arguments",
+            "An agent's token can have no other role, or the agent could approve itself.",
+            hint="Make one token for the agent and another for the person.",
+        )
+
+    def record(book: Book) -> JsonObject:
+        if taken := book.tokens.named(name):
+            revoked = taken.revoked_at is not None
+            raise Failure(
+                "invalid_arguments",
+                f"There is a token named {name} already, and it is {taken.status(book.now)}.",
+                hint="Choose another name." if revoked else "`token rotate` replaces its secret.",
+            )
+        return _issue(engine, book, name, roles, lifetime_seconds)
+
+    return await engine.ledger.write(record)
+
+
+async def rotate(engine: Engine, name: str, lifetime_seconds: float | None = None) -> JsonObject:
+    """A new secret for the same caller, whose runs and idempotency keys stay its own."""
+
+    def record(book: Book) -> JsonObject:
+        old = _named(book, name)
+        if old.revoked_at is not None:
+            message = f"The token of {name} is revoked, for good."
+            raise Failure("denied", message, hint="Create one under another name.")
+        as_before = old.expires_at and old.expires_at - old.issued_at
+        return _issue(engine, book, name, old.roles, lifetime_seconds or as_before)
+
+    return await engine.ledger.write(record)
+
+
+def _issue(
+    engine: Engine, book: Book, name: str, roles: Collection[Role], lifetime_seconds: float | None
+) -> JsonObject:
+    # With 256 random bits there is nothing to guess, so a slow hash would add nothing.
+    secret = f"cft_{secrets.token_hex(32)}"
+    expires_at = book.now + lifetime_seconds if lifetime_seconds else None
+    digest = digest_of(secret.encode())
+    token = Token(name, sorted(set(roles)), digest, book.now, engine.caller, expires_at)
+    book.tokens.put(token)
+    return {**_row(book, token), "token": secret}
+
+
+async def revoke(engine: Engine, name: str) -> JsonObject:
+    def record(book: Book) -> JsonObject:
+        token = _named(book, name)
+        if token.revoked_at is None:
+            token = replace(token, revoked_at=book.now, revoked_by=engine.caller)
+            book.tokens.put(token)
+        pending = [each for each in book.proposals.newest_first(PENDING) if each.caller == name]
+        for proposal in pending:
+            book.proposals.update(proposal, status=ProposalStatus.DISCARDED, ended_at=book.now)
+        return {**_row(book, token), "discarded": [proposal.id for proposal in pending]}
+
+    return await engine.ledger.write(record)
+
+
+async def listing(engine: Engine) -> JsonObject:
+    return {"tokens": await engine.ledger.read(lambda b: [_row(b, t) for t in b.tokens.all()])}
+
+
+async def holder_of(engine: Engine, secret: str) -> Token | None:
+    """The active token that has this secret."""
+
+    def find(book: Book) -> Token | None:
+        token = book.tokens.with_digest(digest_of(secret.encode()))
+        return token if token and token.status(book.now) == "active" else None
+
+    return await engine.ledger.read(find) if _SECRET.fullmatch(secret) else None
+
+
+def _named(book: Book, name: str) -> Token:
+    if token := book.tokens.named(name):
+        return token
+    hint = did_you_mean(name, [each.name for each in book.tokens.all()])
+    raise Failure("not_found", f"No token is named '{clip(name, 80)}'.", hint=hint)
+
+
+def _row(book: Book, token: Token) -> JsonObject:
+    return {
+        "name": token.name,
+        "roles": token.roles,
+        "status": token.status(book.now),
+        "issued_at": timestamp(token.issued_at),
+        "expires_at": token.expires_at and timestamp(token.expires_at),
+    }
