@@ -10,7 +10,7 @@ from counterfoil.engine.context import Engine
 from counterfoil.ledger.audit import payloads_of
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
-from counterfoil.ledger.payloads import Payloads, no_room
+from counterfoil.ledger.payloads import Payloads, drop_rows, no_room
 from counterfoil.ledger.proposals import PENDING
 from counterfoil.ledger.states import UNSETTLED, ProposalStatus, RunStatus, State
 from counterfoil.ledger.store import T
@@ -143,7 +143,7 @@ async def _sweep(engine: Engine, spare: Set[str]) -> None:
         needed.update(_payloads_of_proposals(book, payloads))
         stored = {row[0] for row in book.sql.execute("SELECT digest FROM payloads")}
         if unneeded := stored - needed:
-            book.sql.executemany("DELETE FROM payloads WHERE digest = ?", [(d,) for d in unneeded])
+            drop_rows(book.sql, list(unneeded))
             shelf.drop_large(unneeded)
         shelf.drop_strays(needed)
 

@@ -1,7 +1,7 @@
 """The ledger, and the book that one transaction sees of it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from copy import copy
 from math import inf
 
@@ -14,7 +14,7 @@ from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.proposals import Proposals
 from counterfoil.ledger.runs import IN_RUNS_OF, Runs
 from counterfoil.ledger.steps import Steps
-from counterfoil.ledger.store import Sql, Store, T
+from counterfoil.ledger.store import Disconnected, Sql, Store, T
 from counterfoil.ledger.tokens import Tokens
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, canonical, clip, digest_of
@@ -110,9 +110,27 @@ class Ledger:
         self.store = store
         self.clock = clock
         self.new_id = new_id
-        self.process = store.liveness.process
         self.alive = store.liveness.alive
         self.viewer: str | None = None
+        self.undelivered: list[Callable[[], Awaitable[None]]] = []
+        """Writes that must not be forgotten, and that wait for the database to come back."""
+        self._pin: list[str] | None = None
+
+    @property
+    def process(self) -> str:
+        return self.store.liveness.process
+
+    def pinned(self) -> "Ledger":
+        """For work that claims something in its first write. A claim ends with the process's lock,
+        so from then on this view refuses to write."""
+        view = copy(self)
+        view._pin = [] if self._pin is None else self._pin
+        return view
+
+    def unpinned(self) -> "Ledger":
+        view = copy(self)
+        view._pin = None
+        return view
 
     def seen_by(self, viewer: str | None) -> "Ledger":
         seen = copy(self)
@@ -131,6 +149,7 @@ class Ledger:
         def run(sql: Sql) -> tuple[T, list[Payloads]]:
             # Before any row names this process, or a sibling would take it for dead.
             self.store.liveness.announce()
+            self._hold_to_pin()
             book = Book(sql, self.clock(), self.viewer)
             result = work(book)
             book.entries.flush()
@@ -140,3 +159,9 @@ class Ledger:
         for payloads in saved:
             payloads.saved()
         return result
+
+    def _hold_to_pin(self) -> None:
+        if self._pin == []:
+            self._pin.append(self.process)
+        if self._pin and self._pin != [self.process]:
+            raise Disconnected(f"The connection to {self.store.location} was lost meanwhile.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.runs import IN_RUNS_OF
 from counterfoil.ledger.states import NEXT, Event, State
-from counterfoil.ledger.store import Row, Sql, first, in_chunks, marks
+from counterfoil.ledger.store import Row, Sql, first, in_chunks, indexed, marks
 from counterfoil.registry.resources import Resource, enclosing
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import canonical, fingerprint
@@ -124,7 +124,7 @@ class Effects:
     def _index(self, effects: Sequence[Effect]) -> None:
         self._sql.executemany(
             "INSERT INTO touches VALUES (?, ?)",
-            {(key, each.seq) for each in effects for key, _ in each.intent.resources},
+            {(indexed(key), each.seq) for each in effects for key, _ in each.intent.resources},
         )
 
     def dispatch(self, effect: Effect, intent: Intent) -> Effect:
@@ -141,6 +141,11 @@ class Effects:
 
     def note_duplicate(self, effect: Effect) -> None:
         self._entries.append(effect.run, "duplicate", effect.id, "{}")
+
+    def note_late(self, effect: Effect, event: Event, receipt: Receipt) -> None:
+        """Keep a receipt that came after the effect had been settled without it."""
+        body = canonical({"verdict": event, "evidence": receipt.evidence})
+        self._entries.append(effect.run, "late_receipt", effect.id, body)
 
     def expire(self, effects: Sequence[Effect]) -> None:
         for effect in effects:
@@ -266,7 +271,7 @@ class Effects:
         """Up to twenty effects for each resource, between two places, the newest first."""
         found: dict[str, Effect] = {}
         for key, _ in resources:
-            around = [key, *enclosing(key)]
+            around = list({indexed(each) for each in (key, *enclosing(key))})
             # "0" is the character after "/", so the range is all that lies inside the key.
             near = self._where(
                 f"seq IN (SELECT effect FROM touches WHERE (resource IN ({marks(around)}) "
@@ -296,11 +301,12 @@ class Effects:
             IN_RUNS_OF: caller,
         }
         given = {text: value for text, value in conditions.items() if value is not None}
-        return self._where(f"{' AND '.join(given) or 'TRUE'} ORDER BY seq DESC", *given.values())
+        query = f"{_SELECT} WHERE {' AND '.join(given) or 'TRUE'} ORDER BY seq DESC"
+        return map(_effect, self._sql.scan(query, [*given.values()]))
 
     def counts(self, run: str) -> dict[State, int]:
         """How many of a run's effects are in each state."""
-        query = "SELECT state, count(*) FROM effects WHERE run = ? GROUP BY state"
+        query = "SELECT state, count(*) FROM effects WHERE run = ? GROUP BY state ORDER BY state"
         return {State(row[0]): row[1] for row in self._sql.execute(query, (run,))}
 
     def any_change(self, run: str, states: Sequence[State]) -> bool:

@@ -26,6 +26,9 @@ class LockFiles:
             self._own = lock
             self._forget_the_dead()
 
+    def is_own(self, process: str) -> bool:
+        return process == self.process
+
     def alive(self, process: str) -> bool:
         if process == self.process:
             return True

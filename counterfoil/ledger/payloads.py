@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf
 from typing import BinaryIO
 
@@ -15,14 +15,34 @@ from counterfoil.registry.values import Json, JsonObject, canonical, digest_of
 
 INLINE_BYTES = 64 * 1024
 """Up to this size a payload is a row, and costs no sync beyond its intent's."""
+STRAY_SECONDS = 3600
+"""After this long, a large payload that no record names was saved for work that never began."""
 _HELD_BYTES = 8 * 1024 * 1024
 _LONG_STRING = 1024
 
 # Saving a payload again repairs a damaged copy.
-SAVE_PAYLOAD = """
+_SAVE = """
 INSERT INTO payloads (digest, size, data) VALUES (?, ?, ?)
-ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE data != excluded.data
+ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE payloads.data != excluded.data
 """
+_RECOUNT = """
+UPDATE usage
+SET bytes = bytes + ? - (SELECT coalesce(sum(size), 0) FROM payloads WHERE digest IN ({}))
+"""
+
+
+def save_rows(sql: Sql, rows: Sequence[Row]) -> None:
+    """Each row is a distinct payload's digest, its size and, if it is small, its data."""
+    for some in in_chunks(rows):
+        digests = [row[0] for row in some]
+        sql.execute(_RECOUNT.format(marks(some)), (sum(row[1] for row in some), *digests))
+        sql.executemany(_SAVE, some)
+
+
+def drop_rows(sql: Sql, digests: Sequence[str]) -> None:
+    for some in in_chunks(digests):
+        sql.execute(_RECOUNT.format(marks(some)), (0, *some))
+        sql.execute(f"DELETE FROM payloads WHERE digest IN ({marks(some)})", some)
 
 
 class Payloads:
@@ -98,8 +118,7 @@ class Payloads:
             intact = intact and list(sql.execute(query, chunk)) == [(len(chunk),)]
         if not intact:
             raise Failure("busy", "The ledger was pruned during the call.", hint="Try again.")
-        if self._rows:
-            sql.executemany(SAVE_PAYLOAD, self._rows.values())
+        save_rows(sql, list(self._rows.values()))
 
     def saved(self) -> None:
         """The transaction that `save` was called in has committed."""
@@ -149,6 +168,11 @@ def no_room(quota_bytes: float) -> Failure:
         "beside the undo data that is still guaranteed.",
         hint="Tell the person. They can raise `quota` under [retention], or do this themselves.",
     )
+
+
+def changed_while_saved() -> Failure:
+    message = "A file changed while it was being saved."
+    return Failure("conflict", message, hint="Try the call again.")
 
 
 def arguments_digest(arguments: JsonObject) -> str:

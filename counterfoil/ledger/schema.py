@@ -1,6 +1,11 @@
-"""The ledger's tables. Migration N takes format N to N + 1; a released one never changes."""
+"""The ledger's tables. Migration N takes format N to N + 1; a released one never changes.
+
+They are written for SQLite, in SQL that PostgreSQL takes too once the types are renamed.
+"""
 
 from typing import Final
+
+from counterfoil.registry.errors import Failure
 
 _FORMAT_1 = """
 CREATE TABLE entries (
@@ -126,11 +131,17 @@ CREATE TABLE payloads (
     data BLOB
 );
 CREATE TABLE usage (bytes INTEGER NOT NULL);
-INSERT INTO usage VALUES (0);
-CREATE TRIGGER payload_added AFTER INSERT ON payloads
-    BEGIN UPDATE usage SET bytes = bytes + new.size; END;
-CREATE TRIGGER payload_removed AFTER DELETE ON payloads
-    BEGIN UPDATE usage SET bytes = bytes - old.size; END
+INSERT INTO usage VALUES (0)
 """
 
 MIGRATIONS: Final[list[list[str]]] = [_FORMAT_1.split(";\n")]
+
+
+def refuse_newer(location: str, found: int) -> None:
+    if found > len(MIGRATIONS):
+        raise Failure(
+            "newer_ledger",
+            f"{location} has format {found}, from a newer Counterfoil. "
+            f"This one reads up to format {len(MIGRATIONS)}.",
+            hint="Upgrade Counterfoil to use this ledger.",
+        )

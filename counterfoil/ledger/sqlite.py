@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -18,20 +18,24 @@ import anyio
 from filelock import FileLock
 
 from counterfoil.ledger.liveness import LockFiles
-from counterfoil.ledger.payloads import SAVE_PAYLOAD
-from counterfoil.ledger.schema import MIGRATIONS
-from counterfoil.ledger.store import Row, Sql, T
+from counterfoil.ledger.payloads import STRAY_SECONDS, changed_while_saved, save_rows
+from counterfoil.ledger.schema import MIGRATIONS, refuse_newer
+from counterfoil.ledger.store import Current, Row, Sql, T, first
 from counterfoil.registry.durable import BINARY, copy_sparsely, digest_file, sync_folder
 from counterfoil.registry.errors import Failure
 
 FILE_NAME = "ledger.sqlite3"
 _BUSY_SECONDS = 30.0
-_STRAY_SECONDS = 3600
 _PAYLOAD_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
 
 
+class _Database(sqlite3.Connection):
+    def scan(self, statement: str, parameters: Row = (), /) -> Iterable[Row]:
+        return self.execute(statement, parameters)
+
+
 class _Connection(aiosqlite.Connection):
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def run(self, work: Callable[[_Database], T]) -> T:
         """Run a whole transaction in one hop, which also keeps two tasks' statements apart."""
         result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
         return result
@@ -40,7 +44,8 @@ class _Connection(aiosqlite.Connection):
 class SqliteStore:
     def __init__(self, folder: Path, connection: _Connection) -> None:
         self.location = str(folder / FILE_NAME)
-        self.shelf = _Shelf(folder)
+        self._current = Current()
+        self.shelf = _Shelf(folder, self._current)
         self.liveness = LockFiles(folder / "processes")
         self._connection = connection
         self._durable: bool | None = None
@@ -58,15 +63,20 @@ class SqliteStore:
         return cls(folder, connection)
 
     async def read(self, work: Callable[[Sql], T]) -> T:
-        with _explained(self.location):
-            return await self._connection.run(lambda db: _transact(db, "BEGIN", work))
+        def run(db: _Database) -> T:
+            with self._current.of(db):
+                return _transact(db, "BEGIN", work)
 
-    async def write(self, work: Callable[[Sql], T], *, durable: bool) -> T:
-        def run(db: sqlite3.Connection) -> T:
+        with _explained(self.location):
+            return await self._connection.run(run)
+
+    async def write(self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False) -> T:
+        def run(db: _Database) -> T:
             if durable != self._durable:
                 db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
-            return _transact(db, "BEGIN IMMEDIATE", work)
+            with self._current.of(db, writes=True):
+                return _transact(db, "BEGIN IMMEDIATE", work)
 
         # The thread would commit even if this task were cancelled, and nobody would know.
         with _explained(self.location), anyio.CancelScope(shield=True):
@@ -86,14 +96,15 @@ class SqliteStore:
 class _Shelf:
     """Has a connection of its own, because backends save and load from worker threads."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, current: Current) -> None:
         self._folder = folder
+        self._current = current
         self._location = str(folder / FILE_NAME)
         self._turn = threading.Lock()
-        self._db: sqlite3.Connection | None = None
+        self._db: _Database | None = None
 
     @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
+    def _database(self) -> Iterator[_Database]:
         with self._turn, _explained(self._location):
             if self._db is None:
                 self._db = _connect(self._folder)
@@ -103,10 +114,9 @@ class _Shelf:
         return self._folder / "payloads" / digest
 
     def load(self, digest: str) -> BinaryIO | None:
-        with self._database() as db:
-            row = db.execute(
-                "SELECT CAST(data AS BLOB) FROM payloads WHERE digest = ?", (digest,)
-            ).fetchone()
+        query = "SELECT CAST(data AS BLOB) FROM payloads WHERE digest = ?"
+        with nullcontext(self._current.sql) if self._current.sql else self._database() as sql:
+            row = first(sql.execute(query, (digest,)))
         if row is not None and row[0] is not None:
             return io.BytesIO(row[0])
         with suppress(FileNotFoundError):
@@ -115,7 +125,7 @@ class _Shelf:
 
     def store_rows(self, rows: Sequence[Row]) -> None:
         with self._database() as db:
-            _transact(db, "BEGIN IMMEDIATE", lambda sql: sql.executemany(SAVE_PAYLOAD, rows))
+            _transact(db, "BEGIN IMMEDIATE", lambda sql: save_rows(sql, rows))
 
     def store_large(self, digest: str, source: BinaryIO) -> None:
         path = self._path(digest)
@@ -140,7 +150,7 @@ class _Shelf:
             if not _PAYLOAD_NAME.fullmatch(path.name):
                 continue
             with suppress(FileNotFoundError):
-                if path.name not in known and time.time() - path.stat().st_mtime > _STRAY_SECONDS:
+                if path.name not in known and time.time() - path.stat().st_mtime > STRAY_SECONDS:
                     path.unlink()
 
     def close(self) -> None:
@@ -159,16 +169,14 @@ def _write_payload(path: Path, digest: str, source: BinaryIO) -> None:
         finally:
             os.close(descriptor)
         if digest_file(str(scratch)) != digest:
-            raise Failure(
-                "conflict", "A file changed while it was being saved.", hint="Try the call again."
-            )
+            raise changed_while_saved()
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
     sync_folder(str(path.parent))
 
 
-def _transact(db: sqlite3.Connection, begin: str, work: Callable[[Sql], T]) -> T:
+def _transact(db: _Database, begin: str, work: Callable[[Sql], T]) -> T:
     db.execute(begin)
     try:
         result = work(db)
@@ -179,18 +187,27 @@ def _transact(db: sqlite3.Connection, begin: str, work: Callable[[Sql], T]) -> T
     return result
 
 
-def _connect(folder: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(
+def _connect(folder: Path) -> _Database:
+    db = _Database(
         folder / FILE_NAME, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )
     db.execute("PRAGMA fullfsync = ON")
     return db
 
 
-def _connect_empty() -> sqlite3.Connection:
-    db = sqlite3.connect(":memory:", isolation_level=None)
+def _connect_empty() -> _Database:
+    db = _Database(":memory:", isolation_level=None)
     _migrate(db)
     return db
+
+
+def columns() -> dict[str, dict[str, str]]:
+    """Today's tables, each with its columns and their types."""
+    with closing(_connect_empty()) as db:
+        names = [
+            row[0] for row in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        ]
+        return {t: {row[1]: row[2] for row in db.execute(f"PRAGMA table_info({t})")} for t in names}
 
 
 def _set_up(folder: Path) -> None:
@@ -212,19 +229,13 @@ def _set_up(folder: Path) -> None:
                 _migrate(db)
 
 
-def _format_of(db: sqlite3.Connection, folder: Path) -> int:
+def _format_of(db: _Database, folder: Path) -> int:
     found: int = db.execute("PRAGMA user_version").fetchone()[0]
-    if found > len(MIGRATIONS):
-        raise Failure(
-            "newer_ledger",
-            f"{folder / FILE_NAME} has format {found}, from a newer Counterfoil. "
-            f"This one reads up to format {len(MIGRATIONS)}.",
-            hint="Upgrade Counterfoil to use this ledger.",
-        )
+    refuse_newer(str(folder / FILE_NAME), found)
     return found
 
 
-def _migrate(db: sqlite3.Connection) -> None:
+def _migrate(db: _Database) -> None:
     def run(sql: Sql) -> None:
         ((found,),) = sql.execute("PRAGMA user_version")
         for migration in MIGRATIONS[found:]:

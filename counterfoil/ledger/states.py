@@ -33,6 +33,8 @@ class Event(StrEnum):
     FIXED = "fixed"
     DISPATCHED = "dispatched"
     CANCELLED = "cancelled"
+    HEARD = "heard"
+    """Its sender, who had been taken for dead, has told what it knows, and that settles nothing."""
 
 
 NEXT: Final = {
@@ -49,6 +51,8 @@ NEXT: Final = {
     (State.UNKNOWN, Event.MISMATCHED): State.MISMATCHED,
     (State.UNKNOWN, Event.ABSENT): State.ABSENT,
     (State.UNKNOWN, Event.FIXED): State.UNDONE,
+    (State.UNKNOWN, Event.HEARD): State.UNKNOWN,
+    (State.ABSENT, Event.MISMATCHED): State.MISMATCHED,
     (State.APPLIED, Event.UNDONE): State.UNDONE,
     (State.APPLIED, Event.COMPENSATED): State.COMPENSATED,
     (State.APPLIED, Event.FIXED): State.UNDONE,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from counterfoil.ledger.entries import Entries
-from counterfoil.ledger.store import Row, Sql, first, in_chunks, marks
+from counterfoil.ledger.store import Row, Sql, first, in_chunks, indexed, marks
 from counterfoil.registry.contract import SavedFile
 from counterfoil.registry.resources import Resource, enclosing
 from counterfoil.registry.tool import EffectClass
@@ -23,6 +23,8 @@ class DraftStep:
     key: str | None = None
     after: list[int] = field(default_factory=list)
     """The earlier steps that it names."""
+    host: str | None = None
+    """Where its target is, if only one host reaches it."""
     depends_on: list[str] = field(default_factory=list)
     """The effects outside the draft that it names."""
     unchecked: bool = False
@@ -64,7 +66,7 @@ class Steps:
         self._sql.executemany("INSERT INTO steps VALUES (?, ?, ?, ?)", rows)
         self._sql.executemany(
             "INSERT INTO step_touches VALUES (?, ?, ?)",
-            {(draft, key, step.position) for step in steps for key, _ in step.resources},
+            {(draft, indexed(key), step.position) for step in steps for key, _ in step.resources},
         )
 
     def of(self, draft: str, start: int = 0) -> list[DraftStep]:
@@ -90,7 +92,7 @@ class Steps:
         found: set[int] = set()
         query = "SELECT position FROM step_touches WHERE draft = ? AND position < ? AND resource "
         for key, _ in resources:
-            around = [key, *enclosing(key)]
+            around = list({indexed(each) for each in (key, *enclosing(key))})
             rows = list(
                 self._sql.execute(f"{query} IN ({marks(around)})", (draft, before, *around))
             )
