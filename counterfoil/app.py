@@ -53,6 +53,12 @@ class Setup:
         return workspace
 
 
+def general_settings(setup: Setup) -> config.General:
+    return (
+        config.load(setup.config, setup.environment).general if setup.config else config.General()
+    )
+
+
 @asynccontextmanager
 async def open_for_agents(
     setup: Setup, folders: Sequence[Path] = (), flags: JsonObject | None = None

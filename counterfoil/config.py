@@ -5,21 +5,39 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from counterfoil.engine.rules import Rules
 from counterfoil.env_file import VARIABLE, variables
 from counterfoil.registry import plugins
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure, did_you_mean
-from counterfoil.registry.settings import misconfigured, parse
+from counterfoil.registry.settings import Bytes, Seconds, Settings, misconfigured, parse
 from counterfoil.registry.settings_files import read_text, read_toml
 from counterfoil.registry.values import Json
 
 MAX_CONFIG_MIB = 1
 
 
+class Http(Settings):
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/@?#\[\]]+(/[^\s?#]*)?$")] | None = None
+    max_request: Annotated[Bytes, Field(ge=1024)] = 16 * 1024**2
+    requests_per_minute: int = Field(default=6000, ge=1)
+    shutdown_grace: Seconds = 30
+
+
+class Telemetry(Settings):
+    endpoint: Annotated[str, Field(pattern=r"^https?://")]
+    headers: dict[str, str] = Field(default_factory=dict)
+    metrics_every: Annotated[Seconds, Field(ge=1)] = 300
+
+
 class General(Rules):
     hide_tools: tuple[str, ...] = ()
+    http: Http = Field(default_factory=Http)
+    telemetry: Telemetry | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +102,6 @@ def load(path: Path, environment: Mapping[str, str], *, serving: bool = True) ->
         try:
             general[key] = config.filled(document[key], key)
         except Failure:
-            if serving or key != "alerts":
+            if serving or key not in ("alerts", "http", "telemetry"):
                 raise
     return replace(config, general=parse(General, Section("", general, path.parent, str(path))))

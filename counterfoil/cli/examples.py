@@ -5,6 +5,7 @@ EXAMPLES = {
     "install": "install claude-desktop ~/project --git",
     "uninstall": "uninstall claude-desktop",
     "serve": "serve ~/project --sqlite shop.db",
+    "token": "token create billing-bot --role agent --expires-in 90d",
     "check": "check ~/project",
     "drill": "drill billing_charge --disposable billing",
     "rules": "rules ~/project >> CLAUDE.md",

@@ -1,28 +1,109 @@
+import gc
 import logging
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
+from urllib.parse import urlsplit
 
 import click
 
-from counterfoil.app import open_for_person
-from counterfoil.cli.common import place_options, run, setup
+from counterfoil.app import Setup, general_settings, open_for_person
+from counterfoil.cli.common import emit, place_options, run, setup
 from counterfoil.cli.targets import open_targets, target_options
+from counterfoil.config import Http, Telemetry
 from counterfoil.console.on_demand import OnDemand
+from counterfoil.engine import tokens
+from counterfoil.engine.context import Engine
+from counterfoil.registry.errors import Failure
+from counterfoil.server.http.address import Address, is_loopback, listen
+
+Listening = tuple[str, int]
+
+
+def _listening(
+    context: click.Context, option: click.Parameter, given: str | None
+) -> Listening | None:
+    if given is None:
+        return None
+    try:
+        parts = urlsplit(f"//{given}")
+        if parts.hostname and parts.port is not None and parts.netloc == given and "@" not in given:
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise click.BadParameter("give a host and a port, such as 127.0.0.1:8000 or [::]:8000.")
 
 
 @click.command("serve")
 @target_options
+@click.option(
+    "--http",
+    metavar="HOST:PORT",
+    callback=_listening,
+    help="Serve streamable HTTP at /mcp, and the review page, to the holders of tokens.",
+)
+@click.option("--no-auth", is_flag=True, help="With --http on loopback: ask for no token.")
 @place_options
-def command(folders: tuple[str, ...], sqlite: tuple[str, ...], git: bool) -> None:
-    """Serve the tools to an MCP client over standard input and output."""
+def command(
+    folders: tuple[str, ...],
+    sqlite: tuple[str, ...],
+    git: bool,
+    http: Listening | None,
+    no_auth: bool,
+) -> None:
+    """Serve the tools to an MCP client over standard input and output, or to many over HTTP."""
+    if no_auth and not (http and is_loopback(http[0])):
+        raise click.UsageError(
+            "--no-auth goes only with --http on loopback, such as 127.0.0.1:8000."
+        )
     places = setup()
     opening = open_targets(places, folders, sqlite, git)
     logging.basicConfig(level=logging.WARNING, format="counterfoil: %(message)s")
 
     async def work() -> None:
-        async with opening as engine:
-            # Importing the SDK takes a second, which no other command should pay.
-            from counterfoil.server.stdio import serve
+        settings = general_settings(places)
+        async with opening as engine, _exporting(places, settings.telemetry):
+            if http:
+                await _over_http(engine, places, http, settings.http, takes_tokens=not no_auth)
+            else:
+                # Importing the SDK takes a second, which no other command should pay.
+                from counterfoil.server.stdio import serve
 
-            await serve(engine, OnDemand(partial(open_for_person, places)))
+                await serve(engine, OnDemand(partial(open_for_person, places)))
 
     run(work)
+
+
+def _exporting(places: Setup, settings: Telemetry | None) -> AbstractAsyncContextManager[None]:
+    if settings is None:
+        return nullcontext()
+    try:
+        from counterfoil.server.telemetry import exporting
+    except ImportError:
+        hint = "Install it with: pip install 'counterfoil[otel]'"
+        raise Failure(
+            "invalid_config", "[telemetry] needs OpenTelemetry's SDK.", hint=hint
+        ) from None
+    as_person = partial(open_for_person, places)
+    return exporting(as_person, settings.endpoint, settings.headers, settings.metrics_every)
+
+
+async def _over_http(
+    engine: Engine, places: Setup, where: Listening, settings: Http, *, takes_tokens: bool
+) -> None:
+    if takes_tokens:
+        await tokens.refuse_if_none(engine)
+    from counterfoil.console.team import TeamPage
+    from counterfoil.server.http.serving import Limits, Team, replica
+
+    limits = Limits(
+        int(settings.max_request), settings.requests_per_minute, settings.shutdown_grace
+    )
+    with listen(*where) as listener:
+        address = Address(where[0], listener.getsockname()[1], settings.url)
+        local = OnDemand(partial(open_for_person, places))
+        page = Team(TeamPage(engine), address) if takes_tokens else local
+        async with replica(engine, address, limits, page) as server:
+            # The SDK's models never die, and each full collection would walk them.
+            gc.freeze()
+            emit({"url": f"{address.own_url}/mcp"}, lambda r: [f"Serving MCP at {r['url']}"])
+            await server.serve([listener])

@@ -11,6 +11,7 @@ from counterfoil.engine.paging import EVERYTHING, Page
 from counterfoil.engine.pause import set_paused
 from counterfoil.engine.selection import Request
 from counterfoil.engine.stats import stats
+from counterfoil.engine.vocabulary import Role
 from counterfoil.registry.arguments import Checker
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import parameter, parameters
@@ -47,24 +48,26 @@ _ARGUMENTS = {
 _CHECKERS = {name: Checker(name, schema) for name, schema in _ARGUMENTS.items()}
 
 
+def roles_for(call: str) -> list[Role]:
+    if call in ("pulse", "inbox", "stats", "runs", "show", "review"):
+        return [Role.APPROVER, Role.OPERATOR]
+    return [Role.APPROVER] if call in ("approve", "deny") else [Role.OPERATOR]
+
+
 class Calls:
-    def __init__(self, as_person: AsPerson, watching: Engine) -> None:
-        self._as_person = as_person
-        self._watching = watching
+    def __init__(self) -> None:
         self._progress: dict[str, tuple[int, int]] = {}
 
-    async def call(self, name: str, given: JsonObject) -> JsonObject:
+    async def call(self, engine: Engine, name: str, given: JsonObject) -> JsonObject:
         if name not in _CHECKERS:
             raise Failure("not_found", "The page has no such call.")
-        checked = _CHECKERS[name].check(given)
-        if name == "pulse":
-            return {**await queries.pulse(self._watching), "progress": self._progress}
-        # As a command would, it reads today's secrets and stops the upstreams that it starts.
-        async with self._as_person() as engine:
-            return await self._call(engine, name, checked)
+        return await self._call(engine, name, _CHECKERS[name].check(given))
 
     async def _call(self, engine: Engine, name: str, given: dict[str, Json]) -> JsonObject:
         match name:
+            case "pulse":
+                you = {"name": engine.caller, "roles": engine.roles} if engine.roles else None
+                return {**await queries.pulse(engine), "progress": self._progress, "you": you}
             case "inbox":
                 return await queries.status(engine)
             case "stats":

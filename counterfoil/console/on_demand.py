@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from counterfoil.console import browser
 from counterfoil.console.calls import AsPerson
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject
 
 if TYPE_CHECKING:
     from counterfoil.console.site import Site
@@ -23,7 +24,7 @@ class OnDemand:
         self._starting = anyio.Lock()
         self._openings: deque[float] = deque(maxlen=MAX_OPENINGS_A_MINUTE)
 
-    async def open(self, background: TaskGroup, subject: str | None) -> None:
+    async def open(self, background: TaskGroup, subject: str | None) -> JsonObject:
         """The address goes to the browser and nowhere else."""
         now = anyio.current_time()
         if len(self._openings) == MAX_OPENINGS_A_MINUTE and now - self._openings[0] < 60:
@@ -39,6 +40,7 @@ class OnDemand:
                 "No browser could be opened on this machine.",
                 hint="Ask the person to run `counterfoil console` in a terminal.",
             )
+        return {"status": "opened", "next": "Tell the person that it is in their browser."}
 
     async def _serve(self, task_status: TaskStatus["Site"]) -> None:
         from counterfoil.console.site import serving

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import groupby, takewhile
 from math import inf
@@ -19,6 +20,7 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Intent
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.states import State
+from counterfoil.registry import tracing
 from counterfoil.registry.contract import Backend, Change, Outcome, UnitOfWork, Verdict
 from counterfoil.registry.domains import is_stepwise, openers
 from counterfoil.registry.errors import Failure
@@ -48,8 +50,18 @@ async def check(engine: Engine, steps: Sequence[Step]) -> dict[int, Payloads]:
 
 
 async def prepare(work: UnitOfWork, steps: Sequence[Step]) -> None:
-    for step, prepared in zip(steps, await work.prepare([s.request for s in steps]), strict=True):
+    with _span("prepare", steps):
+        results = await work.prepare([step.request for step in steps])
+    for step, prepared in zip(steps, results, strict=True):
         step.prepared = prepared
+
+
+def _span(name: str, steps: Sequence[Step]) -> AbstractContextManager[None]:
+    if not tracing.is_on():
+        return nullcontext()
+    tools = sorted({step.tool for step in steps})
+    effects = [step.effect.id for step in steps[:20] if step.effect]
+    return tracing.span(name, steps=len(steps), tools=tools, effects=effects)
 
 
 class _Orphans(Exception):
@@ -203,7 +215,10 @@ class Execution:
     async def _apply(self, work: UnitOfWork, batch: list[Step], payloads: Payloads) -> None:
         now = {s: s.effect for s in batch if s.effect and s.effect.state is State.IN_FLIGHT}
         if now:
-            outcomes = await _attempt(work, [step.change for step in now])
+            with _span("undo" if batch[0].original else "apply", list(now)):
+                outcomes = await _attempt(work, [step.change for step in now])
+                verdicts = sorted({outcome.verdict.value for outcome in outcomes})
+                tracing.note(run=next(iter(now.values())).run, verdicts=verdicts)
             await self._record_outcomes(list(now.values()), outcomes, payloads)
             for step, outcome in zip(now, outcomes, strict=True):
                 step.outcome = outcome

@@ -217,6 +217,14 @@ async def pulse(engine: Engine) -> JsonObject:
     return await engine.ledger.read(query)
 
 
+async def ledger_answers(engine: Engine) -> bool:
+    try:
+        await engine.ledger.read(Book.payload_bytes)
+    except Failure:
+        return False
+    return True
+
+
 async def verify(engine: Engine) -> JsonObject:
     damage = await engine.ledger.store.damage()
     found = await engine.ledger.read(lambda book: audit(book, engine.ledger.payloads()))

@@ -13,6 +13,7 @@ from counterfoil.engine.together import together
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.states import NEVER_HAPPENED, NEXT, Event, State
+from counterfoil.registry import tracing
 from counterfoil.registry.contract import Backend, LostBlob, Outcome, Verdict
 from counterfoil.registry.domains import is_stepwise
 from counterfoil.registry.errors import Failure
@@ -79,7 +80,7 @@ async def _probe(
             intents = [recorded(effect, payloads, engine.ledger.clock()) for effect in pending]
             late = Outcome(Verdict.UNKNOWN, "Its service is slow to answer.")
             outcomes: Sequence[Outcome] = [late] * len(pending)
-            with anyio.move_on_after(seconds):
+            with anyio.move_on_after(seconds), tracing.span("probe", steps=len(intents)):
                 outcomes = await work.probe(intents) if intents else []
         except LostBlob as lost:
             outcomes = [Outcome(Verdict.UNKNOWN, f"Its undo data is {lost}.")] * len(pending)

@@ -16,6 +16,8 @@ from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import Tool
 from counterfoil.registry.values import Json, JsonObject, clip
 
+_REMEMBERED_CONTEXTS = 10_000
+
 
 @dataclass(eq=False)
 class Step:
@@ -36,6 +38,10 @@ class Step:
     ruling: Ruling = field(default_factory=lambda: Ruling("allow"))
     effect: Effect | None = None
     outcome: Outcome | None = None
+
+    @property
+    def tool(self) -> str:
+        return self.request.tool if isinstance(self.request, Call) else self.request.of.tool
 
     @property
     def change(self) -> Change:
@@ -77,6 +83,8 @@ def step_for(
 def context_for(engine: Engine, tool: Tool | None, client: str | None) -> Definition:
     key, rules = (tool.name if tool else "", client), engine.rules
     if key not in engine.contexts:
+        if len(engine.contexts) > _REMEMBERED_CONTEXTS:
+            engine.contexts.clear()
         window = rules.retention.window
         engine.contexts[key] = Definition(
             {
@@ -103,12 +111,9 @@ def intent_for(engine: Engine, step: Step, unit: str, position: int, payloads: P
         payloads.adopt(copies)
         held.update(files=request.files, blobs=[*change.blobs, *copies])
     detail = payloads.put_json(held)
-    if isinstance(request, Call):
-        tool, arguments = request.tool, payloads.put_arguments(request.arguments)
-    else:
-        tool, arguments = request.of.tool, None
+    arguments = payloads.put_arguments(request.arguments) if isinstance(request, Call) else None
     intent = Intent(
-        tool=tool,
+        tool=step.tool,
         effect_class=change.effect_class,
         summary=clip(_undoing(original) if original else change.summary, 300),
         resources=change.resources,

@@ -90,6 +90,17 @@ async def listing(engine: Engine) -> JsonObject:
     return {"tokens": await engine.ledger.read(lambda b: [_row(b, t) for t in b.tokens.all()])}
 
 
+async def refuse_if_none(engine: Engine) -> None:
+    if not await engine.ledger.read(lambda book: book.tokens.all()):
+        raise Failure(
+            "unauthorized",
+            f"The ledger at {engine.ledger.store.location} has no token, so nobody could sign in.",
+            state="The server was not started.",
+            hint="Make one with `counterfoil token create NAME --role agent`. "
+            "On loopback, --no-auth serves without.",
+        )
+
+
 async def holder_of(engine: Engine, secret: str) -> Token | None:
     """The active token that has this secret."""
 

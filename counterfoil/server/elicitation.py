@@ -48,6 +48,9 @@ class Question:
         offered = capabilities.elicitation if capabilities else None
         if not self._engine.rules.approvals.elicitation or offered is None:
             return False
+        # The dialog's answer comes under the agent's own token, which can approve nothing.
+        if self._engine.roles is not None:
+            return False
         # An empty object means forms.
         has_forms = offered.form is not None or offered.url is None
         return has_forms and (self._is_modern or self._context.session.can_send_request)

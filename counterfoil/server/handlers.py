@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol
@@ -14,6 +13,7 @@ from mcp.server import Server
 
 from counterfoil import __version__
 from counterfoil.engine import (
+    authority,
     ending,
     perform,
     plan_report,
@@ -29,11 +29,12 @@ from counterfoil.engine.drafts import commit, endings, staging
 from counterfoil.engine.execute import Progress
 from counterfoil.engine.paging import DEFAULT_LIMIT, FIRST_PAGE, Page
 from counterfoil.engine.selection import Request
+from counterfoil.registry import tracing
 from counterfoil.registry.arguments import Checker
 from counterfoil.registry.contract import Reading
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject, clip, encodable
-from counterfoil.server import cutting, ledger_tools
+from counterfoil.server import callers, cutting, ledger_tools
 from counterfoil.server.elicitation import Context, Question
 from counterfoil.server.listing import describe
 from counterfoil.server.notices import Notices
@@ -47,18 +48,23 @@ _POLL_SECONDS = 0.1
 _ERROR_CHARACTERS = 20_000
 
 Work = Callable[[Progress | None], Awaitable[JsonObject]]
-Report = Callable[[Engine, str, Page], Awaitable[JsonObject]]
+Report = Callable[[str, Page], Awaitable[JsonObject]]
 
 
 class ReviewPage(Protocol):
-    async def open(self, background: TaskGroup, subject: str | None) -> None:
-        """Show the person the page, starting it among these tasks if it is not running."""
+    async def open(self, background: TaskGroup, subject: str | None) -> JsonObject:
+        """Get the person to the page, starting it among these tasks if it is not running."""
 
 
-def build(engine: Engine, background: TaskGroup, page: ReviewPage) -> Server[Any]:
+def build(
+    engine: Engine, background: TaskGroup, page: ReviewPage, *, for_team: bool
+) -> Server[Any]:
+    def caller() -> Engine:
+        return callers.holder_of_the_token(engine) if for_team else engine
+
     notices = Notices(background)
-    handlers = _Handlers(engine, background, notices, page)
-    prompts = Prompts(engine)
+    handlers = _Handlers(engine, caller, background, notices, page)
+    prompts = Prompts(caller)
     server: Server[Any] = Server(
         "counterfoil",
         version=__version__,
@@ -72,7 +78,7 @@ def build(engine: Engine, background: TaskGroup, page: ReviewPage) -> Server[Any
     if engine.catalogue.discovering:
         notices.advertise(server)
         engine.catalogue.on_change.append(notices.changed)
-    if "opentelemetry.sdk.trace" not in sys.modules:
+    if not tracing.is_on():
         # With no tracer set up, the SDK still builds a span for each request, and drops it.
         kept = [m for m in server.middleware if type(m).__name__ != "OpenTelemetryMiddleware"]
         server.middleware[:] = kept
@@ -81,10 +87,15 @@ def build(engine: Engine, background: TaskGroup, page: ReviewPage) -> Server[Any
 
 class _Handlers:
     def __init__(
-        self, engine: Engine, background: TaskGroup, notices: Notices, page: ReviewPage
+        self,
+        engine: Engine,
+        caller: Callable[[], Engine],
+        background: TaskGroup,
+        notices: Notices,
+        page: ReviewPage,
     ) -> None:
         self._review_page = page
-        self._engine = engine
+        self._caller = caller
         self._notices = notices
         self._background = background
         own = [tool for tool in ledger_tools.TOOLS if not engine.catalogue.hides(tool.name)]
@@ -92,29 +103,33 @@ class _Handlers:
         self._own_tools = own
 
     async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
-        await self._engine.catalogue.look_around()
-        if self._engine.catalogue.discovering:
+        engine = self._caller()
+        await engine.catalogue.look_around()
+        if engine.catalogue.discovering:
             self._notices.listed_by(context)
         tools = [
-            describe(t, self._engine.rules, records=t.name in ledger_tools.RECORDING)
-            for t in (*(offer.tool for offer in self._engine.catalogue), *self._own_tools)
+            describe(t, engine.rules, records=t.name in ledger_tools.RECORDING)
+            for t in (*(offer.tool for offer in engine.catalogue), *self._own_tools)
+            if authority.may(engine, callers.roles_for(t.name))
         ]
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        name, arguments = params.name, params.arguments or {}
-        if name not in self._checkers and not self._engine.catalogue.offers(name):
+        engine, name, arguments = self._caller(), params.name, params.arguments or {}
+        if name not in self._checkers and not engine.catalogue.offers(name):
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named '{clip(name, 80)}'.")
         try:
-            question = Question(self._engine, context, _client(context), self._background)
+            authority.require(engine, callers.roles_for(name), name)
+            question = Question(engine, context, _client(context), self._background)
             if params.request_state is not None and (answered := await question.resume(params)):
                 return _result(answered)
             if name not in self._checkers:
-                result = await perform.call(self._engine, name, arguments, _client(context))
+                result = await perform.call(engine, name, arguments, _client(context))
             else:
-                result = await self._own(context, name, self._checkers[name].check(arguments))
+                checked = self._checkers[name].check(arguments)
+                result = await self._own(engine, context, name, checked)
             if isinstance(result, Reading) or name == "show":
                 return _result(result)
             asked = await question.ask_if_waiting(result)
@@ -132,8 +147,9 @@ class _Handlers:
                 )
             )
 
-    async def _own(self, context: Context, name: str, arguments: dict[str, Json]) -> JsonObject:
-        engine = self._engine
+    async def _own(
+        self, engine: Engine, context: Context, name: str, arguments: dict[str, Json]
+    ) -> JsonObject:
         page = Page(arguments.pop("limit", DEFAULT_LIMIT), arguments.pop("cursor", None) or None)
         match name:
             case "begin_run":
@@ -147,7 +163,7 @@ class _Handlers:
             case "rollback":
                 plan = arguments["plan"]
                 undo = partial(rollback.rollback, engine, plan, FIRST_PAGE, client=_client(context))
-                return await self._long(context, plan, undo, plan_report.report)
+                return await self._long(context, plan, undo, partial(plan_report.report, engine))
             case "stage_draft":
                 return await staging.stage_draft(engine, **arguments)
             case "commit_draft":
@@ -155,7 +171,7 @@ class _Handlers:
                 do = partial(
                     commit.commit, engine, draft, choice, FIRST_PAGE, client=_client(context)
                 )
-                return await self._long(context, draft, do, endings.report)
+                return await self._long(context, draft, do, partial(endings.report, engine))
             case "discard_draft":
                 return await endings.discard(engine, **arguments)
             case "list_drafts":
@@ -164,8 +180,7 @@ class _Handlers:
                 return await recovery.reconcile_target(engine, **arguments)
             case "open_review":
                 subject = arguments.get("id") and await queries.whole_id(engine, arguments["id"])
-                await self._review_page.open(self._background, subject)
-                return {"status": "opened", "next": "Tell the person that it is in their browser."}
+                return await self._review_page.open(self._background, subject)
             case "list_runs":
                 return await queries.list_runs(engine, **arguments, page=page)
             case "list_effects":
@@ -196,7 +211,7 @@ class _Handlers:
                 await context.session.report_progress(*counts[-1])
                 counts.clear()
         if not results:
-            return await report(self._engine, subject, FIRST_PAGE)
+            return await report(subject, FIRST_PAGE)
         if isinstance(result := results[0], Exception):
             raise result
         # Another call or process is carrying out the same thing. Share its outcome.
@@ -207,8 +222,10 @@ class _Handlers:
 
 
 def _client(context: Context) -> str | None:
-    params = context.session.client_params
-    return clip(f"{params.client_info.name} {params.client_info.version}", 100) if params else None
+    if params := context.session.client_params:
+        return clip(f"{params.client_info.name} {params.client_info.version}", 100)
+    # Over HTTP an older client's greeting went to another request, perhaps on another replica.
+    return (context.request and clip(context.request.headers.get("user-agent", ""), 100)) or None
 
 
 def _result(value: Reading | JsonObject) -> types.CallToolResult:

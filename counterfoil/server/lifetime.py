@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import anyio
@@ -13,12 +14,14 @@ from counterfoil.server import handlers
 
 
 @asynccontextmanager
-async def running(engine: Engine, page: handlers.ReviewPage) -> AsyncIterator[Server[Any]]:
+async def running(
+    engine: Engine, page: handlers.ReviewPage, *, for_team: bool = False
+) -> AsyncIterator[Server[Any]]:
     background = anyio.create_task_group()
     # Before the group is entered, so that a refusal is not wrapped in an exception group.
-    server = handlers.build(engine, background, page)
+    server = handlers.build(engine, background, page, for_team=for_team)
     async with background:
         # Beside the server, so that it never delays `tools/list`.
-        background.start_soon(upkeep.keep_up, engine)
+        background.start_soon(partial(upkeep.keep_up, engine, for_team=for_team))
         yield server
         background.cancel_scope.cancel()

@@ -1,6 +1,7 @@
 """Prompts that hand a failed run to a fresh agent."""
 
 import json
+from collections.abc import Callable
 
 from mcp import MCPError, types
 
@@ -45,8 +46,8 @@ it, and stop.""",
 
 
 class Prompts:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, caller: Callable[[], Engine]) -> None:
+        self._caller = caller
 
     async def listing(self, context: Context, params: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(
@@ -62,10 +63,11 @@ class Prompts:
         if params.name not in _TASKS:
             raise MCPError(types.INVALID_PARAMS, f"The prompts are {' and '.join(_TASKS)}.")
         description, task = _TASKS[params.name]
+        engine = self._caller()
         try:
             given = (params.arguments or {}).get("run", "").strip()
-            run = await queries.troubled_run(self._engine, given or None)
-            record = await show.show(self._engine, run, page=Page(_EFFECTS))
+            run = await queries.troubled_run(engine, given or None)
+            record = await show.show(engine, run, page=Page(_EFFECTS))
         except Failure as failure:
             raise MCPError(types.INVALID_PARAMS, failure.message) from None
         # On one line, so that no text in it can pass for the end of the record.

@@ -11,7 +11,7 @@ from counterfoil.console.site import serving
 @pytest.fixture
 def site(rig):
     as_person = partial(open_for_person, setup_from(rig.state, None), create=True)
-    with rig._portal.wrap_async_context_manager(serving(as_person)) as served:
+    with rig.portal.wrap_async_context_manager(serving(as_person)) as served:
         yield served
 
 

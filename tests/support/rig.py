@@ -34,21 +34,8 @@ def writing(path, content, **more):
     return step("write_file", path=path, content=content, **more)
 
 
-class Agent:
-    """One server, and the client that talks to it."""
-
-    def __init__(self, portal, setup, roots, **client_options):
-        @asynccontextmanager
-        async def connected():
-            page = OnDemand(partial(open_for_person, setup))
-            async with open_for_agents(setup, roots) as engine, running(engine, page) as server:
-                self.engine = engine
-                async with Client(server, **client_options) as client:
-                    yield client
-
-        self.portal = portal
-        self._stack = ExitStack()
-        self.client = self._stack.enter_context(portal.wrap_async_context_manager(connected()))
+class Calling:
+    """Calls through `self.client`, which runs on `self.portal`."""
 
     def raw(self, tool, /, **arguments):
         return self.portal.call(self.client.call_tool, tool, arguments)
@@ -67,8 +54,10 @@ class Agent:
     def start(self, tool, /, **arguments):
         """Begin a call without waiting. The future gives what `call` would."""
 
+        client = self.client
+
         async def work():
-            return _structured(await self.client.call_tool(tool, arguments))
+            return _structured(await client.call_tool(tool, arguments))
 
         return self.portal.start_task_soon(work)
 
@@ -99,6 +88,23 @@ class Agent:
     def status_of(self, identifier):
         return self.call("show", id=identifier)["status"]
 
+
+class Agent(Calling):
+    """One server, and the client that talks to it."""
+
+    def __init__(self, portal, setup, roots, **client_options):
+        @asynccontextmanager
+        async def connected():
+            page = OnDemand(partial(open_for_person, setup))
+            async with open_for_agents(setup, roots) as engine, running(engine, page) as server:
+                self.engine = engine
+                async with Client(server, **client_options) as client:
+                    yield client
+
+        self.portal = portal
+        self._stack = ExitStack()
+        self.client = self._stack.enter_context(portal.wrap_async_context_manager(connected()))
+
     def let_pass(self, seconds):
         """Move this server's clock on."""
         clock = self.engine.ledger.clock
@@ -123,7 +129,7 @@ class Rig:
         self.state = self.folder / "state"
         self.config = None
         self.root.mkdir()
-        self._portal = portal
+        self.portal = portal
         self._agents = []
         self._first = None
 
@@ -134,7 +140,7 @@ class Rig:
 
     def another_agent(self, *roots, **client_options):
         setup = setup_from(self.state, self.config)
-        self._agents.append(Agent(self._portal, setup, roots or [self.root], **client_options))
+        self._agents.append(Agent(self.portal, setup, roots or [self.root], **client_options))
         return self._agents[-1]
 
     def configure(self, text):

@@ -2,9 +2,17 @@
 
 import { el, fill } from "./dom.js";
 
-export class Refusal extends Error {}
+export class Refusal extends Error {
+  constructor(body) {
+    super(`${body.message} ${body.state}`);
+    this.code = body.error;
+  }
+}
 
-export async function call(name, given = {}, token = localStorage.token) {
+// A person's own token lasts only as long as the tab. That of a local page ends with its process.
+const keptToken = () => sessionStorage.token ?? localStorage.token;
+
+export async function call(name, given = {}, token = keptToken()) {
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
   const response = await fetch(`api/${name}`, {
     method: "POST",
@@ -13,7 +21,7 @@ export async function call(name, given = {}, token = localStorage.token) {
   });
   const body = await response.json();
   if (response.ok) return body;
-  throw new Refusal(`${body.message} ${body.state}`);
+  throw new Refusal(body);
 }
 
 export function tell(text, tone = "good") {
@@ -42,6 +50,12 @@ export function action(label, work, kind = "plain") {
     }
   };
   return button;
+}
+
+/** Marks a control, so that it is hidden from a person whose token lacks the role. */
+export function only(role, control) {
+  control.classList.add(`for-${role}`);
+  return control;
 }
 
 /** Long work. Each pulse moves the bar. */

@@ -1,6 +1,6 @@
 // One effect: its receipt, its diff and its links, and what a person can do about it.
 
-import { action, call, redraw, tell, withProgress } from "./api.js";
+import { action, call, only, redraw, tell, withProgress } from "./api.js";
 import { unified } from "./diff.js";
 import { ask, badge, el, facts, link, reasonField, said, when, words } from "./dom.js";
 
@@ -43,13 +43,14 @@ export function effectDetail(shown) {
 }
 
 export function denying(id, label = "Deny…") {
-  return action(label, async () => {
+  const deny = action(label, async () => {
     const answer = await ask("Refuse this", reasonField("Why? The agent is told this."), "Deny");
     if (!answer) return;
     await call("deny", { id, ...answer });
     tell("It is denied.");
     redraw();
   });
+  return only("approver", deny);
 }
 
 function resolving(effect, verdicts) {
@@ -59,7 +60,7 @@ function resolving(effect, verdicts) {
       el("input", { type: "radio", name: "verdict", value, required: true }),
       VERDICTS[value],
     );
-  return action("Resolve…", async () => {
+  const resolve = action("Resolve…", async () => {
     const fields = [
       el("p", said(effect.summary)),
       verdicts.map(choice),
@@ -83,6 +84,7 @@ function resolving(effect, verdicts) {
     );
     redraw();
   });
+  return only("operator", resolve);
 }
 
 /** The ways to settle an effect whose outcome is unknown. */
@@ -95,7 +97,7 @@ export function settling(effect) {
     tell(`It is ${words(found.state)}. ${found.evidence}`, totals.unknown ? "warn" : "good");
     redraw();
   });
-  return [reconcile, resolving(effect, Object.keys(VERDICTS))].map((button, at) =>
+  return [only("operator", reconcile), resolving(effect, Object.keys(VERDICTS))].map((button, at) =>
     Object.assign(button, { id: `settle-${at}-${effect.effect}` }),
   );
 }
@@ -105,11 +107,12 @@ async function acknowledging({ effect, due_at, state }) {
   if (!due_at || LIVE.includes(state)) return;
   const troubles = (await call("inbox")).needs_attention.flatMap((run) => run.troubles);
   if (!troubles.some((each) => each.startsWith(`The scheduled ${effect}`))) return;
-  return action("Mark as seen", async () => {
+  const mark = action("Mark as seen", async () => {
     await call("resolve", { effect, verdict: "absent", reason: "Seen on the review page." });
     tell("It is marked as seen.");
     redraw();
   });
+  return only("operator", mark);
 }
 
 export async function effectPage(id, memory) {
@@ -123,7 +126,7 @@ export async function effectPage(id, memory) {
   });
   const actions = {
     unknown: settling(shown),
-    scheduled: [sendNow, denying(shown.effect, "Cancel it…")],
+    scheduled: [only("approver", sendNow), denying(shown.effect, "Cancel it…")],
     mismatched: resolving(shown, ["applied", "fixed"]),
     applied: !shown.links.undoes && resolving(shown, ["fixed"]),
   };

@@ -1,6 +1,7 @@
 // Choosing the page for the address, and keeping it current.
 
-import { Refusal, action, call, tell } from "./api.js";
+import { showAccount, signInPage } from "./account.js";
+import { Refusal, action, call, only, tell } from "./api.js";
 import { el, fill } from "./dom.js";
 import { effectPage } from "./effect.js";
 import { inboxPage } from "./inbox.js";
@@ -19,6 +20,8 @@ let memory = {};
 let drawn = 0;
 let version;
 
+const isSignedOut = (error) => error.code === "unauthorized";
+
 async function draw({ arriving = false } = {}) {
   const turn = ++drawn;
   const [name, subject] = (location.hash.slice(2) || "inbox").split("/");
@@ -30,7 +33,9 @@ async function draw({ arriving = false } = {}) {
     content = await page(subject ?? name, memory);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    content = [el("h1", "This cannot be shown"), el("p", error.message)];
+    content = isSignedOut(error)
+      ? signInPage()
+      : [el("h1", "This cannot be shown"), el("p", error.message)];
   }
   if (turn !== drawn) return;
   const focused = main.contains(document.activeElement) && signature(document.activeElement);
@@ -65,8 +70,11 @@ async function arrive() {
 
 function showPauses(pauses) {
   const resume = (pause) =>
-    action("Resume", () =>
-      call("pause", { paused: false, run: pause.run, tool: pause.tool }).then(pulse),
+    only(
+      "operator",
+      action("Resume", () =>
+        call("pause", { paused: false, run: pause.run, tool: pause.tool }).then(pulse),
+      ),
     );
   const banners = pauses.map((pause) =>
     el("p.banner.warn", `Paused: ${pause.scope}. `, resume(pause)),
@@ -79,8 +87,11 @@ function showPauses(pauses) {
 
 async function pulse() {
   const now = await call("pulse").catch((error) => error);
-  document.getElementById("offline").hidden = !(now instanceof Error);
+  document.getElementById("offline").hidden = !(now instanceof Error) || isSignedOut(now);
+  document.body.classList.toggle("signed-out", isSignedOut(now));
+  if (isSignedOut(now) && !main.querySelector("[name=token]")) await draw();
   if (now instanceof Error) return;
+  showAccount(now.you);
   for (const [subject, [value, max]] of Object.entries(now.progress)) {
     Object.assign(document.getElementById(`progress-${subject}`) ?? {}, { max, value });
   }
@@ -105,7 +116,9 @@ async function beat() {
 }
 
 const pause = action("Pause all writes", () => call("pause", { paused: true }).then(pulse));
-document.getElementById("pause").replaceWith(Object.assign(pause, { id: "pause" }));
+document
+  .getElementById("pause")
+  .replaceWith(only("operator", Object.assign(pause, { id: "pause" })));
 addEventListener("hashchange", () => (tell(), arrive()));
 addEventListener("redraw", () => {
   memory.frozen = null;

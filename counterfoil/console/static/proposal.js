@@ -1,6 +1,6 @@
 // A draft or a plan, for a person to approve or deny.
 
-import { Refusal, action, call, redraw, tell, withProgress } from "./api.js";
+import { Refusal, action, call, only, redraw, tell, withProgress } from "./api.js";
 import { heft, unified } from "./diff.js";
 import { badge, counted, el, link, said, section, stretches, when, words } from "./dom.js";
 import { LIVE, denying } from "./effect.js";
@@ -74,10 +74,13 @@ function announce(result) {
 function afterwards({ draft, status, steps, decision }) {
   if (status === "running" || !steps.some((step) => LIVE.includes(step.state))) return;
   const doing = (label, name) =>
-    action(label, () =>
-      withProgress(draft, call(name, { id: draft }))
-        .then(announce)
-        .finally(redraw),
+    only(
+      "operator",
+      action(label, () =>
+        withProgress(draft, call(name, { id: draft }))
+          .then(announce)
+          .finally(redraw),
+      ),
     );
   return el(
     "div.actions.decision",
@@ -87,9 +90,11 @@ function afterwards({ draft, status, steps, decision }) {
   );
 }
 
+const isLastNeeded = (shown) => !shown.approvers || shown.approved_by.length + 1 >= shown.approvers;
+
 function decision(seen) {
   const approve = action(
-    "Approve and run",
+    isLastNeeded(seen.shown) ? "Approve and run" : "Approve",
     async () => {
       try {
         const result = await withProgress(
@@ -107,7 +112,7 @@ function decision(seen) {
   const href = `#/rollback/${seen.id}`;
   return el(
     "div.actions.decision",
-    stopped ? el("a.button.primary", { href }, "Decide the conflicts…") : approve,
+    stopped ? el("a.button.primary", { href }, "Decide the conflicts…") : only("approver", approve),
     seen.shown.plan && !stopped && el("a.button", { href }, "Choose differently…"),
     denying(seen.id),
     seen.shown.expires_at && el("span.muted.small", "Expires ", when(seen.shown.expires_at)),
@@ -130,7 +135,8 @@ export async function proposalPage(id, memory) {
     // What is about to be approved must not change under the person's eyes.
     memory.frozen = async () => {
       const now = await look(id);
-      if (!now.digest) redraw();
+      const given = (each) => String(each.shown.approved_by);
+      if (!now.digest || (now.digest === seen.digest && given(now) !== given(seen))) redraw();
       else if (now.digest !== seen.digest && !changed.firstChild) {
         changed.append(
           el(
@@ -163,6 +169,13 @@ export async function proposalPage(id, memory) {
     shown.denial && el("p.banner.plain", "Denied: ", said(shown.denial)),
     seen.digest &&
       shown.approval_reasons.map((each) => el("p.banner.warn", "Held because ", said(each), ".")),
+    shown.approvers &&
+      el(
+        "p.banner.plain",
+        `It takes ${shown.approvers} approvers, not its requester. Approved by `,
+        said(shown.approved_by.join(", ") || "nobody yet"),
+        ".",
+      ),
     shown.plan ? planBody(shown) : draftBody(shown),
     seen.digest ? decision(seen) : shown.draft && afterwards(shown),
   ];

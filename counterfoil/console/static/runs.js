@@ -1,6 +1,6 @@
 // The list of runs, and one run as a timeline.
 
-import { action, call, redraw } from "./api.js";
+import { action, call, only, redraw } from "./api.js";
 import {
   badge,
   counted,
@@ -134,7 +134,10 @@ export async function runPage(id, memory) {
   const problems = run.effects.filter((each) => TROUBLED.includes(each.state)).slice(0, 20);
   const pause =
     run.status === "active" &&
-    action("Pause this run", () => call("pause", { paused: true, run: run.run }).then(redraw));
+    only(
+      "operator",
+      action("Pause this run", () => call("pause", { paused: true, run: run.run }).then(redraw)),
+    );
   const draw = (each) => (each.checkpoint ? checkpointRow(each) : effectRow(each, opened));
   return [
     el(

@@ -31,7 +31,7 @@ def test_a_mistake_is_named_without_the_password(rig, section, told):
 
 
 def test_mail_is_served_without_any_folder(rig, postbox):
-    agent = Agent(rig._portal, setup_from(rig.state, rig.config), [])
+    agent = Agent(rig.portal, setup_from(rig.state, rig.config), [])
     try:
         letter = {"to": ["ana@example.com"], "subject": "", "body": ""}
         assert agent.refused("send_email", **letter, attachments=["a"]).code == "outside_roots"

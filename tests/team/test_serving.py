@@ -1,0 +1,125 @@
+"""Starting, limits, health and stopping."""
+
+import json
+import signal
+import socket
+import sys
+import threading
+
+import pytest
+
+from counterfoil.registry.errors import Failure
+from counterfoil.server.http.address import Address
+from tests.support.team import Served
+
+ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+
+
+@pytest.mark.parametrize(
+    ("words", "exits", "cause"),
+    [
+        (("--http", "127.0.0.1:0"), 1, "counterfoil token create"),
+        (("--http", "0.0.0.0:0", "--no-auth"), 2, "only with --http on loopback"),
+        (("--no-auth",), 2, "only with --http on loopback"),
+        (("--http", "8000"), 2, "a host and a port"),
+        (("--http", "http://127.0.0.1:8000"), 2, "a host and a port"),
+        (("--http", "127.0.0.1:70000"), 2, "a host and a port"),
+    ],
+)
+def test_it_refuses_to_start(rig, words, exits, cause):
+    assert cause in rig.cli("serve", rig.root, *words, exits=exits).output
+
+
+def test_a_port_in_use_is_named(rig):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        where = f"127.0.0.1:{taken.getsockname()[1]}"
+        refused = rig.cli("serve", rig.root, "--http", where, "--no-auth", exits=1)
+    assert "Nothing can listen on 127.0.0.1" in refused.output
+
+
+def test_another_site_or_name_is_refused_even_with_a_token(office, rig):
+    rig.configure('[http]\nurl = "https://team.example"')
+    http = office.member("ops", "operator").http
+    for headers, status in (
+        ({"Host": "rebound.example"}, 421),
+        ({"Origin": "https://elsewhere.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "https://team.example", "Host": "team.example"}, 200),
+        ({"Origin": "https://team.example"}, 200),
+    ):
+        assert http.post("/api/pulse", json={}, headers=headers).status_code == status
+        assert (http.post("/mcp", json={}, headers=headers).status_code == status) == (status > 200)
+    assert http.get("/readyz", headers={"Host": "pod-7"}).status_code == 200
+    assert Address("0.0.0.0", 8000, None).answers_to("any.example")
+
+
+def test_a_request_past_the_size_limit_is_refused_and_bad_json_harms_nothing(office, rig):
+    rig.configure('[http]\nmax_request = "200KB"')
+    agent = office.member("bot", "agent")
+    assert agent.post("write_file", path="a.txt", content="x" * 200_000).status_code == 413
+    chunks = (b" " * 50_000 for _ in range(5))
+    assert agent.http.post("/mcp", content=chunks, headers=ACCEPT).status_code == 413
+    modern = {**ACCEPT, "Mcp-Protocol-Version": "2026-07-28"}
+    for body in (b"[" * 100_000, b"\xff\xfe", b"", json.dumps([1]).encode()):
+        for headers in (ACCEPT, modern):
+            assert agent.http.post("/mcp", content=body, headers=headers).status_code == 400
+    assert agent.write("b.txt", "x" * 190_000)["status"] == "applied"
+    assert [each.name for each in rig.root.iterdir()] == ["b.txt"]
+
+
+def test_one_caller_past_its_rate_is_told_when_to_return_and_slows_no_other(office, rig):
+    rig.configure("[http]\nrequests_per_minute = 3")
+    hasty, other = office.member("hasty", "agent"), office.member("other", "agent")
+    replies = [hasty.post("write_file", path=f"{n}.txt", content="x") for n in range(5)]
+    assert [reply.status_code for reply in replies] == [200, 200, 200, 429, 429]
+    assert 0 < int(replies[-1].headers["retry-after"]) <= 20
+    assert len(list(rig.root.iterdir())) == 3
+    assert other.post("list_runs").status_code == 200
+
+
+def test_with_its_ledger_out_of_reach_it_is_alive_but_not_ready(office, monkeypatch):
+    agent = office.member("bot", "agent")
+
+    async def unreachable(work):
+        raise Failure("ledger_unavailable", "The ledger at db.internal cannot be used.")
+
+    monkeypatch.setattr(office.first.engine.ledger.store, "read", unreachable)
+    assert agent.http.get("/healthz").status_code == 200
+    assert agent.http.get("/readyz").status_code == 503
+    refused = agent.post("list_runs")
+    assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+    assert "db.internal" not in refused.text
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send a child SIGTERM.")
+def test_a_signal_lets_the_call_under_way_finish_and_takes_no_other(office, rig, provider):
+    arrived, release = threading.Event(), threading.Event()
+
+    def slowly(request):
+        arrived.set()
+        release.wait(60)
+        return provider.serve(request)
+
+    provider.on("POST /charges", slowly)
+    office.issue("bot", "agent")
+    with Served("--state", rig.state, "--config", rig.config) as served:
+        agent = office.member("bot", at=served)
+        under_way = agent.start("billing_charge", customer="c1", amount=1)
+        assert arrived.wait(60)
+        served.process.send_signal(signal.SIGTERM)
+        while (ready := agent.http.get("/readyz")).status_code == 200:
+            pass
+        assert ready.json() == {"status": "shutting_down"}
+        assert agent.post("billing_charge", customer="c2", amount=2).status_code == 503
+        release.set()
+        assert under_way.result(60)["status"] == "applied"
+        assert (served.process.wait(60), served.errors()) == (0, "")
+    assert provider.writes == ["POST /charges"]
+
+
+def test_with_no_auth_there_is_no_page_for_an_agent_to_approve_itself_on(office, rig):
+    with Served(rig.root, "--state", rig.state, "--no-auth") as served:
+        anyone = office.holder(None, at=served)
+        assert anyone.roll_back(anyone.write("a.txt", "x")["run"])["status"] == "recovered"
+        assert anyone.http.post("/api/inbox", json={}).status_code == 404
+        assert anyone.http.get("/mcp", headers={"Host": "rebound.example"}).status_code == 421
