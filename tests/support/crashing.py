@@ -17,6 +17,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 import traceback
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -39,10 +40,6 @@ _CALLS = (
 )
 _PAGE_BYTES = 4096
 _PATIENCE_SECONDS = 120
-# Imported once by the fork server, so that a child starts in milliseconds.
-_PRELOADED = ["pytest", "counterfoil.server.lifetime", "counterfoil.tools.files", __name__]
-_PRELOADED += ["cel", "httpcore", "counterfoil.tools.http", "counterfoil.tools.git"]
-_PRELOADED += ["counterfoil.tools.sql.sqlite.link", "counterfoil.tools.sql.postgres.link"]
 
 
 @dataclass(frozen=True)
@@ -116,7 +113,7 @@ def _point_reached(line, wanted):
 @contextmanager
 def _child(rig, scenario, at, *, pause):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+    context.set_forkserver_preload(["tests.support.warm"])
     ours, theirs = context.Pipe()
     setup = setup_from(rig.state, rig.config)
     process = context.Process(target=_main, args=(setup, rig.root, scenario, at, pause, theirs))
@@ -135,6 +132,8 @@ def _main(setup, root, scenario, at, pause, line):
     # The fork server's environment is that of whichever test started it.
     os.environ.clear()
     os.environ.update(setup.environment)
+    # What a killed process leaves there goes with the test's other folders.
+    tempfile.tempdir = os.environ["HOME"]
     trap = _Trap(at, pause, line)
 
     async def work():

@@ -1,0 +1,25 @@
+"""Run once by the fork server of `crashing`, so that each child starts in milliseconds."""
+
+import gc
+from importlib import import_module
+
+from counterfoil.registry.settings import Settings
+
+for name in (
+    *("anyio._backends._asyncio", "anyio._core._sockets", "cel", "httpcore2", "jsonschema"),
+    *("counterfoil.tools.sql.postgres.link", "counterfoil.tools.sql.sqlite.link"),
+    *(f"counterfoil.tools.{each}" for each in ("files", "git", "http", "mail", "sql", "upstream")),
+    *("counterfoil.tools.upstream.link", "tests.support.crashing"),
+):
+    import_module(name)
+
+
+def _build(model):
+    model.model_rebuild()
+    for each in model.__subclasses__():
+        _build(each)
+
+
+_build(Settings)
+# A collection in a child would touch, and so copy, every page that these lie on.
+gc.freeze()
