@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import pytest
 
 from counterfoil import app
@@ -20,7 +20,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="Needs a shell script
 def post(address, name, body=None, **headers):
     origin, _, key = address.partition("#token=")
     headers = {"Authorization": f"Bearer {key.partition('&')[0]}", **headers}
-    return httpx.post(f"{origin}api/{name}", json=body or {}, headers=headers, trust_env=False)
+    return httpx2.post(f"{origin}api/{name}", json=body or {}, headers=headers, trust_env=False)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def opened(rig, monkeypatch):
 
 def test_every_call_needs_the_token(site):
     origin = site.address(None).partition("#")[0]
-    with httpx.Client(base_url=origin, trust_env=False) as client:
+    with httpx2.Client(base_url=origin, trust_env=False) as client:
         for name in (*calls._ARGUMENTS, "session"):
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"\xff"}):
                 assert client.post(f"api/{name}", json={}, headers=headers).status_code == 401

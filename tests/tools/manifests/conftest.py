@@ -4,7 +4,7 @@ import base64
 from itertools import count
 from urllib.parse import quote
 
-import httpx
+import httpx2
 import pytest
 
 from counterfoil.tools.remote import manifest, reading
@@ -60,7 +60,7 @@ def gitea():
     """A client that acts as the person, and the agent's token."""
     with server.running() as (url, tokens):
         headers = {"Authorization": f"Bearer {tokens['person']}"}
-        with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client:
+        with httpx2.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client:
             yield client, tokens["agent"]
 
 

@@ -10,7 +10,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from tests.support.outbox import eventually
@@ -72,7 +72,7 @@ def running():
         server = stack.enter_context(subprocess.Popen([*command, "web"], **options))
         stack.callback(server.kill)
         url = f"http://127.0.0.1:{port}"
-        client = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
+        client = stack.enter_context(httpx2.Client(base_url=url, trust_env=False, timeout=60))
         eventually(lambda: _is_up(server, client))
         yield f"{url}/api/v1", {name: _sign_up(client, name) for name in ("person", "agent")}
 
@@ -91,7 +91,7 @@ def _is_up(server, client):
     assert server.poll() is None, "Gitea has stopped."
     try:
         return client.get("/api/healthz").is_success
-    except httpx.TransportError:
+    except httpx2.TransportError:
         return False
 
 
