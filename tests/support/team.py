@@ -7,7 +7,6 @@ import time
 from contextlib import ExitStack, asynccontextmanager
 
 import anyio
-import httpx
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
@@ -20,7 +19,7 @@ from counterfoil.server.http.serving import Limits, Team, replica
 from tests.support.processes import PROGRAM
 from tests.support.rig import Calling
 
-_TLS = httpx.create_ssl_context()
+_TLS = httpx2.create_ssl_context()
 _TLS2 = httpx2.create_ssl_context()
 
 
@@ -35,7 +34,7 @@ class Member(Calling):
         self.portal, self.url, self.token = portal, url, token
         self._stack, self._options, self._client = stack, client_options, None
         self.http = stack.enter_context(
-            httpx.Client(base_url=url, headers=bearer(token), timeout=60, verify=_TLS)
+            httpx2.Client(base_url=url, headers=bearer(token), timeout=60, verify=_TLS)
         )
 
     @property
