@@ -11,9 +11,11 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from counterfoil.app import general_settings, open_for_agents
+from counterfoil.app import general_settings, open_for_agents, open_for_person
 from counterfoil.cli.common import setup_from
 from counterfoil.console.team import TeamPage
+from counterfoil.engine import tokens
+from counterfoil.ledger.tokens import Role
 from counterfoil.server.http.address import Address, listen
 from counterfoil.server.http.serving import Limits, Team, replica
 from tests.support.processes import PROGRAM
@@ -115,12 +117,14 @@ class Office:
         self.replicas.append(Replica(self.rig, self.stack))
         return self.replicas[-1]
 
-    def issue(self, name, *roles, more=()):
-        flags = [word for role in roles for word in ("--role", role)]
-        config = ("--config", self.rig.config) if self.rig.config else ()
-        made = self.rig.cli_json("token", "create", name, *flags, *more, *config)
-        self.tokens[name] = made["token"]
-        return made["token"]
+    def issue(self, name, *roles, lifetime_seconds=None):
+        async def create():
+            setup = setup_from(self.rig.state, self.rig.config)
+            async with open_for_person(setup, create=True) as engine:
+                return await tokens.create(engine, name, list(map(Role, roles)), lifetime_seconds)
+
+        self.tokens[name] = self.rig.portal.call(create)["token"]
+        return self.tokens[name]
 
     def member(self, name, *roles, at=None, **client_options):
         token = self.tokens.get(name) or self.issue(name, *roles)

@@ -28,7 +28,7 @@ def listed(member):
 def test_no_route_or_tool_answers_without_an_active_token(office, rig):
     tools = listed(office.member("bot", "agent"))
     revoked, rotated = office.issue("gone", "operator"), office.issue("old", "agent")
-    expired = office.issue("late", "approver", more=("--expires-in", "1h"))
+    expired = office.issue("late", "approver", lifetime_seconds=3600)
     rig.cli("token", "revoke", "gone")
     rig.cli("token", "rotate", "old")
     office.first.let_pass(3601)

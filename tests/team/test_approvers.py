@@ -106,8 +106,8 @@ def test_revoking_an_agent_ends_its_waiting_work(people, rig):
 
 def test_the_work_of_an_expired_token_is_not_run_on_a_yes(office, rig):
     rig.configure(ONE)
-    office.issue("bot", "agent", more=("--expires-in", "10m"))
-    draft = office.member("bot").write("a.txt", "x")["draft"]
+    made = rig.cli_json("token", "create", "bot", "--role", "agent", "--expires-in", "10m")
+    draft = office.holder(made["token"]).write("a.txt", "x")["draft"]
     office.first.let_pass(601)
     assert office.member("first", "approver").approve(draft, status=422)["error"] == "unauthorized"
     assert not (rig.root / "a.txt").exists()
