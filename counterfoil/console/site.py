@@ -85,6 +85,7 @@ async def _listening(as_person: AsPerson, watching: Engine, port: int) -> AsyncI
     except OSError as error:
         message = f"Port {port} cannot be used: {error.strerror}."
         raise Failure("busy", message, state="", hint="Leave --port out for a free one.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     site = Site(as_person, watching, listener.getsockname()[1])
     settings = uvicorn.Config(
         site,

@@ -22,7 +22,6 @@ from tests.support.processes import PROGRAM
 from tests.support.rig import Calling
 
 _TLS = httpx2.create_ssl_context()
-_TLS2 = httpx2.create_ssl_context()
 
 
 def bearer(token):
@@ -44,7 +43,7 @@ class Member(Calling):
         @asynccontextmanager
         async def connected():
             async with httpx2.AsyncClient(
-                headers=bearer(self.token), timeout=60, verify=_TLS2
+                headers=bearer(self.token), timeout=60, verify=_TLS
             ) as web:
                 transport = streamable_http_client(f"{self.url}/mcp", http_client=web)
                 async with Client(transport, cache=None, **self._options) as client:

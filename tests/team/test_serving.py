@@ -104,6 +104,7 @@ def test_a_signal_lets_the_call_under_way_finish_and_takes_no_other(office, rig,
     office.issue("bot", "agent")
     with Served("--state", rig.state, "--config", rig.config) as served:
         agent = office.member("bot", at=served)
+        agent.portal.call(agent.client.list_tools)
         under_way = agent.start("billing_charge", customer="c1", amount=1)
         assert arrived.wait(60)
         served.process.send_signal(signal.SIGTERM)

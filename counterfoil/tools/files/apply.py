@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
+from counterfoil.registry import tracing
 from counterfoil.registry.contract import Blobs, LostBlob, Outcome, Verdict
 from counterfoil.registry.durable import BINARY, CHUNK_BYTES, copy_sparsely, write_all
 from counterfoil.registry.values import counted, encodable
@@ -49,7 +50,8 @@ def apply(scripts: Sequence[Script], blobs: Blobs) -> list[Outcome]:
             evidence.sweep(job.script)
         reason = encodable(f"The disk did not confirm the write ({describe(error)}).")
         return [Outcome(Verdict.UNKNOWN, reason)] * len(jobs)
-    return [job.outcome() for job in jobs]
+    with tracing.span("verify"):
+        return [job.outcome() for job in jobs]
 
 
 class _Job:

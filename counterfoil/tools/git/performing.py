@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 
+from counterfoil.registry import tracing
 from counterfoil.registry.contract import Change, Outcome, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import encodable
@@ -107,7 +108,8 @@ class Performance:
     def _conclude(self, problem: str) -> Outcome:
         if problem:
             evidence.release_locks(self._repo, self._job)
-        seen = self._judge(watched=True)
+        with tracing.span("verify"):
+            seen = self._judge(watched=True)
         if seen.verdict is Verdict.APPLIED:
             late = [encodable(f"It was done, but then {problem}")] if problem else []
             return replace(seen, residue=(*seen.residue, *late))

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+from counterfoil.registry import tracing
 from counterfoil.registry.contract import Call, Change, Outcome, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import clip, counted
@@ -106,7 +107,8 @@ def carry_out(repo: Repository, job: Job, record: Record) -> Outcome:
     if problem and (refused or not _has_sent(job)):
         _unmark(repo, job, record)
         return Outcome(Verdict.REJECTED, problem)
-    seen = judge(repo, job, record)
+    with tracing.span("verify"):
+        seen = judge(repo, job, record)
     if seen.verdict is Verdict.APPLIED:
         return seen
     if not problem:

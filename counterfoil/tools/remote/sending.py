@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
+from counterfoil.registry import tracing
 from counterfoil.registry.contract import Blobs, Outcome, Recorded, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.expressions import Unevaluable
@@ -213,7 +214,8 @@ class _Write:
             backoff = Backoff()
             try:
                 while True:
-                    reply = await reading.evidence(self._transport, request)
+                    with tracing.span("verify"):
+                        reply = await reading.evidence(self._transport, request)
                     why = reading.objection(verify, request, reply, self._values)
                     # A read may lag the write.
                     if why is None or not await backoff.wait():
