@@ -3,7 +3,6 @@
 import fnmatch
 import os
 import re
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -14,14 +13,14 @@ import anyio
 
 from counterfoil import config, hazards
 from counterfoil.engine import invariants
-from counterfoil.engine.context import Engine
+from counterfoil.engine.context import Engine, elsewhere
 from counterfoil.engine.rules import Rules
+from counterfoil.home import Home
 from counterfoil.ledger.book import Definition, Ledger
-from counterfoil.ledger.ids import random_id
-from counterfoil.ledger.sqlite import SqliteStore
 from counterfoil.registry import plugins
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Backend, Section
+from counterfoil.registry.domains import is_local
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.findings import Finding
 from counterfoil.registry.services import Closeable
@@ -45,8 +44,17 @@ class Setup:
     """The default state and configuration. Another process would trust them, so they are
     protected even when this one uses others."""
 
-    def workspace(self, roots: Sequence[str] = (), protected: Sequence[str] = ()) -> Workspace:
-        workspace = Workspace(self.state / "folders.lock", roots, protected, self.environment)
+    def home(self) -> Home:
+        return Home.of(self.state, self.config, self.environment)
+
+    def workspace(
+        self, home: Home, roots: Sequence[str] = (), protected: Sequence[str] = ()
+    ) -> Workspace:
+        lock_file, ledger = (
+            self.state / "folders.lock",
+            home.database.target if home.database else None,
+        )
+        workspace = Workspace(lock_file, roots, protected, self.environment, ledger)
         for path in (self.state, self.config, *self.defaults, Path(__file__).parent):
             if path is not None:
                 workspace.protect(path)
@@ -70,27 +78,19 @@ async def open_for_agents(
     settings = config.load(setup.config, setup.environment) if setup.config else config.Config()
     # Before the ledger is opened, so that a mistake in the configuration leaves nothing behind.
     roots = [os.path.abspath(each.expanduser()) for each in folders]
-    configured = _Configured(setup, settings, roots, flags or {})
-    async with _ledger(setup.state, create=True) as ledger, _closing(configured.opened):
+    home = setup.home()
+    configured = _Configured(setup, home, settings, roots, flags or {})
+    async with home.ledger(create=True) as ledger, _closing(configured.opened):
         yield configured.engine(ledger)
 
 
 @asynccontextmanager
 async def open_for_person(setup: Setup, *, create: bool = False) -> AsyncIterator[Engine]:
     """An engine that reaches whatever the ledger remembers, and needs no configuration."""
-    backends = _Remembered(setup)
-    async with _ledger(setup.state, create=create) as ledger, _closing(backends.running):
+    home = setup.home()
+    backends = _Remembered(setup, home)
+    async with home.ledger(create=create) as ledger, _closing(backends.running):
         yield Engine(ledger, Catalogue(), backends, setup.user, is_person=True)
-
-
-@asynccontextmanager
-async def _ledger(state: Path, *, create: bool) -> AsyncIterator[Ledger]:
-    store = await SqliteStore.open(state, create=create)
-    try:
-        yield Ledger(store, time.time, random_id)
-    finally:
-        with anyio.CancelScope(shield=True):
-            await store.close()
 
 
 @asynccontextmanager
@@ -119,10 +119,16 @@ def _sections(settings: config.Config, folders: Sequence[str], flags: JsonObject
 
 class _Configured:
     def __init__(
-        self, setup: Setup, settings: config.Config, folders: Sequence[str], flags: JsonObject
+        self,
+        setup: Setup,
+        home: Home,
+        settings: config.Config,
+        folders: Sequence[str],
+        flags: JsonObject,
     ) -> None:
+        self.host = home.host
         self._settings = settings
-        self._workspace = workspace = setup.workspace()
+        self._workspace = workspace = setup.workspace(home)
         if settings.env_file:
             workspace.protect(settings.env_file)
         _protect_alert_programs(workspace, settings)
@@ -134,6 +140,7 @@ class _Configured:
         if not opened:
             hint = "Name a folder, as in `counterfoil serve ~/project`, or set [files] roots."
             raise Failure("invalid_config", "There is nothing to serve.", state="", hint=hint)
+        _refuse_reaching_the_ledger(opened, workspace, settings)
         self.opened = [backend for _, backend in opened]
         self._catalogue = Catalogue(
             settings.general.hide_tools, [t.name for t in ledger_tools.TOOLS]
@@ -146,6 +153,7 @@ class _Configured:
         self._by_target = {(plugin, backend.target): backend for plugin, backend in opened}
         shared = {
             "config": settings.path and str(settings.path),
+            "host": home.host,
             "folders": folders,
             "flags": flags,
             "roots": workspace.roots,
@@ -153,7 +161,13 @@ class _Configured:
         }
         self._sources = {
             id(each): Definition(
-                {"plugin": plugin, "target": each.target, "definition": each.definition, **shared}
+                {
+                    "plugin": plugin,
+                    "target": each.target,
+                    "definition": each.definition,
+                    "local": is_local(each),
+                    **shared,
+                }
             )
             for plugin, each in opened
         }
@@ -178,11 +192,27 @@ class _Configured:
         return {digest: self._serving(source.value) for digest, source in sources.items()}
 
     def _serving(self, source: Json) -> Backend | Failure:
+        if _is_elsewhere(source, self.host):
+            return elsewhere(source["target"], source["host"], self.host)
         return self._by_target.get((source["plugin"], source["target"])) or Failure(
             "wrong_backend",
             f"This server does not configure {source['target']}.",
             hint="A person can do it with the `counterfoil` command.",
         )
+
+
+def _is_elsewhere(source: Json, host: str) -> bool:
+    return bool(source["local"] and source["host"] != host)
+
+
+def _refuse_reaching_the_ledger(
+    opened: Sequence[tuple[str, Backend]], workspace: Workspace, settings: config.Config
+) -> None:
+    for name, backend in opened:
+        if backend.target == workspace.ledger:
+            problem = f"{backend.target} holds the ledger, where an agent could approve itself"
+            hint = "Give the ledger a database and a role of its own."
+            raise misconfigured(str(settings.path), name, problem, hint)
 
 
 def _protect_alert_programs(workspace: Workspace, settings: config.Config) -> None:
@@ -231,8 +261,10 @@ def _may_match_later(catalogue: Catalogue, glob: str) -> bool:
 
 
 class _Remembered:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, home: Home) -> None:
         self._setup = setup
+        self._home = home
+        self.host = home.host
         self.running: list[Closeable] = []
         self._kept: dict[str, Backend | Failure] = {}
         """Those that keep a process or a connection, so that a command starts each only once."""
@@ -243,37 +275,50 @@ class _Remembered:
     def survey(self) -> tuple[Sequence[Backend], Sequence[Finding]]:
         return (), ()
 
+    def _config_of(self, source: Json) -> Path | None:
+        """The path that another host recorded says little here, so this command's own counts."""
+        if source["host"] != self.host and self._setup.config:
+            return self._setup.config
+        return Path(source["config"]) if source["config"] else None
+
     def rules_of(self, source: Definition) -> Rules:
-        recorded = source.value["config"]
-        for path in filter(None, (recorded and Path(recorded), self._setup.config)):
+        for path in filter(None, (self._config_of(source.value), self._setup.config)):
             # A file that is gone or broken must not stand in the way of a rollback.
             with suppress(Failure):
                 return config.load(path, self._setup.environment, serving=False).general
         return Rules()
 
     def reopen(self, engine: Engine, source: Definition) -> Engine:
-        recorded = source.value["config"]
-        setup = replace(self._setup, config=Path(recorded)) if recorded else self._setup
+        if _is_elsewhere(source.value, self.host):
+            raise elsewhere(source.value["target"], source.value["host"], self.host)
+        setup = replace(self._setup, config=self._config_of(source.value) or self._setup.config)
         settings = config.Config()
         if setup.config:
             settings = config.load(setup.config, setup.environment, serving=False)
-        given = source.value["folders"], source.value.get("flags", {})
-        configured = _Configured(setup, settings, *given)
+        here = source.value["host"] == self.host
+        given = (source.value["folders"], source.value["flags"]) if here else ((), {})
+        configured = _Configured(setup, self._home, settings, *given)
         self.running += [each for each in configured.opened if isinstance(each, Closeable)]
         return configured.engine(engine.ledger)
 
     def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
+        found: dict[str, Backend | Failure] = {
+            digest: elsewhere(source.value["target"], source.value["host"], self.host)
+            for digest, source in sources.items()
+            if _is_elsewhere(source.value, self.host)
+        }
         # One backend for all of a target's sources, so that one view checks all its steps.
         alike: dict[str, list[Definition]] = {}
-        for source in sources.values():
+        for source in (each for digest, each in sources.items() if digest not in found):
             identity = [source.value[part] for part in ("plugin", "target", "definition")]
             alike.setdefault(canonical(identity), []).append(source)
         # One workspace for all, because a backend's unit may take another's steps.
+        own = [each.value for each in sources.values() if each.value["host"] == self.host]
         workspace = self._setup.workspace(
-            [root for source in sources.values() for root in source.value["roots"]],
-            [path for source in sources.values() for path in source.value["protected"]],
+            self._home,
+            [root for source in own for root in source["roots"]],
+            [path for source in own for path in source["protected"]],
         )
-        found: dict[str, Backend | Failure] = {}
         for key, group in alike.items():
             backend = self._kept.get(key) or self._reopen(group[0].value, workspace)
             if isinstance(backend, Closeable) and key not in self._kept:
@@ -286,9 +331,8 @@ class _Remembered:
         setup = self._setup
 
         def today(entry: str | None = None) -> Section:
-            path = first["config"] and Path(first["config"])
             settings = config.Config()
-            if path:
+            if path := self._config_of(first):
                 settings = config.load(path, setup.environment, serving=False)
             return settings.section(first["plugin"], entry)
 

@@ -34,6 +34,11 @@ class Telemetry(Settings):
     metrics_every: Annotated[Seconds, Field(ge=1)] = 300
 
 
+class LedgerSettings(Settings):
+    url: str | None = Field(default=None, repr=False)
+    host: Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[!-~]+$")] | None = None
+
+
 class General(Rules):
     hide_tools: tuple[str, ...] = ()
     http: Http = Field(default_factory=Http)
@@ -83,25 +88,39 @@ def load(path: Path, environment: Mapping[str, str], *, serving: bool = True) ->
     """
     document = read_toml(path, MAX_CONFIG_MIB)
     backends = plugins.installed()
-    known = ["env_file", *General.model_fields, *backends]
+    known = ["env_file", "ledger", *General.model_fields, *backends]
     for key in document:
         if key not in known:
             raise misconfigured(str(path), key, "unknown key", did_you_mean(key, known))
     sections = {key: value for key, value in document.items() if key in backends}
-    config = Config(path, General(), sections, environment)
-    if isinstance(named := document.pop("env_file", None), str) and named and "\0" not in named:
-        secrets = path.parent / os.path.expanduser(config.filled(named, "env_file"))
-        text = read_text(secrets, MAX_CONFIG_MIB) if serving or os.path.exists(secrets) else ""
-        config = replace(
-            config, env_file=secrets, environment=variables(secrets, text, environment)
-        )
-    elif named is not None:
-        raise misconfigured(str(path), "env_file", "it has to name one file")
+    config = _with_secrets(Config(path, General(), sections, environment), document, serving)
     general = {}
-    for key in document.keys() - sections.keys():
+    for key in document.keys() - {*sections, "env_file", "ledger"}:
         try:
             general[key] = config.filled(document[key], key)
         except Failure:
             if serving or key not in ("alerts", "http", "telemetry"):
                 raise
     return replace(config, general=parse(General, Section("", general, path.parent, str(path))))
+
+
+def ledger_settings(path: Path, environment: Mapping[str, str]) -> LedgerSettings:
+    """Read alone, so that a mistake in another section keeps nobody from the ledger."""
+    # Even a file that is not valid TOML, as long as it cannot have meant another ledger.
+    mentioned = re.search(r"(?m)^[^#\n]*\bledger\b", read_text(path, MAX_CONFIG_MIB))
+    if not mentioned or "ledger" not in (document := read_toml(path, MAX_CONFIG_MIB)):
+        return LedgerSettings()
+    config = Config(path, General(), document, environment)
+    return parse(LedgerSettings, _with_secrets(config, document, serving=False).section("ledger"))
+
+
+def _with_secrets(config: Config, document: Mapping[str, Json], serving: bool) -> Config:
+    assert config.path is not None
+    if (named := document.get("env_file")) is None:
+        return config
+    if not isinstance(named, str) or not named or "\0" in named:
+        raise misconfigured(str(config.path), "env_file", "it has to name one file")
+    secrets = config.path.parent / os.path.expanduser(config.filled(named, "env_file"))
+    text = read_text(secrets, MAX_CONFIG_MIB) if serving or os.path.exists(secrets) else ""
+    environment = variables(secrets, text, config.environment)
+    return replace(config, env_file=secrets, environment=environment)

@@ -1,10 +1,13 @@
 import gc
 import os
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 from counterfoil.engine import upkeep
+from tests.support import postgres
+from tests.support.ledgers import Database
 from tests.support.outbox import SITE, World
 from tests.support.rig import Rig, portal
 
@@ -20,6 +23,44 @@ def _private_home(tmp_path_factory, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name in ("USERPROFILE", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(name, str(home))
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if not postgres.programs():
+        pytest.skip(postgres.MISSING)
+    with postgres.serving() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def _ledger_database(postgres_server):
+    with postgres_server.database() as name:
+        yield Database(postgres_server, name)
+
+
+@pytest.fixture
+def database(_ledger_database):
+    """An empty database for a ledger."""
+    _ledger_database.empty()
+    return _ledger_database
+
+
+@pytest.fixture(autouse=True)
+def _kind_of_ledger(request, monkeypatch):
+    """With COUNTERFOIL_TEST_LEDGER=postgres, or the mark, rigs keep their ledgers there."""
+    everywhere = os.environ.get("COUNTERFOIL_TEST_LEDGER") == "postgres"
+    if not (everywhere or request.node.get_closest_marker("on_postgres")):
+        yield
+        return
+    server = request.getfixturevalue("postgres_server")
+    with ExitStack() as made:
+
+        def new_ledger():
+            return Database(server, made.enter_context(server.database())).section()
+
+        monkeypatch.setattr(Rig, "new_ledger", new_ledger)
+        yield
 
 
 @pytest.fixture

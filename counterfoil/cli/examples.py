@@ -27,5 +27,7 @@ EXAMPLES = {
     "resume": "resume --tool 'sql_*'",
     "verify": "verify",
     "prune": "prune",
+    "export": "export backup.jsonl",
+    "import": "import backup.jsonl --config team.toml",
     "completion": "completion zsh",
 }

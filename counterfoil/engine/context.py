@@ -25,6 +25,10 @@ def is_token_name(caller: str) -> bool:
 
 
 class Backends(Protocol):
+    @property
+    def host(self) -> str:
+        """The name of the host that this process runs on."""
+
     def source_of(self, backend: Backend) -> Definition:
         """What the ledger must remember in order to rebuild a configured backend."""
 
@@ -78,6 +82,10 @@ class Engine:
             self, ledger=ledger, caller=name, is_person=not is_agent, roles=roles, recent={}
         )
 
+    def pinned(self) -> "Engine":
+        """For carrying out a draft or a plan: it stops for good if others may have taken over."""
+        return replace(self, ledger=self.ledger.pinned())
+
     async def acting_for(self, source: str | None, caller: str) -> "Engine":
         """The engine that governs a caller's work: this one, unless it is a person's."""
         if not self.is_person or source is None:
@@ -92,8 +100,8 @@ class Engine:
         return await self.acting_for(latest.intent.source, latest.intent.caller) if latest else self
 
     def attended(self, subject: str, process: str | None) -> bool:
-        """Whether anyone is still going to finish an effect or a plan."""
-        if process == self.ledger.process:
+        """Whether anyone is still going to finish an effect or a plan. For a transaction."""
+        if process is not None and self.ledger.store.liveness.is_own(process):
             return subject in self.working
         return process is not None and self.ledger.alive(process)
 
@@ -104,6 +112,18 @@ class Engine:
     def is_unsettled(self, effect: Effect) -> bool:
         """Whether only evidence, or a person, can now tell if it happened."""
         return effect.state is State.UNKNOWN or self.is_orphan(effect)
+
+
+def elsewhere(target: str, host: str, here: str) -> Failure:
+    """Another host may have the same paths, and they hold something else."""
+    return Failure(
+        "wrong_backend",
+        f"It acts on {target} of the host '{host}', and can be made, checked or undone only "
+        f"there. This is '{here}'.",
+        hint=f"Use a server on '{host}', or ask a person to run `counterfoil` there.",
+        for_a_person=f"Run this on '{host}'. If this host has taken its place, set "
+        f'host = "{host}" under [ledger].',
+    )
 
 
 def sources_of(book: Book, effects: list[Effect]) -> dict[str, Definition]:

@@ -10,7 +10,7 @@ from math import inf
 
 import anyio
 
-from counterfoil.engine import authority, receipts, reconcile, retention
+from counterfoil.engine import authority, late, reconcile, retention
 from counterfoil.engine.context import Engine
 from counterfoil.engine.gate import HeldBack
 from counterfoil.engine.ordering import Holdback
@@ -20,12 +20,12 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Intent
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.states import State
+from counterfoil.ledger.store import Disconnected
 from counterfoil.registry import tracing
 from counterfoil.registry.contract import Backend, Change, Outcome, UnitOfWork, Verdict
 from counterfoil.registry.domains import is_stepwise, openers
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Footprint
-from counterfoil.registry.tool import EffectClass
 
 log = logging.getLogger(__name__)
 
@@ -180,7 +180,9 @@ class Execution:
         # wait for. A single step is too little work to be worth a thread.
         intents = describe() if len(batch) == 1 else await anyio.to_thread.run_sync(describe)
 
-        def record_intents(book: Book) -> list[Effect]:
+        effects: list[Effect] = []
+
+        def record_intents(book: Book) -> None:
             authority.refuse_unless_authorised(engine, book)
             if unchecked is not None:
                 self._refuse_orphans(book, unchecked)
@@ -194,10 +196,14 @@ class Execution:
                 book.save(payloads)
             else:
                 retention.save_within_quota(engine, book, payloads)
+            for intent in intents:
+                # Its name changes if it has had to connect again.
+                intent.process = engine.ledger.process
             if batch[0].scheduled is not None:
-                return [book.effects.dispatch(batch[0].scheduled, intents[0])]
-            ready = (ruled(*each, book.now) for each in zip(intents, batch, strict=True))
-            return book.effects.add(run, zip(ids, ready, strict=True))
+                effects[:] = [book.effects.dispatch(batch[0].scheduled, intents[0])]
+            else:
+                ready = (ruled(*each, book.now) for each in zip(intents, batch, strict=True))
+                effects[:] = book.effects.add(run, zip(ids, ready, strict=True))
 
         engine.working.update(ids)
         try:
@@ -205,7 +211,11 @@ class Execution:
             # A client that hangs up must not separate an effect from its receipt.
             with anyio.CancelScope(shield=True):
                 # Durable first: a crash during apply must leave something to reconcile.
-                effects = await retention.write_with_room(engine, record_intents, payloads)
+                try:
+                    await retention.write_with_room(engine, record_intents, payloads)
+                except Disconnected:
+                    late.withdraw(engine, effects)
+                    raise
                 for step, effect in zip(batch, effects, strict=True):
                     step.effect = effect
                 await self._apply(work, batch, payloads)
@@ -219,7 +229,7 @@ class Execution:
                 outcomes = await _attempt(work, [step.change for step in now])
                 verdicts = sorted({outcome.verdict.value for outcome in outcomes})
                 tracing.note(run=next(iter(now.values())).run, verdicts=verdicts)
-            await self._record_outcomes(list(now.values()), outcomes, payloads)
+            await late.record(self._engine, list(now.values()), outcomes, payloads)
             for step, outcome in zip(now, outcomes, strict=True):
                 step.outcome = outcome
                 if not step.succeeded:
@@ -234,30 +244,6 @@ class Execution:
             and self._engine.is_orphan(effect)
         ]:
             raise _Orphans(orphans)
-
-    async def _record_outcomes(
-        self, effects: list[Effect], outcomes: Sequence[Outcome], payloads: Payloads
-    ) -> None:
-        def record(book: Book) -> None:
-            book.save(payloads)
-            receipts.record(book, moves)
-
-        # If a power cut loses a reversible effect's receipt, a probe finds the same answer,
-        # unless the receipt adds to the undo data.
-        durable = any(e.intent.effect_class is not EffectClass.REVERSIBLE for e in effects)
-        durable = durable or any(outcome.undo is not None for outcome in outcomes)
-        try:
-            moves = [
-                receipts.move_for(e, o, payloads) for e, o in zip(effects, outcomes, strict=True)
-            ]
-            await self._engine.ledger.write(record, durable=durable)
-        except Failure as failure:
-            raise Failure(
-                "outcome_unknown",
-                f"The receipt of {effects[0].id} could not be recorded. {failure.message}",
-                state="The change may have been made.",
-                hint="Do not repeat it. Call reconcile once the ledger can be written again.",
-            ) from failure
 
 
 async def _attempt(work: UnitOfWork, changes: list[Change]) -> Sequence[Outcome]:

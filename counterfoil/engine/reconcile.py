@@ -7,12 +7,13 @@ from typing import Literal
 
 import anyio
 
-from counterfoil.engine import receipts, runs
+from counterfoil.engine import late, receipts, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.together import together
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.states import NEVER_HAPPENED, NEXT, Event, State
+from counterfoil.ledger.store import Disconnected
 from counterfoil.registry import tracing
 from counterfoil.registry.contract import Backend, LostBlob, Outcome, Verdict
 from counterfoil.registry.domains import is_stepwise
@@ -35,6 +36,7 @@ async def settle(
 
     A remote one whose service takes longer than `patience_seconds` is left unknown.
     """
+    await late.deliver(engine)
     doubtful, sources = await engine.ledger.read(
         lambda book: (found := _doubtful(engine, book), sources_of(book, found))
     )
@@ -71,19 +73,25 @@ def _doubtful(engine: Engine, book: Book) -> list[Effect]:
 async def _probe(
     engine: Engine, backend: Backend, unit: list[Effect], seconds: float | None
 ) -> list[tuple[Effect, str]]:
-    payloads = engine.ledger.payloads()
+    payloads, ids = engine.ledger.payloads(), [effect.id for effect in unit]
+
+    def look(book: Book) -> tuple[list[Effect], list[Effect]]:
+        found = book.effects.many(ids)
+        return found, [effect for effect in found if engine.is_unsettled(effect)]
+
     async with backend.begin(payloads) as work:
         # Again under the lock: a sibling may have settled these, and then written over them.
-        unit = await engine.ledger.read(lambda book: book.effects.many([e.id for e in unit]))
-        pending = [effect for effect in unit if engine.is_unsettled(effect)]
+        unit, pending = await engine.ledger.read(look)
         try:
             intents = [recorded(effect, payloads, engine.ledger.clock()) for effect in pending]
-            late = Outcome(Verdict.UNKNOWN, "Its service is slow to answer.")
-            outcomes: Sequence[Outcome] = [late] * len(pending)
+            slow = Outcome(Verdict.UNKNOWN, "Its service is slow to answer.")
+            outcomes: Sequence[Outcome] = [slow] * len(pending)
             with anyio.move_on_after(seconds), tracing.span("probe", steps=len(intents)):
                 outcomes = await work.probe(intents) if intents else []
         except LostBlob as lost:
             outcomes = [Outcome(Verdict.UNKNOWN, f"Its undo data is {lost}.")] * len(pending)
+        except Disconnected:
+            raise
         except Failure as failure:
             outcomes = [Outcome(Verdict.UNKNOWN, failure.message)] * len(pending)
         found = list(zip(pending, outcomes, strict=True))

@@ -158,15 +158,20 @@ class Identity:
 
     async def settled_earlier(self, run: str | None) -> Effect | None:
         """The same, once evidence has had its say. `None` means that the call may be sent."""
-        while effect := await self.engine.ledger.read(lambda book: self.earlier(book, run)):
+
+        def look(book: Book) -> tuple[Effect, bool] | None:
+            found = self.earlier(book, run)
+            return (found, self.engine.is_unsettled(found)) if found else None
+
+        while found := await self.engine.ledger.read(look):
+            effect, at_rest = found
             if self.key not in (None, effect.intent.key):
                 await self.engine.ledger.write(
                     partial(self.bind_key, run=effect.run, subject=effect.id)
                 )
             if effect.state in UNSETTLED:
-                # One that was in flight a moment ago has just had all its tries.
-                at_rest = self.engine.is_unsettled(effect)
                 effect = await settled(self.engine, effect)
+                # One that was in flight a moment ago has just had all its tries.
                 if at_rest and effect.state is State.UNKNOWN:
                     unknown, effect = effect, await resent(self.engine, effect)
                     self.resent = effect.id if effect.seq != unknown.seq else None

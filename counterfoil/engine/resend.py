@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import anyio
 
-from counterfoil.engine import authority, receipts, runs
+from counterfoil.engine import authority, late, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.gate import refuse_if_paused
 from counterfoil.ledger.book import Book
@@ -46,12 +46,7 @@ async def under_its_key(engine: Engine, effect: Effect) -> None:
         with anyio.CancelScope(shield=True):
             # In flight first, so that no lookup can call it absent while it is on its way.
             if sent := await engine.ledger.write(put_in_flight):
-                move = receipts.move_for(sent, await backend.resend(intent, payloads), payloads)
-
-                def record(book: Book) -> None:
-                    book.save(payloads)
-                    receipts.record(book, [move])
-
-                await engine.ledger.write(record)
+                outcome = await backend.resend(intent, payloads)
+                await late.record(engine, [sent], [outcome], payloads)
     finally:
         engine.working.discard(effect.id)

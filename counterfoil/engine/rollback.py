@@ -59,7 +59,7 @@ async def rollback(
     if proposal.id not in engine.working:
         engine.working.add(proposal.id)
         try:
-            attempt = _Attempt(engine, proposal.id, content, client)
+            attempt = _Attempt(engine.pinned(), proposal.id, content, client)
             await attempt.run(progress, gated=not authorised)
         finally:
             engine.working.discard(proposal.id)

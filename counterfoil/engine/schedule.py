@@ -116,8 +116,10 @@ async def _send(engine: Engine, effect: Effect) -> None:
     intent = effect.intent
     sources = await engine.ledger.read(lambda book: sources_of(book, [effect]))
     # A replica that is configured otherwise leaves it to one that can send it.
-    if isinstance(elsewhere := engine.backends.find(sources)[intent.source], Failure):
-        raise elsewhere
+    if isinstance(backend := engine.backends.find(sources)[intent.source], Failure):
+        raise backend
+    if intent.resources and not any(map(backend.reaches, intent.resources)):
+        raise Failure("wrong_backend", f"This server does not reach what {effect.id} touches.")
     await engine.catalogue.discover([intent.tool])
     offer = engine.catalogue.find(intent.tool)
     payloads = engine.ledger.payloads()

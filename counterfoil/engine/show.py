@@ -172,6 +172,7 @@ def _account(book: Book, effect: Effect) -> dict[str, Json]:
             "client": context["client"],
             "version": context["version"],
             "target": source["target"],
+            "host": source["host"],
             "resources": [resource.key for resource in intent.resources],
             "idempotency_key": intent.key,
         },
@@ -186,7 +187,11 @@ def _account(book: Book, effect: Effect) -> dict[str, Json]:
             "followed_by": ids(book.effects.overlapping(intent.resources, effect.seq)),
         },
         "history": [
-            {"at": timestamp(entry.at), "event": entry.body.get("event", entry.kind)}
+            {
+                "at": timestamp(entry.at),
+                "event": entry.body.get("event", entry.kind),
+                **(entry.body if entry.kind == "late_receipt" else {}),
+            }
             for entry in book.entries.of(effect.run, effect.id)
         ][-20:],
     }

@@ -59,6 +59,8 @@ class Proposal:
     call: str | None = None
     """For a draft made from a held call: that call."""
     length: int = 0
+    host: str | None = None
+    """Where a draft was staged, if a step of it acts on what is on that host."""
     reordered: bool = False
     """Some of a draft's steps are put off to the end."""
     blind: Sequence[str] = ()
@@ -85,7 +87,8 @@ class Proposals:
     def add(self, proposal: Proposal) -> Proposal:
         body = canonical(vars(proposal))
         self._sql.execute(
-            "INSERT INTO proposals (id, run, status, expires_at, call, body) VALUES (?,?,?,?,?,?)",
+            "INSERT INTO proposals "
+            "VALUES ((SELECT coalesce(max(seq), 0) + 1 FROM proposals), ?, ?, ?, ?, ?, ?)",
             (proposal.id, proposal.run, proposal.status, proposal.expires_at, proposal.call, body),
         )
         self._entries.append(proposal.run, "proposal", proposal.id, body)
@@ -117,7 +120,8 @@ class Proposals:
         optional = {"seq < (SELECT seq FROM proposals WHERE id = ?)": before, IN_RUNS_OF: caller}
         given = {text: value for text, value in optional.items() if value is not None}
         condition = " AND ".join((f"status IN ({marks(statuses)})", *given))
-        return self._where(condition, *statuses, *given.values())
+        query = f"SELECT body FROM proposals WHERE {condition} ORDER BY seq DESC"
+        return map(_proposal, self._sql.scan(query, (*statuses, *given.values())))
 
     def past_their_time(self, now: float) -> list[Proposal]:
         return list(self._where(f"status IN ({marks(PENDING)}) AND expires_at <= ?", *PENDING, now))

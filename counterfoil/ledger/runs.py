@@ -72,7 +72,7 @@ class Runs:
     def add(self, run: Run) -> Run:
         body = canonical(vars(run))
         self._sql.execute(
-            "INSERT INTO runs (id, kind, status, caller, body) VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO runs VALUES ((SELECT coalesce(max(seq), 0) + 1 FROM runs), ?, ?, ?, ?, ?)",
             (run.id, run.kind, run.status, run.caller, body),
         )
         self._entries.append(run.id, "run", run.id, body)
@@ -111,7 +111,7 @@ class Runs:
             conditions.append("caller = ?")
             values.append(caller)
         query = f"SELECT body FROM runs WHERE {' AND '.join(conditions)} ORDER BY seq DESC"
-        return map(_run, self._sql.execute(query, values))
+        return map(_run, self._sql.scan(query, values))
 
     def used_since(self, caller: str, since: float) -> list[Run]:
         """A caller's runs that have not ended and have had an entry since a time, oldest first."""

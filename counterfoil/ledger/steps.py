@@ -23,8 +23,6 @@ class DraftStep:
     key: str | None = None
     after: list[int] = field(default_factory=list)
     """The earlier steps that it names."""
-    host: str | None = None
-    """Where its target is, if only one host reaches it."""
     depends_on: list[str] = field(default_factory=list)
     """The effects outside the draft that it names."""
     unchecked: bool = False

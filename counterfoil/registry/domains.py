@@ -22,6 +22,11 @@ def is_stepwise(backend: Backend) -> bool:
     return getattr(backend, "stepwise", False)
 
 
+def is_local(backend: Backend) -> bool:
+    """Whether its target is on this host, so that its name means something else on another."""
+    return getattr(backend, "local", False)
+
+
 def openers(backends: Iterable[Backend]) -> dict[int, Backend]:
     """By the `id` of each of these backends, the one among them that begins its units."""
     distinct = {id(backend): backend for backend in backends}

@@ -22,9 +22,10 @@ class Workspace:
         roots: Iterable[str] = (),
         protected: Iterable[str] = (),
         environment: Mapping[str, str] | None = None,
+        ledger: str | None = None,
     ) -> None:
-        self.state = str(lock_file.parent)
-        """The ledger's folder, to tell one ledger from another by."""
+        self.ledger = ledger or str(lock_file.parent)
+        """The ledger's database or folder, to tell one ledger from another by."""
         self.environment = environment or {}
         """The variables that this process was started with."""
         self.roots = list(dict.fromkeys(roots))

@@ -29,6 +29,7 @@ import pytest
 from counterfoil.app import open_for_agents
 from counterfoil.cli.common import setup_from
 from counterfoil.ledger import sqlite
+from counterfoil.ledger.postgres.store import PostgresStore
 from tests.support.rig import Rig, portal
 
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX signals.")
@@ -162,6 +163,7 @@ class _Trap:
         self._guard("open", lambda path, flags, *rest, **named: flags & os.O_CREAT)
         self._guard_writes()
         self._guard_commits()
+        self._guard_postgres_commits()
 
     def spring(self, point):
         self._at = None
@@ -226,3 +228,18 @@ class _Trap:
             return result
 
         sqlite._transact = transact
+
+    def _guard_postgres_commits(self):
+        real = PostgresStore.write
+
+        async def write(store, work, **options):
+            def work_then_pass(sql):
+                result = work(sql)
+                self._pass("before commit")
+                return result
+
+            result = await real(store, work_then_pass, **options)
+            self._pass("after commit")
+            return result
+
+        PostgresStore.write = write

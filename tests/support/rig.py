@@ -123,6 +123,9 @@ def _structured(result):
 class Rig:
     """Calls that it does not define go to its first agent, which starts when first needed."""
 
+    new_ledger = None
+    """While set, gives each new rig the section that puts its ledger in PostgreSQL."""
+
     def __init__(self, folder, portal):
         self.folder = folder.resolve()
         self.root = self.folder / "project"
@@ -132,6 +135,9 @@ class Rig:
         self.portal = portal
         self._agents = []
         self._first = None
+        self.ledger = Rig.new_ledger() if Rig.new_ledger else ""
+        if self.ledger:
+            self.configure("")
 
     def __getattr__(self, name):
         if self._first is None:
@@ -146,7 +152,7 @@ class Rig:
     def configure(self, text):
         """Write a configuration file, for the servers that start from now on."""
         self.config = self.folder / "config.toml"
-        self.config.write_text(text, encoding="utf-8")
+        self.config.write_text(text + self.ledger, encoding="utf-8")
 
     def restart(self):
         while self._agents:
@@ -165,7 +171,8 @@ class Rig:
 
     def cli(self, *words, exits=0, answer=None):
         """Run a command in this process, and check its exit status."""
-        words = ["--state", str(self.state), *map(str, words)]
+        config = ["--config", self.config] if self.ledger else []
+        words = list(map(str, ["--state", self.state, *config, *words]))
         result = CliRunner().invoke(main, words, input=answer, catch_exceptions=False)
         assert result.exit_code == exits, result.output
         return result

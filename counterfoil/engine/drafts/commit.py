@@ -52,7 +52,7 @@ async def commit(
     if found.id not in engine.working:
         engine.working.add(found.id)
         try:
-            await _Commit(acting, found, progress, client).run(on_failure)
+            await _Commit(acting.pinned(), found, progress, client).run(on_failure)
         finally:
             engine.working.discard(found.id)
     if await engine.ledger.read(lambda b: b.proposals[found.id].status is ProposalStatus.DONE):
@@ -131,6 +131,7 @@ class _Commit:
             requests.refuse_unless_pending(book, draft)
         elif not status.can_go_on(book, draft):
             return False
+        replay.refuse_if_elsewhere(self._engine, draft)
         begun = has_begun(book, draft.id)
         self._draft = book.proposals.update(
             draft,

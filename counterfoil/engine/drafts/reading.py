@@ -24,6 +24,7 @@ async def read(engine: Engine, given: str, offer: Offer, call: Call) -> Reading:
                 f"{draft.id} has an unchecked step here, so what it leaves cannot be known yet.",
                 hint="Read without `draft`, or after the commit.",
             )
+        replay.refuse_if_elsewhere(engine, draft)
         return [step for step in book.steps.of(draft.id) if step.target == domain_of(backend)]
 
     stored = await engine.ledger.read(staged)

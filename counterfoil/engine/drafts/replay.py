@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from counterfoil.engine.context import Engine, recorded
+from counterfoil.engine.context import Engine, elsewhere, recorded
 from counterfoil.engine.step import Step, step_for
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.proposals import Proposal
@@ -27,6 +27,11 @@ def arguments_of(engine: Engine, stored: DraftStep) -> dict[str, Json]:
         return engine.ledger.payloads().get_arguments(stored.arguments)
     except LostBlob as lost:
         raise Failure("expired", f"The arguments of step '{stored.name}' are {lost}.") from None
+
+
+def refuse_if_elsewhere(engine: Engine, draft: Proposal) -> None:
+    if draft.host not in (None, engine.backends.host):
+        raise elsewhere("the disk", draft.host, engine.backends.host)
 
 
 def revive(

@@ -25,7 +25,7 @@ from counterfoil.ledger.states import ProposalStatus
 from counterfoil.ledger.steps import DraftStep
 from counterfoil.registry.catalogue import WRITE_PARAMETERS, Offer
 from counterfoil.registry.contract import Backend, Change
-from counterfoil.registry.domains import domain_of
+from counterfoil.registry.domains import domain_of, is_local
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import EffectClass
@@ -130,6 +130,7 @@ class Staging:
 
     def _check_open(self, book: Book, draft: Proposal) -> None:
         requests.refuse_unless_pending(book, draft)
+        replay.refuse_if_elsewhere(self._engine, draft)
         if has_begun(book, draft.id):
             raise Failure("conflict", f"{draft.id} is partly committed, so it cannot grow.")
         if self._run is not None and book.complete(self._run, "run") != draft.run:
@@ -318,6 +319,7 @@ class Staging:
         book.steps.add(draft.run, draft.id, steps)
         rulings += [gate.judge_draft(draft.id, gate.pending)]
         need = Need.of([*requests.need_of(draft).rulings, *rulings])
+        local = any(is_local(new.backend) for new in self._new)
         # The digest changes, so an approval of the shorter draft is void.
         return book.proposals.update(
             draft,
@@ -328,6 +330,7 @@ class Staging:
             digest=self._digest,
             call=call,
             length=draft.length + len(steps),
+            host=engine.backends.host if local else draft.host,
             reordered=draft.reordered or any(map(goes_last, steps)),
             blind=sorted({*draft.blind, *(step.target for step in steps if step.unchecked)}),
             totals=dict(gate.pending),

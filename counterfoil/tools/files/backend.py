@@ -79,6 +79,7 @@ class FilesPlugin:
 
 class Files:
     target = "local files"
+    local = True
     definition: Json = None
     tools: Sequence[Tool] = TOOLS
 

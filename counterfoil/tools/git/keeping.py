@@ -20,7 +20,7 @@ def ref_for(repo: Repository, record: Record, why: Why) -> str:
 
 
 def _ledger(repo: Repository) -> str:
-    return fingerprint(repo.stage.workspace.state)[:8]
+    return fingerprint(repo.stage.workspace.ledger)[:8]
 
 
 def release_expired(repo: Repository, job: Job) -> None:

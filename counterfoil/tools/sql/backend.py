@@ -47,6 +47,7 @@ class Database:
     def __init__(self, name: str, location: Location, volatile: Collection[str]) -> None:
         self.name = name
         self.target = location.target
+        self.local = location.path is not None
         self.definition: Json = {"name": name, "path": location.path}
         self.tools = tools(name)
         self.connect = location.connect

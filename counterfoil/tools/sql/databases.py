@@ -12,6 +12,7 @@ from pydantic import Field
 
 from counterfoil.registry.contract import Backend, Section, Today
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.postgres import SCHEME, Address
 from counterfoil.registry.settings import (
     Seconds,
     Settings,
@@ -26,7 +27,6 @@ from counterfoil.tools.sql.backend import Database, Location
 from counterfoil.tools.sql.link import Limits
 
 _SQLITE = "sqlite:///"
-_POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?://")
 _POSTGRES_WRITERS = 4
 
 
@@ -103,22 +103,11 @@ def _sqlite(path: str, limits: Limits) -> Location:
 
 def _postgres(entry: Section, settings: _Settings) -> Location:
     place = f"{entry.name}.url"
-    if not (scheme := _POSTGRES.match(url := settings.url.strip())):
+    if not SCHEME.match(url := settings.url.strip()):
         raise misconfigured(entry.origin, place, "it has to start with sqlite:/// or postgresql://")
-    try:
-        from counterfoil.tools.sql.postgres.link import PostgresLink
-        from counterfoil.tools.sql.postgres.session import Address
-    except ImportError:
-        hint = "Install Counterfoil with its `postgres` extra."
-        raise misconfigured(entry.origin, place, "PostgreSQL needs psycopg", hint) from None
-    try:
-        address = Address(f"postgresql://{url[scheme.end() :]}")
-    except ValueError:
-        hint = (
-            "In a password, write @ as %40, / as %2F, ? as %3F and % as %25. "
-            "After the ?, give only what psql would take: sslmode, but not schema."
-        )
-        raise misconfigured(entry.origin, place, "it is not a valid URL", hint) from None
+    address = Address(url, entry.origin, place)
+    from counterfoil.tools.sql.postgres.link import PostgresLink
+
     return Location(
         address.target, partial(PostgresLink, address, settings.limits), _POSTGRES_WRITERS
     )

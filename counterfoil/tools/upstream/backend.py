@@ -37,6 +37,8 @@ class Upstream(RemoteBackend):
         workspace: Workspace,
     ) -> None:
         self.prefix = f"{name}_"
+        # A program that is started here may keep its data here.
+        self.local = bool(entry.command)
         self._entry = entry
         self._folder = folder
         self._declared = declared

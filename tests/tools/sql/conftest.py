@@ -1,15 +1,11 @@
 import pytest
 
-from tests.support import postgres
 from tests.support.databases import Postgres, Sqlite
 
 
 @pytest.fixture(scope="session")
-def server():
-    if not postgres.programs():
-        pytest.skip(postgres.MISSING)
-    with postgres.serving() as running:
-        yield running
+def server(postgres_server):
+    return postgres_server
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ def test_a_mistake_is_named(rig, text, said):
 
 
 def test_postgresql_without_its_driver_names_the_extra(rig, monkeypatch):
-    monkeypatch.setitem(sys.modules, "counterfoil.tools.sql.postgres.link", None)
+    monkeypatch.setitem(sys.modules, "psycopg", None)
     rig.configure("[databases.a]\nurl = 'postgres://127.0.0.1:9/a'")
     assert "`postgres` extra" in rig.cli("check", "--config", rig.config, exits=1).output
 

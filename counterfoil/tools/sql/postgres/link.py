@@ -8,13 +8,14 @@ from dataclasses import replace
 from counterfoil.registry.contract import Outcome, Verdict
 from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.registry.findings import Finding
+from counterfoil.registry.postgres import Address
 from counterfoil.registry.values import Json
 from counterfoil.tools.sql.link import Again, Entry, Limits, Refused
 from counterfoil.tools.sql.merge import Terms
 from counterfoil.tools.sql.postgres import agent, restore, snapshots, writes
 from counterfoil.tools.sql.postgres.capture import Capturer, appended_to
 from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
-from counterfoil.tools.sql.postgres.session import Address, Session
+from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.rows import Captured, Row, RowChange, Table, label, unpack
 from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.tokens import Dialect

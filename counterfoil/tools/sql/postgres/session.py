@@ -4,14 +4,13 @@ import socket
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from urllib.parse import quote
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from counterfoil.registry.errors import Failure
+from counterfoil.registry.postgres import Address
 from counterfoil.registry.values import clip
 from counterfoil.tools.sql.link import Again, Limits, Refused
 from counterfoil.tools.sql.rows import Row
@@ -19,7 +18,7 @@ from counterfoil.tools.sql.rows import Row
 _CONNECT_SECONDS = 10
 _LOCK_SECONDS = 10.0
 _GRACE_SECONDS = 5.0
-_DEFAULTS: dict[str, str | int | None] = {
+_DEFAULTS: dict[str, str | int] = {
     "application_name": "counterfoil",
     "connect_timeout": _CONNECT_SECONDS,
     "keepalives_idle": 30,
@@ -36,34 +35,12 @@ _ALWAYS = "SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;"
 _GOOD = (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK)
 
 
-class Address:
-    def __init__(self, url: str) -> None:
-        """Raises `ValueError`, without the URL: libpq's own message may quote the password."""
-        try:
-            self.parts = conninfo_to_dict(url)
-        except psycopg.Error:
-            raise ValueError from None
-        host, port, name = (str(self.parts.get(part) or "") for part in ("host", "port", "dbname"))
-        # These mean that part of a password has been taken for something else.
-        if "@" in host + name or port.strip("0123456789,"):
-            raise ValueError
-        host = host or str(self.parts.get("hostaddr") or "local")
-        self.target = f"postgresql://{host}:{port or 5432}/{name or self.parts.get('user', '')}"
-
-    def scrubbed(self, text: str) -> str:
-        for secret in filter(None, map(self.parts.get, ("password", "sslpassword"))):
-            for spelling in (str(secret), quote(str(secret), safe="")):
-                text = text.replace(spelling, "***")
-        return text
-
-
 class Session:
     def __init__(self, address: Address, limits: Limits) -> None:
         self.limits = limits
         self._address = address
-        options = {**_DEFAULTS, **address.parts, "client_encoding": "UTF8"}
         try:
-            self._connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **options))
+            self._connection = address.connect(**_DEFAULTS)
         except psycopg.Error as error:
             raise self._unreachable(str(error)) from None
         self._libpq = self._connection.pgconn

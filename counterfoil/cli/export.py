@@ -1,0 +1,81 @@
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from counterfoil.cli.common import ERROR, a_file, ask, emit, place_options, wants_json
+from counterfoil.cli.terminal import say
+from counterfoil.engine.context import Engine
+from counterfoil.ledger.exporting import export, unwritable
+from counterfoil.registry.durable import BINARY, sync_folder
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import JsonObject, counted
+
+
+@click.command("export")
+@click.argument("file", shell_complete=a_file)
+@place_options
+def command(file: str) -> None:
+    """Write the whole ledger to a new file, as a backup, for an audit or to move it.
+
+    FILE gets JSON Lines, with every saved copy in them. `-` is standard output.
+    """
+    if file == "-" and wants_json():
+        raise click.UsageError("Standard output cannot take both the export and --json.")
+
+    async def work(engine: Engine) -> JsonObject:
+        ledger = engine.ledger
+        if not await ledger.read(lambda book: book.entries.count()):
+            # More likely the wrong ledger than a backup that anyone wants.
+            message = f"The ledger at {ledger.store.location} is empty."
+            raise Failure("not_found", message, hint="Name the right one with --state or --config.")
+        with _output(file) as out:
+            moved = await ledger.read(lambda b: export(b.sql, ledger.store.shelf, b.now, out, file))
+        return {"ledger": ledger.store.location, "file": file, **moved.totals()}
+
+    result = ask(work)
+    if file == "-":
+        say(lines("Exported", result), error=True)
+    else:
+        emit(result, lambda result: lines("Exported", result))
+    if result["problems"]:
+        raise SystemExit(ERROR)
+
+
+def lines(verb: str, result: JsonObject) -> Iterator[str]:
+    yield f"Ledger: {result['ledger']}"
+    yield from (f"  {problem}" for problem in result["problems"])
+    runs, effects = counted(result["runs"], "run"), counted(result["effects"], "effect")
+    problems = f", with {counted(len(result['problems']), 'problem')}" * bool(result["problems"])
+    yield f"{verb} {runs}, {effects} and {counted(result['payloads'], 'payload')}{problems}."
+
+
+@contextmanager
+def _output(file: str) -> Iterator[BinaryIO]:
+    """A file gets its name only once it is whole and on the disk."""
+    path = Path(os.path.abspath(os.path.expanduser(file)))
+    try:
+        if file == "-":
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+            return
+        if os.path.lexists(path):
+            raise Failure("invalid_arguments", f"{path} exists.", hint="Give a new name.")
+        scratch = path.with_name(f".counterfoil-export-{secrets.token_hex(4)}")
+        descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600)
+        try:
+            with open(descriptor, "wb") as out:
+                yield out
+                out.flush()
+                os.fsync(descriptor)
+            os.replace(scratch, path)
+        finally:
+            scratch.unlink(missing_ok=True)
+        sync_folder(str(path.parent))
+    except OSError as error:
+        raise unwritable(file, error) from None

@@ -1,0 +1,87 @@
+"""Which ledger a process works on, and which host it counts as."""
+
+import os
+import re
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from counterfoil import config
+from counterfoil.ledger.book import Ledger
+from counterfoil.ledger.ids import random_id
+from counterfoil.ledger.sqlite import SqliteStore
+from counterfoil.ledger.store import Store
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.postgres import SCHEME, Address
+from counterfoil.registry.settings import misconfigured
+
+_HOST_FILE = "host"
+
+
+@dataclass(frozen=True)
+class Home:
+    state: Path
+    host: str
+    database: Address | None
+    """With none, the ledger is in the state folder."""
+
+    @classmethod
+    def of(cls, state: Path, path: Path | None, environment: Mapping[str, str]) -> "Home":
+        """Nothing is created or connected to yet."""
+        settings = config.ledger_settings(path, environment) if path else config.LedgerSettings()
+        database = None
+        if settings.url is not None:
+            if not SCHEME.match(url := settings.url.strip()):
+                hint = "Leave it out for a SQLite ledger, whose folder --state names."
+                problem = "it has to start with postgresql://"
+                raise misconfigured(str(path), "ledger.url", problem, hint)
+            database = Address(url, str(path), "ledger.url")
+        return cls(state, settings.host or _first_name(state), database)
+
+    @asynccontextmanager
+    async def ledger(self, *, create: bool) -> AsyncIterator[Ledger]:
+        """Without `create`, a state folder that has no ledger is left as it is."""
+        store = await self._store(create)
+        try:
+            if create:
+                _remember_name(self.state)
+            yield Ledger(store, time.time, random_id)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await store.close()
+
+    async def _store(self, create: bool) -> Store:
+        if self.database is None:
+            return await SqliteStore.open(self.state, create=create)
+        from counterfoil.ledger.postgres.store import PostgresStore
+
+        try:
+            self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            message = f"The state folder {self.state} cannot be made: {error.strerror}."
+            raise Failure("ledger_unavailable", message, hint="Name one with --state.") from None
+        return await PostgresStore.open(self.database, self.state)
+
+
+def _first_name(state: Path) -> str:
+    """A laptop's name changes with its network, and a container's each time that it is made."""
+    with suppress(OSError, UnicodeError):
+        if name := (state / _HOST_FILE).read_text(encoding="utf-8-sig").strip():
+            return name
+    return re.sub(r"[^!-~]", "-", socket.gethostname()) or "localhost"
+
+
+def _remember_name(state: Path) -> None:
+    if not os.path.exists(state / _HOST_FILE):
+        scratch = state / f"{_HOST_FILE}-{secrets.token_hex(4)}"
+        # A folder that cannot be written just goes by the host's name of the day.
+        with suppress(OSError):
+            scratch.touch(mode=0o600)
+            scratch.write_text(f"{_first_name(state)}\n", encoding="utf-8")
+            scratch.replace(state / _HOST_FILE)

@@ -1,0 +1,85 @@
+"""A whole ledger as JSON Lines: a header, each table's rows, the large payloads, and a checksum."""
+
+import hashlib
+from base64 import b64encode
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from counterfoil import __version__
+from counterfoil.ledger import sqlite
+from counterfoil.ledger.schema import MIGRATIONS
+from counterfoil.ledger.store import Shelf, Sql
+from counterfoil.registry.durable import CHUNK_BYTES
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.values import Json, JsonObject, canonical, digest_of
+
+KIND = "counterfoil ledger"
+_ORDERS = {"entries": "run, position"}
+
+
+@dataclass
+class Moved:
+    rows: Counter[str] = field(default_factory=Counter)
+    """By table."""
+    problems: list[str] = field(default_factory=list)
+
+    def totals(self) -> JsonObject:
+        counts = {name: self.rows[name] for name in ("runs", "effects", "entries", "payloads")}
+        return {**counts, "problems": self.problems}
+
+
+def tables() -> dict[str, dict[str, str]]:
+    """What an export holds. The bytes in use follow from the payloads."""
+    return {name: columns for name, columns in sqlite.columns().items() if name != "usage"}
+
+
+def unwritable(name: str, error: OSError) -> Failure:
+    where = "Standard output" if name == "-" else name
+    message = f"{where} cannot be written: {error.strerror or error}."
+    return Failure("unavailable", message, state="No export was made.")
+
+
+def export(sql: Sql, shelf: Shelf, now: float, out: BinaryIO, name: str) -> Moved:
+    """For one read transaction."""
+    moved, checksum = Moved(), hashlib.sha256()
+
+    def write(record: Json) -> None:
+        checksum.update(line := canonical(record).encode() + b"\n")
+        try:
+            out.write(line)
+        except OSError as error:
+            # Here, or the store would take it for its own.
+            raise unwritable(name, error) from None
+
+    def lost(digest: str, how: str) -> None:
+        moved.problems.append(f"The saved copy {digest[:12]} is {how}.")
+
+    write({"export": KIND, "format": len(MIGRATIONS), "version": __version__, "at": now})
+    for table, columns in tables().items():
+        order = "seq" if "seq" in columns else _ORDERS.get(table)
+        query = f"SELECT {', '.join(columns)} FROM {table}" + (
+            f" ORDER BY {order}" if order else ""
+        )
+        for values in sql.scan(query):
+            row = dict(zip(columns, values, strict=True))
+            if table == "payloads" and (data := row["data"]) is not None:
+                data = data if isinstance(data, bytes) else str(data).encode()
+                if digest_of(data) != row["digest"]:
+                    lost(row["digest"], "damaged")
+                row["data"] = b64encode(data).decode()
+            write({"table": table, "row": row})
+            moved.rows[table] += 1
+    for (digest,) in sql.scan("SELECT digest FROM payloads WHERE data IS NULL"):
+        if (source := shelf.load(digest)) is None:
+            lost(digest, "missing, or was pruned during the export")
+            continue
+        with source:
+            seen = hashlib.sha256()
+            while chunk := source.read(CHUNK_BYTES):
+                seen.update(chunk)
+                write({"payload": digest, "data": b64encode(chunk).decode()})
+        if seen.hexdigest() != digest:
+            lost(digest, "damaged")
+    write({"sha256": checksum.hexdigest()})
+    return moved

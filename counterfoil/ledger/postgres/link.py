@@ -1,0 +1,237 @@
+"""One connection, which runs the ledger's portable SQL in as few round trips as it can.
+
+A statement that returns no rows is only queued, and travels with the next that does, or with the
+COMMIT. That is libpq's pipeline mode, used directly because every wait has to have a deadline.
+"""
+
+import re
+import selectors
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+
+import psycopg
+from psycopg.adapt import Transformer
+from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus, Format
+from psycopg.pq.abc import PGresult
+
+from counterfoil.ledger.store import Disconnected, Row
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.postgres import Address
+from counterfoil.registry.values import clip
+
+SCHEMA = "counterfoil"
+SILENCE_SECONDS = 45.0
+"""A server that says nothing for this long is given up. It is more than the wait for a lock."""
+
+_OPTIONS: dict[str, str | int] = {
+    "application_name": "counterfoil ledger",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 11_000,
+    # A standby sees none of the locks, so every process would look dead from there.
+    "target_session_attrs": "read-write",
+}
+_SETTINGS = {
+    "search_path": SCHEMA,
+    "lock_timeout": "30s",
+    "statement_timeout": "0",
+    "idle_session_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    # The same from the server's side: this is how soon a lost host's locks are freed.
+    "tcp_keepalives_idle": "5",
+    "tcp_keepalives_interval": "2",
+    "tcp_keepalives_count": "3",
+    "tcp_user_timeout": "11000",
+    # A plan that was made while a table was small is kept while it grows.
+    "enable_seqscan": "off",
+    "jit": "off",
+}
+_MOST_PREPARED_PARAMETERS = 24
+_PAGE_ROWS = 200
+# PostgreSQL's text cannot hold NUL. This escape keeps the order, on which range queries rely.
+_ESCAPES = {0: "\1\1", 1: "\1\2"}
+_ESCAPED = re.compile("\1([\1\2])")
+
+
+class Link:
+    """One thread uses it at a time. Raises `Disconnected`, after which it is `broken`."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._prepared: dict[str, bytes] = {}
+        self._numbers = count()
+        self._refused: Failure | None = None
+        self.broken = False
+        try:
+            self._connection = address.connect(**_OPTIONS)
+        except psycopg.Error as error:
+            raise self._lost(str(error)) from None
+        self._libpq = self._connection.pgconn
+        self._loader = Transformer(self._connection)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._libpq.socket, selectors.EVENT_READ)
+        self._libpq.enter_pipeline_mode()
+        for name, value in _SETTINGS.items():
+            # An older server lacks some.
+            self.queue(
+                "SELECT set_config(name, ?, false) FROM pg_settings WHERE name = ?", (value, name)
+            )
+        # A process outlives a crash of its database, and must not have acted on a lost commit.
+        self.queue(
+            "SELECT set_config('synchronous_commit', 'on', false) "
+            "WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        try:
+            self.flush()
+        except Failure:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.broken = True
+        self._selector.close()
+        self._connection.close()
+
+    def execute(self, statement: str, parameters: Row = (), /) -> list[Row]:
+        self.queue(statement, parameters)
+        return self.flush() if statement.startswith("SELECT") else []
+
+    def executemany(self, statement: str, rows: Iterable[Row], /) -> None:
+        for row in rows:
+            self.queue(statement, row)
+
+    def scan(self, statement: str, parameters: Row = (), /) -> Iterator[Row]:
+        cursor = f"scan{next(self._numbers)}"
+        self.queue(f"DECLARE {cursor} NO SCROLL CURSOR FOR {statement}", parameters, once=True)
+        while True:
+            self.queue(f"FETCH {_PAGE_ROWS} FROM {cursor}", once=True)
+            yield from (rows := self.flush())
+            if len(rows) < _PAGE_ROWS:
+                return
+
+    def queue(self, statement: str, parameters: Row = (), *, once: bool = False) -> None:
+        values = [_encoded(each) for each in parameters]
+        formats = [Format.BINARY if isinstance(p, bytes) else Format.TEXT for p in parameters]
+        with self._watched():
+            if once or len(values) > _MOST_PREPARED_PARAMETERS:
+                text = _numbered(statement)
+                self._libpq.send_query_params(text, values, None, formats, Format.BINARY)
+                return
+            if (name := self._prepared.get(statement)) is None:
+                name = self._prepared[statement] = b"s%d" % next(self._numbers)
+                self._libpq.send_prepare(name, _numbered(statement))
+            self._libpq.send_query_prepared(name, values, formats, Format.BINARY)
+
+    def flush(self) -> list[Row]:
+        """Send what is queued, and wait for it. Returns the rows of the last statement."""
+        with self._watched():
+            results = list(self._results())
+        if failed := next((r for r in results if r.status == ExecStatus.FATAL_ERROR), None):
+            # Whatever was queued after it has been skipped, and so was never prepared.
+            self._prepared.clear()
+            self._refused = self._refused or self._refusal(failed)
+            raise self._refused
+        if not results or not (size := results[-1].ntuples):
+            return []
+        self._loader.set_pgresult(results[-1])
+        return self._loader.load_rows(0, size, _decoded)
+
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """End the transaction that is open: COMMIT, unless the block raises."""
+        try:
+            yield
+            if self._refused:
+                # The block has caught it. A COMMIT would now roll back, and report no error.
+                raise self._refused
+            self.queue("COMMIT")
+            self.flush()
+        except BaseException:
+            self.roll_back()
+            raise
+
+    def roll_back(self) -> None:
+        with suppress(Failure):
+            self.flush()
+        self._refused = None
+        try:
+            self.queue("ROLLBACK", once=True)
+            if not self._prepared:
+                self.queue("DEALLOCATE ALL", once=True)
+            self.flush()
+        except Failure:
+            self.close()
+
+    def _results(self) -> Iterator[PGresult]:
+        libpq = self._libpq
+        libpq.pipeline_sync()
+        while libpq.flush():
+            self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
+        while libpq.status == ConnStatus.OK:
+            if libpq.is_busy():
+                self._wait(selectors.EVENT_READ)
+            elif (result := libpq.get_result()) is not None:
+                if result.status == ExecStatus.PIPELINE_SYNC:
+                    return
+                if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
+                    raise ConnectionError(_reason(result))
+                yield result
+        raise ConnectionError("the connection was lost")
+
+    def _wait(self, events: int) -> None:
+        self._selector.modify(self._libpq.socket, events)
+        if not self._selector.select(SILENCE_SECONDS):
+            raise TimeoutError(f"it has not answered for {SILENCE_SECONDS:g} s")
+        self._libpq.consume_input()
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        if self.broken:
+            raise self._lost("the connection was lost")
+        try:
+            yield
+        except (psycopg.OperationalError, OSError) as error:
+            self.close()
+            raise self._lost(str(error)) from None
+
+    def _lost(self, reason: str) -> Disconnected:
+        reason = clip(self._address.scrubbed(reason).strip().partition("\n")[0], 400).rstrip(".")
+        return Disconnected(f"The ledger at {self._address.target} cannot be reached: {reason}.")
+
+    def _refusal(self, result: PGresult) -> Failure:
+        reason = clip(self._address.scrubbed(_reason(result)), 400)
+        return Failure(
+            "ledger_unavailable",
+            f"The ledger at {self._address.target} cannot be used: {reason}.",
+            state=Disconnected.STATE,
+            hint="No write runs without its record. Check that database's log, its free space "
+            "and the role's rights.",
+        )
+
+
+def _reason(result: PGresult) -> str:
+    said = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+    return said.decode(errors="replace").strip()
+
+
+def _numbered(statement: str) -> bytes:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", statement).encode()
+
+
+def _encoded(value: object) -> bytes | None:
+    if value is None or isinstance(value, bytes):
+        return value
+    text = str(int(value) if isinstance(value, bool) else value)
+    return (text.translate(_ESCAPES) if "\0" in text or "\1" in text else text).encode()
+
+
+def _decoded(values: Row) -> Row:
+    return tuple(_unescaped(v) if isinstance(v, str) and "\1" in v else v for v in values)
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPED.sub(lambda found: chr(ord(found[1]) - 1), text)

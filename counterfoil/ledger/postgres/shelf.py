@@ -1,0 +1,132 @@
+"""Payloads in PostgreSQL. A large one is a row for each chunk, and is never whole in memory."""
+
+import hashlib
+import io
+import tempfile
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+from counterfoil.ledger.payloads import STRAY_SECONDS, changed_while_saved, save_rows
+from counterfoil.ledger.postgres import locks
+from counterfoil.ledger.postgres.link import Link
+from counterfoil.ledger.postgres.pool import Begin, Pool
+from counterfoil.ledger.store import Current, Row, Sql, first, in_chunks, marks
+from counterfoil.registry.durable import CHUNK_BYTES
+from counterfoil.registry.errors import Failure
+
+_SAVE_CHUNK = """
+INSERT INTO chunks VALUES (?, ?, ?)
+ON CONFLICT (digest, position) DO UPDATE SET data = excluded.data WHERE chunks.data != excluded.data
+"""
+
+
+def begin_reading(link: Link) -> None:
+    link.queue("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+    link.flush()
+
+
+def _begin_saving(link: Link) -> None:
+    link.queue("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE")
+    link.flush()
+
+
+def _begin_writing(link: Link) -> None:
+    locks.take_turn(link)
+    link.flush()
+
+
+class ChunkShelf:
+    """Within a transaction it uses that one. Otherwise it has connections of its own."""
+
+    def __init__(self, connect: Callable[[], Link], current: Current, scratch: Path) -> None:
+        self._current = current
+        self._scratch = scratch
+        # Apart, so that no small payload waits for a large one.
+        self._quick, self._bulk = Pool(connect, 2), Pool(connect, 2)
+
+    def _reading(self, pool: Pool) -> AbstractContextManager[Sql]:
+        sql = self._current.sql
+        return pool.transaction(begin_reading) if sql is None else nullcontext(sql)
+
+    def _writing(self, begin: Begin) -> AbstractContextManager[Sql]:
+        sql = self._current.sql if self._current.writes else None
+        return self._bulk.transaction(begin) if sql is None else nullcontext(sql)
+
+    def load(self, digest: str) -> BinaryIO | None:
+        with self._reading(self._quick) as sql:
+            row = first(sql.execute("SELECT data FROM payloads WHERE digest = ?", (digest,)))
+        if row is not None and row[0] is not None:
+            return io.BytesIO(row[0])
+        try:
+            with self._reading(self._bulk) as sql:
+                return self._fetch(sql, digest)
+        except OSError as error:
+            message = f"A saved copy could not be fetched into {self._scratch}: {error.strerror}."
+            raise Failure("ledger_unavailable", message, hint="Check the space there.") from error
+
+    def _fetch(self, sql: Sql, digest: str) -> BinaryIO | None:
+        """Into a file with no name, because a reader checks it first and then starts again."""
+        query = "SELECT data FROM chunks WHERE digest = ? AND position = ?"
+        if (row := first(sql.execute(query, (digest, 0)))) is None:
+            return None
+        with ExitStack() as on_failure:
+            copy = on_failure.enter_context(tempfile.TemporaryFile(dir=self._scratch))
+            positions = count(1)
+            while row is not None:
+                copy.write(row[0])
+                row = first(sql.execute(query, (digest, next(positions))))
+            copy.seek(0)
+            on_failure.pop_all()
+        return copy
+
+    def store_rows(self, rows: Sequence[Row]) -> None:
+        with self._writing(_begin_writing) as sql:
+            save_rows(sql, rows)
+
+    def store_large(self, digest: str, source: BinaryIO) -> None:
+        """Not in turn with the writers, who should not wait for it. It repairs a damaged copy."""
+        with self._writing(_begin_saving) as sql:
+            sql.execute(
+                "INSERT INTO large_payloads VALUES (?, now()) "
+                "ON CONFLICT (digest) DO UPDATE SET saved_at = now()",
+                (digest,),
+            )
+            seen, position = hashlib.sha256(), 0
+            while chunk := source.read(CHUNK_BYTES):
+                seen.update(chunk)
+                sql.execute(_SAVE_CHUNK, (digest, position, chunk))
+                # An answer is awaited, or the chunks would pile up unsent.
+                sql.execute("SELECT 1")
+                position += 1
+            if seen.hexdigest() != digest:
+                raise changed_while_saved()
+            sql.execute("DELETE FROM chunks WHERE digest = ? AND position >= ?", (digest, position))
+
+    def has_large(self, digest: str) -> bool:
+        with self._reading(self._quick) as sql:
+            query = "SELECT 1 FROM large_payloads WHERE digest = ?"
+            return first(sql.execute(query, (digest,))) is not None
+
+    def drop_large(self, digests: Iterable[str]) -> None:
+        with self._writing(_begin_writing) as sql:
+            present = {row[0] for row in sql.execute("SELECT digest FROM large_payloads")}
+            for some in in_chunks(list(present.intersection(digests))):
+                # One that is locked is being saved again, by work that is about to need it.
+                sql.execute(
+                    "DELETE FROM large_payloads WHERE digest IN (SELECT digest FROM large_payloads "
+                    f"WHERE digest IN ({marks(some)}) FOR UPDATE SKIP LOCKED)",
+                    some,
+                )
+
+    def drop_strays(self, known: Container[str]) -> None:
+        with self._writing(_begin_writing) as sql:
+            query = "SELECT digest FROM large_payloads WHERE saved_at < now() - ?::interval"
+            old = [row[0] for row in sql.execute(query, (f"{STRAY_SECONDS} s",))]
+        self.drop_large(digest for digest in old if digest not in known)
+
+    def close(self) -> None:
+        self._quick.close()
+        self._bulk.close()

@@ -1,0 +1,53 @@
+"""The address of a PostgreSQL database, and keeping its password out of every message."""
+
+import re
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from counterfoil.registry.settings import misconfigured
+
+if TYPE_CHECKING:
+    import psycopg
+
+SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://")
+
+
+class Address:
+    def __init__(self, url: str, origin: str, place: str) -> None:
+        """`url` starts with `SCHEME`, and stands at `place` in the configuration `origin`."""
+        try:
+            import psycopg
+        except ImportError:
+            hint = "Install Counterfoil with its `postgres` extra."
+            raise misconfigured(origin, place, "PostgreSQL needs psycopg", hint) from None
+        invalid = misconfigured(
+            origin,
+            place,
+            "it is not a valid URL",
+            "In a password, write @ as %40, / as %2F, ? as %3F and % as %25. "
+            "After the ?, give only what psql would take: sslmode, but not schema.",
+        )
+        try:
+            self._parts = psycopg.conninfo.conninfo_to_dict(SCHEME.sub("postgresql://", url, 1))
+        except (psycopg.Error, ValueError):
+            # libpq's own message may quote the password.
+            raise invalid from None
+        host, port, name = (str(self._parts.get(part) or "") for part in ("host", "port", "dbname"))
+        # These mean that part of a password has been taken for something else.
+        if "@" in host + name or port.strip("0123456789,"):
+            raise invalid
+        host = host or str(self._parts.get("hostaddr") or "local")
+        self.target = f"postgresql://{host}:{port or 5432}/{name or self._parts.get('user', '')}"
+
+    def connect(self, **defaults: str | int) -> "psycopg.Connection":
+        """The URL's own options win over `defaults`. Raises `psycopg.Error`."""
+        import psycopg
+
+        options = {**defaults, **self._parts, "client_encoding": "UTF8"}
+        return psycopg.connect(psycopg.conninfo.make_conninfo("", **options))
+
+    def scrubbed(self, text: str) -> str:
+        for secret in filter(None, map(self._parts.get, ("password", "sslpassword"))):
+            for spelling in (str(secret), quote(str(secret), safe="")):
+                text = text.replace(spelling, "***")
+        return text

@@ -1,0 +1,277 @@
+"""What every store promises, on both databases."""
+
+import io
+import os
+import sqlite3
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+import anyio
+import pytest
+
+from counterfoil.home import Home
+from counterfoil.ledger import schema
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.payloads import INLINE_BYTES, drop_rows
+from counterfoil.registry.contract import LostBlob
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.postgres import Address
+from counterfoil.registry.values import digest_of
+from tests.support.outbox import eventually
+from tests.support.rig import portal
+
+
+class Process:
+    """One open store, as one process has."""
+
+    def __init__(self, running, home):
+        self._call = running.call
+        self._opened = home.ledger(create=True)
+        self.ledger = running.call(self._opened.__aenter__)
+        self.shelf = self.ledger.store.shelf
+
+    def read(self, work):
+        return self._call(self.ledger.read, work)
+
+    def write(self, work):
+        return self._call(self.ledger.write, work)
+
+    def rows(self, query, *values):
+        return self.read(lambda book: [tuple(row) for row in book.sql.execute(query, values)])
+
+    def run(self, statement, *values):
+        self.write(lambda book: book.sql.execute(statement, values))
+
+    def save(self, data):
+        payloads = self.ledger.payloads()
+        digest = payloads.put(data)
+        self.write(lambda book: book.save(payloads))
+        return digest
+
+    def sees_alive(self, name):
+        return self.read(lambda book: self.ledger.alive(name))
+
+    def end(self):
+        self._call(self._opened.__aexit__, None, None, None)
+
+
+class Place:
+    def __init__(self, running, folder, database):
+        self._running = running
+        self._folder = folder
+        self._database = database
+        self.processes = []
+
+    def open(self):
+        address = self._database and Address(self._database.url, "", "")
+        self.processes.append(new := Process(self._running, Home(self._folder, "here", address)))
+        return new
+
+    def set_format(self, number):
+        if self._database:
+            self._database.run(f"UPDATE format SET number = {number}")
+        else:
+            with closing(sqlite3.connect(self._folder / "ledger.sqlite3")) as db:
+                db.execute(f"PRAGMA user_version = {number}")
+
+    def damage_large_payloads(self):
+        if self._database:
+            self._database.run("UPDATE chunks SET data = 'damaged' WHERE position = 0")
+            self._database.run("INSERT INTO chunks SELECT digest, 1, 'more' FROM large_payloads")
+        for path in self._folder.glob("payloads/*"):
+            path.write_text("damaged")
+
+    def age_large_payloads(self):
+        if self._database:
+            self._database.run("UPDATE large_payloads SET saved_at = now() - interval '2 hours'")
+        for path in self._folder.glob("payloads/*"):
+            os.utime(path, (1e9, 1e9))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, tmp_path):
+    database = request.getfixturevalue("database") if request.param == "postgres" else None
+    with portal() as running:
+        yield (made := Place(running, tmp_path / "state", database))
+        for each in made.processes:
+            each.end()
+
+
+def add_one(book):
+    book.sql.execute("UPDATE usage SET bytes = ?", (book.payload_bytes() + 1,))
+
+
+def test_processes_that_start_together_share_one_ledger_and_their_writes_take_turns(place):
+    def work(_):
+        process = place.open()
+        for _ in range(25):
+            process.write(add_one)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert place.open().read(Book.payload_bytes) == 100
+
+
+@pytest.mark.parametrize("error", [KeyError, Failure])
+def test_a_write_that_fails_leaves_nothing_and_the_next_one_works(place, error):
+    def fail(book):
+        add_one(book)
+        if error is Failure:
+            book.sql.execute("INSERT INTO usage VALUES (NULL)")
+        else:
+            raise KeyError
+
+    process = place.open()
+    name = process.ledger.process
+    with pytest.raises(error):
+        process.write(fail)
+    process.write(add_one)
+    assert (process.read(Book.payload_bytes), process.ledger.process) == (1, name)
+
+
+def test_a_read_sees_one_moment_and_holds_up_no_writer(place):
+    reader, writer = place.open(), place.open()
+
+    def around_a_write(book):
+        before = book.payload_bytes()
+        thread = threading.Thread(target=writer.write, args=(add_one,))
+        thread.start()
+        thread.join()
+        return before, book.payload_bytes()
+
+    assert reader.read(around_a_write) == (0, 0)
+    assert reader.read(Book.payload_bytes) == 1
+
+
+def test_a_write_is_finished_although_its_task_is_cancelled(place):
+    process = place.open()
+
+    async def cancelled():
+        with anyio.CancelScope() as scope:
+            loop = partial(process._call, scope.cancel)
+            return await process.ledger.write(lambda book: (loop(), add_one(book), "done")[-1])
+
+    assert process._call(cancelled) == "done"
+    assert process.read(Book.payload_bytes) == 1
+
+
+def test_values_come_back_as_they_went_in_and_text_is_ordered_by_its_bytes(place):
+    process = place.open()
+    texts = ["", "\0", "\0a", "\1", "\1\1", "\2", "$1 ? %s '\\", "B", "a", "a/b", "a0", "é", "😀"]
+    for text in texts:
+        process.run("INSERT INTO chains VALUES (?, ?, ?, ?)", text, 2**62, text, 1e9 / 7)
+    assert process.rows("SELECT * FROM chains ORDER BY run") == [
+        (text, 2**62, text, 1e9 / 7) for text in texts
+    ]
+    assert process.rows("SELECT run FROM chains WHERE run > ? AND run < ?", "a/", "a0") == [
+        ("a/b",)
+    ]
+
+
+def test_a_scan_gives_every_row_and_may_be_left_early(place):
+    process, names = place.open(), [(f"{number:04}",) for number in range(1000)]
+    process.write(lambda book: book.sql.executemany("INSERT INTO pauses VALUES (?, '')", names))
+
+    def scans(book):
+        query = "SELECT scope FROM pauses WHERE scope >= ? ORDER BY scope"
+        left = iter(book.sql.scan(query, ("0500",)))
+        return next(left), list(book.sql.scan(query, ("",))), next(left)
+
+    assert process.read(scans) == (("0500",), names, ("0501",))
+
+
+@pytest.mark.parametrize("size", [0, INLINE_BYTES, INLINE_BYTES + 1, 2 * 2**20, 2 * 2**20 + 1])
+def test_a_payload_is_stored_once_for_every_process_until_it_is_dropped(place, size):
+    one, other, data = place.open(), place.open(), os.urandom(size)
+    digest = one.save(data)
+    assert other.ledger.payloads().get(digest) == data
+    assert (other.save(data), other.read(Book.payload_bytes)) == (digest, size)
+    one.write(lambda book: (drop_rows(book.sql, [digest]), one.shelf.drop_large([digest])))
+    assert (other.shelf.load(digest), other.read(Book.payload_bytes)) == (None, 0)
+
+
+def test_a_large_payload_is_never_whole_in_memory(place, tmp_path):
+    process, path = place.open(), tmp_path / "large"
+    with path.open("wb") as file:
+        file.truncate(40 * 2**20)
+    payloads = process.ledger.payloads()
+    tracemalloc.start()
+    try:
+        with payloads.open(payloads.put_file(str(path))) as copy:
+            assert copy.seek(0, os.SEEK_END) == 40 * 2**20
+        assert tracemalloc.get_traced_memory()[1] < 10 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_damaged_payload_is_noticed_and_saving_it_again_repairs_it(place):
+    process, large, small = place.open(), b"x" * 100_000, b"x"
+    digests = [process.save(data) for data in (large, small)]
+    place.damage_large_payloads()
+    process.run("UPDATE payloads SET data = ? WHERE size = 1", b"y")
+    for digest, data in zip(digests, (large, small), strict=True):
+        with pytest.raises(LostBlob, match="damaged"):
+            process.ledger.payloads().get(digest)
+        assert process.ledger.payloads().get(process.save(data)) == data
+
+
+def test_a_file_that_changes_while_it_is_saved_is_not_kept(place):
+    shelf, digest = place.open().shelf, digest_of(b"before")
+    with pytest.raises(Failure, match="changed while"):
+        shelf.store_large(digest, io.BytesIO(b"after"))
+    assert not shelf.has_large(digest)
+
+
+def test_a_stray_is_dropped_only_once_it_is_old_and_its_write_is_then_refused(place):
+    process = place.open()
+    payloads = process.ledger.payloads()
+    needed, old = process.save(b"n" * 100_000), payloads.put(b"o" * 100_000)
+    place.age_large_payloads()
+    new = payloads.put(b"y" * 100_000)
+    process.write(lambda book: process.shelf.drop_strays({needed}))
+    assert [process.shelf.has_large(each) for each in (needed, old, new)] == [True, False, True]
+    with pytest.raises(Failure, match="pruned"):
+        process.write(lambda book: book.save(payloads))
+
+
+def test_a_process_is_alive_until_it_ends_however_many_ask_at_once(place):
+    process, *askers = (place.open() for _ in range(4))
+    process.write(add_one)
+    name = process.ledger.process
+    assert all(each.sees_alive(name) for each in (process, *askers))
+    assert not askers[0].sees_alive("never was")
+    place.processes.pop(0).end()
+    eventually(lambda: not askers[0].sees_alive(name))
+    all_are_asking = threading.Barrier(3, timeout=30)
+
+    def ask(asker):
+        return asker.read(lambda book: (asker.ledger.alive(name), all_are_asking.wait())[0])
+
+    with ThreadPoolExecutor(3) as pool:
+        assert not any(pool.map(ask, askers))
+
+
+def test_a_newer_format_is_refused(place):
+    place.open()
+    place.set_format(99)
+    with pytest.raises(Failure, match=r"has format 99(.|\n)*Upgrade Counterfoil"):
+        place.open()
+
+
+def test_an_older_format_is_migrated_whole_or_not_at_all(place):
+    place.open()
+    steps = ["CREATE TABLE later (x TEXT)", "not a statement"]
+    released = list(schema.MIGRATIONS)
+    schema.MIGRATIONS.append(steps)
+    try:
+        with pytest.raises(Failure):
+            place.open()
+        steps.pop()
+        assert place.open().rows("SELECT x FROM later") == []
+    finally:
+        schema.MIGRATIONS[:] = released
+    with pytest.raises(Failure, match="newer"):
+        place.open()
