@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, commits, drafts, memory, page, proxy, rollback, sql
+from benchmarks import calls, commits, drafts, memory, page, proxy, rollback, sql, team
 
 GROUPS = {
     "calls": calls.measure,
@@ -20,6 +20,7 @@ GROUPS = {
     "proxy": proxy.measure,
     "sqlite": sql.measure_sqlite,
     "postgres": sql.measure_postgres,
+    "team": team.measure,
 }
 
 
