@@ -4,6 +4,7 @@ import gc
 from importlib import import_module
 
 from counterfoil.registry.settings import Settings
+from counterfoil.tools.http import transport
 
 for name in (
     *("anyio._backends._asyncio", "anyio._core._sockets", "cel", "httpcore2", "jsonschema"),
@@ -21,5 +22,6 @@ def _build(model):
 
 
 _build(Settings)
+transport._tls()
 # A collection in a child would touch, and so copy, every page that these lie on.
 gc.freeze()

@@ -1,14 +1,8 @@
 import pytest
 
-from counterfoil.tools.remote import reading
 from tests.support.provider import Provider
 from tests.support.proxy import Proxy
 from tests.tools.http.apis import CHARGES, DOCUMENTS, TOKEN, configuration
-
-
-@pytest.fixture(autouse=True)
-def _no_pauses(monkeypatch):
-    monkeypatch.setattr(reading, "PAUSES_SECONDS", (0, 0, 0))
 
 
 @pytest.fixture

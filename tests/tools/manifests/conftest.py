@@ -7,7 +7,7 @@ from urllib.parse import quote
 import httpx2
 import pytest
 
-from counterfoil.tools.remote import manifest, reading
+from counterfoil.tools.remote import manifest
 from tests.support.provider import Answer, Provider
 from tests.support.proxy import Proxy
 from tests.tools.manifests import gitea as server
@@ -16,11 +16,6 @@ from tests.tools.manifests.stripe import KEY, Stripe
 
 _NUMBERS = count(1)
 _LOADED = {}
-
-
-@pytest.fixture(autouse=True)
-def _no_pauses(monkeypatch):
-    monkeypatch.setattr(reading, "PAUSES_SECONDS", (0, 0, 0))
 
 
 @pytest.fixture(autouse=True)

@@ -57,7 +57,12 @@ def running():
     program = _program()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gitea-")))
-        options = {"cwd": folder, "env": {"HOME": str(folder), "PATH": os.environ["PATH"]}}
+        # Less of the time then goes to Go's idle threads and its collector.
+        frugal = {"GOMAXPROCS": "1", "GOGC": "800"}
+        options = {
+            "cwd": folder,
+            "env": {"HOME": str(folder), "PATH": os.environ["PATH"], **frugal},
+        }
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         (settings := folder / "app.ini").write_text(_SETTINGS.format(folder=folder, port=port))

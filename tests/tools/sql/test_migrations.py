@@ -160,9 +160,10 @@ def test_other_changes_wait_for_a_person_and_then_stay(db, setup, sql):
     assert db.rig.roll_back(held["run"])["status"] == "partly_recovered"
 
 
-@pytest.mark.parametrize(
-    "sql",
-    [
+def test_transaction_control_and_the_like_are_refused(db):
+    db.run(SHOP)
+    before = db.dump()
+    for sql in (
         *("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT s", "END", "VACUUM", "SET ROLE admin"),
         "ATTACH 'other.db' AS other",
         "PRAGMA foreign_keys = OFF",
@@ -172,13 +173,9 @@ def test_other_changes_wait_for_a_person_and_then_stay(db, setup, sql):
         "/* ; */ DELETE FROM notes; COMMIT",
         "CREATE TRIGGER t AFTER INSERT ON notes BEGIN SELECT 1; END; DELETE FROM notes",
         "CREATE INDEX CONCURRENTLY i ON notes (body)",
-    ],
-)
-def test_transaction_control_and_the_like_are_refused(db, sql):
-    db.run(SHOP)
-    before = db.dump()
-    assert db.rig.refused("sql_execute", sql=sql).code == "rejected"
-    assert db.dump() == before
+    ):
+        assert db.rig.refused("sql_execute", sql=sql).code == "rejected", sql
+        assert db.dump() == before, sql
 
 
 def test_a_statement_that_finds_nothing_to_do_leaves_nothing_to_undo(db):

@@ -163,7 +163,9 @@ def test_a_long_write_that_it_dies_on_is_not_sent_again_for_the_one_behind_it(ri
     assert [each["then"] for each in up.logged("arguments")] == ["die", None]
 
 
-def test_the_time_limit_holds_for_a_long_call_that_it_does_not_read(rig, up):
+def test_the_time_limit_holds_for_a_long_call_that_it_does_not_read(rig, up, monkeypatch):
+    # The SDK would try for 5 s more to tell it that the call is cancelled.
+    monkeypatch.setattr("mcp.shared.jsonrpc_dispatcher._ABANDON_WRITE_TIMEOUT", 0.1, raising=False)
     rig.configure(ALLOW + up.section('timeout = "500ms"'))
     listed(rig)
     (pid,) = up.logged("started")
