@@ -5,7 +5,9 @@ from counterfoil.registry.tool import READ, EffectClass, Profile, Tool, paramete
 _REPO = parameter("string", "A folder in the repository. Default: the first allowed directory.")
 _NAME = parameter("string", minLength=1, maxLength=200)
 _OFFSET = parameter("integer", "next_offset from a result that was cut.", minimum=0, maximum=10**9)
-_PATHS = parameter("array", "Files or folders, from repo. No globs.", minItems=1, maxItems=1000)
+_PATHS = parameter(
+    "array", "Files or folders, relative to repo. No globs.", minItems=1, maxItems=1000
+)
 
 
 def _undone_by(how: str) -> Profile:
@@ -36,7 +38,7 @@ TOOLS = (
         "List a branch's commits, newest first.",
         parameters(
             repo=_REPO,
-            branch=_NAME,
+            branch={**_NAME, "description": "Or a tag or commit. Default: HEAD."},
             limit=parameter("integer", "Default: 20.", minimum=1, maximum=200),
             offset=_OFFSET,
         ),

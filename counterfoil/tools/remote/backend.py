@@ -69,7 +69,7 @@ class RemoteBackend:
         idempotent = self.is_idempotent(tool) if tool.idempotent is None else tool.idempotent
         profile = Profile(
             tool.effect_class,
-            compensation=f"calling {' or '.join(calls)}" if calls else None,
+            compensation=f"a rollback that sends {' or '.join(calls)}" if calls else None,
             verification="reading it back" if tool.verify else None,
             window_seconds=tool.window,
             destructive=not tool.reads,

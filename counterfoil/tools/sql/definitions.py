@@ -23,7 +23,7 @@ def tools(database: str) -> list[Tool]:
     return [
         Tool(
             "sql_schema",
-            "The database's kind (SQLite or PostgreSQL), and its tables and views with their "
+            "Give the database's kind (SQLite or PostgreSQL), and its tables and views with their "
             "columns, keys, indexes and triggers.",
             parameters(table=parameter("string", "Only this one.")),
             READ,

@@ -107,7 +107,7 @@ def test_tools_are_offered_with_their_profile_and_inputs(rig, api, provider):
     )
     tools = {each.name: each for each in rig.portal.call(rig.client.list_tools).tools}
     assert tools["billing_charge"].description == (
-        "Compensatable: undone by calling refund. Charge a customer."
+        "Compensatable: undone by a rollback that sends refund. Charge a customer."
     )
     assert tools["billing_put"].annotations.idempotent_hint
     assert list(tools["billing_get_charge"].input_schema["properties"]) == ["id"]
