@@ -25,8 +25,13 @@ def blocks(language, *pages):
     return [each for page in pages for each in re.findall(pattern, text_of(page), re.DOTALL)]
 
 
+MOVE = blocks("sh", "docs/ledger.md")[0].splitlines()
+
+
 @pytest.mark.parametrize("text", [text_of("config.example.toml"), *blocks("toml", *PAGES)])
-def test_a_configuration_example_serves(rig, monkeypatch, text):
+def test_a_configuration_example_serves(rig, monkeypatch, request, text):
+    if re.search(r"(?m)^\[ledger\]", text):
+        monkeypatch.setenv("LEDGER_URL", request.getfixturevalue("database").url)
     for name in re.findall(r"\$\{(\w+_(?:TOKEN|PASSWORD))\}", text):
         monkeypatch.setenv(name, "dummy")
     (rig.folder / "shop.db").touch()
@@ -35,7 +40,8 @@ def test_a_configuration_example_serves(rig, monkeypatch, text):
     assert rig.write("docs/a.md", "1")["status"] == "applied"
 
 
-def test_the_example_files_commented_settings_load(rig):
+def test_the_example_files_commented_settings_load(rig, database, monkeypatch):
+    monkeypatch.setenv("LEDGER_URL", database.url)
     (rig.folder / "shop.db").touch()
     names = ("MAIL_PASSWORD", "GITHUB_TOKEN", "COUNTERFOIL_WEBHOOK")
     (rig.folder / "secrets.env").write_text("".join(f"{n}=http://127.0.0.1:9\n" for n in names))
@@ -73,6 +79,7 @@ def test_the_git_example_lands_its_worktree(rig, monkeypatch):
     "line",
     sorted(
         {x for b in blocks("sh", *PAGES) for x in b.splitlines() if x.startswith("counterfoil ")}
+        - set(MOVE)
     ),
 )
 def test_a_command_example_runs(rig, line):
@@ -80,6 +87,16 @@ def test_a_command_example_runs(rig, line):
     rig.write("a.jpg", "1")
     rig.write("notes.md", "1")
     assert rig.cli(*shlex.split(line, comments=True)[1:]).output
+
+
+def test_the_ledger_example_moves_it(rig, database, monkeypatch):
+    monkeypatch.chdir(rig.folder)
+    monkeypatch.setenv("LEDGER_URL", database.url)
+    Path("team.toml").write_text(blocks("toml", "docs/ledger.md")[0])
+    effect = rig.write("a", "1")["effect"]
+    for line in MOVE:
+        rig.cli(*shlex.split(line)[1:])
+    assert database.run("SELECT id FROM effects") == [(effect,)]
 
 
 def test_the_reference_lists_every_tool_command_and_option():
