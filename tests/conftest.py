@@ -87,6 +87,7 @@ def outbox(rig, monkeypatch):
 def pytest_collection_finish():
     # What has been imported by now lives on, and each full collection would walk it.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -41,7 +41,8 @@ class Workspace:
     def protect(self, path: Path) -> None:
         """Protect a path under each of its spellings, so that no link to it can be swapped."""
         path = Path(os.path.abspath(path))
-        for outer in (path, *path.parents):
+        has_links = os.path.realpath(path) != str(path)
+        for outer in (path, *path.parents) if has_links else (path,):
             spelling = str(Path(os.path.realpath(outer), path.relative_to(outer)))
             if spelling not in self.protected:
                 self.protected.append(spelling)

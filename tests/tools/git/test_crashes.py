@@ -2,7 +2,6 @@
 
 import os
 import signal
-import tempfile
 from functools import partial
 from itertools import count
 
@@ -35,8 +34,6 @@ ON_A_BRANCH = [
 def mark_commands():
     """Name a point before each command that changes the repository, and one as it starts."""
     real, numbers = Program.spawn, count(1)
-    # A killed process leaves its temporary folder behind.
-    tempfile.tempdir = os.environ["HOME"]
 
     def spawn(self, words, folder, variables, feed, logs, started=None):
         if started is None:
