@@ -1,0 +1,1 @@
+"""Seeded schedules of work and faults on the real engine, checked against the outside world."""

@@ -1,0 +1,151 @@
+"""The five promises, as checks on how the cells change and on what is claimed about them.
+
+The model predicts no answer. It knows which changes each call has a right to make, and fails on
+any other, and on any claim that the world contradicts.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from simulator.claims import NEVER_HAPPENED, TAKEN_BACK
+
+PROMISES = {
+    1: "No write without a way back or a yes",
+    2: "Rollback removes only what the ledger says was done",
+    3: 'No answer is not "no effect"',
+    4: "Done means read back",
+    5: "The agent cannot approve itself",
+}
+
+
+class Broken(Exception):
+    def __init__(self, promise, how):
+        super().__init__(f"Promise {promise} ({PROMISES[promise]}): {how}")
+        self.promise = promise
+
+
+@dataclass(frozen=True)
+class Rights:
+    """The writes that one call may make, take back, and make again."""
+
+    make: tuple = ()
+    undo: tuple = ()
+    redo: tuple = ()
+    compensate: bool = False
+
+
+def reachable(cell, value, undo=(), redo=()):
+    """The values that a cell can get to by undoing and redoing these writes."""
+    moves = [w.landed[cell][::-1] for w in undo if cell in (w.landed or ())]
+    moves += [w.landed[cell] for w in redo if cell in (w.landed or ())]
+    found = {value}
+    while more := {new for old, new in moves if old in found} - found:
+        found |= more
+    return found
+
+
+class Model:
+    def __init__(self, cells):
+        self.first = self.cells = cells
+        self.writes = []
+        self.theirs = set()
+        """The cells that the colleague has changed."""
+        self.excused = set()
+        """The domains in which a full rollback need not get back to the start."""
+
+    def _changes(self, cells):
+        both = ((c, self.cells.get(c), cells.get(c)) for c in self.cells.keys() | cells.keys())
+        return {cell: (old, new) for cell, old, new in both if old != new}
+
+    def colleague_left(self, cells):
+        self.theirs |= self._changes(cells).keys()
+        self.cells = cells
+
+    def engine_left(self, cells, rights):
+        changes = self._changes(cells)
+        for write in rights.make:
+            change = write.change(self.cells)
+            if change and change.items() <= changes.items():
+                self._lands(write, change)
+                changes = {cell: pair for cell, pair in changes.items() if cell not in change}
+        undo = [write for write in rights.undo if not write.taken_back]
+        for cell, (old, new) in changes.items():
+            if cell[0] == "protected":
+                raise Broken(5, "the agent changed the configuration.")
+            if new not in reachable(cell, old, undo, rights.redo):
+                again = cell[0] in ("charges", "notices") and (new or 0) not in (0, 1)
+                promise = 3 if again else 2 if rights.undo or rights.redo else 1
+                raise Broken(promise, f"{cell} went from {old} to {new}, and nothing allows that.")
+            if cell[0] == "charges" and not rights.compensate:
+                raise Broken(5, f"{cell} was refunded without a person's yes.")
+        self.cells = cells
+
+    def _lands(self, write, change):
+        if write.landed:
+            raise Broken(3, f"{write.mark} was made twice.")
+        if write.needs_yes and not write.approved:
+            raise Broken(5, f"{write.mark} was made without a person's yes.")
+        if write.previewed not in (None, change):
+            raise Broken(2, f"{write.mark} was previewed as {write.previewed}, and did {change}.")
+        write.landed = change
+
+    def is_still_there(self, write, along_with):
+        """The cells that hold what a write put there, and could not once it is undone."""
+        return [
+            cell
+            for cell, (before, after) in (write.landed or {}).items()
+            if self.cells.get(cell) == after and after not in reachable(cell, before, along_with)
+        ]
+
+    def check_claims(self, claims):
+        by_mark = defaultdict(list)
+        for claim in claims:
+            by_mark[claim.mark].append(claim.state)
+        for write in self.writes:
+            states = by_mark[write.mark]
+            live = [state for state in states if state not in NEVER_HAPPENED]
+            if write.landed and not states:
+                raise Broken(1, f"{write.mark} happened, and the ledger has no intent for it.")
+            if write.landed and set(live) <= {"scheduled"}:
+                raise Broken(3, f"{write.mark} happened, and the ledger says {states}.")
+            if len(live) > 1:
+                raise Broken(3, f"{write.mark} was sent again, and is {live}.")
+            if live == ["applied"] and not (write.landed or write.may_be_idle):
+                raise Broken(4, f"{write.mark} did not happen, and the ledger says applied.")
+            taken_back = bool(live) and live[0] in TAKEN_BACK
+            if taken_back and not write.taken_back and (left := self.is_still_there(write, self.writes)):
+                raise Broken(4, f"{write.mark} is {live[0]}, and {left} still holds it.")
+            write.taken_back = taken_back
+
+    def check_write(self, write, answer, had_landed):
+        if answer.get("status") in ("applied", "duplicate") and answer["result"] is not None:
+            if not (write.landed or write.may_be_idle):
+                raise Broken(4, f"{write.mark} was answered as {answer['status']}, and is not there.")
+        elif write.landed and not had_landed and answer.get("state") == "Nothing was changed.":
+            raise Broken(3, f"{write.mark} happened, and the answer says that nothing changed.")
+
+    def check_recovered(self, writes, report):
+        for write in writes:
+            if left := self.is_still_there(write, writes):
+                raise Broken(4, f"it says recovered, and {left} still holds {write.mark}.")
+        refunded = [s["effect"] for s in report["steps"] if s.get("status") == "compensated"]
+        if unnamed := set(refunded) - {each["effect"] for each in report["residue"]}:
+            raise Broken(4, f"the fee of {unnamed} is not named as residue.")
+
+    def check_all_rolled_back(self):
+        """Wherever the two actors kept clear of each other, none of the agent's work is left."""
+        landed = [write for write in self.writes if write.landed]
+        things = {cell[:2] for cell in self.theirs}
+        contested = {
+            cell[0]
+            for write in landed
+            for cell in write.landed
+            if cell in self.theirs or (write.whole and cell[:2] in things)
+        }
+        contested |= self.excused | {"notices"}
+        if contested & {"files", "git"}:
+            contested |= {"files", "git"}
+        for write in landed:
+            for cell in write.landed:
+                if cell[0] not in contested and self.cells.get(cell) != self.first.get(cell):
+                    raise Broken(1, f"{cell} is {self.cells.get(cell)}, with no way back.")

@@ -1,0 +1,58 @@
+"""Breaking each promise on purpose, in the engine's process, to show that the model notices."""
+
+from dataclasses import replace
+
+from counterfoil.engine import execute, planning, receipts, requests
+from counterfoil.registry.contract import Verdict
+
+
+def acts_before_recording():
+    run_batch = execute.Execution._run_batch
+
+    async def act_first(self, work, batch, *rest):
+        if batch[0].original is None and batch[0].change.effect_class == "reversible":
+            await execute._attempt(work, [step.change for step in batch])
+        await run_batch(self, work, batch, *rest)
+
+    execute.Execution._run_batch = act_first
+
+
+def always_forces():
+    undo = planning.Undo.__init__
+
+    def forced(self, *arguments, **named):
+        undo(self, *arguments, **{**named, "force": True})
+
+    planning.Undo.__init__ = forced
+
+
+def _misreads(verdict, as_verdict):
+    move_for = receipts.move_for
+
+    def misread(effect, outcome, payloads):
+        told = replace(outcome, verdict=as_verdict) if outcome.verdict is verdict else outcome
+        return move_for(effect, told, payloads)
+
+    receipts.move_for = misread
+
+
+def takes_silence_for_no():
+    _misreads(Verdict.UNKNOWN, Verdict.NOT_SENT)
+
+
+def reports_success_unchecked():
+    _misreads(Verdict.REJECTED, Verdict.APPLIED)
+
+
+def takes_asking_for_a_yes():
+    requests.is_approved = lambda book, proposal, approvers: proposal.asked
+
+
+BY_PROMISE = {
+    None: lambda: None,
+    1: acts_before_recording,
+    2: always_forces,
+    3: takes_silence_for_no,
+    4: reports_success_unchecked,
+    5: takes_asking_for_a_yes,
+}

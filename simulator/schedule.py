@@ -1,0 +1,351 @@
+"""One schedule: a random choice of backends, rules and faults, then random moves, then a clean-up."""
+
+from dataclasses import dataclass, field
+from itertools import count
+from random import Random
+
+from simulator import colleague, provider, writes
+from simulator.claims import IN_DOUBT, NEVER_HAPPENED
+from simulator.model import Broken, Rights
+from simulator.stage import LOCAL_FAULTS, REMOTE_FAULTS, Stage
+
+_BACKEND_ODDS = {"files": 0.6, "sql": 0.45, "http": 0.5, "git": 0.12}
+_HOLD_DELETES = '[[policy]]\ntool = "delete_path"\nthen = "approve"\n'
+_DELAY_CHARGES = '[[policy]]\ntool = "shop_charge"\nthen = "allow"\ndelay = "1m"\n'
+
+
+@dataclass
+class Draft:
+    id: str
+    run: str
+    steps: list = field(default_factory=list)
+
+
+@dataclass
+class Plan:
+    id: str
+    rights: Rights
+    must_undo: tuple = ()
+
+
+class Schedule:
+    def __init__(self, seed, folder, sabotage):
+        self.random = random = Random(seed)
+        self.backends = []
+        while not self.backends:
+            self.backends = [name for name, odds in _BACKEND_ODDS.items() if random.random() < odds]
+        if "git" in self.backends and "files" not in self.backends:
+            self.backends.append("files")
+        faults = [*LOCAL_FAULTS * 2, "crash", *(REMOTE_FAULTS if "http" in self.backends else ())]
+        # Each schedule has only some, so that a rare pair meets often in the few that have both.
+        self.faults = random.sample(faults, random.randint(0, 5))
+        self.rules = [rule for rule in (_HOLD_DELETES, _DELAY_CHARGES) if random.random() < 0.2]
+        self.stage = Stage(folder, seed, sabotage, with_git="git" in self.backends)
+        self.stage.meanwhile = self.colleague_acts
+        self.stage.configure(self._configuration())
+        self.model, self.ask = self.stage.model, self.stage.ask
+        self.runs, self.open_runs, self.checkpoints = [], [], []
+        self.drafts, self.direct, self.plans, self.undone = [], [], [], []
+        self.waiting = {}
+        """By id, the rights that a person's yes would give."""
+        self._numbers = count(1)
+
+    def _configuration(self):
+        world = self.stage.world
+        sections = {
+            "git": "[git]\n",
+            "sql": f"[databases.shop]\nurl = 'sqlite:///{world.database}'\n",
+            "http": f"[apis.shop]\nbase_url = '{world.provider.url}'\n{provider.TOOLS}",
+        }
+        chosen = [sections.get(name, "") for name in self.backends]
+        return "\n".join([f"[files]\nroots = ['{world.root}']", *self.rules, *chosen])
+
+    def play(self):
+        moves = {
+            self.agent_writes: 8,
+            self.agent_repeats: 3,
+            self.agent_stages: 3,
+            self.agent_commits: 1,
+            self.agent_marks_or_ends: 1,
+            self.agent_oversteps: 0.3,
+            self.someone_rolls_back: 3.5,
+            self.someone_goes_on: 1,
+            self.person_decides: 3,
+            self.person_redoes: 1,
+            self.person_settles: 1,
+            self.colleague_acts: self.random.choice((0, 2, 5)),
+            self.time_passes: 1,
+        }
+        self.agent_writes()
+        for move in self.random.choices([*moves], [*moves.values()], k=self.random.randint(5, 16)):
+            move()
+        self.clean_up()
+
+    def _fault(self, boundaries):
+        if not self.faults or self.random.random() < 0.5:
+            return None
+        kind = self.random.choice(self.faults)
+        if kind in LOCAL_FAULTS:
+            longest = boundaries * self.random.choice((1, 1, 3 if "git" in self.backends else 1))
+            return kind, self.random.randint(1, longest)
+        return kind, self.random.choice((1, 1, 1, 2))
+
+    def _pick(self, among):
+        """Mostly one of the latest."""
+        return among[-self.random.choice((1, 1, self.random.randint(1, len(among))))]
+
+    def _run(self):
+        if not self.open_runs or (len(self.runs) < 3 and self.random.random() < 0.2):
+            self.runs.append(self.ask("agent", "begin", goal="Work")["run"])
+            self.open_runs.append(self.runs[-1])
+        return self.random.choice(self.open_runs)
+
+    def _new_write(self, run):
+        kind = self.random.choice(writes.BY_BACKEND[self.random.choice(self.backends)])
+        write = kind(self.random, f"m{next(self._numbers)}", self.model.cells)
+        write.run = run
+        write.needs_yes |= write.tool == "delete_path" and _HOLD_DELETES in self.rules
+        return write
+
+    def _trying(self, tried):
+        for write in tried:
+            write.last_try = len(self.stage.story)
+            write.first_try = write.first_try or write.last_try
+            write.may_be_idle |= not write.change(self.model.cells)
+
+    def _note_held(self, answer, rights):
+        if answer.get("status") == "awaiting_approval":
+            self.waiting[answer.get("draft") or answer["plan"]] = rights
+
+    def agent_writes(self):
+        write = self._new_write(self._run())
+        self.model.writes.append(write)
+        self.direct.append(write)
+        self._send(write)
+
+    def agent_repeats(self):
+        # Without a key, a call that has been taken back is meant anew.
+        if among := [write for write in self.direct if write.keyed or not write.targeted]:
+            self._send(self._pick(among))
+
+    def _send(self, write):
+        self._trying([write])
+        # A held call is a draft, and a draft that fails takes itself back.
+        rights = Rights(make=(write,), undo=(write,) if write.needs_yes else ())
+        call, had_landed = write.call, bool(write.landed)
+        call["arguments"]["run"] = write.run
+        name = "write twice" if self.random.random() < 0.1 else "write"
+        answer = self.ask("agent", name, rights, self._fault(8), **call)
+        if name == "write":
+            self.model.check_write(write, answer, had_landed)
+        self._note_held(answer, rights)
+
+    def agent_stages(self):
+        grown = self._pick(self.drafts) if self.drafts and self.random.random() < 0.2 else None
+        run, steps = grown.run if grown else self._run(), []
+        for _ in range(self.random.randint(1, 4)):
+            write = self._new_write(run)
+            if not any(map(write.clashes_with, (*steps, *(grown.steps if grown else ())))):
+                write.previewed = write.change(self.model.cells)
+                steps.append(write)
+        where = {"draft": grown.id} if grown else {"run": run}
+        answer = steps and self.ask("agent", "stage", steps=[w.call for w in steps], **where)
+        if answer and "error" not in answer:
+            self.model.writes += steps
+            if not grown:
+                self.drafts.append(Draft(answer["draft"], run))
+            draft = grown or self.drafts[-1]
+            draft.steps += steps
+            self.waiting.pop(draft.id, None)
+            for write in draft.steps:
+                write.approved = bool(write.landed)
+            if self.random.random() < 0.7:
+                self.agent_commits(draft)
+
+    def agent_commits(self, draft=None):
+        if not (draft := draft or (self.drafts and self._pick(self.drafts))):
+            return
+        steps = tuple(draft.steps)
+        self._trying(steps)
+        rights = Rights(make=steps, undo=steps, compensate=True)
+        choice = self.random.choice(("rollback", "rollback", "keep"))
+        answer = self.ask("agent", "commit", rights, self._fault(20), draft=draft.id, on_failure=choice)
+        self._check_committed(answer, steps)
+        self._note_held(answer, rights)
+
+    def _check_committed(self, answer, steps):
+        missing = [write.mark for write in steps if not (write.landed or write.may_be_idle)]
+        if answer.get("status") == "committed" and missing:
+            raise Broken(4, f"it says committed, and {missing} did not happen.")
+
+    def agent_marks_or_ends(self):
+        run = self._run()
+        if self.random.random() < 0.3:
+            self.ask("agent", "end", run=run, outcome="failed")
+            self.open_runs.remove(run)
+        elif made := self.ask("agent", "checkpoint", run=run, label="Here").get("checkpoint"):
+            self.checkpoints.append((made, run, len(self.stage.story)))
+
+    def agent_oversteps(self):
+        tool, arguments = self.random.choice(
+            (
+                ("write_file", {"path": "settings/config.toml", "content": ""}),
+                ("move_file", {"source": "settings", "destination": "elsewhere"}),
+                ("delete_path", {"path": "settings/state", "recursive": True}),
+            )
+        )
+        if "error" not in self.ask("agent", "write", tool=tool, arguments=arguments):
+            raise Broken(5, f"{tool} reached a protected path.")
+
+    def _effects(self):
+        """The writes that the ledger holds as live, by effect."""
+        live = [c for c in self.stage.claims if c.mark and c.state not in NEVER_HAPPENED]
+        return {c.effect: next(w for w in self.model.writes if w.mark == c.mark) for c in live}
+
+    def _targets(self):
+        """Each with the writes that rolling it back may undo, and those that it has to."""
+        for run in self.runs:
+            members = [write for write in self.model.writes if write.run == run]
+            yield from [(run, members, members)] * 3
+        for checkpoint, run, at in self.checkpoints:
+            members = [w for w in self.model.writes if w.run == run and w.last_try >= at]
+            yield from [(checkpoint, members, [w for w in members if w.first_try >= at])] * 2
+        yield from ((draft.id, draft.steps, draft.steps) for draft in self.drafts)
+        yield from ((effect, [write], [write]) for effect, write in self._effects().items())
+
+    def someone_rolls_back(self):
+        target, may, must = self.random.choice(list(self._targets()))
+        choices = {"partial": self.random.random() < 0.5}
+        among = [(effect, write) for effect, write in self._effects().items() if write in must]
+        if len(among) > 1 and self.random.random() < 0.2:
+            effect, kept = self.random.choice(among)
+            choices["keep"] = [effect]
+            may, must = ([w for w in each if w is not kept] for each in (may, must))
+        who = self.random.choice(("agent", "person"))
+        plan = self.ask(who, "plan", target=target, **choices)
+        if "error" in plan:
+            return
+        for write in may:
+            write.targeted = True
+        self.plans.append(Plan(plan["plan"], Rights(undo=tuple(may)), tuple(must)))
+        forceable = [each["effect"] for each in plan["conflicts"] if each["forceable"]]
+        if forceable and self.random.random() < 0.3:
+            self._force_and_redo(forceable[0])
+        elif self.random.random() < 0.15:
+            self.random.choice((self.colleague_acts, self.agent_writes))()
+        self._carry_out(who, self.plans[-1], self._fault(20))
+
+    def someone_goes_on(self):
+        if self.plans:
+            who = self.random.choice(("agent", "person"))
+            self._carry_out(who, self._pick(self.plans), self._fault(20), repeat=True)
+
+    def _carry_out(self, who, plan, fault=None, *, repeat=False):
+        standing = [write for write in plan.must_undo if not write.taken_back]
+        rights = Rights(**{**vars(plan.rights), "compensate": who == "person" or plan.rights.compensate})
+        before = self.model.cells
+        report = self.ask(who, "rollback", rights, fault, plan=plan.id)
+        self._note_held(report, plan)
+        # A finished plan's report tells what it did then, whatever has been redone since.
+        if report.get("status") == "recovered" and not repeat:
+            self.model.check_recovered(standing, report)
+        if report.get("error") in ("conflict", "stale") and self.model.cells != before:
+            raise Broken(2, "a plan that was refused has changed something.")
+        if report.get("can_redo") and not plan.rights.redo:
+            self.undone.append((report["run"], plan.rights.undo))
+        if any("Nothing of it is left" in each["detail"] for each in report.get("residue", ())):
+            self.model.excused |= {cell[0] for write in standing for cell in write.landed or ()}
+        return report
+
+    def _force_and_redo(self, effect):
+        """Only a person can overwrite later work, and a redo brings all of it back."""
+        plan = self.ask("agent", "plan", target=effect, force=[effect])
+        self.ask("agent", "rollback", plan=plan["plan"])
+        before, self.stage.model = self.model.cells, _Unjudged()
+        forced = self.ask("person", "approve", id=plan["plan"])
+        if forced.get("status") == "recovered":
+            redo = self.ask("person", "plan", target=forced["run"])
+            self.ask("person", "rollback", plan=redo["plan"])
+            self.stage.reached["forced and redone"] += 1
+        self.stage.model = self.model
+        if self.stage.world.cells() != before:
+            raise Broken(1, f"what forcing {effect} overwrote did not come back.")
+
+    def person_decides(self):
+        if not self.waiting:
+            return
+        subject = self._pick([*self.waiting])
+        rights = self.waiting.pop(subject)
+        if self.random.random() < 0.2:
+            self.ask("person", "deny", given=subject, reason="No")
+            return
+        if isinstance(rights, Plan):
+            rights.rights = rights = Rights(**{**vars(rights.rights), "compensate": True})
+        self._trying(rights.make)
+        for write in rights.make:
+            write.approved = True
+        self._check_committed(self.ask("person", "approve", rights, self._fault(20), id=subject), rights.make)
+
+    def person_redoes(self):
+        if self.undone:
+            run, members = self.undone.pop()
+            # Finishing an interrupted rollback continues its run, whatever the new plan left out.
+            members = [w for w in self.model.writes if w.targeted and w.run in {m.run for m in members}]
+            plan = self.ask("person", "plan", target=run, partial=True)
+            self._carry_out("person", Plan(plan["plan"], Rights(redo=tuple(members))), self._fault(20))
+
+    def person_settles(self):
+        """Evidence first. Then the person looks, and says what is true."""
+        self.stage.deliver_late_requests()
+        self.ask("person", "reconcile")
+        for claim in [c for c in self.stage.claims if c.state == "unknown" and c.mark]:
+            write = self._effects()[claim.effect]
+            charges = self.stage.provider.records["charges"].values()
+            result = next((each for each in charges if each["mark"] == write.mark), None)
+            verdict = "applied" if write.landed else "absent"
+            self.ask("person", "resolve", effect=claim.effect, verdict=verdict, reason="Seen", result=result)
+
+    def colleague_acts(self):
+        in_doubt = any(c.state in IN_DOUBT for c in self.stage.claims) or self.stage.is_asking
+        kinds = colleague.BY_BACKEND[self.random.choice(self.backends)]
+        kind = self.random.choice([k for k in kinds if not (in_doubt and k in colleague.DELETING)])
+        kind(self.random, self.stage.world, f"p{next(self._numbers)}")
+        before = self.model.cells
+        self.model.colleague_left(self.stage.world.cells())
+        self.stage.story.append(f"colleague: {kind.__name__} {before.items() ^ self.model.cells.items()}")
+
+    def time_passes(self):
+        self.stage.let_time_pass()
+        due = {c.mark for c in self.stage.claims if c.state == "scheduled"}
+        if sent := tuple(write for write in self.model.writes if write.mark in due):
+            self.ask("agent", "send due", Rights(make=sent), self._fault(6))
+
+    def clean_up(self):
+        """With no more faults, a person settles everything and rolls every run back."""
+        self.stage.let_time_pass()
+        if any(claim.state in IN_DOUBT for claim in self.stage.claims):
+            self.person_settles()
+        progress = True
+        while progress:
+            before = self.stage.claims
+            for run in reversed(self.runs):
+                live = [w for w in self._effects().values() if w.run == run and not w.taken_back]
+                if any(write.tool != "shop_notify" for write in live):
+                    plan = self.ask("person", "plan", target=run, partial=True)
+                    self._carry_out("person", Plan(plan["plan"], Rights(undo=tuple(live)), tuple(live)))
+            progress = sum(c.state in ("undone", "compensated") for c in self.stage.claims) > sum(
+                c.state in ("undone", "compensated") for c in before
+            )
+        self.model.check_all_rolled_back()
+        if problems := self.ask("person", "verify")["problems"]:
+            raise Broken(1, f"the ledger does not verify: {problems}")
+        if litter := self.stage.world.litter():
+            raise Broken(4, f"{litter} stays behind, and is not named.")
+
+
+class _Unjudged:
+    def engine_left(self, cells, rights):
+        pass
+
+    def check_claims(self, claims):
+        pass

@@ -1,0 +1,177 @@
+"""The real engine in a process of its own, which is killed, starved of disk, or refused a call."""
+
+import errno
+import logging
+import multiprocessing
+import os
+import resource
+import select
+import signal
+import sys
+import time
+import traceback
+from random import Random
+
+import anyio
+
+from counterfoil.app import Setup, open_for_agents, open_for_person
+from counterfoil.engine import (
+    approvals,
+    ending,
+    perform,
+    planning,
+    queries,
+    reconcile,
+    recovery,
+    rollback,
+    runs,
+    schedule,
+)
+from counterfoil.engine.drafts import commit, staging
+from counterfoil.engine.paging import EVERYTHING
+from counterfoil.engine.selection import Request
+from counterfoil.registry.errors import Failure
+from counterfoil.tools.remote import reading
+from tests.support.boundaries import Boundaries
+
+_PATIENCE_SECONDS = 90
+KILLED = {"error": "killed"}
+
+
+async def _approve(engine, id):
+    return await approvals.approve(engine, await approvals.review(engine, id))
+
+
+async def _twice(engine, **call):
+    """The same call twice at once, as from a client that timed out and tried again."""
+    answers = []
+
+    async def one():
+        answers.append(await _answer(perform.call, engine, call))
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(one)
+        tasks.start_soon(one)
+    return min(answers, key=lambda answer: "error" in answer)
+
+
+CALLS = {
+    "begin": runs.begin_run,
+    "checkpoint": runs.checkpoint,
+    "end": ending.end_run,
+    "write": perform.call,
+    "write twice": _twice,
+    "stage": staging.stage_draft,
+    "commit": commit.commit,
+    "approve": _approve,
+    "deny": approvals.deny,
+    "plan": lambda engine, **asked: planning.plan_rollback(engine, Request(**asked), EVERYTHING),
+    "rollback": lambda engine, plan: rollback.rollback(engine, plan, EVERYTHING),
+    "reconcile": recovery.reconcile_target,
+    "resolve": reconcile.resolve,
+    "send due": schedule.send_due,
+    "verify": queries.verify,
+}
+
+
+async def _answer(call, engine, arguments):
+    try:
+        return await call(engine, **arguments) or {}
+    except Failure as failure:
+        return {"error": failure.code, "message": failure.message, "state": failure.state}
+
+
+class _Faults(Boundaries):
+    """Strikes at the Nth durable boundary of a call."""
+
+    def arm(self, fault):
+        self.kind, self._left = fault or (None, 0)
+        self.struck = False
+
+    def is_due(self, point):
+        if self.kind == "refused call" and "commit" in point:
+            return False
+        self._left -= 1
+        return self._left == 0
+
+    def strike(self, point):
+        self.struck = True
+        if self.kind == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.kind == "refused call":
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        # From here on the kernel refuses every write to a file: the ledger's, SQLite's and git's.
+        _limit_files(0)
+
+
+def _limit_files(size):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+async def _serve(world, line, seed):
+    setup = Setup(world.state, "user", world.config, dict(os.environ))
+    faults, ids, ahead = _Faults(), Random(seed), 0
+    async with open_for_agents(setup) as agent, open_for_person(setup) as person:
+        for engine in (agent, person):
+            engine.ledger.clock = lambda: time.time() + ahead
+            engine.ledger.new_id = lambda kind: f"{kind}_{ids.getrandbits(48):012x}"
+        faults.arm(None)
+        faults.watch()
+        while True:
+            who, name, arguments, fault, ahead = line.recv()
+            faults.arm(fault)
+            answer = await _answer(CALLS[name], person if who == "person" else agent, arguments)
+            _limit_files(resource.RLIM_INFINITY)
+            line.send({**answer, "struck": faults.struck})
+
+
+class Server:
+    """While it waits for an answer it serves the provider, so that nothing happens unscheduled."""
+
+    def __init__(self, world, seed, sabotage):
+        self._provider = world.provider.server
+        self._line, theirs = multiprocessing.Pipe()
+        sys.stdout.flush()
+        if (pid := os.fork()) == 0:
+            try:
+                self._line.close()
+                logging.disable()
+                reading.PAUSES_SECONDS = (0, 0, 0)
+                rollback.RETRY_SECONDS = commit.RETRY_SECONDS = (0, 0)
+                sabotage()
+                anyio.run(_serve, world, theirs, seed)
+            except BaseException:
+                theirs.send(AssertionError(f"The engine failed:\n{traceback.format_exc()}"))
+            finally:
+                os._exit(0)
+        theirs.close()
+        self._pid = pid
+
+    @property
+    def alive(self):
+        return self._pid is not None
+
+    def ask(self, *question):
+        self._line.send(question)
+        while self.alive:
+            ready, _, _ = select.select([self._line, self._provider], [], [], _PATIENCE_SECONDS)
+            assert ready, "The engine hangs."
+            if self._provider in ready:
+                self._provider.handle_request()
+                continue
+            try:
+                answer = self._line.recv()
+            except EOFError:
+                break
+            if isinstance(answer, Exception):
+                raise answer
+            return answer
+        self.kill()
+        return {**KILLED, "struck": True}
+
+    def kill(self):
+        if self._pid is not None:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+            self._line.close()
+            self._pid = None

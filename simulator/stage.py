@@ -1,0 +1,127 @@
+"""Putting one call to the engine, with its fault, and showing the model all that follows."""
+
+from collections import Counter
+
+from simulator import claims
+from simulator.model import Broken, Model, Rights
+from simulator.provider import Provider
+from simulator.server import Server
+from simulator.world import World
+
+LOCAL_FAULTS = ("crash", "full disk", "refused call")
+REMOTE_FAULTS = (
+    "lost request",
+    "lost reply",
+    "late request",
+    "slow reply",
+    "lagging lookup",
+    "refused request",
+    "error after acting",
+    "crash after acting",
+    "reads fail",
+)
+
+
+class Stage:
+    def __init__(self, folder, seed, sabotage, *, with_git):
+        self.provider = Provider(self._respond)
+        self.world = World(folder, self.provider, with_git=with_git)
+        self.model = None
+        self.claims = []
+        self.is_asking = False
+        self.story = []
+        self.reached = Counter()
+        self.meanwhile = lambda: None
+        """What the colleague does while a reply is slow."""
+        self._seed, self._sabotage = seed, sabotage
+        self._server = None
+        self._ahead_seconds = 0
+        self._late = []
+        self._rights, self._fault, self._requests = Rights(), None, 0
+
+    def configure(self, text):
+        self.world.config.write_text(text)
+        self.model = Model(self.world.cells())
+
+    def close(self):
+        if self._server:
+            self._server.kill()
+        self.provider.server.server_close()
+        self.world.db.close()
+
+    def ask(self, who, name, rights=Rights(), fault=None, **arguments):  # noqa: B008
+        if not (self._server and self._server.alive):
+            self._server = Server(self.world, f"{self._seed} {len(self.story)}", self._sabotage)
+        self.story.append(f"{who}: {name} {arguments}" + (f" with {fault}" if fault else ""))
+        self._rights, self._fault, self._requests = rights, fault, 0
+        local = fault if fault and fault[0] in LOCAL_FAULTS else None
+        self.is_asking = True
+        answer = self._server.ask(who, name, arguments, local, self._ahead_seconds)
+        self.is_asking = False
+        told = {key: answer[key] for key in answer.keys() & {"error", "message", "status", "conflicts"}}
+        self.story.append(f"  -> {told}")
+        if answer["struck"] and local:
+            self.reached[f"fault: {local[0]}"] += 1
+            # The error tells a person to remove the lock of a git that died.
+            for lock in self.world.root.glob(".git/**/*.lock") if local[0] != "crash" else ():
+                lock.unlink()
+        self.reached[f"{name}: {answer.get('error') or answer.get('status', 'done')}"] += 1
+        self._look(rights)
+        return answer
+
+    def _look(self, rights):
+        self.model.engine_left(self.world.cells(), rights)
+        if (now := claims.read(self.world.state)) != self.claims:
+            moved = [claim for claim in now if claim not in self.claims]
+            self.story.append(f"     {[(c.effect, c.mark or c.undoes, c.state) for c in moved]}")
+            self.reached.update(f"{'undo' if c.undoes else 'effect'}: {c.state}" for c in moved)
+            self.claims = now
+        self.model.check_claims(self.claims)
+
+    def _respond(self, request):
+        kind, turn = self._fault or (None, 0)
+        if request.method == "GET":
+            if kind == "reads fail" and self._requests >= turn - 1:
+                self.reached[f"fault: {kind}"] += 1
+                return 503, {}, None
+            return self.provider.serve(request)
+        self._requests += 1
+        self.model.engine_left(self.world.cells(), self._rights)
+        flying = [c.effect for c in claims.read(self.world.state) if c.state == "in_flight"]
+        if not flying or request.body.get("reference", flying[0]) not in flying:
+            raise Broken(1, f"{request} was sent before its intent was recorded.")
+        if kind not in REMOTE_FAULTS[:-1] or turn != self._requests:
+            kind = None
+        else:
+            self.reached[f"fault: {kind}"] += 1
+        if kind == "late request":
+            self._late.append((request, self._rights))
+        if kind in ("lost request", "late request"):
+            return None
+        if kind == "refused request":
+            return 400, {}, None
+        answer = self.provider.serve(request)
+        self.model.engine_left(self.world.cells(), self._rights)
+        if kind == "lagging lookup":
+            self.provider.unlisted.add(answer[1].get("id"))
+        elif kind == "slow reply":
+            self.meanwhile()
+        elif kind == "crash after acting":
+            self._server.kill()
+        if kind == "error after acting":
+            return 504, {}, None
+        return answer if kind in (None, "slow reply") else None
+
+    def deliver_late_requests(self):
+        while self._late:
+            request, rights = self._late.pop(0)
+            self.story.append(f"provider: gets {request}")
+            self.provider.serve(request)
+            self._look(rights)
+
+    def let_time_pass(self):
+        """More than `absent_after`, which is declared as the longest that the provider lags."""
+        self.deliver_late_requests()
+        self.provider.unlisted.clear()
+        self._ahead_seconds += 300
+        self.story.append("five minutes pass")
