@@ -44,7 +44,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m simulator", description=__doc__)
     parser.add_argument("seeds", type=_seeds, help="FIRST:END, or one seed, whose story is told.")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--folder", default=_IN_MEMORY if os.path.isdir(_IN_MEMORY) else tempfile.gettempdir())
+    parser.add_argument(
+        "--folder", default=_IN_MEMORY if os.path.isdir(_IN_MEMORY) else tempfile.gettempdir()
+    )
     parser.add_argument(
         "--break",
         dest="broken",

@@ -113,14 +113,20 @@ class Model:
             if live == ["applied"] and not (write.landed or write.may_be_idle):
                 raise Broken(4, f"{write.mark} did not happen, and the ledger says applied.")
             taken_back = bool(live) and live[0] in TAKEN_BACK
-            if taken_back and not write.taken_back and (left := self.is_still_there(write, self.writes)):
+            if (
+                taken_back
+                and not write.taken_back
+                and (left := self.is_still_there(write, self.writes))
+            ):
                 raise Broken(4, f"{write.mark} is {live[0]}, and {left} still holds it.")
             write.taken_back = taken_back
 
     def check_write(self, write, answer, had_landed):
         if answer.get("status") in ("applied", "duplicate") and answer["result"] is not None:
             if not (write.landed or write.may_be_idle):
-                raise Broken(4, f"{write.mark} was answered as {answer['status']}, and is not there.")
+                raise Broken(
+                    4, f"{write.mark} was answered as {answer['status']}, and is not there."
+                )
         elif write.landed and not had_landed and answer.get("state") == "Nothing was changed.":
             raise Broken(3, f"{write.mark} happened, and the answer says that nothing changed.")
 

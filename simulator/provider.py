@@ -51,7 +51,7 @@ class Request:
 
 
 class Provider:
-    """`respond` takes each `Request`. It gives a status, a body and an ETag, or `None` to hang up."""
+    """`respond` takes each `Request`. It gives a status, body and ETag, or `None` to hang up."""
 
     def __init__(self, respond):
         self.records = {name: {} for name in ("charges", "refunds", "notices")}

@@ -1,4 +1,4 @@
-"""One schedule: a random choice of backends, rules and faults, then random moves, then a clean-up."""
+"""One schedule: some backends, rules and faults, then random moves, then a clean-up."""
 
 from dataclasses import dataclass, field
 from itertools import count
@@ -139,6 +139,8 @@ class Schedule:
         if name == "write":
             self.model.check_write(write, answer, had_landed)
         self._note_held(answer, rights)
+        if answer.get("error") == "run_closed" and write.run in self.open_runs:
+            self.open_runs.remove(write.run)
 
     def agent_stages(self):
         grown = self._pick(self.drafts) if self.drafts and self.random.random() < 0.2 else None
@@ -169,7 +171,9 @@ class Schedule:
         self._trying(steps)
         rights = Rights(make=steps, undo=steps, compensate=True)
         choice = self.random.choice(("rollback", "rollback", "keep"))
-        answer = self.ask("agent", "commit", rights, self._fault(20), draft=draft.id, on_failure=choice)
+        answer = self.ask(
+            "agent", "commit", rights, self._fault(20), draft=draft.id, on_failure=choice
+        )
         self._check_committed(answer, steps)
         self._note_held(answer, rights)
 
@@ -242,7 +246,9 @@ class Schedule:
 
     def _carry_out(self, who, plan, fault=None, *, repeat=False):
         standing = [write for write in plan.must_undo if not write.taken_back]
-        rights = Rights(**{**vars(plan.rights), "compensate": who == "person" or plan.rights.compensate})
+        rights = Rights(
+            **{**vars(plan.rights), "compensate": who == "person" or plan.rights.compensate}
+        )
         before = self.model.cells
         report = self.ask(who, "rollback", rights, fault, plan=plan.id)
         self._note_held(report, plan)
@@ -284,15 +290,21 @@ class Schedule:
         self._trying(rights.make)
         for write in rights.make:
             write.approved = True
-        self._check_committed(self.ask("person", "approve", rights, self._fault(20), id=subject), rights.make)
+        self._check_committed(
+            self.ask("person", "approve", rights, self._fault(20), id=subject), rights.make
+        )
 
     def person_redoes(self):
         if self.undone:
             run, members = self.undone.pop()
             # Finishing an interrupted rollback continues its run, whatever the new plan left out.
-            members = [w for w in self.model.writes if w.targeted and w.run in {m.run for m in members}]
+            members = [
+                w for w in self.model.writes if w.targeted and w.run in {m.run for m in members}
+            ]
             plan = self.ask("person", "plan", target=run, partial=True)
-            self._carry_out("person", Plan(plan["plan"], Rights(redo=tuple(members))), self._fault(20))
+            self._carry_out(
+                "person", Plan(plan["plan"], Rights(redo=tuple(members))), self._fault(20)
+            )
 
     def person_settles(self):
         """Evidence first. Then the person looks, and says what is true."""
@@ -303,7 +315,14 @@ class Schedule:
             charges = self.stage.provider.records["charges"].values()
             result = next((each for each in charges if each["mark"] == write.mark), None)
             verdict = "applied" if write.landed else "absent"
-            self.ask("person", "resolve", effect=claim.effect, verdict=verdict, reason="Seen", result=result)
+            self.ask(
+                "person",
+                "resolve",
+                effect=claim.effect,
+                verdict=verdict,
+                reason="Seen",
+                result=result,
+            )
 
     def colleague_acts(self):
         in_doubt = any(c.state in IN_DOUBT for c in self.stage.claims) or self.stage.is_asking
@@ -312,7 +331,9 @@ class Schedule:
         kind(self.random, self.stage.world, f"p{next(self._numbers)}")
         before = self.model.cells
         self.model.colleague_left(self.stage.world.cells())
-        self.stage.story.append(f"colleague: {kind.__name__} {before.items() ^ self.model.cells.items()}")
+        self.stage.story.append(
+            f"colleague: {kind.__name__} {before.items() ^ self.model.cells.items()}"
+        )
 
     def time_passes(self):
         self.stage.let_time_pass()
@@ -332,7 +353,9 @@ class Schedule:
                 live = [w for w in self._effects().values() if w.run == run and not w.taken_back]
                 if any(write.tool != "shop_notify" for write in live):
                     plan = self.ask("person", "plan", target=run, partial=True)
-                    self._carry_out("person", Plan(plan["plan"], Rights(undo=tuple(live)), tuple(live)))
+                    self._carry_out(
+                        "person", Plan(plan["plan"], Rights(undo=tuple(live)), tuple(live))
+                    )
             progress = sum(c.state in ("undone", "compensated") for c in self.stage.claims) > sum(
                 c.state in ("undone", "compensated") for c in before
             )

@@ -119,6 +119,11 @@ async def _serve(world, line, seed):
         faults.watch()
         while True:
             who, name, arguments, fault, ahead = line.recv()
+            if faults.struck:
+                # A live server does this every few seconds, for receipts that it could not save.
+                faults.arm(None)
+                await recovery.recover(agent)
+                await recovery.recover(person)
             faults.arm(fault)
             answer = await _answer(CALLS[name], person if who == "person" else agent, arguments)
             _limit_files(resource.RLIM_INFINITY)

@@ -96,7 +96,11 @@ class World:
     def _history(self, tip):
         subjects = self.git("log", "--format=%s", tip).replace('"', " ").split()
         # A revert names the commit that it takes back, and a redo names it again.
-        found = {("git", "commit", m): 1 for m, n in Counter(subjects).items() if m[-1].isdigit() and n % 2}
+        found = {
+            ("git", "commit", m): 1
+            for m, n in Counter(subjects).items()
+            if m[-1].isdigit() and n % 2
+        }
         for line in self.git("grep", "", tip).splitlines():
             _, name, text = line.split(":", 2)
             found.update({("git", name, key): value for key, value in lines_in(text).items()})

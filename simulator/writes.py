@@ -127,7 +127,15 @@ def delete_row(random, mark, cells):
 
 def _posting(random, mark, tool, domain, **more):
     cell, keyed = (domain, mark), random.random() < 0.5
-    return Write(mark, tool, {"mark": mark}, lambda now: {cell: now.get(cell, 0) + 1}, cell, keyed=keyed, **more)
+    return Write(
+        mark,
+        tool,
+        {"mark": mark},
+        lambda now: {cell: now.get(cell, 0) + 1},
+        cell,
+        keyed=keyed,
+        **more,
+    )
 
 
 def charge(random, mark, cells):

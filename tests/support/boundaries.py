@@ -8,6 +8,7 @@ it), half-way through a write of several pages, and just before and just after e
 import os
 
 from counterfoil.ledger import sqlite
+from counterfoil.ledger.postgres.store import PostgresStore
 
 _CALLS = (
     *("chmod", "ftruncate", "lchown", "link", "mkdir", "rename", "replace"),
@@ -25,6 +26,7 @@ class Boundaries:
         self._guard("open", lambda path, flags, *rest, **named: flags & os.O_CREAT)
         self._guard_writes()
         self._guard_commits()
+        self._guard_postgres_commits()
 
     def passing(self, point):
         if self.is_due(point):

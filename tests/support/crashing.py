@@ -3,10 +3,8 @@
     for crash in every_crash(tmp_path, arrange, scenario):
         crash.rig.roll_back(...)
 
-The product has no crash hooks. A child process wraps the system calls that change the disk and
-the store's transactions, and sends itself SIGKILL at the Nth point. The points are before each
-system call (which is also after the one before it), half-way through a write of several pages,
-just before and just after each commit, and when the scenario has returned.
+A child process sends itself SIGKILL at the Nth of its `Boundaries`, or when the scenario has
+returned.
 
 SIGKILL keeps what the kernel has cached, so this does not model a power cut, and a point before
 `fsync` would only repeat the next one.
@@ -28,18 +26,12 @@ import pytest
 
 from counterfoil.app import open_for_agents
 from counterfoil.cli.common import setup_from
-from counterfoil.ledger import sqlite
-from counterfoil.ledger.postgres.store import PostgresStore
+from tests.support.boundaries import Boundaries
 from tests.support.rig import Rig, portal
 
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX signals.")
 
 END = "the end"
-_CALLS = (
-    *("chmod", "ftruncate", "lchown", "link", "mkdir", "rename", "replace"),
-    *("rmdir", "symlink", "unlink", "utime"),
-)
-_PAGE_BYTES = 4096
 _PATIENCE_SECONDS = 120
 
 
@@ -99,7 +91,7 @@ def paused(rig, scenario, *, at):
 
 def pass_point(name):
     """For a scenario to add a point of its own, such as the start of another program."""
-    _Trap.armed._pass(name)
+    _Trap.armed.passing(name)
 
 
 def _point_reached(line, wanted):
@@ -141,7 +133,7 @@ def _main(setup, root, scenario, at, pause, line):
         async with open_for_agents(setup, [root]) as engine:
             trap.set()
             await scenario(engine)
-            trap.spring(END)
+            trap.strike(END)
 
     try:
         anyio.run(work)
@@ -149,7 +141,7 @@ def _main(setup, root, scenario, at, pause, line):
         line.send(AssertionError(f"The scenario failed:\n{traceback.format_exc()}"))
 
 
-class _Trap:
+class _Trap(Boundaries):
     def __init__(self, at, pause, line):
         self._at = at
         self._pause = pause
@@ -158,14 +150,9 @@ class _Trap:
 
     def set(self):
         _Trap.armed = self
-        for name in _CALLS:
-            self._guard(name)
-        self._guard("open", lambda path, flags, *rest, **named: flags & os.O_CREAT)
-        self._guard_writes()
-        self._guard_commits()
-        self._guard_postgres_commits()
+        self.watch()
 
-    def spring(self, point):
+    def strike(self, point):
         self._at = None
         self._line.send(point)
         if self._pause and point != END:
@@ -173,73 +160,7 @@ class _Trap:
         else:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def _is_due(self, point):
+    def is_due(self, point):
         if isinstance(self._at, tuple):
             return re.search(self._at[0], point) and self._at[1] == next(self._numbers)
         return self._at == point
-
-    def _pass(self, point):
-        if self._is_due(point):
-            self.spring(point)
-
-    def _guard(self, name, changes_disk=lambda *arguments, **named: True):
-        real = getattr(os, name)
-
-        def guarded(*arguments, **named):
-            if changes_disk(*arguments, **named):
-                self._pass(f"before {name}")
-            return real(*arguments, **named)
-
-        # Callers ask these sets what a function can do.
-        for able in (os.supports_follow_symlinks, os.supports_dir_fd, os.supports_fd):
-            if real in able:
-                able.add(guarded)
-        setattr(os, name, guarded)
-
-    def _guard_writes(self):
-        real = os.write
-
-        def write(descriptor, data):
-            self._pass("before write")
-            # The kernel looks for a fatal signal between pages.
-            half = len(data) // 2 // _PAGE_BYTES * _PAGE_BYTES
-            if half and self._is_due("within write"):
-                written = real(descriptor, data[:half])
-                self.spring("within write")
-                return written
-            return real(descriptor, data)
-
-        os.write = write
-
-    def _guard_commits(self):
-        real = sqlite._transact
-
-        def transact(db, begin, work):
-            if begin != "BEGIN IMMEDIATE":
-                return real(db, begin, work)
-
-            def work_then_pass(sql):
-                result = work(sql)
-                self._pass("before commit")
-                return result
-
-            result = real(db, begin, work_then_pass)
-            self._pass("after commit")
-            return result
-
-        sqlite._transact = transact
-
-    def _guard_postgres_commits(self):
-        real = PostgresStore.write
-
-        async def write(store, work, **options):
-            def work_then_pass(sql):
-                result = work(sql)
-                self._pass("before commit")
-                return result
-
-            result = await real(store, work_then_pass, **options)
-            self._pass("after commit")
-            return result
-
-        PostgresStore.write = write
