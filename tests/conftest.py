@@ -50,16 +50,17 @@ def database(_ledger_database):
 def _kind_of_ledger(request, monkeypatch):
     """With COUNTERFOIL_TEST_LEDGER=postgres, or the mark, rigs keep their ledgers there."""
     everywhere = os.environ.get("COUNTERFOIL_TEST_LEDGER") == "postgres"
+    everywhere = everywhere and not request.node.get_closest_marker("on_sqlite")
     if not (everywhere or request.node.get_closest_marker("on_postgres")):
         yield
         return
     server = request.getfixturevalue("postgres_server")
     with ExitStack() as made:
 
-        def new_ledger():
-            return Database(server, made.enter_context(server.database())).section()
+        def new_database():
+            return Database(server, made.enter_context(server.database()))
 
-        monkeypatch.setattr(Rig, "new_ledger", new_ledger)
+        monkeypatch.setattr(Rig, "new_database", new_database)
         yield
 
 

@@ -12,7 +12,7 @@ def waiting(rig):
 
 def approve_where_it_cannot_run(rig, draft):
     text = rig.config.read_text()
-    rig.config.write_text("broken [")
+    rig.config.write_text(f"misspelt = 1\n{text}" if rig.ledger else "broken [")
     assert "runs when the agent commits" in rig.approve(draft).output
     rig.config.write_text(text)
 

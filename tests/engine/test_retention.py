@@ -19,6 +19,8 @@ def delete_new_file(rig, name, size):
 
 
 def large_bytes(rig):
+    if rig.database:
+        return rig.database.run("SELECT coalesce(sum(length(data)), 0) FROM chunks")[0][0]
     return sum(path.stat().st_size for path in (rig.state / "payloads").iterdir())
 
 
@@ -114,7 +116,7 @@ def test_a_write_whose_saved_copy_is_pruned_under_it_does_not_happen(rig, monkey
     real = Payloads.put_file
 
     def put_then_lose(self, path):
-        (rig.state / "payloads" / (digest := real(self, path))).unlink()
+        self._shelf.drop_large([digest := real(self, path)])
         return digest
 
     monkeypatch.setattr(Payloads, "put_file", put_then_lose)

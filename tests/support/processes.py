@@ -17,7 +17,8 @@ PATIENCE_SECONDS = 120
 
 
 def serve_command(rig, program=PROGRAM):
-    return [*program, "serve", str(rig.root), "--state", str(rig.state)]
+    config = ["--config", str(rig.config)] if rig.ledger else []
+    return [*program, "serve", str(rig.root), "--state", str(rig.state), *config]
 
 
 def node_command(package, missing=pytest.skip):

@@ -123,8 +123,8 @@ def _structured(result):
 class Rig:
     """Calls that it does not define go to its first agent, which starts when first needed."""
 
-    new_ledger = None
-    """While set, gives each new rig the section that puts its ledger in PostgreSQL."""
+    new_database = None
+    """While set, gives each new rig a PostgreSQL database for its ledger."""
 
     def __init__(self, folder, portal):
         self.folder = folder.resolve()
@@ -135,7 +135,8 @@ class Rig:
         self.portal = portal
         self._agents = []
         self._first = None
-        self.ledger = Rig.new_ledger() if Rig.new_ledger else ""
+        self.database = Rig.new_database() if Rig.new_database else None
+        self.ledger = self.database.section() if self.database else ""
         if self.ledger:
             self.configure("")
 

@@ -2,6 +2,7 @@
 
 import threading
 
+import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -22,6 +23,7 @@ def gauges_in(request):
     return {metric.name: metric.gauge.data_points[0].as_int for metric in metrics}
 
 
+@pytest.mark.on_sqlite
 def test_spans_and_figures_arrive_and_hold_no_payload(rig, provider):
     counted = threading.Event()
 

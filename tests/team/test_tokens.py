@@ -45,6 +45,7 @@ def test_a_bad_token_is_not_made(rig, words, exits, cause):
 
 
 @pytest.mark.parametrize("change", ["body = replace(body, 'agent', 'operator')", "digest = 'mine'"])
+@pytest.mark.on_sqlite
 def test_verify_finds_a_token_that_was_altered_in_the_database(rig, change):
     rig.cli("token", "create", "bot", "--role", "agent")
     with closing(sqlite3.connect(rig.state / "ledger.sqlite3")) as db, db:

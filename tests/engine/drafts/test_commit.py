@@ -144,6 +144,7 @@ def test_a_commit_that_was_rolled_back_does_not_answer_committed(rig):
     assert rig.refused("commit_draft", draft=draft).code == "already_undone"
 
 
+@pytest.mark.on_sqlite
 def test_a_commit_that_loses_its_ledger_does_not_say_nothing_was_changed(rig, monkeypatch):
     draft, real = rig.stage(writing("a", "1"))["draft"], sqlite._transact
 
