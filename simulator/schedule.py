@@ -104,7 +104,10 @@ class Schedule:
         kind = self.random.choice(writes.BY_BACKEND[self.random.choice(self.backends)])
         write = kind(self.random, f"m{next(self._numbers)}", self.model.cells)
         write.run = run
-        write.needs_yes |= write.tool == "delete_path" and _HOLD_DELETES in self.rules
+        if write.tool == "delete_path" and _HOLD_DELETES in self.rules:
+            write.needs_yes = True
+            # Equal calls share one request for approval, and the model could not tell them apart.
+            write.arguments["path"] = "./" * int(write.mark[1:]) + write.arguments["path"]
         return write
 
     def _trying(self, tried):
@@ -259,7 +262,7 @@ class Schedule:
             raise Broken(2, "a plan that was refused has changed something.")
         if report.get("can_redo") and not plan.rights.redo:
             self.undone.append((report["run"], plan.rights.undo))
-        if any("Nothing of it is left" in each["detail"] for each in report.get("residue", ())):
+        if any("can bring this back" in each["detail"] for each in report.get("residue", ())):
             self.model.excused |= {cell[0] for write in standing for cell in write.landed or ()}
         return report
 

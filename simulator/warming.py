@@ -23,7 +23,7 @@ def warm(folder):
         async with open_for_agents(setup) as engine:
             await perform.call(engine, "write_file", {"path": "a", "content": "1"})
             await perform.call(engine, "sql_execute", {"sql": "CREATE TABLE t (a)"})
-        async with transport.httpx2.AsyncClient(verify=transport._tls()):
+        async with transport.httpx.AsyncClient(verify=transport._tls()):
             pass
 
     with tempfile.TemporaryDirectory(prefix="counterfoil-", dir=folder) as place:

@@ -83,9 +83,9 @@ async def _send(engine: Engine, alert: Alert, body: Json) -> bool:
                     alert.command, input=data, stdout=quiet, stderr=quiet, cwd=engine.folder
                 )
             elif alert.webhook:
-                import httpx2
+                import httpx
 
-                async with httpx2.AsyncClient() as client:
+                async with httpx.AsyncClient() as client:
                     reply = await client.post(alert.webhook, json=body, headers=alert.headers)
                     reply.raise_for_status()
     except Exception as error:

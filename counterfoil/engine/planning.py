@@ -285,12 +285,13 @@ class _Planner:
             self._plan.steps[-1]["unchecked"] = True
         for detail in change.residue:
             self._leaves(effect, detail)
-        if change.idle and not change.residue and not effect.intent.idle:
+        if (change.partly_idle or (change.idle and not change.residue)) and not effect.intent.idle:
             for later in self._built_on(effect, effect.intent.resources)[:1]:
                 self._leaves(
                     effect,
-                    f"Nothing of it is left in place, but {self._culprit(later)} "
-                    "acted on it since, and that stays.",
+                    f"{'Nothing of it is' if change.idle else 'Part of it is not'} left in place, "
+                    f"but {self._culprit(later)} acted on it since, and that stays. "
+                    "Rolling that back can bring this back.",
                 )
         if forced:
             self._plan.forced[effect.id] = change.basis

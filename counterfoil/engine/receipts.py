@@ -7,7 +7,7 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.states import Event, RunStatus, State
-from counterfoil.registry.contract import Outcome
+from counterfoil.registry.contract import Outcome, Verdict
 from counterfoil.registry.tool import EffectClass
 
 Move = tuple[Effect, Event, Receipt]
@@ -19,7 +19,9 @@ def move_for(effect: Effect, outcome: Outcome, payloads: Payloads) -> Move:
         detail = payloads.put_json(
             {"undo": outcome.undo, "blobs": outcome.blobs, "result": outcome.result}
         )
-    return effect, Event(outcome.verdict), Receipt(outcome.evidence, detail, outcome.residue)
+    mismatched = outcome.verdict is Verdict.MISMATCHED
+    receipt = Receipt(outcome.evidence, detail, outcome.residue, mismatched=mismatched)
+    return effect, Event(outcome.verdict), receipt
 
 
 def record(book: Book, moves: Sequence[Move]) -> None:
@@ -62,7 +64,8 @@ def _turn_originals(book: Book, undos: list[Effect]) -> dict[str, bool]:
                 moves.append((original, Event.UNDONE if exact else Event.COMPENSATED, by))
             elif original.intent.idle or not undo.intent.idle:
                 # Otherwise someone else had taken it back, and reversing our no-op redid nothing.
-                moves.append((original, Event.REDONE, by))
+                flawed = original.receipt is not None and original.receipt.mismatched
+                moves.append((original, Event.REDONE_MISMATCHED if flawed else Event.REDONE, by))
         moved = {effect.id for effect in book.effects.turn(moves)}
         turned.update((each.run, taking_back) for each, _, _ in moves if each.id in moved)
         level = [(each, by) for each, _, by in moves if each.id in moved and each.intent.undoes]

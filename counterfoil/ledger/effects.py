@@ -55,6 +55,8 @@ class Receipt:
     residue: Sequence[str] = ()
     denied: bool = False
     """A person cancelled it, and the evidence is their reason."""
+    mismatched: bool = False
+    """What happened is not what was asked, so nor is what a redo brings back."""
 
 
 @dataclass(slots=True)

@@ -30,6 +30,7 @@ class Event(StrEnum):
     UNDONE = "undone"
     COMPENSATED = "compensated"
     REDONE = "redone"
+    REDONE_MISMATCHED = "redone_mismatched"
     FIXED = "fixed"
     DISPATCHED = "dispatched"
     CANCELLED = "cancelled"
@@ -61,6 +62,7 @@ NEXT: Final = {
     (State.MISMATCHED, Event.COMPENSATED): State.COMPENSATED,
     (State.MISMATCHED, Event.FIXED): State.UNDONE,
     (State.UNDONE, Event.REDONE): State.APPLIED,
+    (State.UNDONE, Event.REDONE_MISMATCHED): State.MISMATCHED,
 }
 
 STANDING: Final = (State.APPLIED, State.MISMATCHED)

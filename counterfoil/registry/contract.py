@@ -114,6 +114,8 @@ class Change:
     """The size of the change, such as `files`, `bytes` or `rows`."""
     idle: bool = False
     """The world is already as asked."""
+    partly_idle: bool = False
+    """For an undo: some of what it takes back was gone already."""
     waits: bool = False
     """Starts a new batch: every earlier step of the unit gets its receipt first."""
     ends_unit: bool = False

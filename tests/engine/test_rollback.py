@@ -228,3 +228,25 @@ def test_a_rollback_finished_by_reconciling_closes_the_run_and_drops_its_drafts(
     rig.cli("rollback", "last", "--yes")
     assert rig.status_of(held["run"]) == "recovered"
     assert rig.status_of(held["draft"]) == "discarded"
+
+
+@pytest.mark.parametrize("path", ["a", "new/folder/a"])
+def test_undoing_what_a_later_run_has_deleted_says_that_it_can_come_back(rig, path):
+    first = rig.write(path, "1", run=rig.begin())["run"]
+    later = rig.call("delete_path", path=path, run=rig.begin())["effect"]
+    (residue,) = rig.roll_back(first)["residue"]
+    assert later in residue["detail"] and "can bring this back" in residue["detail"]
+
+
+def test_the_redo_of_a_half_made_write_is_not_called_applied(rig, monkeypatch):
+    def no_room(*arguments):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as full:
+        full.setattr("counterfoil.tools.files.apply.copy_sparsely", no_room)
+        call = {"path": "folder/a", "content": "1", "idempotency_key": "k"}
+        assert rig.refused("write_file", **call).code == "mismatched"
+    rig.roll_back(rig.roll_back("last")["run"])
+    assert [*snapshot(rig.root)] == ["folder"]
+    assert rig.refused("write_file", **call).code == "mismatched"
+    assert rig.cli_json("verify")["ok"]

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 from counterfoil.registry.contract import Change, LostBlob
@@ -33,6 +34,7 @@ class _Inverse:
         self._manner: set[str] = set()
         self._staying: set[str] = set()
         self._separated: list[str] = []
+        self._partly_idle = False
 
     def work_out(self) -> Change:
         build = self._build
@@ -61,7 +63,10 @@ class _Inverse:
                 "for the same contents was found."
             )
         how = ", ".join(("restore", *sorted(self._manner)))
-        return build.change(how if build.script.ops or build.script.dates else "nothing to change")
+        change = build.change(
+            how if build.script.ops or build.script.dates else "nothing to change"
+        )
+        return replace(change, partly_idle=True) if self._partly_idle else change
 
     def _check_reach(self, path: str) -> None:
         paths = self._build.paths
@@ -131,6 +136,7 @@ class _Inverse:
     def _remove(self, path: str, created: Node) -> None:
         current = self._current(path)
         if current is None or (created.kind == "folder" and current.kind != "folder"):
+            self._partly_idle = True
             return
         if current.kind == created.kind == "folder" and (names := self._view.listing(path)):
             others = [name for name in names if os.path.join(path, name) not in self._staying]
@@ -150,6 +156,7 @@ class _Inverse:
     def _put_back(self, path: str, removed: Node) -> None:
         current = self._current(path)
         if alike(current, removed):
+            self._partly_idle |= removed.kind != "folder"
             return
         if current is not None:
             if not self._clash(path, "exists again, with other contents"):

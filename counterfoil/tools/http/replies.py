@@ -5,7 +5,7 @@ import math
 import time
 from email.utils import parsedate_to_datetime
 
-import httpx2
+import httpx
 
 from counterfoil.registry.contract import Verdict
 from counterfoil.registry.values import Json, clip
@@ -18,7 +18,7 @@ _PROVES_NOTHING = (302, 303, 408, 499)
 _PASSING = (408, 425, 429, 499, 500, 502, 503, 504)
 
 
-def reply_of(response: httpx2.Response, content: bytes, secrets: Secrets) -> Reply:
+def reply_of(response: httpx.Response, content: bytes, secrets: Secrets) -> Reply:
     status = response.status_code
     try:
         body = secrets.data(_body(content, response.encoding or "utf-8"))
@@ -50,7 +50,7 @@ def reply_of(response: httpx2.Response, content: bytes, secrets: Secrets) -> Rep
     )
 
 
-def unreadable(response: httpx2.Response, why: str, *, passing: bool = False) -> Reply:
+def unreadable(response: httpx.Response, why: str, *, passing: bool = False) -> Reply:
     """The status arrived, and the body did not."""
     verdict = _verdict(response.status_code)
     return Reply(

@@ -10,7 +10,7 @@ from functools import cache
 from urllib.parse import parse_qsl, urlencode
 
 import anyio
-import httpx2
+import httpx
 
 from counterfoil import __version__
 from counterfoil.registry.contract import Verdict
@@ -25,13 +25,13 @@ from counterfoil.tools.remote.transport import Reply, Request
 MAX_REDIRECTS = 5
 
 # Their logs hold addresses and headers, and so credentials.
-for _library in ("httpx2", "httpcore2"):
+for _library in ("httpx", "httpcore"):
     logging.getLogger(_library).setLevel(logging.WARNING)
 
 
 @cache
 def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
+    return httpx.create_ssl_context()
 
 
 class HttpTransport:
@@ -49,7 +49,7 @@ class HttpTransport:
         self, request: Request, *, key: str | None = None, version: str | None = None
     ) -> Reply:
         api, attempt = self._api, _Attempt(self._api, self.secrets)
-        headers = httpx2.Headers({"User-Agent": f"counterfoil/{__version__}"})
+        headers = httpx.Headers({"User-Agent": f"counterfoil/{__version__}"})
         # Not compressed, because servers alter or weaken the ETag of what they compress.
         headers.update({"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "identity"})
         if key and api.idempotency:
@@ -64,7 +64,7 @@ class HttpTransport:
             # Whatever it is, how far the request got decides. Its text may hold a credential.
             return attempt.failure(error)
 
-    def _built(self, data: JsonObject, headers: httpx2.Headers) -> httpx2.Request:
+    def _built(self, data: JsonObject, headers: httpx.Headers) -> httpx.Request:
         api, content = self._api, None
         if "form" in data:
             headers["Content-Type"] = "application/x-www-form-urlencoded"
@@ -82,7 +82,7 @@ class HttpTransport:
         query = [*((k, v) for k, v in data["query"] if k not in api.query), *api.query.items()]
         path = data.get("whole_path") or api.base_path + data["path"]
         url = api.origin + path + (f"?{urlencode(query)}" if query else "")
-        return httpx2.Request(data["method"], url, headers=headers, content=content)
+        return httpx.Request(data["method"], url, headers=headers, content=content)
 
     def next_page(
         self, request: Request, reply: Reply, cursor: JsonObject | None
@@ -95,14 +95,14 @@ class HttpTransport:
             kept = [pair for pair in data["query"] if pair[0] not in cursor]
             return requests.request_of({**data, "query": [*kept, *requests.pairs(cursor)]})
         header = reply.response["headers"].get("link", "") if reply.response else ""
-        links = httpx2.Response(200, headers=[(b"link", header.encode())]).links.values()
+        links = httpx.Response(200, headers=[(b"link", header.encode())]).links.values()
         link = next((each["url"] for each in links if "next" in each.get("rel", "").split()), None)
         if link is None:
             return None
         try:
             here = self._api.base_path + data["path"]
-            url = httpx2.URL(self._api.origin + here).join(link)
-        except httpx2.InvalidURL:
+            url = httpx.URL(self._api.origin + here).join(link)
+        except httpx.InvalidURL:
             raise Unevaluable("the address of its next page is not valid") from None
         # Only the path and query are taken: behind a proxy, a service often misnames its host.
         path, _, query = url.raw_path.decode().partition("?")
@@ -119,16 +119,16 @@ class _Attempt:
         self._api = api
         self._secrets = secrets
         self._may_have_left = False
-        self._response: httpx2.Response | None = None
+        self._response: httpx.Response | None = None
 
     async def _trace(self, event: str, details: dict[str, Json]) -> None:
         if event.endswith("send_request_headers.started"):
             self._may_have_left |= details["request"].method != b"CONNECT"
 
-    async def exchange(self, request: httpx2.Request) -> Reply:
+    async def exchange(self, request: httpx.Request) -> Reply:
         # A proxy from the environment cannot reach this machine's own services.
         local = is_this_machine(request.url.host)
-        async with httpx2.AsyncClient(verify=_tls(), timeout=None, trust_env=not local) as client:
+        async with httpx.AsyncClient(verify=_tls(), timeout=None, trust_env=not local) as client:
             for redirects in range(MAX_REDIRECTS + 1):
                 request.extensions["trace"] = self._trace
                 self._response = None
@@ -148,8 +148,8 @@ class _Attempt:
                     return replies.unreadable(response, f"is larger than max_reply, {limit}")
             return replies.reply_of(response, bytes(content), self._secrets)
 
-    async def _chunks(self, response: httpx2.Response) -> AsyncIterator[bytes]:
-        # Unpacked here, because httpx2 sets no bound on what one chunk may grow to.
+    async def _chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
+        # Unpacked here, because httpx sets no bound on what one chunk may grow to.
         packed = response.headers.get("content-encoding", "").lower() == "gzip"
         gzip = zlib.decompressobj(zlib.MAX_WBITS | 16)
         async for chunk in response.aiter_raw():
@@ -172,7 +172,7 @@ class _Attempt:
         return Reply(Verdict.NOT_SENT, evidence, retry_after_seconds=None if lasting else 0)
 
 
-def _safe(request: httpx2.Request, response: httpx2.Response) -> bool:
+def _safe(request: httpx.Request, response: httpx.Response) -> bool:
     """A redirect is followed within the origin. A write follows only one that asks for a repeat."""
     assert response.next_request is not None
     here, there = request.url, response.next_request.url

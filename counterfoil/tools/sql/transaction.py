@@ -37,6 +37,8 @@ class _Done:
     basis: str = ""
     residue: Sequence[str] = ()
     loose: str | None = None
+    fewer_rows: bool = False
+    """For an undo: it had fewer rows to put back than the effect had changed."""
 
 
 class Transaction:
@@ -189,7 +191,13 @@ class Transaction:
             raise Conflict(captured.loose, forceable=captured.forceable)
         record.keep(replace(captured, triggered=captured.triggered or of.triggered), self._blobs)
         residue = list(dict.fromkeys((*of.residue, *captured.residue)))
-        return _Done(record, fingerprint(captured.overwrote), residue, captured.loose)
+        return _Done(
+            record,
+            fingerprint(captured.overwrote),
+            residue,
+            captured.loose,
+            record.total < of.total,
+        )
 
     def _refuse_changed_schema(self, saved: Captured) -> None:
         for table in (each.table for each in saved.touched):
@@ -226,6 +234,7 @@ class Transaction:
             reads=(self._database,),
             measures={"rows": record.total},
             idle=record.idle,
+            partly_idle=done.fewer_rows,
             atomic=True,
         )
 

@@ -269,3 +269,11 @@ def test_parallel_calls_from_two_servers_all_count(db):
     assert db.one("SELECT n FROM t") == 12
     db.undo({"run": run})
     assert db.one("SELECT n FROM t") == 0
+
+
+def test_rows_that_a_later_run_has_deleted_are_named_as_able_to_come_back(db, rig):
+    db.run("CREATE TABLE t (id integer PRIMARY KEY)")
+    first = db.execute("INSERT INTO t VALUES (1), (2)", run=rig.begin())
+    db.execute("DELETE FROM t WHERE id = 1", run=rig.begin())
+    assert "can bring this back" in db.undo(first)
+    assert db.rows("SELECT * FROM t") == []
