@@ -8,11 +8,25 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import calls, commits, drafts, memory, page, proxy, rollback, sql, team
+from benchmarks import (
+    calls,
+    commits,
+    drafts,
+    history,
+    memory,
+    page,
+    proxy,
+    rollback,
+    sql,
+    starting,
+    team,
+)
 
 GROUPS = {
     "calls": calls.measure,
     "rollback": rollback.measure,
+    "starting": starting.measure,
+    "history": history.measure,
     "commits": commits.measure,
     "drafts": drafts.measure,
     "memory": memory.measure,

@@ -18,6 +18,13 @@ class Figure:
     unit: str
     limit: float | None
     basis: str = ""
+    aim: float | None = None
+
+    @classmethod
+    def ratio(cls, name, seconds, other_seconds, limit=None, aim=None):
+        digits = 2 if other_seconds < 0.02 else 0
+        basis = f"{seconds * 1000:,.{digits}f} ms / {other_seconds * 1000:,.{digits}f} ms"
+        return cls(name, seconds / other_seconds, "x", limit, basis, aim)
 
     @property
     def missed(self):
@@ -28,6 +35,9 @@ class Figure:
         target = verdict = ""
         if self.limit is not None:
             target, verdict = f"{self.limit:g}{self.unit}", "missed" if self.missed else "met"
+        if self.aim is not None:
+            target += f" (aim {self.aim:g}{self.unit})"
+            verdict = "aim met" if self.value <= self.aim else verdict
         return f"| {self.name} | {value} | {target} | {verdict} | {self.basis} |"
 
 

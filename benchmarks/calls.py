@@ -14,8 +14,8 @@ SYNCS = "fsync,fdatasync,syncfs,sync,sync_file_range,msync"
 def measure(folder):
     with counterfoil(folder / "ours") as ours, reference(folder / "theirs") as theirs:
         sides = [(ours, folder / "ours/project"), (theirs, folder / "theirs/project")]
-        yield _compare("Durable 4 KiB write / reference's unsynced write", 3, _write, sides)
-        yield _compare("4 KiB read / reference's read", 1.25, _read, sides)
+        yield _compare("Durable 4 KiB write / reference's unsynced write", (3, 1.75), _write, sides)
+        yield _compare("4 KiB read / reference's read", (1.25, 1), _read, sides)
         basis = f"reference: {peak_mebibytes(theirs):.0f} MiB"
         yield Figure("Peak resident after those calls", peak_mebibytes(ours), " MiB", 100, basis)
     extra = _syncs(folder / "more", FILES + TRACED_CALLS) - _syncs(folder / "fewer", FILES)
@@ -38,14 +38,13 @@ def _read(server, root, number):
     return seconds
 
 
-def _compare(name, limit, call, sides):
+def _compare(name, targets, call, sides):
     samples = ([], [])
     for number in range(WARM_UP_CALLS + CALLS):
         # Each goes first in turn, so that neither always runs in the other's wake.
         for side in (number % 2, 1 - number % 2):
             samples[side].append(call(*sides[side], number))
-    ours, theirs = (median(each[WARM_UP_CALLS:]) * 1000 for each in samples)
-    return Figure(name, ours / theirs, "x", limit, f"{ours:.2f} ms / {theirs:.2f} ms")
+    return Figure.ratio(name, *(median(each[WARM_UP_CALLS:]) for each in samples), *targets)
 
 
 def _syncs(folder, writes):

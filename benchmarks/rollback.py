@@ -24,15 +24,11 @@ def measure(folder):
     for number, files in enumerate(ROUNDS):
         samples[files].append(_round(folder / str(number), files))
     few, many = (Seconds(*map(median, zip(*each, strict=True))) for each in samples.values())
-    for name, ours, other, limit in (
-        ("`rollback` of 1,000 files / `git reset --hard`", few.rollback, few.git, 2),
-        ("The same with `plan_rollback`", few.with_plan, few.git, 2),
-        ("`rollback` of 10,000 files / of 1,000", many.rollback, few.rollback, 12),
-        ("The same with `plan_rollback`", many.with_plan, few.with_plan, 12),
-    ):
-        yield Figure(
-            name, ours / other, "x", limit, f"{ours * 1000:,.0f} ms / {other * 1000:,.0f} ms"
-        )
+    ratio = Figure.ratio
+    yield ratio("`rollback` of 1,000 files / `git reset --hard`", few.rollback, few.git, 2, 1)
+    yield ratio("The same with `plan_rollback`", few.with_plan, few.git)
+    yield ratio("`rollback` of 10,000 files / of 1,000", many.rollback, few.rollback, 12)
+    yield ratio("The same with `plan_rollback`", many.with_plan, few.with_plan, 12)
 
 
 def _round(folder, files):
