@@ -18,7 +18,7 @@ from psycopg.pq.abc import PGresult
 from counterfoil.ledger.store import Disconnected, Row
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.postgres import Address
-from counterfoil.registry.values import clip
+from counterfoil.registry.values import canonical, clip
 
 SCHEMA = "counterfoil"
 SILENCE_SECONDS = 45.0
@@ -74,11 +74,12 @@ class Link:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._libpq.socket, selectors.EVENT_READ)
         self._libpq.enter_pipeline_mode()
-        for name, value in _SETTINGS.items():
-            # An older server lacks some.
-            self.queue(
-                "SELECT set_config(name, ?, false) FROM pg_settings WHERE name = ?", (value, name)
-            )
+        # An older server lacks some.
+        self.queue(
+            "SELECT set_config(name, value, false) "
+            "FROM pg_settings JOIN json_each_text(?) ON key = name",
+            (canonical(_SETTINGS),),
+        )
         # A process outlives a crash of its database, and must not have acted on a lost commit.
         self.queue(
             "SELECT set_config('synchronous_commit', 'on', false) "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from counterfoil.ledger.postgres.link import Link
-from counterfoil.ledger.store import Disconnected
+from counterfoil.ledger.store import Disconnected, Row
 
 _REST_SECONDS = 0.1
 
@@ -32,6 +32,15 @@ class Pool:
                     yield link
             finally:
                 self._give_back(link)
+
+    def query(self, statement: str, parameters: Row) -> list[Row]:
+        """One SELECT, in one round trip."""
+        rows: list[Row] = []
+        with self._places:
+            self._give_back(
+                self._begun(lambda link: rows.extend(link.execute(statement, parameters)))
+            )
+        return rows
 
     def _begun(self, begin: Begin) -> Link:
         """A connection may have died while it was idle. Until work has begun, another will do."""

@@ -17,6 +17,7 @@ from counterfoil.ledger.store import Current, Row, Sql, first, in_chunks, marks
 from counterfoil.registry.durable import CHUNK_BYTES
 from counterfoil.registry.errors import Failure
 
+_QUICK_CHUNKS = 16
 _SAVE_CHUNK = """
 INSERT INTO chunks VALUES (?, ?, ?)
 ON CONFLICT (digest, position) DO UPDATE SET data = excluded.data WHERE chunks.data != excluded.data
@@ -44,24 +45,30 @@ class ChunkShelf:
     def __init__(self, connect: Callable[[], Link], current: Current, scratch: Path) -> None:
         self._current = current
         self._scratch = scratch
-        # Apart, so that no small payload waits for a large one.
+        # Apart, so that a call's own arguments and results never wait for a huge file.
         self._quick, self._bulk = Pool(connect, 2), Pool(connect, 2)
 
     def _reading(self, pool: Pool) -> AbstractContextManager[Sql]:
         sql = self._current.sql
         return pool.transaction(begin_reading) if sql is None else nullcontext(sql)
 
-    def _writing(self, begin: Begin) -> AbstractContextManager[Sql]:
+    def _writing(self, pool: Pool, begin: Begin) -> AbstractContextManager[Sql]:
         sql = self._current.sql if self._current.writes else None
-        return self._bulk.transaction(begin) if sql is None else nullcontext(sql)
+        return pool.transaction(begin) if sql is None else nullcontext(sql)
+
+    def _row(self, query: str, digest: str) -> Row | None:
+        run = self._quick.query if self._current.sql is None else self._current.sql.execute
+        return first(run(query, (digest,)))
 
     def load(self, digest: str) -> BinaryIO | None:
-        with self._reading(self._quick) as sql:
-            row = first(sql.execute("SELECT data FROM payloads WHERE digest = ?", (digest,)))
+        row = self._row("SELECT data FROM payloads WHERE digest = ?", digest)
         if row is not None and row[0] is not None:
             return io.BytesIO(row[0])
+        last = self._row("SELECT max(position) FROM chunks WHERE digest = ?", digest)
+        if last is None or last[0] is None:
+            return None
         try:
-            with self._reading(self._bulk) as sql:
+            with self._reading(self._quick if last[0] < _QUICK_CHUNKS else self._bulk) as sql:
                 return self._fetch(sql, digest)
         except OSError as error:
             message = f"A saved copy could not be fetched into {self._scratch}: {error.strerror}."
@@ -83,12 +90,13 @@ class ChunkShelf:
         return copy
 
     def store_rows(self, rows: Sequence[Row]) -> None:
-        with self._writing(_begin_writing) as sql:
+        with self._writing(self._bulk, _begin_writing) as sql:
             save_rows(sql, rows)
 
     def store_large(self, digest: str, source: BinaryIO) -> None:
         """Not in turn with the writers, who should not wait for it. It repairs a damaged copy."""
-        with self._writing(_begin_saving) as sql:
+        pool = self._quick if isinstance(source, io.BytesIO) else self._bulk
+        with self._writing(pool, _begin_saving) as sql:
             sql.execute(
                 "INSERT INTO large_payloads VALUES (?, now()) "
                 "ON CONFLICT (digest) DO UPDATE SET saved_at = now()",
@@ -106,12 +114,10 @@ class ChunkShelf:
             sql.execute("DELETE FROM chunks WHERE digest = ? AND position >= ?", (digest, position))
 
     def has_large(self, digest: str) -> bool:
-        with self._reading(self._quick) as sql:
-            query = "SELECT 1 FROM large_payloads WHERE digest = ?"
-            return first(sql.execute(query, (digest,))) is not None
+        return self._row("SELECT 1 FROM large_payloads WHERE digest = ?", digest) is not None
 
     def drop_large(self, digests: Iterable[str]) -> None:
-        with self._writing(_begin_writing) as sql:
+        with self._writing(self._bulk, _begin_writing) as sql:
             present = {row[0] for row in sql.execute("SELECT digest FROM large_payloads")}
             for some in in_chunks(list(present.intersection(digests))):
                 # One that is locked is being saved again, by work that is about to need it.
@@ -122,7 +128,7 @@ class ChunkShelf:
                 )
 
     def drop_strays(self, known: Container[str]) -> None:
-        with self._writing(_begin_writing) as sql:
+        with self._writing(self._bulk, _begin_writing) as sql:
             query = "SELECT digest FROM large_payloads WHERE saved_at < now() - ?::interval"
             old = [row[0] for row in sql.execute(query, (f"{STRAY_SECONDS} s",))]
         self.drop_large(digest for digest in old if digest not in known)
