@@ -96,6 +96,11 @@ class Effects:
         self._sql = sql
         self._entries = entries
         self._now = now
+        self._in_doubt: list[Effect] | None = None
+
+    def _change(self, statement: str, rows: Iterable[Row]) -> None:
+        self._in_doubt = None
+        self._sql.executemany(statement, rows)
 
     def last_seq(self) -> int:
         ((seq,),) = self._sql.execute("SELECT coalesce(max(seq), 0) FROM effects")
@@ -117,7 +122,7 @@ class Effects:
             head = (seq, name, run, state.value, self._now, it.tool, int(it.idle))
             rows.append((*head, key, it.undoes, it.draft, call, body))
             self._entries.append(run, "intent", name, body)
-        self._sql.executemany("INSERT INTO effects VALUES (?,?,?,?,?,?,?,?,?,?,?,0,?,NULL)", rows)
+        self._change("INSERT INTO effects VALUES (?,?,?,?,?,?,?,?,?,?,?,0,?,NULL)", rows)
         self._index(effects)
         if links := {(cause, each.id) for each in effects for cause in each.intent.depends_on}:
             self._sql.executemany("INSERT INTO dependencies VALUES (?, ?)", links)
@@ -133,9 +138,9 @@ class Effects:
         """Put a scheduled or unknown effect in flight, with its place in today's order."""
         state, body = NEXT[effect.state, Event.DISPATCHED], canonical(vars(intent))
         sent = Effect(self.last_seq() + 1, effect.id, effect.run, state, self._now, intent, None)
-        self._sql.execute(
+        self._change(
             "UPDATE effects SET seq = ?, state = ?, at = ?, intent = ? WHERE id = ?",
-            (sent.seq, state.value, sent.at, body, sent.id),
+            [(sent.seq, state.value, sent.at, body, sent.id)],
         )
         self._index([sent])
         self._entries.append(sent.run, "dispatch", sent.id, body)
@@ -153,7 +158,7 @@ class Effects:
         for effect in effects:
             self._entries.append(effect.run, "expiry", effect.id, "{}")
         rows = [(effect.id,) for effect in effects]
-        self._sql.executemany("UPDATE effects SET expired = 1 WHERE id = ?", rows)
+        self._change("UPDATE effects SET expired = 1 WHERE id = ?", rows)
 
     def settle(self, moves: Sequence[tuple[Effect, Event, Receipt]]) -> list[Effect]:
         """Record receipts. Returns the effects that moved, and updates them in place."""
@@ -166,7 +171,7 @@ class Effects:
                 body = f'{{"event":"{event}","receipt":{text}}}'
                 self._entries.append(effect.run, "receipt", effect.id, body)
                 moved.append(effect)
-        self._sql.executemany("UPDATE effects SET state = ?, receipt = ? WHERE seq = ?", rows)
+        self._change("UPDATE effects SET state = ?, receipt = ? WHERE seq = ?", rows)
         return moved
 
     def turn(self, moves: Sequence[tuple[Effect, Event, str]]) -> list[Effect]:
@@ -179,7 +184,7 @@ class Effects:
                 body = f'{{"by":"{by}","event":"{event}"}}'
                 self._entries.append(effect.run, "turn", effect.id, body)
                 moved.append(effect)
-        self._sql.executemany(
+        self._change(
             "UPDATE effects SET state = ? WHERE seq = ?", [(e.state.value, e.seq) for e in moved]
         )
         return moved
@@ -219,7 +224,10 @@ class Effects:
 
     def in_doubt(self) -> list[Effect]:
         """Every effect that is in flight, unknown or mismatched."""
-        return sorted(self._where(_IN_DOUBT), key=lambda effect: effect.seq)
+        # Several checks ask in the course of one intent, while every other writer waits.
+        if self._in_doubt is None:
+            self._in_doubt = sorted(self._where(_IN_DOUBT), key=lambda effect: effect.seq)
+        return list(self._in_doubt)
 
     def doubts(self, run: str) -> set[State]:
         query = f"SELECT DISTINCT state FROM effects WHERE run = ? AND {_IN_DOUBT}"
