@@ -9,8 +9,8 @@ Counterfoil records every write before it happens, so that it can be undone with
 anyone's later edits. Changes made through other tools or a shell are not recorded.
 1. Call begin_run with your goal before a task that writes. Pass its run to each write.
 2. Call checkpoint before a risky step, with notes on your plan.
-3. For a change of several steps, call stage_draft, check the preview, then commit_draft: all \
-of it happens or none.
+3. For a change of several steps, call stage_draft, check the preview, then commit_draft. If \
+a step fails, those before it are rolled back, unless one of them cannot be.
 4. Call end_run when you finish or give up.
 Some calls wait for a person's approval. You cannot give it: tell the person, offer \
 open_review, and stop.
@@ -131,7 +131,7 @@ TOOLS = (
         parameters({"plan": _ID}),
         Profile(
             EffectClass.REVERSIBLE,
-            "rolling back the run that it returns",
+            "rolling back the run that it returns, except for compensations",
             "each undo is read back",
             idempotent=True,
         ),

@@ -4,23 +4,26 @@ from mcp import types
 
 from counterfoil.engine.policy import gate_of
 from counterfoil.engine.rules import Rules
-from counterfoil.registry.tool import EffectClass, Tool
+from counterfoil.registry.tool import EffectClass, Profile, Tool
+
+# A model that is told that a person will look first takes less care.
+_GATES = {
+    "none": "It runs without anyone being asked.",
+    "conditional": "It may run without anyone being asked.",
+    "required": "It waits for a person.",
+    "denied": "Policy refuses it.",
+}
 
 
 def describe(tool: Tool, rules: Rules, *, records: bool = False) -> types.Tool:
     """`records` marks a tool that changes the ledger and nothing else."""
     profile = tool.profile
     reads = profile.effect_class is EffectClass.READ
-    if reads:
-        opening = "Read: changes only the ledger." if records else "Read: changes nothing."
-    elif profile.effect_class is EffectClass.IRREVERSIBLE:
-        opening = "Irreversible: cannot be undone, so it waits for a person."
-    else:
-        opening = f"{profile.effect_class.capitalize()}: undone by {profile.compensation}."
+    approval = gate_of(rules, tool)
     keyed = "idempotency_key" in tool.input_schema.get("properties", {})
     effect = {
         "class": profile.effect_class.value,
-        "approval": gate_of(rules, tool),
+        "approval": approval,
         "idempotency": "key" if keyed else "natural" if profile.idempotent else "none",
         "compensation": profile.compensation,
         "verification": profile.verification,
@@ -28,7 +31,7 @@ def describe(tool: Tool, rules: Rules, *, records: bool = False) -> types.Tool:
     }
     return types.Tool(
         name=tool.name,
-        description=f"{opening} {tool.description}",
+        description=f"{_opening(profile, approval, records)} {tool.description}",
         input_schema=dict(tool.input_schema),
         annotations=types.ToolAnnotations(
             read_only_hint=reads and not records,
@@ -38,3 +41,14 @@ def describe(tool: Tool, rules: Rules, *, records: bool = False) -> types.Tool:
         ),
         _meta={"counterfoil/effect": effect},
     )
+
+
+def _opening(profile: Profile, approval: str, records: bool) -> str:
+    kind = profile.effect_class
+    if kind is EffectClass.READ:
+        return "Read: changes only the ledger." if records else "Read: changes nothing."
+    if kind is EffectClass.IRREVERSIBLE:
+        return f"Irreversible: cannot be undone. {_GATES[approval]}"
+    window = f", within {profile.window_seconds:,.0f} s" if profile.window_seconds else ""
+    gate = f" {_GATES[approval]}" if approval in ("required", "denied") else ""
+    return f"{kind.capitalize()}: undone by {profile.compensation}{window}.{gate}"

@@ -56,3 +56,18 @@ def test_an_error_says_what_happened_the_state_and_what_to_do(rig):
 def test_an_unknown_tool_is_a_protocol_error(rig):
     with pytest.raises(MCPError, match="no tool named"):
         rig.raw("approve")
+
+
+@pytest.mark.parametrize(
+    ("rule", "told"),
+    [
+        ('then = "approve"', "It waits for a person."),
+        ('then = "allow"', "It runs without anyone being asked."),
+        ('then = "allow"\nwhen = "args.text == \'hi\'"', "It may run without anyone being asked."),
+        ('then = "deny"', "Policy refuses it."),
+    ],
+)
+def test_a_description_promises_a_person_only_if_one_is_asked(rig, outbox, rule, told):
+    outbox.configure(f'[[policy]]\ntool = "outbox_send"\n{rule}\n')
+    (tool,) = (t for t in rig.portal.call(rig.client.list_tools).tools if t.name == "outbox_send")
+    assert tool.description.startswith(f"Irreversible: cannot be undone. {told}")
