@@ -6,6 +6,7 @@ from counterfoil.engine.selection import complete_run
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.pauses import Pause
 from counterfoil.ledger.states import RunStatus
+from counterfoil.registry.errors import did_you_mean
 from counterfoil.registry.values import JsonObject
 
 
@@ -20,6 +21,15 @@ async def set_paused(
         for each in list(book.runs.newest_first([RunStatus.ACTIVE, RunStatus.PAUSED])):
             runs.change(book, each)
         standing = [str(each) for each in book.pauses.all()]
-        return {"scope": str(pause), "changed": changed, "paused": standing}
+        result = {"scope": str(pause), "changed": changed, "paused": standing}
+        # It is set all the same: the tool may be one that no agent has called yet.
+        if paused and tool and not any(pause.covers(None, each) for each in _tools_called(book)):
+            advice = did_you_mean(tool, _tools_called(book))
+            result["warning"] = f"No write in this ledger was made by such a tool. {advice}".strip()
+        return result
 
     return await engine.ledger.write(record)
+
+
+def _tools_called(book: Book) -> set[str]:
+    return {each["tool"]["name"] for each in book.definitions() if each.get("tool")}

@@ -46,3 +46,11 @@ def test_a_pause_stops_a_commit_between_steps_and_it_goes_on_afterwards(rig, out
     rig.cli("resume")
     rig.call("commit_draft", draft=draft)
     assert (rig.text("a"), outbox.log) == ("1", ["book x"])
+
+
+def test_a_pause_on_a_tool_that_nobody_has_called_is_set_with_a_warning(rig):
+    rig.write("a", "1")
+    assert "Did you mean 'write_file'?" in rig.cli("pause", "--tool", "wirte_file").output
+    assert "warning" in rig.cli_json("pause", "--tool", "delete_path")
+    assert rig.refused("delete_path", path="a").code == "paused"
+    assert "warning" not in rig.cli_json("pause", "--tool", "write_*")
