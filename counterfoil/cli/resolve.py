@@ -1,11 +1,11 @@
 import json
-from typing import Literal
 
 import click
 
 from counterfoil.cli.common import ask, emit, place_options, reason_option
 from counterfoil.cli.ids import completing
 from counterfoil.engine import reconcile
+from counterfoil.engine.vocabulary import RESOLUTIONS, Resolution
 
 
 @click.command("resolve")
@@ -13,16 +13,14 @@ from counterfoil.engine import reconcile
 @click.option(
     "--as",
     "verdict",
-    type=click.Choice(["applied", "absent", "fixed"]),
+    type=click.Choice(RESOLUTIONS),
     required=True,
     help="It happened; it did not; or you have put things right by hand.",
 )
 @reason_option("How you know. It goes into the ledger.")
 @click.option("--result", metavar="JSON", help="The call's result, if its undo needs it.")
 @place_options
-def command(
-    effect: str, verdict: Literal["applied", "absent", "fixed"], reason: str, result: str | None
-) -> None:
+def command(effect: str, verdict: Resolution, reason: str, result: str | None) -> None:
     """Record what happened to an effect that evidence could not settle."""
     try:
         value = None if result is None else json.loads(result)

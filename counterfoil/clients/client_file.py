@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from counterfoil.clients import jsonc
+from counterfoil.registry.durable import BINARY
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json
 
@@ -131,7 +132,7 @@ class ClientFile:
         names = (Path(f"{stem}{f'-{number}' * bool(number)}.bak") for number in count())
         backup = next(name for name in names if not name.exists())
         # It may hold other servers' keys.
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
         _fill(os.open(backup, flags, 0o600), data)
         return backup
 

@@ -11,7 +11,7 @@ from counterfoil.engine.paging import EVERYTHING, Page
 from counterfoil.engine.pause import set_paused
 from counterfoil.engine.selection import Request
 from counterfoil.engine.stats import stats
-from counterfoil.engine.vocabulary import Role
+from counterfoil.engine.vocabulary import RESOLUTIONS, Role
 from counterfoil.registry.arguments import Checker
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import parameter, parameters
@@ -23,7 +23,7 @@ _RUNS_A_PAGE = 50
 _ID = parameter("string", maxLength=100)
 _IDS = parameter("array", items=parameter("string", minLength=1, maxLength=100))
 _REASON = parameter("string", pattern=r"\S", maxLength=2000)
-_VERDICT = parameter("string", enum=["applied", "absent", "fixed"])
+_VERDICT = parameter("string", enum=RESOLUTIONS)
 _CHOICES = {"keep": _IDS, "force": _IDS, "current_definition": parameter("boolean")}
 _ARGUMENTS = {
     "pulse": parameters(),

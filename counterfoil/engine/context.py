@@ -113,6 +113,9 @@ class Engine:
         """Whether only evidence, or a person, can now tell if it happened."""
         return effect.state is State.UNKNOWN or self.is_orphan(effect)
 
+    def unsettled(self, book: Book) -> list[Effect]:
+        return [effect for effect in book.effects.in_doubt() if self.is_unsettled(effect)]
+
 
 def elsewhere(target: str, host: str, here: str) -> Failure:
     """Another host may have the same paths, and they hold something else."""

@@ -1,5 +1,6 @@
 """A rollback plan as it is stored and shown, and the report of carrying it out."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NotRequired, TypedDict
 
@@ -94,9 +95,7 @@ def fitted(steps: list[PlanStep], page: Page) -> list[PlanStep]:
 
 
 def plan_result(book: Book, proposal: Proposal, plan: Plan, page: Page) -> JsonObject:
-    totals: dict[str, int] = {}
-    for step in plan.steps:
-        totals[step["action"]] = totals.get(step["action"], 0) + 1
+    totals = Counter[str](step["action"] for step in plan.steps)
     result: dict[str, Json] = {
         "plan": proposal.id,
         "status": proposal.status,

@@ -1,5 +1,6 @@
 """How carrying out a plan went, or is going."""
 
+from collections import Counter
 from typing import Literal
 
 from counterfoil.engine import invariants
@@ -58,9 +59,7 @@ async def report(engine: Engine, given: str, page: Page) -> JsonObject:
     finished = proposal.status is ProposalStatus.DONE
     steps = [_reported(step, states, notes["problems"], finished) for step in plan.steps]
     steps.sort(key=lambda step: ("failed", "blocked", step["status"]).index(step["status"]))
-    totals = {}
-    for step in steps:
-        totals[step["status"]] = totals.get(step["status"], 0) + 1
+    totals = Counter[str](step["status"] for step in steps)
     residue = _residue(plan, notes["residue"], steps)
     status = RunStatus.RECOVERED
     if totals.get("failed") or totals.get("blocked"):

@@ -16,7 +16,7 @@ from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.proposals import PENDING, Proposal
 from counterfoil.ledger.runs import Run
-from counterfoil.ledger.states import ProposalStatus, RunStatus, State
+from counterfoil.ledger.states import ProposalStatus, RunStatus
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject, clip, counted
 
@@ -168,7 +168,7 @@ def _needs(engine: Engine, book: Book) -> tuple[list[Proposal], list[Run], list[
     return (
         list(book.proposals.newest_first([ProposalStatus.AWAITING_APPROVAL])),
         list(book.runs.newest_first([RunStatus.NEEDS_ATTENTION])),
-        [e for e in book.effects.in_doubt() if e.state is State.UNKNOWN or engine.is_orphan(e)],
+        engine.unsettled(book),
     )
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Literal
 
 import anyio
 
 from counterfoil.engine import late, receipts, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.together import together
+from counterfoil.engine.vocabulary import Resolution
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.states import NEVER_HAPPENED, NEXT, Event, State
@@ -38,7 +38,7 @@ async def settle(
     """
     await late.deliver(engine)
     doubtful, sources = await engine.ledger.read(
-        lambda book: (found := _doubtful(engine, book), sources_of(book, found))
+        lambda book: (found := engine.unsettled(book), sources_of(book, found))
     )
     units = {effect.intent.unit for effect in doubtful if wanted(effect)}
     chosen = [effect for effect in doubtful if effect.intent.unit in units]
@@ -64,10 +64,6 @@ async def settle(
     if remote:
         await together(remote)
     return sorted(findings, key=lambda each: each[0].seq)
-
-
-def _doubtful(engine: Engine, book: Book) -> list[Effect]:
-    return [effect for effect in book.effects.in_doubt() if engine.is_unsettled(effect)]
 
 
 async def _probe(
@@ -136,7 +132,7 @@ async def wait_for(engine: Engine, wanted: Choice) -> None:
 async def resolve(
     engine: Engine,
     effect: str,
-    verdict: Literal["applied", "absent", "fixed"],
+    verdict: Resolution,
     reason: str,
     result: Json = None,
 ) -> JsonObject:

@@ -1,4 +1,4 @@
-"""Beginning, joining and ending runs, and the status that follows from a run's effects."""
+"""Beginning and joining runs, and the status that follows from a run's effects."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
