@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+import counterfoil
 from counterfoil.cli.common import setup_from
 from tests.support.rig import Agent
 
@@ -21,6 +24,10 @@ def serve_error(rig, data):
         ("[files]\nroots = ['${NOT_SET_ANYWHERE}']", ["files.roots[1]", "NOT_SET_ANYWHERE"]),
         ('[files]\nroots = ["C:\\Users"]', ["line 2", "single"]),
         ("hide_tools = 3", ["at hide_tools"]),
+        (
+            "hide_tools = ['git_push', 'delet_path']\n[files]\nroots = ['project']",
+            ["at hide_tools[2]", "Did you mean 'delete_path'?"],
+        ),
         ("[files]".encode("utf-16"), ["not UTF-8"]),
         ("", ["nothing to serve"]),
     ],
@@ -48,3 +55,9 @@ def test_a_file_saved_on_windows_with_variables_and_relative_paths_works(rig, mo
     path.write_text("broken [")
     rig.cli("rollback", "last", "--yes", "--config", path)
     assert list(rig.root.iterdir()) == []
+
+
+def test_all_of_counterfoils_own_code_is_protected_under_a_root(rig):
+    package = Path(counterfoil.__file__).parent
+    agent = rig.another_agent(package.parent)
+    assert agent.refused("read_text_file", path=str(package / "config.py")).code == "protected_path"

@@ -8,7 +8,7 @@ import anyio
 from counterfoil.engine import invariants
 from counterfoil.engine.context import Engine
 from counterfoil.engine.examples import script_of, with_examples
-from counterfoil.engine.policy import gate_of
+from counterfoil.engine.policy import gate_of, judged_tools
 from counterfoil.registry.contract import Backend
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.findings import Checkable, Finding
@@ -107,7 +107,7 @@ def _broken_invariants(engine: Engine) -> Iterator[Finding]:
 
 
 def _loose_rules(engine: Engine, offered: list[Tool]) -> Iterator[Finding]:
-    names = [*engine.catalogue.writes(), "rollback", "commit_draft"]
+    names = judged_tools(engine.catalogue)
     for place, glob in engine.rules.tool_globs():
         if not fnmatch.filter(names, glob):
             yield Finding("warning", f"{place}: no tool here matches '{glob}'.")

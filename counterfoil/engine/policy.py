@@ -7,6 +7,7 @@ from typing import Literal
 
 from counterfoil.engine.rules import Rules
 from counterfoil.registry import expressions
+from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Change
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.expressions import Unevaluable
@@ -152,6 +153,11 @@ def _values(source: str, case: Case, run: RunFacts) -> JsonObject:
         sums = {name: totals.get(name, 0) + case.measures.get(name, 0) for name in names}
         values["run"] = {**facts, **sums}
     return values
+
+
+def judged_tools(catalogue: Catalogue) -> list[str]:
+    """The names that a rule or a budget can match."""
+    return [*catalogue.writes(), "rollback", "commit_draft"]
 
 
 def gate_of(rules: Rules, tool: Tool) -> Literal["none", "conditional", "required", "denied"]:

@@ -154,6 +154,10 @@ class Catalogue:
     def __iter__(self) -> Iterator[Offer]:
         return (offer for name, offer in self._offers.items() if not self.hides(name))
 
+    def names(self) -> list[str]:
+        """Those of hidden tools too."""
+        return list(self._offers)
+
     def writes(self) -> list[str]:
         """The names of the write tools, hidden ones too."""
         tools = (offer.tool for offer in self._offers.values())

@@ -8,7 +8,7 @@ import sys
 import httpx2
 import pytest
 
-from counterfoil import app
+from counterfoil.app.remembered import Remembered
 from counterfoil.console import calls, on_demand
 from counterfoil.console import site as sites
 from tests.support.processes import PROGRAM, Wire, serve_command
@@ -126,8 +126,8 @@ def test_the_command_prints_its_address_and_stops_on_an_interrupt(rig):
 
 def test_no_call_keeps_what_it_opened_for_the_next(rig, site, monkeypatch):
     """Else upstream processes would pile up, and a corrected secret would not be read."""
-    effect, used, find = rig.write("a", "1")["effect"], [], app._Remembered.find
-    monkeypatch.setattr(app._Remembered, "find", lambda *a: used.append(a[0]) or find(*a))
+    effect, used, find = rig.write("a", "1")["effect"], [], Remembered.find
+    monkeypatch.setattr(Remembered, "find", lambda *a: used.append(a[0]) or find(*a))
     for _ in range(2):
         post(site.address(None), "show", {"id": effect})
     assert used[0] is not used[-1]

@@ -1,0 +1,110 @@
+"""A person's backends: rebuilt from what the ledger recorded, with today's credentials."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from counterfoil import config
+from counterfoil.app.configured import Configured, is_elsewhere
+from counterfoil.app.setup import Setup
+from counterfoil.engine.context import Engine, elsewhere
+from counterfoil.engine.rules import Rules
+from counterfoil.home import Home
+from counterfoil.ledger.book import Definition
+from counterfoil.registry import plugins
+from counterfoil.registry.contract import Backend, Section
+from counterfoil.registry.errors import Failure
+from counterfoil.registry.findings import Finding
+from counterfoil.registry.services import Closeable
+from counterfoil.registry.values import Json, canonical
+from counterfoil.registry.workspace import Workspace
+
+
+class Remembered:
+    def __init__(self, setup: Setup, home: Home) -> None:
+        self._setup = setup
+        self._home = home
+        self.host = home.host
+        self.running: list[Closeable] = []
+        self._kept: dict[str, Backend | Failure] = {}
+        """Those that keep a process or a connection, so that a command starts each only once."""
+
+    def source_of(self, backend: Backend) -> Definition:
+        raise LookupError("A person's engine offers no tools.")
+
+    def survey(self) -> tuple[Sequence[Backend], Sequence[Finding]]:
+        return (), ()
+
+    def _config_of(self, source: Json) -> Path | None:
+        """The path that another host recorded says little here, so this command's own counts."""
+        if source["host"] != self.host and self._setup.config:
+            return self._setup.config
+        return Path(source["config"]) if source["config"] else None
+
+    def rules_of(self, source: Definition) -> Rules:
+        for path in filter(None, (self._config_of(source.value), self._setup.config)):
+            # A file that is gone or broken must not stand in the way of a rollback.
+            with suppress(Failure):
+                return config.load(path, self._setup.environment, serving=False).general
+        return Rules()
+
+    def reopen(self, engine: Engine, source: Definition) -> Engine:
+        if is_elsewhere(source.value, self.host):
+            raise elsewhere(source.value["target"], source.value["host"], self.host)
+        setup = replace(self._setup, config=self._config_of(source.value) or self._setup.config)
+        settings = config.Config()
+        if setup.config:
+            settings = config.load(setup.config, setup.environment, serving=False)
+        here = source.value["host"] == self.host
+        given = (source.value["folders"], source.value["flags"]) if here else ((), {})
+        configured = Configured(setup, self._home, settings, *given)
+        self.running += [each for each in configured.opened if isinstance(each, Closeable)]
+        return configured.engine(engine.ledger)
+
+    def find(self, sources: Mapping[str, Definition]) -> Mapping[str, Backend | Failure]:
+        found: dict[str, Backend | Failure] = {
+            digest: elsewhere(source.value["target"], source.value["host"], self.host)
+            for digest, source in sources.items()
+            if is_elsewhere(source.value, self.host)
+        }
+        # One backend for all of a target's sources, so that one view checks all its steps.
+        alike: dict[str, list[Definition]] = {}
+        for source in (each for digest, each in sources.items() if digest not in found):
+            identity = [source.value[part] for part in ("plugin", "target", "definition")]
+            alike.setdefault(canonical(identity), []).append(source)
+        # One workspace for all, because a backend's unit may take another's steps.
+        own = [each.value for each in sources.values() if each.value["host"] == self.host]
+        workspace = self._setup.workspace(
+            self._home,
+            [root for source in own for root in source["roots"]],
+            [path for source in own for path in source["protected"]],
+        )
+        for key, group in alike.items():
+            backend = self._kept.get(key) or self._reopen(group[0].value, workspace)
+            if isinstance(backend, Closeable) and key not in self._kept:
+                self._kept[key] = backend
+                self.running.append(backend)
+            found.update((source.digest, backend) for source in group)
+        return found
+
+    def _reopen(self, first: Json, workspace: Workspace) -> Backend | Failure:
+        setup = self._setup
+
+        def today(entry: str | None = None) -> Section:
+            settings = config.Config()
+            if path := self._config_of(first):
+                settings = config.load(path, setup.environment, serving=False)
+            return settings.section(first["plugin"], entry)
+
+        try:
+            backend = plugins.load(first["plugin"]).reopen(first["definition"], workspace, today)
+        except Failure as failure:
+            return failure
+        if backend.target != first["target"]:
+            message = (
+                f"It acted on {first['target']}; the configuration now names {backend.target}. "
+                "Put the earlier settings back to go on."
+            )
+            return Failure("wrong_backend", message)
+        return backend

@@ -1,0 +1,34 @@
+"""What the entry point takes from its surroundings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import counterfoil
+from counterfoil.home import Home
+from counterfoil.registry.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Setup:
+    state: Path
+    user: str
+    config: Path | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    defaults: Sequence[Path] = ()
+    """The default state and configuration. Another process would trust them, so they are
+    protected even when this one uses others."""
+
+    def home(self) -> Home:
+        return Home.of(self.state, self.config, self.environment)
+
+    def workspace(
+        self, home: Home, roots: Sequence[str] = (), protected: Sequence[str] = ()
+    ) -> Workspace:
+        lock_file = self.state / "folders.lock"
+        ledger = home.database.target if home.database else None
+        workspace = Workspace(lock_file, roots, protected, self.environment, ledger)
+        for path in (self.state, self.config, *self.defaults, Path(counterfoil.__file__).parent):
+            if path is not None:
+                workspace.protect(path)
+        return workspace

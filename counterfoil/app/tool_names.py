@@ -1,0 +1,52 @@
+"""Checking the tools that a configuration names. A misspelt one would guard nothing."""
+
+import fnmatch
+import re
+from difflib import get_close_matches
+
+from counterfoil import config
+from counterfoil.engine import invariants
+from counterfoil.engine.policy import judged_tools
+from counterfoil.registry.catalogue import Catalogue
+from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.settings import misconfigured
+from counterfoil.server import ledger_tools
+
+
+def check_tool_names(catalogue: Catalogue, settings: config.Config) -> None:
+    rules, origin = settings.general, str(settings.path)
+    judged = judged_tools(catalogue)
+    every = [*catalogue.names(), *(tool.name for tool in ledger_tools.TOOLS)]
+
+    def refuse_if_misspelt(place: str, glob: str, names: list[str]) -> None:
+        # A name unlike any may belong to a backend that another server configures.
+        if not fnmatch.filter(names, glob) and get_close_matches(glob, names, 1, 0.8):
+            problem, advice = f"no tool matches '{glob}'", did_you_mean(glob, names)
+            raise misconfigured(origin, place, problem, advice)
+
+    for place, glob in rules.tool_globs():
+        if not _may_match_later(catalogue, glob):
+            if not fnmatch.filter(judged, glob) and fnmatch.filter(every, glob):
+                problem = f"policy judges writes, and '{glob}' matches none"
+                raise misconfigured(origin, place, problem, "See hide_tools.")
+            refuse_if_misspelt(place, glob, judged)
+    for number, glob in enumerate(rules.hide_tools, 1):
+        if not _may_match_later(catalogue, glob):
+            refuse_if_misspelt(f"hide_tools[{number}]", glob, every)
+    for number, invariant in enumerate(rules.invariants, 1):
+        try:
+            if not catalogue.may_discover(invariant.read.tool):
+                invariants.read_of(catalogue, invariant)
+        except Failure as failure:
+            place = f"invariants[{number}].read"
+            raise misconfigured(origin, place, failure.message.rstrip("."), failure.hint) from None
+
+
+def _may_match_later(catalogue: Catalogue, glob: str) -> bool:
+    """Only `check`, which asks the upstreams, can judge such a glob."""
+    literal, *wild = re.split(r"[*?[]", glob, maxsplit=1)
+    return any(
+        each.may_offer(glob)
+        and (literal.startswith(each.prefix) or (wild and each.prefix.startswith(literal)))
+        for each in catalogue.discovering
+    )
