@@ -173,7 +173,7 @@ def test_a_url_that_does_not_work_says_why_and_no_other_ledger_is_used(
     url = url.format(password=PASSWORD, port=database.server.port, name=database.name)
     rig.config.write_text(f'[ledger]\nurl = "{url}"\n')
     output = rig.cli("pause", exits=1).output
-    assert says in output
+    assert says in output and "may stand" not in output
     assert PASSWORD not in output
     assert not (rig.state / "ledger.sqlite3").exists()
 

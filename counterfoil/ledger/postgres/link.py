@@ -68,7 +68,7 @@ class Link:
         try:
             self._connection = address.connect(**_OPTIONS)
         except psycopg.Error as error:
-            raise self._lost(str(error)) from None
+            raise self._lost(str(error).removeprefix("connection failed: ")) from None
         self._libpq = self._connection.pgconn
         self._loader = Transformer(self._connection)
         self._selector = selectors.DefaultSelector()

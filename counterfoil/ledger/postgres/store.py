@@ -13,7 +13,8 @@ from counterfoil.ledger.postgres import locks, tables
 from counterfoil.ledger.postgres.link import Link
 from counterfoil.ledger.postgres.pool import Pool
 from counterfoil.ledger.postgres.shelf import ChunkShelf, begin_reading
-from counterfoil.ledger.store import Current, Sql, T
+from counterfoil.ledger.store import Current, Disconnected, Sql, T
+from counterfoil.registry.errors import UNCHANGED, Failure
 from counterfoil.registry.postgres import Address
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,12 @@ class PostgresStore:
         store = cls(address, scratch)
         try:
             await to_thread.run_sync(store._set_up)
-        except BaseException:
+        except BaseException as error:
             await store.close()
+            if isinstance(error, Failure):
+                error.state = UNCHANGED
+            if isinstance(error, Disconnected):
+                error.hint = "Check that the database is running, and `url` under [ledger]."
             raise
         return store
 
