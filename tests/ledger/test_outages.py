@@ -242,3 +242,17 @@ def test_a_replica_that_stalls_in_a_write_does_not_hold_the_others_up(pair, monk
 def test_a_replica_stops_writing_once_a_newer_one_has_migrated_the_ledger(pair, database, provider):
     database.run("UPDATE format SET number = 2")
     assert (failed_charge(pair[0]).code, provider.writes) == ("newer_ledger", [])
+
+
+def test_what_was_acknowledged_survives_a_crash_whatever_the_servers_default(replica, database):
+    server = database.server
+    server.admin(f"ALTER DATABASE {database.name} SET synchronous_commit = off")
+    try:
+        rig = replica("a")
+        effect = rig.write("a", "1")["effect"]
+        server.crash()
+        server.start()
+    finally:
+        server.admin(f"ALTER DATABASE {database.name} RESET synchronous_commit")
+    assert database.run("SELECT id, state FROM effects") == [(effect, "applied")]
+    assert rig.roll_back(effect)["status"] == "recovered"

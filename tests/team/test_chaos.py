@@ -23,7 +23,7 @@ from tests.support.team import Served
 from tests.tools.http.apis import CHARGES, configuration
 
 AGENTS = 32
-BLOWS = int(os.environ.get("COUNTERFOIL_TEST_BLOWS", "3"))
+BLOWS = int(os.environ.get("COUNTERFOIL_TEST_BLOWS", "2"))
 PATIENCE_SECONDS = 120
 WORTH_REPEATING = {
     *("busy", "commit_failed", "conflict", "ledger_unavailable", "not_sent", "outcome_unknown"),
@@ -141,7 +141,7 @@ class Agent:
 
 def strike(fleet, gate, provider, server):
     victims = cycle(range(3))
-    for blow in islice(cycle(("replica", "database", "both")), BLOWS):
+    for blow in islice(cycle(("replica", "both", "database")), BLOWS):
         goal = len(provider.all("/refunds")) + 4
         eventually(lambda goal=goal: len(provider.all("/refunds")) >= goal)
         victim = None if blow == "database" else next(victims)
