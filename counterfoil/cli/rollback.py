@@ -1,5 +1,3 @@
-from collections.abc import Iterator
-
 import click
 
 from counterfoil.cli import render
@@ -64,7 +62,7 @@ def command(
         if plan["closes_run"] and not dry_run:
             # Its last undo was settled by evidence, after the rollback that sent it had ended.
             ask(lambda engine: rollback.rollback(engine, plan["plan"]))
-        emit(plan, _nothing_left)
+        emit(plan, lambda result: [_nothing_left(result, narrowed=bool(only))])
         return
     if dry_run or stopped:
         emit(plan, render.plan)
@@ -86,6 +84,8 @@ def command(
         raise SystemExit(LEFT_FOR_A_PERSON)
 
 
-def _nothing_left(plan: JsonObject) -> Iterator[str]:
+def _nothing_left(plan: JsonObject, *, narrowed: bool) -> str:
     why = "is already rolled back" if plan["taken_back"] else "has no effect to undo"
-    yield f'{plan["target"]} "{plan["goal"]}" {why}.'
+    if narrowed:
+        why = "has nothing left to undo that matches --only"
+    return f'{plan["target"]} "{plan["goal"]}" {why}.'

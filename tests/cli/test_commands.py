@@ -95,3 +95,11 @@ def test_last_is_the_run_that_changed_something_last(rig):
     rig.write("mistake", "1")
     rig.cli("rollback", "last", "--yes")
     assert ((rig.root / "good").exists(), (rig.root / "mistake").exists()) == (True, False)
+
+
+def test_a_run_is_not_called_rolled_back_when_only_the_chosen_part_is(rig):
+    rig.write("a", "1")
+    rig.write("b", "1")
+    rig.cli("rollback", "last", "--only", "a", "--yes")
+    output = rig.cli("rollback", "last", "--only", "a", "--yes").output
+    assert "nothing left to undo that matches --only" in output and rig.text("b") == "1"
