@@ -108,9 +108,9 @@ def _user() -> str:
         return "user"
 
 
-def run(work: Callable[[], Awaitable[T]]) -> T:
+def run(work: Callable[[], Awaitable[T]], *, uvloop: bool = False) -> T:
     try:
-        return anyio.run(work)
+        return anyio.run(work, backend_options={"use_uvloop": uvloop})
     except Failure as failure:
         failure.hint = failure.for_a_person or failure.hint
         say(str(failure).split("\n"), error=True)

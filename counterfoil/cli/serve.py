@@ -1,5 +1,5 @@
-import gc
 import logging
+import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from urllib.parse import urlsplit
@@ -70,7 +70,8 @@ def command(
 
                 await serve(engine, OnDemand(partial(open_for_person, places)))
 
-    run(work)
+    # A third of a small call's time is the standard event loop's. Windows has no other.
+    run(work, uvloop=sys.platform != "win32")
 
 
 def _exporting(places: Setup, settings: Telemetry | None) -> AbstractAsyncContextManager[None]:
@@ -94,6 +95,7 @@ async def _over_http(
         await tokens.refuse_if_none(engine)
     from counterfoil.console.team import TeamPage
     from counterfoil.server.http.serving import Limits, Team, replica
+    from counterfoil.server.lifetime import spare_the_collector
 
     limits = Limits(
         int(settings.max_request), settings.requests_per_minute, settings.shutdown_grace
@@ -103,7 +105,6 @@ async def _over_http(
         local = OnDemand(partial(open_for_person, places))
         page = Team(TeamPage(engine), address) if takes_tokens else local
         async with replica(engine, address, limits, page) as server:
-            # The SDK's models never die, and each full collection would walk them.
-            gc.freeze()
+            spare_the_collector()
             emit({"url": f"{address.own_url}/mcp"}, lambda r: [f"Serving MCP at {r['url']}"])
             await server.serve([listener])

@@ -69,7 +69,7 @@ async def send_due(engine: Engine) -> None:
 
     def due(book: Book) -> dict[str, list[Effect]]:
         late = {effect.id for effect in overdue(book)}
-        doubtful = {e.run for e in book.effects.in_doubt() if e.state is State.UNKNOWN}
+        doubtful = {effect.run for effect in book.effects.unknown()}
         ready: dict[str, list[Effect]] = {}
         waiting = Footprint()
         taken: defaultdict[str, Footprint] = defaultdict(Footprint)

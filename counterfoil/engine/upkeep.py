@@ -10,7 +10,6 @@ from counterfoil.engine import alerts, desktop, reconcile, recovery, retention, 
 from counterfoil.engine.context import Engine, is_token_name
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
-from counterfoil.ledger.states import State
 from counterfoil.ledger.tokens import Role
 from counterfoil.registry.errors import Failure
 
@@ -51,8 +50,9 @@ async def keep_up(engine: Engine, *, for_team: bool = False) -> None:
 
 async def _agents_with_work(engine: Engine) -> list[Engine]:
     def find(book: Book) -> set[str]:
-        unknown = (each for each in book.effects.in_doubt() if each.state is State.UNKNOWN)
-        waiting = {each.intent.caller for each in (*book.effects.scheduled(), *unknown)}
+        waiting = {
+            each.intent.caller for each in (*book.effects.scheduled(), *book.effects.unknown())
+        }
         return waiting | (book.alerts.callers_due() if engine.rules.alerts else set())
 
     names = filter(is_token_name, await engine.ledger.read(find))
@@ -79,9 +79,8 @@ async def _raise_alerts(engine: Engine) -> None:
     def long_unknown(book: Book) -> list[Effect]:
         return [
             effect
-            for effect in book.effects.in_doubt()
-            if effect.state is State.UNKNOWN
-            and effect.intent.caller == engine.caller
+            for effect in book.effects.unknown()
+            if effect.intent.caller == engine.caller
             and book.now - effect.at > engine.rules.timing.unknown_alert_after
             and alerts.identity("outcome_unknown", effect.id) not in book.alerts
         ]

@@ -76,14 +76,17 @@ class Effect:
 _SELECT = "SELECT seq, id, run, state, at, intent, receipt, expired FROM effects"
 # Spelt as in the index, which SQLite uses only for this very condition.
 _IN_DOUBT = "state IN ('in_flight', 'unknown', 'mismatched')"
+# Calling an enum is a good part of the cost of reading a row.
+_STATES = {state.value: state for state in State}
+_CLASSES = {each.value: each for each in EffectClass}
 
 
 def _effect(row: Row) -> Effect:
     intent = Intent(**json.loads(row[5]))
-    intent.effect_class = EffectClass(intent.effect_class)
-    intent.resources = [Resource(*each) for each in intent.resources]
+    intent.effect_class = _CLASSES[intent.effect_class]
+    intent.resources = list(map(Resource._make, intent.resources))
     receipt = Receipt(**json.loads(row[6])) if row[6] else None
-    return Effect(row[0], row[1], row[2], State(row[3]), row[4], intent, receipt, bool(row[7]))
+    return Effect(row[0], row[1], row[2], _STATES[row[3]], row[4], intent, receipt, bool(row[7]))
 
 
 def scoped_key(caller: str, tool: str, key: str) -> str:
@@ -199,7 +202,7 @@ class Effects:
     def states(self, ids: Sequence[str]) -> dict[str, State]:
         query = "SELECT id, state FROM effects WHERE id IN ({})"
         return {
-            row[0]: State(row[1])
+            row[0]: _STATES[row[1]]
             for chunk in in_chunks(ids)
             for row in self._sql.execute(query.format(marks(chunk)), chunk)
         }
@@ -228,6 +231,9 @@ class Effects:
         if self._in_doubt is None:
             self._in_doubt = sorted(self._where(_IN_DOUBT), key=lambda effect: effect.seq)
         return list(self._in_doubt)
+
+    def unknown(self) -> list[Effect]:
+        return list(self._where(f"{_IN_DOUBT} AND state = 'unknown'"))
 
     def doubts(self, run: str) -> set[State]:
         query = f"SELECT DISTINCT state FROM effects WHERE run = ? AND {_IN_DOUBT}"

@@ -60,6 +60,9 @@ class Payloads:
         self._rows: dict[str, Row] = {}
         self._held_bytes = 0
         self._in_place: dict[str, str] = {}
+        self._at_hand: dict[str, bytes] = {}
+        """Small ones that this work has saved or has read intact, and will soon want again."""
+        self._at_hand_bytes = 0
         self.loose: set[str] = set()
         """Stored already, but named by no record yet, so that pruning could remove them."""
 
@@ -122,9 +125,18 @@ class Payloads:
 
     def saved(self) -> None:
         """The transaction that `save` was called in has committed."""
+        for digest, _, data in self._rows.values():
+            self._keep_at_hand(digest, data)
         self._rows, self._held_bytes, self.loose = {}, 0, set()
 
+    def _keep_at_hand(self, digest: str, data: bytes | None) -> None:
+        if data is not None and self._at_hand_bytes < _HELD_BYTES and digest not in self._at_hand:
+            self._at_hand[digest] = data
+            self._at_hand_bytes += len(data)
+
     def open(self, digest: str) -> BinaryIO:
+        if (data := self._at_hand.get(digest)) is not None:
+            return io.BytesIO(data)
         if (row := self._rows.get(digest)) and row[2] is not None:
             return io.BytesIO(row[2])
         if path := self._in_place.get(digest):
@@ -135,6 +147,8 @@ class Payloads:
         if digest_stream(source) != digest:
             source.close()
             raise LostBlob("damaged")
+        if isinstance(source, io.BytesIO):
+            self._keep_at_hand(digest, source.getvalue())
         source.seek(0)
         return source
 

@@ -1,5 +1,6 @@
 """A server and the work that goes on beside its requests."""
 
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,6 +12,12 @@ from mcp.server import Server
 from counterfoil.engine import upkeep
 from counterfoil.engine.context import Engine
 from counterfoil.server import handlers
+
+
+def spare_the_collector() -> None:
+    """The SDK's models live as long as the process, and a large rollback's steps until it ends."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @asynccontextmanager

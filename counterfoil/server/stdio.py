@@ -1,7 +1,6 @@
 """Serving one client over standard input and output."""
 
 import asyncio
-import gc
 import os
 import stat
 import sys
@@ -12,12 +11,11 @@ from mcp.server.stdio import stdio_server
 
 from counterfoil.engine.context import Engine
 from counterfoil.server.handlers import ReviewPage
-from counterfoil.server.lifetime import running
+from counterfoil.server.lifetime import running, spare_the_collector
 
 
 async def serve(engine: Engine, page: ReviewPage) -> None:
-    # The SDK's models live as long as the process. Without this, each full collection walks them.
-    gc.freeze()
+    spare_the_collector()
     async with running(engine, page) as server:
         pipes: Any = await _Pipes.open() if _on_pipes() else None
         async with stdio_server(pipes, pipes) as (incoming, outgoing):

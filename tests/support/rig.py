@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from unittest.mock import patch
@@ -188,4 +189,6 @@ class Rig:
 
 
 def portal():
-    return anyio.from_thread.start_blocking_portal()
+    return anyio.from_thread.start_blocking_portal(
+        backend_options={"use_uvloop": sys.platform != "win32"}
+    )

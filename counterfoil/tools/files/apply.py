@@ -5,6 +5,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -26,6 +27,8 @@ from counterfoil.tools.files.nodes import (
 from counterfoil.tools.files.script import Op, Script
 from counterfoil.tools.files.syncing import Syncer
 
+_MANY_JOBS = 64
+_THREADS = 4
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
 _OVERWRITE = os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0) | BINARY
 
@@ -37,7 +40,7 @@ def apply(scripts: Sequence[Script], blobs: Blobs) -> list[Outcome]:
     jobs = [_Job(script, blobs, syncer, real_folders) for script in scripts]
     running = jobs
     try:
-        while running := [job for job in running if job.advance()]:
+        while running := _advance(running):
             # Contents before names: after a power cut no name may lead to an empty file.
             syncer.sync_contents()
     except OSError as error:
@@ -51,7 +54,19 @@ def apply(scripts: Sequence[Script], blobs: Blobs) -> list[Outcome]:
         reason = encodable(f"The disk did not confirm the write ({describe(error)}).")
         return [Outcome(Verdict.UNKNOWN, reason)] * len(jobs)
     with tracing.span("verify"):
-        return [job.outcome() for job in jobs]
+        is_real: dict[str, bool] = {}
+        return [job.outcome(is_real) for job in jobs]
+
+
+def _advance(jobs: list["_Job"]) -> list["_Job"]:
+    """Returns those that have more to do. A rename over a file waits for the disk."""
+    if len(jobs) < _MANY_JOBS or not jobs[0].has_built:
+        return [job for job in jobs if job.advance()]
+    with ThreadPoolExecutor(_THREADS) as threads:
+        size = len(jobs) // _THREADS + 1
+        shares = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+        left = threads.map(lambda share: [job for job in share if job.advance()], shares)
+        return [job for share in left for job in share]
 
 
 class _Job:
@@ -66,6 +81,10 @@ class _Job:
         self._built: dict[str, str] = {}
         self._lost: dict[str, list[str]] = {}
         self._steps = self._perform()
+
+    @property
+    def has_built(self) -> bool:
+        return bool(self._built)
 
     def advance(self) -> bool:
         """Work until a sync is needed. Returns whether there is more to do."""
@@ -178,20 +197,22 @@ class _Job:
             finally:
                 os.close(descriptor)
 
-    def outcome(self) -> Outcome:
+    def outcome(self, is_real: dict[str, bool]) -> Outcome:
         cause = encodable(f"{self.failure}.") if self.failure else ""
         try:
             if cause:
                 evidence.sweep(self.script)
             if cause and not self._begun:
                 return Outcome(Verdict.REJECTED, cause)
-            seen = evidence.judge(self.script, self._blobs, self._carried_out)
+            seen = evidence.judge(self.script, self._blobs, self._carried_out, is_real)
         except OSError as error:
             return Outcome(Verdict.UNKNOWN, encodable(f"{cause} No read-back: {describe(error)}."))
         if cause and seen.verdict is Verdict.ABSENT:
             return Outcome(Verdict.REJECTED, cause)
         if not cause and seen.verdict in (Verdict.ABSENT, Verdict.UNKNOWN):
             return Outcome(Verdict.MISMATCHED, f"It was written, then changed. {seen.evidence}")
+        if not (cause or self._lost):
+            return seen
         residue = tuple(
             encodable(f"The {what} of {counted(len(paths), 'path')} could not be set: {paths[0]}.")
             for what, paths in self._lost.items()

@@ -19,9 +19,14 @@ Seen = Op | bool | None
 """Of one op: whether it happened, `None` if that is unclear, or what happened in its place."""
 
 
-def judge(script: Script, blobs: Blobs, carried_out: int = 0) -> Outcome:
-    """The first `carried_out` ops are known to have run, and are read back all the same."""
-    seen = _Observer(script, blobs, carried_out).observe()
+def judge(
+    script: Script, blobs: Blobs, carried_out: int = 0, is_real: dict[str, bool] | None = None
+) -> Outcome:
+    """The first `carried_out` ops are known to have run, and are read back all the same.
+
+    Scripts that are judged together share `is_real`: whether no link leads to a folder.
+    """
+    seen = _Observer(script, blobs, carried_out, {} if is_real is None else is_real).observe()
     if None in seen:
         path = encodable(script.ops[seen.index(None)].path)
         return Outcome(Verdict.UNKNOWN, f"{path} is neither as it was nor as it was to become.")
@@ -43,12 +48,14 @@ def judge(script: Script, blobs: Blobs, carried_out: int = 0) -> Outcome:
 
 
 class _Observer:
-    def __init__(self, script: Script, blobs: Blobs, carried_out: int) -> None:
+    def __init__(
+        self, script: Script, blobs: Blobs, carried_out: int, is_real: dict[str, bool]
+    ) -> None:
         self._script = script
         self._ops = script.ops
         self._blobs = blobs
         self._carried_out = carried_out
-        self._is_real: dict[str, bool] = {}
+        self._is_real = is_real
 
     def observe(self) -> list[Seen]:
         ops = self._ops

@@ -13,6 +13,7 @@ SETTINGS = "git's own configuration"
 HOOKS = "a place that git runs hooks from"
 
 _MAX_CONFIG_BYTES = 1 << 20
+_SLACK_BYTES = 1 << 16
 _MAX_CONFIGS = 100
 _LINE = re.compile(
     rb'(?m)^(?:\xef\xbb\xbf)?[ \t]*(?:\[([\w.-]+)(?:"(?:\\.|[^"\\\n])*"|[^]\n"])*\][ \t]*)?'
@@ -129,8 +130,11 @@ class GitPlaces:
     def _small_file(self, path: str) -> bytes:
         """Empty if it is missing or unreadable, as it would be to git when run by this user."""
         with suppress(OSError):
-            if self._view.kind(real := self._lead(path)) == "file":
+            if (node := self._view.node(real := self._lead(path))) and node.kind == "file":
                 self.consulted.add(real)
                 with self._view.open(real) as source:
-                    return source.read(_MAX_CONFIG_BYTES).replace(b"\0", b"")
+                    # Asking for the most allowed would map and unmap that much memory each time.
+                    return source.read(min(node.size + _SLACK_BYTES, _MAX_CONFIG_BYTES)).replace(
+                        b"\0", b""
+                    )
         return b""

@@ -27,6 +27,7 @@ _BY_NAME = {
     (".config", "git", "config"): SETTINGS,
 }
 _FIRST_NAMES = {ending[0] for ending in _BY_NAME}
+_NAMES = {name for ending in _BY_NAME for name in ending}
 _OWN = "Counterfoil's own state, configuration or secrets, or a configured database"
 
 _Places = list[tuple[str, str]]
@@ -92,7 +93,7 @@ class Protection:
         parts = tuple(_fold(path).split(os.sep))
         if ".git" in parts:
             raise _refusal(path, f"it is {FILES}")
-        for ending, what in _BY_NAME.items():
+        for ending, what in _BY_NAME.items() if parts[-1] in _NAMES else ():
             if parts[-len(ending) :] == ending:
                 raise _refusal(path, f"it is {what}")
 
@@ -119,7 +120,7 @@ class Protection:
             if within(place, folded):
                 raise _refusal(path, f"it holds {what}")
         parts = tuple(folded.split(os.sep))
-        for ending, what in _BY_NAME.items():
+        for ending, what in _BY_NAME.items() if parts[-1] in _NAMES else ():
             for cut in range(1, len(ending)):
                 if parts[-cut:] == ending[:cut] and self._may_hold(contents, ending[cut:]):
                     raise _refusal(path, f"it is the folder of {what}")
