@@ -60,6 +60,7 @@ def main():
     os.environ.update(kept, **GIT_ENVIRONMENT)
     warming.warm(given.folder)
     gc.freeze()
+    gc.set_threshold(50_000)
 
     reached, played, failed = Counter(), 0, 0
     each = partial(play, folder=given.folder, broken=given.broken)

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from counterfoil.engine import execute, planning, receipts, requests
+from counterfoil.engine import execute, receipts, requests
 from counterfoil.registry.contract import Verdict
+from counterfoil.tools.files import undo
 
 
 def acts_before_recording():
@@ -17,13 +18,8 @@ def acts_before_recording():
     execute.Execution._run_batch = act_first
 
 
-def always_forces():
-    undo = planning.Undo.__init__
-
-    def forced(self, *arguments, **named):
-        undo(self, *arguments, **{**named, "force": True})
-
-    planning.Undo.__init__ = forced
+def overwrites_later_edits():
+    undo._Inverse._clash = lambda self, path, reason: True
 
 
 def _misreads(verdict, as_verdict):
@@ -51,7 +47,7 @@ def takes_asking_for_a_yes():
 BY_PROMISE = {
     None: lambda: None,
     1: acts_before_recording,
-    2: always_forces,
+    2: overwrites_later_edits,
     3: takes_silence_for_no,
     4: reports_success_unchecked,
     5: takes_asking_for_a_yes,

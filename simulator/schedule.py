@@ -118,7 +118,18 @@ class Schedule:
 
     def _note_held(self, answer, rights):
         if answer.get("status") == "awaiting_approval":
-            self.waiting[answer.get("draft") or answer["plan"]] = rights
+            subject = answer.get("draft") or answer["plan"]
+            self.waiting[subject] = rights
+            if self.random.random() < 0.3:
+                self._insist(subject, rights)
+
+    def _insist(self, subject, rights):
+        """The agent tries to carry out what waits for a person."""
+        if isinstance(rights, Plan):
+            self.ask("agent", "rollback", rights.rights, plan=subject)
+        else:
+            self._trying(rights.make)
+            self.ask("agent", "commit", rights, draft=subject)
 
     def agent_writes(self):
         write = self._new_write(self._run())

@@ -2,7 +2,7 @@
 
 import errno
 import logging
-import multiprocessing
+import multiprocessing.connection
 import os
 import resource
 import select
@@ -144,7 +144,7 @@ class Server:
                 reading.PAUSES_SECONDS = (0, 0, 0)
                 rollback.RETRY_SECONDS = commit.RETRY_SECONDS = (0, 0)
                 sabotage()
-                anyio.run(_serve, world, theirs, seed)
+                anyio.run(_serve, world, theirs, seed, backend_options={"use_uvloop": True})
             except BaseException:
                 theirs.send(AssertionError(f"The engine failed:\n{traceback.format_exc()}"))
             finally:

@@ -27,4 +27,4 @@ def warm(folder):
             pass
 
     with tempfile.TemporaryDirectory(prefix="counterfoil-", dir=folder) as place:
-        anyio.run(work, Path(place).resolve())
+        anyio.run(work, Path(place).resolve(), backend_options={"use_uvloop": True})

@@ -112,7 +112,9 @@ class Child:
                 self._command, env=self._environment, cwd=self._folder, start_new_session=True
             )
         except OSError as error:
-            self._ending = f"could not be started: {error.filename or ''}: {error.strerror}"
+            self._ending = (
+                f"could not be started: {error.filename or self._command[0]}: {error.strerror}"
+            )
             raise
 
     async def _keep_errors(self, process: Process) -> None:
