@@ -4,7 +4,6 @@ import getpass
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +14,6 @@ from click.shell_completion import CompletionItem
 
 from counterfoil.app import Setup, open_for_person
 from counterfoil.cli.terminal import say
-from counterfoil.engine import alerts
 from counterfoil.engine.context import Engine
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, encodable
@@ -131,13 +129,6 @@ def ask(question: Callable[[Engine], Awaitable[T]], *, create: bool = False) -> 
             return await question(engine)
 
     return run(work)
-
-
-async def send_alerts(engine: Engine, run: str) -> None:
-    """No server may be running to do it. What cannot be sent from here stays queued for one."""
-    with suppress(Failure):
-        acting = await engine.acting_in(run)
-        await alerts.deliver(acting)
 
 
 def emit(result: JsonObject, render: Callable[[JsonObject], Iterable[str]]) -> None:

@@ -1,14 +1,7 @@
 import click
 
 from counterfoil.cli import render
-from counterfoil.cli.common import (
-    LEFT_FOR_A_PERSON,
-    ask,
-    emit,
-    place_options,
-    send_alerts,
-    wants_json,
-)
+from counterfoil.cli.common import LEFT_FOR_A_PERSON, ask, emit, place_options, wants_json
 from counterfoil.cli.ids import completing
 from counterfoil.cli.interaction import confirmed, progress_bar
 from counterfoil.cli.terminal import say
@@ -80,7 +73,6 @@ def command(
         result = ask(lambda engine: rollback.rollback(engine, plan["plan"], EVERYTHING, progress))
     emit(result, render.anything)
     if result["status"] != "recovered":
-        ask(lambda engine: send_alerts(engine, plan["run"]))
         raise SystemExit(LEFT_FOR_A_PERSON)
 
 

@@ -1,10 +1,12 @@
 """Carrying a plan out."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import anyio
 
 from counterfoil.engine import (
+    alerts,
     authority,
     fence,
     invariants,
@@ -28,7 +30,7 @@ from counterfoil.engine.step import Step
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.proposals import Proposal
-from counterfoil.ledger.states import TAKEN_BACK, Event, ProposalStatus, State
+from counterfoil.ledger.states import TAKEN_BACK, Event, ProposalStatus, RunStatus, State
 from counterfoil.registry.contract import Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, counted
@@ -63,7 +65,12 @@ async def rollback(
             await attempt.run(progress, gated=not authorised)
         finally:
             engine.working.discard(proposal.id)
-    return await report(engine, proposal.id, page)
+    result = await report(engine, proposal.id, page)
+    if engine.is_person and result["status"] != RunStatus.RECOVERED:
+        # No server may be running to send them. What cannot be sent from here stays queued.
+        with suppress(Failure):
+            await alerts.deliver(await engine.acting_in(content.run))
+    return result
 
 
 def _refuse_undecided(plan: Plan) -> None:

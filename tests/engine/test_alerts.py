@@ -42,6 +42,14 @@ def test_a_failed_undo_alerts_even_with_no_server_running(rig, outbox, heard):
     assert [each["event"] for each in heard()] == ["undo_failed"]
 
 
+def test_so_does_one_that_a_person_ran_by_approving_it(rig, outbox, heard):
+    rig.roll_back(rig.call("outbox_book", text="x")["run"])
+    rig.restart()
+    outbox.inject("refuse-cancel-x")
+    rig.approve(exits=3)
+    assert "undo_failed" in [each["event"] for each in heard()]
+
+
 def test_an_outcome_alerts_only_once_it_has_stayed_unknown_too_long(rig, outbox, heard):
     outbox.inject("mute-x", "blind")
     rig.refused("outbox_book", text="x")
