@@ -35,9 +35,20 @@ def a_folder(context: click.Context, option: click.Parameter, start: str) -> lis
     return [CompletionItem(start, type="dir")]
 
 
+def not_empty(context: click.Context, option: click.Parameter, value: T) -> T:
+    """A shell's unset variable must not stand for the usual ledger or file."""
+    if value == "":
+        raise click.BadParameter("the path is empty.")
+    return value
+
+
+def absolute(path: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
     # `meta` is shared with the group, so an option works before or after the verb.
-    if value:
+    if not_empty(context, option, value):
         context.meta[f"counterfoil.{option.name}"] = value
 
 
@@ -80,7 +91,7 @@ def wants_json() -> bool:
 def _place(name: str) -> Path | None:
     given = click.get_current_context().meta.get(f"counterfoil.{name}")
     given = given or os.environ.get(f"COUNTERFOIL_{name.upper()}")
-    return Path(os.path.abspath(os.path.expanduser(given))) if given else None
+    return absolute(given) if given else None
 
 
 def setup() -> Setup:

@@ -3,12 +3,11 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import BinaryIO
 
 import click
 
-from counterfoil.cli.common import ERROR, a_file, ask, emit, place_options, wants_json
+from counterfoil.cli.common import ERROR, a_file, absolute, ask, emit, place_options, wants_json
 from counterfoil.cli.terminal import say
 from counterfoil.engine.context import Engine
 from counterfoil.ledger.exporting import export, unwritable
@@ -58,7 +57,7 @@ def lines(verb: str, result: JsonObject) -> Iterator[str]:
 @contextmanager
 def _output(file: str) -> Iterator[BinaryIO]:
     """A file gets its name only once it is whole and on the disk."""
-    path = Path(os.path.abspath(os.path.expanduser(file)))
+    path = absolute(file)
     try:
         if file == "-":
             yield sys.stdout.buffer

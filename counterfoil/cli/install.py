@@ -10,7 +10,16 @@ import click
 from click.shell_completion import CompletionItem
 
 from counterfoil.cli import interaction
-from counterfoil.cli.common import a_file, a_folder, emit, place_options, run, setup
+from counterfoil.cli.common import (
+    a_file,
+    a_folder,
+    absolute,
+    emit,
+    not_empty,
+    place_options,
+    run,
+    setup,
+)
 from counterfoil.cli.targets import target_options
 from counterfoil.cli.terminal import say
 from counterfoil.clients import entries, places
@@ -23,6 +32,7 @@ from counterfoil.registry.values import Json, JsonObject
 file_option = click.option(
     "--file",
     metavar="FILE",
+    callback=not_empty,
     shell_complete=a_file,
     help="Edit this file, such as a project's own, not the usual one.",
 )
@@ -48,16 +58,14 @@ class Serving:
 
     @property
     def words(self) -> list[str]:
-        def absolute(path: str) -> str:
-            return os.path.abspath(os.path.expanduser(path))
-
         paths = [
             *(("sqlite", each) for each in self.sqlite),
             ("state", self.state),
             ("config", self.config),
         ]
         options = (word for name, path in paths if path for word in (f"--{name}", absolute(path)))
-        return [*dict.fromkeys(map(absolute, self.folders)), *["--git"] * self.git, *options]
+        folders = dict.fromkeys(map(absolute, self.folders))
+        return [str(word) for word in (*folders, *["--git"] * self.git, *options)]
 
 
 def machine() -> Machine:
@@ -65,11 +73,7 @@ def machine() -> Machine:
 
 
 def open_file(client: str, file: str | None) -> ClientFile:
-    path = (
-        Path(os.path.abspath(os.path.expanduser(file)))
-        if file
-        else places.file_of(client, machine())
-    )
+    path = absolute(file) if file else places.file_of(client, machine())
     return ClientFile(path, places.key_of(client, path))
 
 

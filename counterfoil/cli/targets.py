@@ -1,6 +1,5 @@
 """The folders and flags that say what a server acts on."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from counterfoil.app import Setup, open_for_agents
-from counterfoil.cli.common import a_file, a_folder
+from counterfoil.cli.common import a_file, a_folder, absolute
 from counterfoil.cli.ids import Completer
 from counterfoil.engine.context import Engine
 from counterfoil.registry.values import Json
@@ -49,8 +48,8 @@ def open_targets(
 def _databases(files: Sequence[str]) -> dict[str, Json]:
     """Each is named for its file, and numbered if that name is taken."""
     found: dict[str, Json] = {}
-    for path in dict.fromkeys(os.path.abspath(os.path.expanduser(each)) for each in files):
-        name = stem = re.sub(r"[^\w-]", "_", Path(path).stem)[:60]
+    for path in dict.fromkeys(map(absolute, files)):
+        name = stem = re.sub(r"[^\w-]", "_", path.stem)[:60]
         for number in range(2, len(found) + 2):
             name = f"{stem}_{number}" if name in found else name
         found[name] = {"url": f"sqlite:///{path}"}

@@ -103,3 +103,13 @@ def test_a_run_is_not_called_rolled_back_when_only_the_chosen_part_is(rig):
     rig.cli("rollback", "last", "--only", "a", "--yes")
     output = rig.cli("rollback", "last", "--only", "a", "--yes").output
     assert "nothing left to undo that matches --only" in output and rig.text("b") == "1"
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["rollback last --yes --state", "rollback last --yes --config", "uninstall cursor --file"],
+)
+def test_an_empty_path_does_not_stand_for_the_usual_one(rig, words):
+    rig.write("a", "1")
+    assert "the path is empty" in rig.cli(*words.split(), "", exits=2).output
+    assert rig.text("a") == "1"
