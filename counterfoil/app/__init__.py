@@ -7,7 +7,6 @@ from pathlib import Path
 
 import anyio
 
-from counterfoil import config
 from counterfoil.app.configured import Configured
 from counterfoil.app.remembered import Remembered
 from counterfoil.app.setup import Setup
@@ -16,13 +15,7 @@ from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.services import Closeable
 from counterfoil.registry.values import JsonObject
 
-__all__ = ["Setup", "general_settings", "open_for_agents", "open_for_person"]
-
-
-def general_settings(setup: Setup) -> config.General:
-    return (
-        config.load(setup.config, setup.environment).general if setup.config else config.General()
-    )
+__all__ = ["Setup", "open_for_agents", "open_for_person"]
 
 
 @asynccontextmanager
@@ -33,10 +26,9 @@ async def open_for_agents(
 
     `flags` holds the sections that the command line stands for.
     """
-    settings = config.load(setup.config, setup.environment) if setup.config else config.Config()
-    # Before the ledger is opened, so that a mistake in the configuration leaves nothing behind.
     roots = [os.path.abspath(each.expanduser()) for each in folders]
-    home = setup.home()
+    settings, home = setup.settings, setup.home()
+    # Before the ledger is opened, so that a mistake in the configuration leaves nothing behind.
     configured = Configured(setup, home, settings, roots, flags or {})
     async with home.ledger(create=True) as ledger, _closing(configured.opened):
         yield configured.engine(ledger)

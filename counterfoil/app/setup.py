@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import counterfoil
+from counterfoil.config import Config, load
 from counterfoil.home import Home
 from counterfoil.registry.workspace import Workspace
 
@@ -18,6 +20,11 @@ class Setup:
     defaults: Sequence[Path] = ()
     """The default state and configuration. Another process would trust them, so they are
     protected even when this one uses others."""
+
+    @cached_property
+    def settings(self) -> Config:
+        """The configuration as a server reads it, once."""
+        return load(self.config, self.environment) if self.config else Config()
 
     def home(self) -> Home:
         return Home.of(self.state, self.config, self.environment)

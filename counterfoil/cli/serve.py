@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from counterfoil.app import Setup, general_settings, open_for_person
+from counterfoil.app import Setup, open_for_person
 from counterfoil.cli.common import emit, place_options, run, setup
 from counterfoil.cli.targets import open_targets, target_options
 from counterfoil.config import Http, Telemetry
@@ -14,7 +14,8 @@ from counterfoil.console.on_demand import OnDemand
 from counterfoil.engine import tokens
 from counterfoil.engine.context import Engine
 from counterfoil.registry.errors import Failure
-from counterfoil.server.http.address import Address, is_loopback, listen
+from counterfoil.registry.network import is_this_machine
+from counterfoil.server.http.address import Address, listen
 
 Listening = tuple[str, int]
 
@@ -51,7 +52,7 @@ def command(
     no_auth: bool,
 ) -> None:
     """Serve the tools to an MCP client over standard input and output, or to many over HTTP."""
-    if no_auth and not (http and is_loopback(http[0])):
+    if no_auth and not (http and is_this_machine(http[0])):
         raise click.UsageError(
             "--no-auth goes only with --http on loopback, such as 127.0.0.1:8000."
         )
@@ -60,7 +61,7 @@ def command(
     logging.basicConfig(level=logging.WARNING, format="counterfoil: %(message)s")
 
     async def work() -> None:
-        settings = general_settings(places)
+        settings = places.settings.general
         async with opening as engine, _exporting(places, settings.telemetry):
             if http:
                 await _over_http(engine, places, http, settings.http, takes_tokens=not no_auth)

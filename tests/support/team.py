@@ -11,7 +11,7 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from counterfoil.app import general_settings, open_for_agents, open_for_person
+from counterfoil.app import open_for_agents, open_for_person
 from counterfoil.cli.common import setup_from
 from counterfoil.console.team import TeamPage
 from counterfoil.engine import tokens
@@ -77,7 +77,7 @@ class Replica:
     def __init__(self, rig, stack):
         self._ahead = 0
         setup = setup_from(rig.state, rig.config)
-        http = general_settings(setup).http
+        http = setup.settings.general.http
         limits = Limits(int(http.max_request), http.requests_per_minute, http.shutdown_grace)
 
         @asynccontextmanager

@@ -1,18 +1,12 @@
 """Where a server listens, and which requests can be meant for it."""
 
-import ipaddress
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from counterfoil.registry.errors import Failure
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host.lower() == "localhost"
+from counterfoil.registry.network import is_this_machine
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -45,11 +39,11 @@ class Address:
 
     def answers_to(self, host_header: str) -> bool:
         """A name that a web page has pointed at this machine's loopback is not ours."""
-        if not is_loopback(self.host):
+        if not is_this_machine(self.host):
             return True
         with suppress(ValueError):
             name = urlsplit(f"//{host_header}").hostname or ""
-            return is_loopback(name) or name == urlsplit(self.url).hostname
+            return is_this_machine(name) or name == urlsplit(self.url).hostname
         return False
 
     def is_own_origin(self, origin: str, host_header: str) -> bool:
