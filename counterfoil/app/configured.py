@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from counterfoil import config, hazards
+from counterfoil import config
+from counterfoil.app import hazards
+from counterfoil.app.home import Home
 from counterfoil.app.setup import Setup
 from counterfoil.app.tool_names import check_tool_names
 from counterfoil.engine.context import Engine, elsewhere
 from counterfoil.engine.rules import Rules
-from counterfoil.home import Home
 from counterfoil.ledger.book import Definition, Ledger
 from counterfoil.registry import plugins
 from counterfoil.registry.catalogue import Catalogue

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from counterfoil import config
 from counterfoil.app.configured import Configured, is_elsewhere
+from counterfoil.app.home import Home
 from counterfoil.app.setup import Setup
 from counterfoil.engine.context import Engine, elsewhere
 from counterfoil.engine.rules import Rules
-from counterfoil.home import Home
 from counterfoil.ledger.book import Definition
 from counterfoil.registry import plugins
 from counterfoil.registry.contract import Backend, Section

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 import counterfoil
+from counterfoil.app.home import Home
 from counterfoil.config import Config, load
-from counterfoil.home import Home
 from counterfoil.registry.workspace import Workspace
 
 

@@ -12,7 +12,7 @@ from functools import partial
 import anyio
 import pytest
 
-from counterfoil.home import Home
+from counterfoil.app.home import Home
 from counterfoil.ledger import schema
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.payloads import INLINE_BYTES, drop_rows
