@@ -7,6 +7,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -193,3 +194,17 @@ def test_psycopg_is_needed_only_for_a_ledger_in_postgres(replica):
 
     assert status().returncode == 0
     assert "`postgres` extra" in status("--config", rig.config).stderr
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused(replica, database):
+    rig, server = replica("a"), database.server
+    server.admin("CREATE DATABASE latin OWNER agent ENCODING 'LATIN1' TEMPLATE template0")
+    rig.config.write_text(f'[ledger]\nurl = "{server.url("latin")}"\n')
+    assert "ENCODING 'UTF8'" in rig.cli("status", exits=1).output
+
+
+def test_a_clock_that_is_off_gets_a_warning(replica, monkeypatch, caplog):
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 600)
+    replica("a").cli("status")
+    assert "off that of postgresql://" in caplog.text
