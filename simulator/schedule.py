@@ -324,19 +324,18 @@ class Schedule:
         """Evidence first. Then the person looks, and says what is true."""
         self.stage.deliver_late_requests()
         self.ask("person", "reconcile")
-        for claim in [c for c in self.stage.claims if c.state == "unknown" and c.mark]:
-            write = self._effects()[claim.effect]
+        for claim in [c for c in self.stage.claims if c.state == "unknown"]:
             charges = self.stage.provider.records["charges"].values()
-            result = next((each for each in charges if each["mark"] == write.mark), None)
-            verdict = "applied" if write.landed else "absent"
-            self.ask(
-                "person",
-                "resolve",
-                effect=claim.effect,
-                verdict=verdict,
-                reason="Seen",
-                result=result,
-            )
+            result = next((each for each in charges if each["mark"] == claim.mark), None)
+            if claim.mark:
+                happened = self._effects()[claim.effect].landed
+            elif claim.tool.startswith("shop_"):
+                happened = self.stage.served.get(claim.effect)
+            else:
+                # A local undo stays unknown only under the colleague's edit, which may hide it.
+                continue
+            word = {"verdict": "applied" if happened else "absent", "reason": "Seen"}
+            self.ask("person", "resolve", effect=claim.effect, result=result, **word)
 
     def colleague_acts(self):
         in_doubt = any(c.state in IN_DOUBT for c in self.stage.claims) or self.stage.is_asking

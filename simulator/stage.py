@@ -29,6 +29,8 @@ class Stage:
         self.model = None
         self.claims = []
         self.is_asking = False
+        self.served = {}
+        """By effect, whether the provider has acted on its request."""
         self.story = []
         self.reached = Counter()
         self.meanwhile = lambda: None
@@ -92,17 +94,20 @@ class Stage:
         flying = [c.effect for c in claims.read(self.world.state) if c.state == "in_flight"]
         if not flying or request.body.get("reference", flying[0]) not in flying:
             raise Broken(1, f"{request} was sent before its intent was recorded.")
+        effect = request.body.get("reference", flying[-1])
+        self.served.setdefault(effect, False)
         if kind not in REMOTE_FAULTS[:-1] or turn != self._requests:
             kind = None
         else:
             self.reached[f"fault: {kind}"] += 1
         if kind == "late request":
-            self._late.append((request, self._rights))
+            self._late.append((request, effect, self._rights))
         if kind in ("lost request", "late request"):
             return None
         if kind == "refused request":
             return 400, {}, None
         answer = self.provider.serve(request)
+        self.served[effect] |= answer[0] < 300
         self.model.engine_left(self.world.cells(), self._rights)
         if kind == "lagging lookup":
             self.provider.unlisted.add(answer[1].get("id"))
@@ -116,9 +121,9 @@ class Stage:
 
     def deliver_late_requests(self):
         while self._late:
-            request, rights = self._late.pop(0)
+            request, effect, rights = self._late.pop(0)
             self.story.append(f"provider: gets {request}")
-            self.provider.serve(request)
+            self.served[effect] |= self.provider.serve(request)[0] < 300
             self._look(rights)
 
     def let_time_pass(self):

@@ -26,9 +26,9 @@ class Fault:
 
 
 class Proxy:
-    def __init__(self, server_port):
+    def __init__(self, server_port, port=0):
         self._server = ("127.0.0.1", server_port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", port))
         self.port = self._listener.getsockname()[1]
         self._faults = []
         self._lock = threading.Lock()

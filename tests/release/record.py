@@ -1,0 +1,123 @@
+"""Record a release: `python -m tests.release.record`.
+
+It adds today's public names to the snapshot, and writes a ledger of today's format if none is kept.
+"""
+
+import json
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+from counterfoil.ledger.schema import MIGRATIONS
+from tests.release import contract
+from tests.release.scene import API_PORT, FOLDER, LARGE, NOTES, ROWS, STATEMENTS, command, scene
+from tests.support import postgres
+from tests.support.processes import CHECKOUT, PROGRAM, Wire
+from tests.support.repositories import Person
+from tests.support.rig import Rig, portal, writing
+from tests.support.smtp import Postbox
+from tests.tools.http import apis
+
+KEPT = ("state", "project", "upstream", "shop.db", "config.toml", "ledger.jsonl", "facts.json")
+_CONFIGURATION = """
+ledger = { host = "release" }
+files = { roots = ["project"] }
+git = {}
+retention = { window = "36500d" }
+timing = { draft_expires_after = "36500d" }
+policy = [{ tool = "send_email", then = "allow" }]
+
+[databases]
+shop = { url = "sqlite:///shop.db" }
+warehouse = { url = "${WAREHOUSE_URL}" }
+
+[upstreams.up]
+command = ["python3", "-IS", "upstream/scripted.py", "upstream"]
+
+[upstreams.up.tools.open]
+class = "compensatable"
+undo = { tool = "close", arguments = { name = "{{ args.name }}" } }
+
+[upstreams.up.tools.close]
+class = "irreversible"
+"""
+
+
+def _arrange(world, postbox):
+    person = Person(FOLDER / "project")
+    person.put("notes.txt", NOTES)
+    person.put("old/large.bin", "").write_bytes(LARGE)
+    person.git("init", "--template=", "--initial-branch=main")
+    for setting in ("name=Test", "email=test@example.test"):
+        person.git("config", *f"user.{setting}".split("="))
+    person.git("add", "notes.txt")
+    person.git("commit", "-m", "Start")
+    world.sqlite.run(ROWS)
+    world.postgres.run(ROWS)
+    world.provider.put("/documents/flag", {"on": False})
+    (FOLDER / "upstream").mkdir()
+    shutil.copy(CHECKOUT / "tests/tools/upstream/scripted.py", FOLDER / "upstream")
+    tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("open", "close")]
+    (FOLDER / "upstream/script.json").write_text(json.dumps({"tools": tools}))
+    api = apis.configuration(apis.CHARGES + apis.DOCUMENTS, url=f"http://127.0.0.1:{API_PORT}/v1")
+    (FOLDER / "config.toml").write_text(_CONFIGURATION + postbox.section() + api)
+    # The ledger records where the package was, and should not name a checkout.
+    shutil.copytree(CHECKOUT / "counterfoil", FOLDER / "counterfoil")
+
+
+def _work(server):
+    undone = server.call("write_file", path="undone.txt", content="Back again\n")["run"]
+    rollback = server.call("rollback", plan=server.call("plan_rollback", target=undone)["plan"])
+    run = server.call("begin_run", goal="Touch every backend")["run"]
+    edits = [{"oldText": "line 2", "newText": "the agent's"}]
+    server.call("edit_file", path="notes.txt", edits=edits, idempotency_key="edit")
+    server.call("delete_path", path="old", recursive=True)
+    server.call("git_commit", message="The agent's", paths=["notes.txt"])
+    server.call("git_create_branch", name="agent")
+    server.call("checkpoint", run=run, label="Before the rows")
+    for database in ("shop", "warehouse"):
+        for sql in STATEMENTS:
+            server.call("sql_execute", database=database, sql=sql)
+    server.call("billing_charge", customer="c1", amount=40)
+    server.call("billing_put", name="flag", value={"on": True})
+    server.call("up_open", name="ticket", then={"result": {"content": []}})
+    server.call("send_email", to=["someone@example.com"], subject="Done", body="It is done.")
+    server.call("end_run", run=run, outcome="failed")
+    draft = server.call("stage_draft", steps=[writing("staged.txt", "Staged\n")])["draft"]
+    return {"run": run, "rollback": rollback["run"], "draft": draft}
+
+
+def _as_nobody(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def record_ledger(archive):
+    with postgres.serving() as database, scene(database) as world, portal() as running:
+        postbox = Postbox(running, FOLDER)
+        _arrange(world, postbox)
+        serve = [*PROGRAM, "serve", "--config", FOLDER / "config.toml"]
+        with Wire(serve, env=world.environment, cwd=FOLDER) as server:
+            facts = _work(server)
+            assert server.hang_up() == 0
+        postbox.close()
+        facts["token"] = command(world, "token", "create", "bot", "--role", "agent")["token"]
+        command(world, "export", FOLDER / "ledger.jsonl")
+        (FOLDER / "facts.json").write_text(json.dumps({**facts, "records": world.provider.records}))
+        with tarfile.open(archive, "w:gz") as tar:
+            for name in KEPT:
+                tar.add(FOLDER / name, name, filter=_as_nobody)
+
+
+def main():
+    if not (archive := Path(__file__).with_name(f"ledger-{len(MIGRATIONS)}.tar.gz")).exists():
+        record_ledger(archive)
+    with tempfile.TemporaryDirectory() as folder, portal() as running:
+        rig = Rig(Path(folder), running)
+        names = contract.public_names(rig) | contract.released_names()
+        rig.restart()
+    contract.SNAPSHOT.write_text("".join(f"{name}\n" for name in sorted(names)), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""A ledger that a release wrote, with an effect of every backend, opens and rolls back."""
+
+import json
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from counterfoil.app import open_for_person
+from counterfoil.cli.common import setup_from
+from counterfoil.engine import tokens
+from counterfoil.ledger.schema import MIGRATIONS
+from tests.release.scene import FOLDER, LARGE, NOTES, ROWS, STATEMENTS, scene
+from tests.support.repositories import Person
+
+ARCHIVES = sorted(Path(__file__).parent.glob("ledger-*.tar.gz"))
+
+
+def test_there_is_a_ledger_of_every_format():
+    assert len(ARCHIVES) == len(MIGRATIONS), "Run python -m tests.release.record"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The ledger names a real path under /tmp.")
+@pytest.mark.parametrize("through_export", [False, True])
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda each: each.name)
+def test_it_opens_whole_and_rolls_back(rig, postgres_server, monkeypatch, archive, through_export):
+    with scene(postgres_server) as world, tarfile.open(archive) as tar:
+        tar.extractall(FOLDER, filter="data")
+        facts = json.loads((FOLDER / "facts.json").read_text())
+        world.provider.records.update(facts["records"])
+        world.postgres.run(";".join((ROWS, *STATEMENTS)))
+        # The provider numbers its ETags by the writes that it has taken.
+        for _ in range(2):
+            world.provider.put("/documents/flag", {"on": True})
+        for name, value in world.environment.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("COUNTERFOIL_CONFIG", str(FOLDER / "config.toml"))
+        if through_export:
+            rig.cli("import", FOLDER / "ledger.jsonl")
+        else:
+            rig.state = FOLDER / "state"
+
+        assert rig.cli_json("verify")["problems"] == []
+        effects = [each["effect"] for each in rig.cli_json("show", facts["run"])["effects"]]
+        assert len(effects) == 12
+        assert not any("withheld" in rig.cli_json("show", each) for each in effects)
+        assert rig.cli_json("stats")["rollbacks_with_residue"]["of"] == 1
+        assert rig.portal.call(holder, rig.state, facts["token"]) == "bot"
+
+        person = Person(FOLDER / "project")
+        person.edit("notes.txt", "line 4", "mine")
+        databases = (world.sqlite, world.postgres)
+        for database in databases:
+            database.run("UPDATE orders SET note = 'mine'")
+        report = rig.cli_json("rollback", facts["run"], "--yes", exits=3)
+        assert [each["tool"] for each in report["steps"] if each["status"] == "skipped"] == [
+            "send_email"
+        ]
+        rig.cli("rollback", facts["rollback"], "--yes")
+        rig.cli("commit", facts["draft"])
+
+        assert person.text("notes.txt") == NOTES.replace("line 4", "mine")
+        assert (person.top / "old/large.bin").read_bytes() == LARGE
+        assert person.text("undone.txt") + person.text("staged.txt") == "Back again\nStaged\n"
+        assert (person.subjects(), person.git("branch")) == (["Start"], "* main")
+        for database in databases:
+            assert database.dump() == {
+                "orders": [(1, "open", "mine"), (2, "open", "")],
+                "lines": [(1, 2), (2, 2)],
+            }
+        assert world.provider.writes == ["PUT /documents/flag", "POST /refunds"]
+        assert world.provider.get("/documents/flag") == {"on": False}
+        last_call = json.loads((FOLDER / "upstream/log").read_text().splitlines()[-1])
+        assert last_call == {"tool": "close", "arguments": {"name": "ticket"}}
+        assert rig.cli_json("verify")["problems"] == []
+
+
+async def holder(state, secret):
+    async with open_for_person(setup_from(state, None)) as engine:
+        return (await tokens.holder_of(engine, secret)).name
