@@ -4,6 +4,7 @@ The model predicts no answer. It knows which changes each call has a right to ma
 any other, and on any claim that the world contradicts.
 """
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -113,11 +114,9 @@ class Model:
             if live == ["applied"] and not (write.landed or write.may_be_idle):
                 raise Broken(4, f"{write.mark} did not happen, and the ledger says applied.")
             taken_back = bool(live) and live[0] in TAKEN_BACK
-            if (
-                taken_back
-                and not write.taken_back
-                and (left := self.is_still_there(write, self.writes))
-            ):
+            # A branch stays if it alone holds its commit. The report has to name it.
+            due = taken_back and not write.taken_back and write.tool != "git_create_branch"
+            if due and (left := self.is_still_there(write, self.writes)):
                 raise Broken(4, f"{write.mark} is {live[0]}, and {left} still holds it.")
             write.taken_back = taken_back
 
@@ -130,9 +129,17 @@ class Model:
         elif write.landed and not had_landed and answer.get("state") == "Nothing was changed.":
             raise Broken(3, f"{write.mark} happened, and the answer says that nothing changed.")
 
+    def hear_residue(self, report, writes):
+        """Work that a later effect had hidden returns when that is undone, as the report warns."""
+        if any("can bring this back" in each["detail"] for each in report.get("residue", ())):
+            self.excused |= {cell[0] for write in writes for cell in write.landed or ()}
+
     def check_recovered(self, writes, report):
+        residue = " ".join(each["detail"] for each in report["residue"])
         for write in writes:
-            if left := self.is_still_there(write, writes):
+            if (left := self.is_still_there(write, writes)) and not re.search(
+                rf"\b{write.mark}\b", residue
+            ):
                 raise Broken(4, f"it says recovered, and {left} still holds {write.mark}.")
         refunded = [s["effect"] for s in report["steps"] if s.get("status") == "compensated"]
         if unnamed := set(refunded) - {each["effect"] for each in report["residue"]}:
@@ -153,5 +160,9 @@ class Model:
             contested |= {"files", "git"}
         for write in landed:
             for cell in write.landed:
-                if cell[0] not in contested and self.cells.get(cell) != self.first.get(cell):
+                if (
+                    cell[0] not in contested
+                    and cell[1] != "branch"
+                    and self.cells.get(cell) != self.first.get(cell)
+                ):
                     raise Broken(1, f"{cell} is {self.cells.get(cell)}, with no way back.")

@@ -273,8 +273,7 @@ class Schedule:
             raise Broken(2, "a plan that was refused has changed something.")
         if report.get("can_redo") and not plan.rights.redo:
             self.undone.append((report["run"], plan.rights.undo))
-        if any("can bring this back" in each["detail"] for each in report.get("residue", ())):
-            self.model.excused |= {cell[0] for write in standing for cell in write.landed or ()}
+        self.model.hear_residue(report, standing)
         return report
 
     def _force_and_redo(self, effect):
@@ -288,6 +287,7 @@ class Schedule:
             self.ask("person", "rollback", plan=redo["plan"])
             self.stage.reached["forced and redone"] += 1
         self.stage.model = self.model
+        self.model.hear_residue(forced, [self._effects()[effect]])
         if self.stage.world.cells() != before:
             raise Broken(1, f"what forcing {effect} overwrote did not come back.")
 
