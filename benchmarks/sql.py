@@ -66,9 +66,9 @@ def _bulk(folder):
         assert db.dump() == original
         bare, capturing, undoing, both = map(median, zip(*rounds, strict=True))
         name = f"SQLite, {verb} of {ROWS:,} rows"
-        yield Figure(f"{name}: capture / plain", capturing / bare, "x", 4, _ms(capturing, bare))
-        yield Figure(f"{name}: `rollback` / plain", undoing / bare, "x", 4, _ms(undoing, bare))
-        yield Figure("The same with `plan_rollback`", both / bare, "x", None, _ms(both, bare))
+        yield Figure.ratio(f"{name}: capture / plain", capturing, bare, 4, 3)
+        yield Figure.ratio(f"{name}: `rollback` / plain", undoing, bare, 4, 3)
+        yield Figure.ratio("The same with `plan_rollback`", both, bare)
     yield Figure("Peak resident during those", peak, " MiB", 300)
 
 
@@ -78,7 +78,7 @@ def _one_row(folder):
     with serving(folder / "mb", small) as one, serving(folder / "gb", large) as other:
         little, big = _interleaved([one, other], "UPDATE t SET n = n + 1 WHERE id = ?")
     name = "SQLite, one-row update in 1 GB / in 1 MB"
-    yield Figure(f"{name}: time", big / little, "x", 1.25, _ms(big, little))
+    yield Figure.ratio(f"{name}: time", big, little, 1.25)
     little, big = (_ledger_bytes(folder / each) / CALLS for each in ("mb", "gb"))
     yield Figure(
         f"{name}: ledger space", big / little, "x", 1.25, f"{big:,.0f} / {little:,.0f} bytes"

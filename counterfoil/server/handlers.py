@@ -107,9 +107,11 @@ class _Handlers:
         await engine.catalogue.look_around()
         if engine.catalogue.discovering:
             self._notices.listed_by(context)
+        offered = [offer.tool for offer in engine.catalogue]
+        own = [ledger_tools.reaching_as_far_as(offered, tool) for tool in self._own_tools]
         tools = [
             describe(t, engine.rules, records=t.name in ledger_tools.RECORDING)
-            for t in (*(offer.tool for offer in engine.catalogue), *self._own_tools)
+            for t in (*offered, *own)
             if authority.may(engine, callers.roles_for(t.name))
         ]
         return types.ListToolsResult(tools=tools)

@@ -1,5 +1,8 @@
 """The tools that work on runs and the ledger, as a model sees them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from counterfoil.engine import vocabulary
 from counterfoil.registry.tool import READ, EffectClass, Profile, Tool, parameter, parameters
 from counterfoil.registry.values import JsonObject
@@ -33,6 +36,14 @@ _STEP = parameters(
 # These change nothing outside the ledger.
 _RECORDS = Profile(EffectClass.READ, destructive=False)
 RECORDING = ("begin_run", "checkpoint", "end_run", "stage_draft", "discard_draft")
+
+
+def reaching_as_far_as(offered: Sequence[Tool], tool: Tool) -> Tool:
+    """A tool that makes or undoes the backends' calls reaches the outside world if they do."""
+    acts = tool.profile.effect_class is not EffectClass.READ
+    if acts and any(each.profile.open_world for each in offered):
+        return replace(tool, profile=replace(tool.profile, open_world=True))
+    return tool
 
 
 def _patterns(description: str) -> JsonObject:

@@ -71,3 +71,14 @@ def test_a_description_promises_a_person_only_if_one_is_asked(rig, outbox, rule,
     outbox.configure(f'[[policy]]\ntool = "outbox_send"\n{rule}\n')
     (tool,) = (t for t in rig.portal.call(rig.client.list_tools).tools if t.name == "outbox_send")
     assert tool.description.startswith(f"Irreversible: cannot be undone. {told}")
+
+
+def test_commit_and_rollback_reach_the_open_world_only_if_a_backend_does(rig):
+    def reaching():
+        tools = rig.portal.call(rig.client.list_tools).tools
+        return {tool.name for tool in tools if tool.annotations.open_world_hint}
+
+    assert reaching() == set()
+    rig.restart()
+    rig.configure('[mail]\nurl = "smtp://127.0.0.1:9"\nfrom = "agent@example.com"')
+    assert reaching() == {"send_email", "commit_draft", "rollback"}

@@ -40,8 +40,8 @@ def tools(database: str) -> list[Tool]:
         Tool(
             "sql_execute",
             "Run and commit one statement that changes rows or the schema. Cascades and trigger "
-            "writes are undone too. TRUNCATE, DROP COLUMN and other changes that cannot be undone "
-            "wait for a person. To preview, or to make several statements one transaction, use "
+            "writes are undone too. TRUNCATE, DROP COLUMN and the like are irreversible. "
+            "To preview, or to make several statements one transaction, use "
             "stage_draft; never send BEGIN or COMMIT.",
             parameters(_SQL, params=_PARAMS),
             _WRITE,
