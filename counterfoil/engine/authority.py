@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from counterfoil.engine.context import Engine, is_token_name
 from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.tokens import Role
 from counterfoil.registry.errors import Failure
 
@@ -19,6 +20,28 @@ def require(engine: Engine, roles: Collection[Role], action: str) -> None:
             f"{action} takes the role of {' or '.join(roles)}, which {engine.caller} lacks.",
             hint="Leave it to someone who has that role.",
         )
+
+
+def is_agent(book: Book, caller: str) -> bool:
+    token = book.tokens.named(caller)
+    return token is not None and Role.AGENT in token.roles
+
+
+def name_if_foreign(book: Book, effect: Effect) -> str | None:
+    """All that an agent may be told of an effect in another caller's run."""
+    caller = book.runs[effect.run].caller
+    return None if book.viewer in (None, caller) else f"{effect.id} of {caller}"
+
+
+def in_the_way(book: Book, effect: Effect, code: str, how: str) -> Failure:
+    """The refusal of a call that has to wait for an effect."""
+    if foreign := name_if_foreign(book, effect):
+        return Failure(code, f"{foreign} is {how}.", hint="Try again later.")
+    return Failure(
+        code,
+        f"{effect.id} ({effect.intent.summary}) is {how}.",
+        hint=f"Wait with show(id='{effect.id}', wait_seconds=30), then try again.",
+    )
 
 
 def refuse_if_lapsed(book: Book, *callers: str) -> None:

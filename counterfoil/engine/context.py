@@ -92,7 +92,9 @@ class Engine:
             return self
         definition = Definition(await self.ledger.read(lambda book: book.definition(source)))
         server = self.backends.reopen(self, definition)
-        return replace(server, caller=caller, is_person=False, working=self.working)
+        # It sees what the caller does, or another agent's effect could pass for the caller's own.
+        ledger = server.ledger.seen_by(caller if is_token_name(caller) else None)
+        return replace(server, ledger=ledger, caller=caller, is_person=False, working=self.working)
 
     async def acting_in(self, run: str | None) -> "Engine":
         """The same for a run, or for the whole ledger, going by its latest effect."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from counterfoil.engine import alerts, requests, runs
+from counterfoil.engine import alerts, authority, requests, runs
 from counterfoil.engine.context import Engine
 from counterfoil.engine.plan import Plan
 from counterfoil.ledger.book import Book
@@ -31,7 +31,8 @@ def own_run(engine: Engine, book: Book, identifier: str, plan: Plan) -> str:
     proposal, target = book.proposals[identifier], plan.request["target"]
     if proposal.own_run is None:
         # Finishing an interrupted rollback continues its run, so that one redo covers it all.
-        unfinished = book.runs.newest_first([RunStatus.NEEDS_ATTENTION])
+        only = proposal.caller if authority.is_agent(book, proposal.caller) else None
+        unfinished = book.runs.newest_first([RunStatus.NEEDS_ATTENTION], caller=only)
         run = next((each for each in unfinished if each.target == target and not each.fence), None)
         # It is its requester's run, whoever gave the last approval and so carries it out.
         requester = replace(engine, caller=proposal.caller)

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from anyio import to_thread
 
-from counterfoil.engine import plan_gate, queries, reconcile, recovery
+from counterfoil.engine import authority, plan_gate, queries, reconcile, recovery
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.execute import check
 from counterfoil.engine.ordering import Holdback
@@ -332,10 +332,8 @@ class _Planner:
         )
 
     def _culprit(self, effect: Effect) -> str:
-        caller = self._book.runs[effect.run].caller
-        if self._book.viewer not in (None, caller):
-            return f"{effect.id} of {caller}"
-        return f"{effect.id} of {effect.run} ({clip(effect.intent.summary, 80)})"
+        foreign = authority.name_if_foreign(self._book, effect)
+        return foreign or f"{effect.id} of {effect.run} ({clip(effect.intent.summary, 80)})"
 
     def _built_on(self, effect: Effect, resources: Sequence[Resource]) -> list[Effect]:
         later = self._book.effects.overlapping(resources, effect.seq)

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import anyio
 
-from counterfoil.engine import late, receipts, runs
+from counterfoil.engine import authority, late, receipts, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.together import together
 from counterfoil.engine.vocabulary import Resolution
@@ -114,18 +114,16 @@ async def _probe(
 async def wait_for(engine: Engine, wanted: Choice) -> None:
     """Wait until no live process has one of the chosen effects in flight."""
 
-    def in_flight(book: Book) -> list[Effect]:
+    def obstacle(book: Book) -> Failure | None:
         flying = (e for e in book.effects.in_doubt() if e.state is State.IN_FLIGHT and wanted(e))
-        return [effect for effect in flying if not engine.is_orphan(effect)]
+        if first := next((effect for effect in flying if not engine.is_orphan(effect)), None):
+            return authority.in_the_way(book, first, "busy", "still in flight")
+        return None
 
     deadline = anyio.current_time() + WAIT_SECONDS
-    while waiting := await engine.ledger.read(in_flight):
+    while refusal := await engine.ledger.read(obstacle):
         if anyio.current_time() > deadline:
-            raise Failure(
-                "busy",
-                f"{waiting[0].id} ({waiting[0].intent.summary}) is still in flight.",
-                hint=f"Wait with show(id='{waiting[0].id}', wait_seconds=30), then try again.",
-            )
+            raise refusal
         await anyio.sleep(POLL_SECONDS)
 
 

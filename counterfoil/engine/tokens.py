@@ -32,6 +32,12 @@ async def create(
             "An agent's token can have no other role, or the agent could approve itself.",
             hint="Make one token for the agent and another for the person.",
         )
+    if Role.AGENT in roles and name == engine.caller:
+        raise Failure(
+            "invalid_arguments",
+            f"{name} is your own name here, so the agent would own the runs of your commands.",
+            hint=f"Give it another, such as {name}-agent.",
+        )
 
     def record(book: Book) -> JsonObject:
         if taken := book.tokens.named(name):
