@@ -63,11 +63,17 @@ def check_for_a_person(engine: Engine, book: Book, proposal: Proposal, plan: Pla
         rules = engine.backends.rules_of(Definition(book.definition(proposal.source)))
     if all(rule.approvers == 1 for rule in rules.policy):
         return Need()
-    need = Need.of(rulings(replace(engine, rules=rules), book, plan))
-    return need if need.approvers > 1 else Need()
+    # A denial does not bind a person, so it must not hide the rule that does.
+    policy = [rule for rule in rules.policy if rule.then != "deny"]
+    lenient = rules.model_copy(update={"policy": policy, "budgets": []})
+    if Need.of(rulings(replace(engine, rules=lenient), book, plan)).approvers == 1:
+        return Need()
+    return check(replace(engine, rules=rules), book, plan)
 
 
 def refuse_paused_redo(book: Book, plan: Plan) -> None:
     """A pause lets work be taken back, but not be made again."""
+    if not (plan.redone and book.pauses.all()):
+        return
     for effect in book.effects.many(plan.redone):
         refuse_if_paused(book, effect.run, effect.intent.tool)

@@ -94,6 +94,7 @@ class _Attempt:
         self._scheduled: list[Effect] = []
         self._obstacles: dict[str, Failure] = {}
         self._need = Need()
+        self._heeds_pauses = False
 
     async def run(self, progress: Progress | None, *, gated: bool) -> None:
         if not await self._engine.ledger.write(lambda b: self._claim(b, gated), durable=False):
@@ -139,10 +140,14 @@ class _Attempt:
             return False
         if proposal.status is not ProposalStatus.FAILED:
             requests.refuse_unless_pending(book, proposal)
+        # A person's own redo is their decision. Approving another's does not lift a pause.
+        own = self._engine.is_person and proposal.caller == self._engine.caller
+        self._heeds_pauses = gated and not own
+        if self._heeds_pauses:
+            plan_gate.refuse_paused_redo(book, self._plan)
         if gated and self._engine.is_person:
             self._need = plan_gate.check_for_a_person(self._engine, book, proposal, self._plan)
         elif gated:
-            plan_gate.refuse_paused_redo(book, self._plan)
             self._need = plan_gate.check(self._engine, book, self._plan)
         if not self._is_approved(book, proposal):
             requests.ask(book, proposal, self._need)
@@ -228,6 +233,8 @@ class _Attempt:
         proposal = book.proposals[self._id]
         if proposal.caller != self._engine.caller:
             authority.refuse_if_lapsed(book, proposal.caller)
+        if self._heeds_pauses:
+            plan_gate.refuse_paused_redo(book, self._plan)
         if not self._is_approved(book, proposal):
             message = f"The approval of {self._id} no longer stands."
             raise Failure("expired", message, hint="Call rollback again to ask for another.")
