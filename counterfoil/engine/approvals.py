@@ -115,7 +115,7 @@ def _grant(engine: Engine, book: Book, seen: Review, by: str, via: Via) -> Propo
         )
     expires_at = book.now + engine.rules.approvals.expire_after
     approval = Approval(digest=seen.digest, by=by, via=via, expires_at=expires_at)
-    others = [each for each in proposal.approvals if each["by"] != by]
+    others = [each for each in proposal.approvals if not requests.same_person(each["by"], by)]
     # Whether that is enough is for today's policy to say, when the work is about to run.
     return book.proposals.update(
         proposal, status=ProposalStatus.APPROVED, approvals=[*others, approval]

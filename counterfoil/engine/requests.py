@@ -1,8 +1,9 @@
 """A proposal's request for approval, and whether an approval still covers it."""
 
-from counterfoil.engine import alerts
+from counterfoil.engine import alerts, authority
 from counterfoil.engine.policy import Need
 from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.proposals import PENDING, Approval, Proposal
 from counterfoil.ledger.states import ProposalStatus
 from counterfoil.registry.errors import Failure
@@ -55,9 +56,26 @@ def is_approved(book: Book, proposal: Proposal, approvers: int) -> bool:
     return len(_standing(book, proposal, approvers)) >= approvers
 
 
+def refuse_unless_backed(book: Book, effect: Effect) -> None:
+    """For an effect that is sent after its commit: when it falls due, or once more."""
+    if not effect.intent.draft:
+        return
+    draft = book.proposals[effect.intent.draft]
+    if effect.intent.due_at:
+        # Its approvals were in time when it was scheduled, but those who gave them may be gone.
+        authority.refuse_if_lapsed(book, *(a["by"] for a in draft.approvals if a["via"] == "token"))
+    elif draft.reasons and not is_approved(book, draft, draft.approvers):
+        raise Failure("expired", f"The approval of {draft.id} no longer stands.")
+
+
+def same_person(one: str, other: str) -> bool:
+    # A token's name has no capitals, and a system user's may.
+    return one.casefold() == other.casefold()
+
+
 def is_requester(proposal: Proposal, name: str) -> bool:
     # On stdio the caller is a system user, a colon, and the server's targets.
-    return name == proposal.caller.partition(":")[0]
+    return same_person(name, proposal.caller.partition(":")[0])
 
 
 def _standing(book: Book, proposal: Proposal, approvers: int) -> list[Approval]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import anyio
 
-from counterfoil.engine import authority, late, runs
+from counterfoil.engine import authority, late, requests, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.gate import refuse_if_paused
 from counterfoil.ledger.book import Book
@@ -33,6 +33,11 @@ async def under_its_key(engine: Engine, effect: Effect) -> None:
         if (current.state, current.seq) != (State.UNKNOWN, effect.seq):
             return None
         authority.refuse_unless_authorised(engine, book)
+        try:
+            # This may be the first time that it arrives.
+            requests.refuse_unless_backed(book, current)
+        except Failure:
+            return None
         runs.refuse_if_fenced(engine, book, book.runs[effect.run])
         refuse_if_paused(book, effect.run, effect.intent.tool)
         first = current.intent.first_seq or current.seq

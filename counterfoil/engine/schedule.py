@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from counterfoil.engine import alerts, authority, policy, receipts, repeats, runs
+from counterfoil.engine import alerts, authority, policy, receipts, repeats, requests, runs
 from counterfoil.engine.context import Engine, sources_of
 from counterfoil.engine.drafts import replay
 from counterfoil.engine.execute import Execution
@@ -57,11 +57,7 @@ def refuse_if_scheduled_there(book: Book, resources: Sequence[Resource]) -> None
     touched = Footprint(resources)
     for effect in book.effects.scheduled():
         if touched.overlaps(effect.intent.resources):
-            raise Failure(
-                "conflict",
-                f"{effect.id} ({effect.intent.summary}) is scheduled there already.",
-                hint=f"Wait for it with show(id='{effect.id}', wait_seconds=30).",
-            )
+            raise authority.in_the_way(book, effect, "conflict", "scheduled there already")
 
 
 async def send_due(engine: Engine) -> None:
@@ -143,10 +139,7 @@ async def _send(engine: Engine, effect: Effect) -> None:
         # In the transaction that puts it in flight, so that exactly one server sends it.
         if book.effects[effect.id].state is not State.SCHEDULED:
             raise Failure("busy", f"{effect.id} has just been sent or cancelled.")
-        if intent.draft:
-            # Its approvals were in time when it was scheduled, but those who gave them may be gone.
-            given = book.proposals[intent.draft].approvals
-            authority.refuse_if_lapsed(book, *(a["by"] for a in given if a["via"] == "token"))
+        requests.refuse_unless_backed(book, effect)
         if book.definition(intent.source)["target"] != step.backend.target:
             raise Failure("wrong_backend", f"{intent.tool} now acts on {step.backend.target}.")
         runs.refuse_if_fenced(engine, book, book.runs[effect.run])
