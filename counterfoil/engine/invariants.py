@@ -3,13 +3,14 @@
 import logging
 
 from counterfoil.engine import alerts, runs
-from counterfoil.engine.context import Engine
+from counterfoil.engine.context import Engine, sources_of
 from counterfoil.engine.rules import Invariant
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.runs import Run
 from counterfoil.registry import expressions
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.contract import Call
+from counterfoil.registry.domains import is_local
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.values import JsonObject, clip
@@ -41,7 +42,7 @@ async def check(engine: Engine, run: str) -> None:
     if not due and not broken(found):
         return
     problems = {
-        f"{_PREFIX}{i.name}": problem for i in due if (problem := await _problem(engine, i))
+        f"{_PREFIX}{i.name}": problem for i in due if (problem := await _problem(engine, found, i))
     }
 
     def record(book: Book) -> None:
@@ -54,18 +55,32 @@ async def check(engine: Engine, run: str) -> None:
     await engine.ledger.write(record)
 
 
-async def _problem(engine: Engine, invariant: Invariant) -> str | None:
+async def _problem(engine: Engine, run: Run, invariant: Invariant) -> str | None:
     try:
         await engine.catalogue.discover([invariant.read.tool])
         call = read_of(engine.catalogue, invariant)
         offer = engine.catalogue.find(call.tool, hidden_too=True)
-        reading = await offer.backend_for(call.arguments).read(call)
+        backend = offer.backend_for(call.arguments)
+        if is_local(backend) and (host := await _other_host(engine, run)):
+            # What that host has found stands, since this one's disk says nothing of it.
+            return run.troubles.get(f"{_PREFIX}{invariant.name}") or (
+                f"The invariant '{invariant.name}' could not be checked: the run changed the "
+                f"host '{host}'. Reconcile there."
+            )
+        reading = await backend.read(call)
         if expressions.holds(invariant.expect, {"result": reading.value}):
             return None
     except (Failure, Unevaluable) as error:
         why = error.message if isinstance(error, Failure) else error
         return clip(f"The invariant '{invariant.name}' could not be checked: {why}", 400)
     return f"The invariant '{invariant.name}' is broken."
+
+
+async def _other_host(engine: Engine, run: Run) -> str | None:
+    """A host whose disk the run has changed, unless it has changed this one's."""
+    sources = await engine.ledger.read(lambda book: sources_of(book, book.effects.of_run(run.id)))
+    hosts = {each.value["host"] for each in sources.values() if each.value["local"]}
+    return None if engine.backends.host in hosts else min(hosts, default=None)
 
 
 def broken(run: Run) -> list[str]:

@@ -208,3 +208,20 @@ def test_a_clock_that_is_off_gets_a_warning(replica, monkeypatch, caplog):
     monkeypatch.setattr(time, "time", lambda: real() + 600)
     replica("a").cli("status")
     assert "off that of postgresql://" in caplog.text
+
+
+def test_an_invariant_on_files_is_judged_only_on_the_host_of_the_runs_files(replica):
+    licence = (
+        '[[invariants]]\nname = "licence"\nexpect = "result.content == \'MIT\'"\n'
+        'read = { tool = "read_text_file", arguments = { path = "LICENSE" } }\n'
+    )
+    north, south = replica("a", licence, host="north"), replica("b", licence, host="south")
+    south.put("LICENSE", "MIT")
+    broken = north.commit(writing("LICENSE", "none"))["run"]
+    ended = south.call("end_run", run=broken, outcome="completed")
+    assert ended["invariants"] == ["The invariant 'licence' is broken."]
+    sound = north.write("LICENSE", "MIT", run=north.begin())["run"]
+    (told,) = south.call("end_run", run=sound, outcome="completed")["invariants"]
+    assert "could not be checked" in told and "'north'" in told
+    north.call("reconcile")
+    assert {north.status_of(run) for run in (broken, sound)} == {"completed"}
