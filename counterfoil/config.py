@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from counterfoil.engine.rules import Rules
 from counterfoil.env_file import VARIABLE, variables
 from counterfoil.registry import plugins
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure, did_you_mean
+from counterfoil.registry.network import header_values, web_address
 from counterfoil.registry.settings import Bytes, Seconds, Settings, misconfigured, parse
 from counterfoil.registry.settings_files import read_text, read_toml
 from counterfoil.registry.values import Json
@@ -21,16 +23,30 @@ from counterfoil.registry.values import Json
 MAX_CONFIG_MIB = 1
 
 
+def _base_url(example: str, *added: str) -> AfterValidator:
+    """An address to which Counterfoil adds paths of its own."""
+
+    def check(given: str) -> str:
+        url = web_address(given, example).rstrip("/")
+        if "?" in url or "#" in url or "@" in urlsplit(url).netloc:
+            raise ValueError("it cannot hold a user, a password, ? or #")
+        if ending := next(filter(urlsplit(url).path.endswith, added), None):
+            raise ValueError(f"leave out {ending}, which is added to it")
+        return url
+
+    return AfterValidator(check)
+
+
 class Http(Settings):
-    url: Annotated[str, Field(pattern=r"^https?://[^\s/@?#\[\]]+(/[^\s?#]*)?$")] | None = None
+    url: Annotated[str, _base_url("https://counterfoil.example", "/mcp")] | None = None
     max_request: Annotated[Bytes, Field(ge=1024)] = 16 * 1024**2
     requests_per_minute: int = Field(default=6000, ge=1)
     shutdown_grace: Seconds = 30
 
 
 class Telemetry(Settings):
-    endpoint: Annotated[str, Field(pattern=r"^https?://")]
-    headers: dict[str, str] = Field(default_factory=dict)
+    endpoint: Annotated[str, _base_url("http://127.0.0.1:4318", "/v1/traces", "/v1/metrics")]
+    headers: Annotated[dict[str, str], AfterValidator(header_values)] = Field(default_factory=dict)
     metrics_every: Annotated[Seconds, Field(ge=1)] = 300
 
 

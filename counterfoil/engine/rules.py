@@ -3,9 +3,10 @@
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from counterfoil.registry.expressions import over
+from counterfoil.registry.network import header_values
 from counterfoil.registry.settings import Bytes, Seconds, Settings
 from counterfoil.registry.values import Json, fingerprint
 
@@ -59,7 +60,7 @@ class Invariant(Settings):
 class Alert(Settings):
     command: Annotated[list[str], Field(min_length=1)] | None = None
     webhook: Annotated[str, Field(pattern=r"^https?://")] | None = None
-    headers: dict[str, str] = Field(default_factory=dict)
+    headers: Annotated[dict[str, str], AfterValidator(header_values)] = Field(default_factory=dict)
     on: list[AlertEvent] | None = None
 
     @model_validator(mode="after")

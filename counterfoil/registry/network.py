@@ -30,6 +30,16 @@ def is_header_value(value: str) -> bool:
     return value.isascii() and value.replace("\t", " ").isprintable()
 
 
+def header_values(headers: dict[str, str]) -> dict[str, str]:
+    """Raises `ValueError`, with no value in it. An HTTP library's own error would quote one."""
+    # A token that was pasted, or read from a file, often ends in a line break.
+    headers = {name: value.strip() for name, value in headers.items()}
+    for name, value in headers.items():
+        if not is_header_value(value):
+            raise ValueError(f"the header {name} takes one line of ASCII text")
+    return headers
+
+
 def address_hazards(url: str) -> list[Finding]:
     parts = urlsplit(url)
     if parts.scheme == "http" and not is_this_machine(parts.hostname):

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from counterfoil import config
 from counterfoil.registry.errors import Failure
 from counterfoil.server.http.address import Address
 from tests.support.team import Served
@@ -28,6 +29,43 @@ ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "appl
 )
 def test_it_refuses_to_start(rig, words, exits, cause):
     assert cause in rig.cli("serve", rig.root, *words, exits=exits).output
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ('http.url = "team.example"', "an address such as https://"),
+        ('http.url = "https://team.example/mcp/"', "leave out /mcp"),
+        ('http.url = "https://me:dummy-secret@team.example"', "cannot hold a user"),
+        ('telemetry.endpoint = "http://127.0.0.1:4318/v1/traces"', "leave out /v1/traces"),
+        (
+            'telemetry = { endpoint = "http://127.0.0.1:1", headers.Key = "dummy-secret\\nx" }',
+            "one line of ASCII",
+        ),
+    ],
+)
+def test_a_mistyped_setting_is_named_and_not_quoted(rig, setting, cause):
+    rig.configure(f"{setting}\n")
+    said = rig.cli("check", rig.root, "--config", rig.config, exits=1).output
+    assert cause in said and "dummy-secret" not in said
+
+
+def test_a_pasted_header_loses_its_line_break(rig):
+    pasted = 'headers.Authorization = "Bearer dummy\\n"\n'
+    rig.configure(
+        f'[telemetry]\nendpoint = "http://127.0.0.1:1"\n{pasted}'
+        f'[[alerts]]\nwebhook = "http://127.0.0.1:1"\n{pasted}'
+    )
+    read = config.load(rig.config, {}).general
+    assert read.telemetry.headers == read.alerts[0].headers == {"Authorization": "Bearer dummy"}
+
+
+def test_its_url_may_be_an_ipv6_address(office, rig):
+    rig.configure('[http]\nurl = "https://[2001:db8::1]:8443/"\n')
+    person, host = office.member("ops", "operator"), "[2001:db8::1]:8443"
+    assert person.call("open_review")["url"] == f"https://{host}/#/inbox"
+    headers = {"Host": host, "Origin": f"https://{host}"}
+    assert person.http.post("/api/pulse", json={}, headers=headers).status_code == 200
 
 
 def test_a_port_in_use_is_named(rig):

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field
 
-from counterfoil.registry.network import is_header_value, web_address
+from counterfoil.registry.network import header_values, web_address
 from counterfoil.registry.settings import Bytes, Seconds, Settings
 from counterfoil.registry.values import Json, JsonObject, fingerprint
 from counterfoil.tools.http.requests import check_header_names
@@ -21,12 +21,7 @@ def _base_url(url: str) -> str:
 
 
 def _headers(headers: dict[str, str]) -> dict[str, str]:
-    # A token that was pasted, or read from a file, often ends in a line break.
-    headers = {name: value.strip() for name, value in check_header_names(headers).items()}
-    for name, value in headers.items():
-        if not is_header_value(value):
-            raise ValueError(f"the header {name} takes one line of ASCII text")
-    return headers
+    return header_values(check_header_names(headers))
 
 
 def _header_name(name: str) -> str:
