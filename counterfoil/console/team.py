@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from counterfoil.console.calls import Calls, roles_for
 from counterfoil.console.page import Page, refusal, relay
-from counterfoil.engine import authority
+from counterfoil.engine import authority, tokens
 from counterfoil.engine.context import Engine
 from counterfoil.engine.vocabulary import Role
 from counterfoil.registry.errors import Failure
@@ -23,7 +23,8 @@ class TeamPage(Page):
 
     async def admit(self, name: str, request: Request) -> Response:
         if not request.user.is_authenticated:
-            refused = refusal(401, "unauthorized", "This needs an active token.")
+            why = tokens.why_refused(request.headers.get("authorization", ""))
+            refused = refusal(401, "unauthorized", why)
             refused.headers["WWW-Authenticate"] = 'Bearer realm="counterfoil"'
             return refused
         roles = [Role(scope) for scope in request.auth.scopes]

@@ -117,6 +117,16 @@ async def holder_of(engine: Engine, secret: str) -> Token | None:
     return await engine.ledger.read(find) if _SECRET.fullmatch(secret) else None
 
 
+def why_refused(authorization: str) -> str:
+    """What to tell the sender of an Authorization header that let nobody in."""
+    scheme, _, secret = authorization.partition(" ")
+    if scheme.lower() == "bearer" and _SECRET.fullmatch(secret.strip()):
+        return "That token is not known here, or has expired, been rotated or been revoked."
+    if _SECRET.search(authorization):
+        return "Send the secret with `Bearer ` before it, once, and nothing else around it."
+    return "This needs a token's whole secret, which is cft_ and 64 more characters."
+
+
 def _named(book: Book, name: str) -> Token:
     if token := book.tokens.named(name):
         return token

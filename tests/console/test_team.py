@@ -22,7 +22,8 @@ def test_two_approvers_sign_in_with_their_own_tokens_and_are_offered_only_their_
         sign_in(page, agent.token)
         expect(page.get_by_text("which bot lacks")).to_be_visible(timeout=30_000)
 
-        sign_in(page, office.issue("first", "approver"))
+        assert page.locator("[name=token]").bounding_box()["width"] > 200
+        sign_in(page, f"Bearer “{office.issue('first', 'approver')}\u200b” ")
         page.get_by_role("button", name="Approve", exact=True).click()
         expect(page.get_by_text("Approved by first")).to_be_visible(timeout=30_000)
         expect(page.get_by_role("button", name="Pause all writes")).to_be_hidden()

@@ -46,6 +46,22 @@ def test_no_route_or_tool_answers_without_an_active_token(office, rig):
     assert list(rig.root.iterdir()) == []
 
 
+def test_a_refusal_names_the_slip_and_never_the_secret(office):
+    secret, http = office.issue("ops", "operator"), office.holder(None).http
+    for header, cause in (
+        (secret, "`Bearer ` before it"),
+        (f"Bearer Bearer {secret}", "once"),
+        (f'Bearer "{secret}"', "nothing else around it"),
+        (f"Bearer {secret[:-3]}", "whole secret"),
+        ("Bearer ${TOKEN}", "whole secret"),
+        (f"Bearer cft_{'0' * 64}", "not known here"),
+    ):
+        for route in ("/mcp", "/api/pulse"):
+            reply = http.post(route, json={}, headers={"Authorization": header})
+            assert reply.status_code == 401
+            assert cause in reply.text and secret[4:20] not in reply.text
+
+
 def test_what_needs_no_token_tells_nothing_of_the_ledger(office):
     office.member("bot", "agent").write("a.txt", "x")
     stranger = office.holder(None).http

@@ -6,7 +6,9 @@ import { el, fill } from "./dom.js";
 export function signInPage() {
   async function submit(event) {
     event.preventDefault();
-    const token = new FormData(event.target).get("token").trim();
+    // What is copied from a chat or a settings file comes with quotes, or unseen characters.
+    const pasted = new FormData(event.target).get("token");
+    const token = pasted.replace(/[^!-~]/g, "").match(/cft_[0-9a-f]{64}/)?.[0] ?? "";
     try {
       await call("pulse", {}, token);
     } catch (error) {

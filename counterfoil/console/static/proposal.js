@@ -101,7 +101,9 @@ function decision(seen) {
           seen.id,
           call("approve", { id: seen.id, digest: seen.digest }),
         );
-        if (!result.plan) announce(result);
+        if (result.status === "awaiting_approval" && result.approvers)
+          tell("Your approval is recorded. It waits for someone else's too.");
+        else if (!result.plan) announce(result);
       } finally {
         redraw();
       }

@@ -41,6 +41,21 @@ class Verifier:
         return None
 
 
+class TokenRequired:
+    """Refuses as the SDK's own guard does, but says why."""
+
+    def __init__(self, inside: ASGIApp) -> None:
+        self._inside = inside
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["user"].is_authenticated:
+            return await self._inside(scope, receive, send)
+        given = Headers(scope=scope).get("authorization", "")
+        body = {"error": "invalid_token", "error_description": tokens.why_refused(given)}
+        challenge = 'Bearer realm="counterfoil"' + (', error="invalid_token"' if given else "")
+        await JSONResponse(body, 401, {"WWW-Authenticate": challenge})(scope, receive, send)
+
+
 class Door:
     def __init__(
         self,

@@ -9,7 +9,6 @@ from types import FrameType
 import anyio
 import uvicorn
 from anyio.abc import TaskGroup
-from mcp.server.auth.middleware.bearer_auth import RequireAuthMiddleware
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from starlette.requests import Request
 from starlette.responses import JSONResponse
@@ -21,7 +20,7 @@ from counterfoil.engine.context import Engine
 from counterfoil.registry.values import JsonObject
 from counterfoil.server.handlers import ReviewPage
 from counterfoil.server.http.address import Address
-from counterfoil.server.http.door import Door, refusal
+from counterfoil.server.http.door import Door, TokenRequired, refusal
 from counterfoil.server.lifetime import running
 
 _READY_SECONDS = 3
@@ -108,7 +107,7 @@ async def replica(
         )
         mcp: ASGIApp = StreamableHTTPASGIApp(transport)
         routes = Router(
-            [Route("/mcp", RequireAuthMiddleware(mcp, []) if team else mcp)],
+            [Route("/mcp", TokenRequired(mcp) if team else mcp)],
             redirect_slashes=False,
             default=team.page if team else refusal(404, "not_found", "MCP is served at /mcp."),
         )
