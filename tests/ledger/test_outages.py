@@ -1,6 +1,8 @@
 """A replica that loses its connection to the ledger, at each moment that matters."""
 
+import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -9,6 +11,7 @@ from counterfoil.engine import late, upkeep
 from counterfoil.ledger.postgres import link as links
 from counterfoil.ledger.postgres import locks, pool
 from counterfoil.ledger.postgres.link import Link
+from counterfoil.registry.values import digest_of
 from tests.support.provider import Answer
 from tests.support.rig import ToolError, step
 from tests.tools.http.apis import CHARGES, charge, configuration, failed_charge, latest, without
@@ -237,6 +240,30 @@ def test_a_replica_that_stalls_in_a_write_does_not_hold_the_others_up(pair, monk
     go_on.set()
     assert writing.exception(30).code == "ledger_unavailable"
     assert first.status_of(run) == "active"
+
+
+def test_a_replica_that_stalls_while_saving_a_copy_does_not_keep_others_from_it(pair, monkeypatch):
+    first, second = pair
+    monkeypatch.setattr(locks, "STALL_SECONDS", 1)
+    data, stalled, go_on = b"x" * 100_000, threading.Event(), threading.Event()
+
+    class Stalling(io.BytesIO):
+        def read(self, size):
+            if self.tell():
+                stalled.set()
+                go_on.wait(60)
+            return super().read(size)
+
+    with ThreadPoolExecutor() as apart:
+        shelf = first.engine.ledger.store.shelf
+        saving = apart.submit(shelf.store_large, digest_of(data), Stalling(data))
+        try:
+            assert stalled.wait(30)
+            monkeypatch.setattr(locks, "STALL_SECONDS", 20)
+            second.write("large", data.decode())
+        finally:
+            go_on.set()
+    assert saving.exception().code == "ledger_unavailable"
 
 
 def test_a_replica_stops_writing_once_a_newer_one_has_migrated_the_ledger(pair, database, provider):

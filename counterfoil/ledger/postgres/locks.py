@@ -24,6 +24,12 @@ def take_turn(link: Link, *, lengthy: bool = False) -> None:
     )
 
 
+def limit_stalling(link: Link) -> None:
+    """For a transaction that takes no turn, but locks rows."""
+    query = "SELECT set_config('idle_in_transaction_session_timeout', ?, true)"
+    link.queue(query, (STALL_SECONDS * 1000,))
+
+
 class SessionLocks:
     """The session that makes a process's writes holds its lock, so it writes only while alive.
 

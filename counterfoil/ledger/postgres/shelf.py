@@ -31,6 +31,8 @@ def begin_reading(link: Link) -> None:
 
 def _begin_saving(link: Link) -> None:
     link.queue("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE")
+    # Whoever saves the same content waits for this transaction.
+    locks.limit_stalling(link)
     link.flush()
 
 
