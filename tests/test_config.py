@@ -58,6 +58,6 @@ def test_a_file_saved_on_windows_with_variables_and_relative_paths_works(rig, mo
 
 
 def test_all_of_counterfoils_own_code_is_protected_under_a_root(rig):
-    package = Path(counterfoil.__file__).parent
+    package = Path(counterfoil.__file__).resolve().parent
     agent = rig.another_agent(package.parent)
     assert agent.refused("read_text_file", path=str(package / "config.py")).code == "protected_path"

@@ -213,12 +213,12 @@ class _Outgoing(ObjectSendStream[SessionMessage]):
             if self._process.returncode is not None:
                 raise anyio.BrokenResourceError
             await self._process.stdin.send(line)
-        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError) as error:
             # Its input was closed before the line's end, so it never had the request.
             if journey:
                 journey.left = False
             self._on_end()
-            raise
+            raise anyio.BrokenResourceError from error
 
     async def aclose(self) -> None:
         pass
