@@ -130,8 +130,8 @@ class Model:
             raise Broken(3, f"{write.mark} happened, and the answer says that nothing changed.")
 
     def hear_residue(self, report, writes):
-        """Work that a later effect had hidden returns when that is undone, as the report warns."""
-        if any("can bring this back" in each["detail"] for each in report.get("residue", ())):
+        """Work that was undone while a later effect hid it returns, and the report must warn."""
+        if any("can bring back the work" in each["detail"] for each in report.get("residue", ())):
             self.excused |= {cell[0] for write in writes for cell in write.landed or ()}
 
     def check_recovered(self, writes, report):

@@ -255,6 +255,7 @@ class _Planner:
                 held.add(effect)
             else:
                 self._undo(effect, prepared, forced=step is not None and _is_forced(step))
+        self._note_what_returns()
         plan.neighbours = self._neighbours()
         plan.taken_back = self._selection.taken_back
         return plan
@@ -271,8 +272,10 @@ class _Planner:
             }
         )
 
-    def _leaves(self, effect: Effect, detail: str) -> None:
+    def _leaves(self, effect: Effect, detail: str, related: str | None = None) -> None:
         self._plan.residue.append({"effect": effect.id, "detail": clip(detail, 600)})
+        if related:
+            self._plan.residue[-1]["related"] = related
 
     def _needs_person(self, reason: str) -> None:
         if reason not in self._plan.concerns:
@@ -285,14 +288,8 @@ class _Planner:
             self._plan.steps[-1]["unchecked"] = True
         for detail in change.residue:
             self._leaves(effect, detail)
-        if (change.partly_idle or (change.idle and not change.residue)) and not effect.intent.idle:
-            for later in self._built_on(effect, effect.intent.resources)[:1]:
-                self._leaves(
-                    effect,
-                    f"{'Nothing of it is' if change.idle else 'Part of it is not'} left in place, "
-                    f"but {self._culprit(later)} acted on it since, and that stays. "
-                    "Rolling that back can bring this back.",
-                )
+        if (change.partly_idle or change.idle) and not effect.intent.idle:
+            self._note_if_hidden(effect, wholly=change.idle)
         if forced:
             self._plan.forced[effect.id] = change.basis
             self._needs_person("overwrites later work")
@@ -306,6 +303,28 @@ class _Planner:
             call, redoes = self._book.effects[call.intent.undoes], not redoes
         if redoes:
             self._plan.redone.append(call.id)
+
+    def _note_if_hidden(self, effect: Effect, *, wholly: bool) -> None:
+        if later := self._built_on(effect, effect.intent.resources):
+            self._plan.hidden[effect.id] = [each.id for each in later]
+            detail = (
+                f"{'Nothing of it is' if wholly else 'Part of it is not'} left in place, but "
+                f"{self._culprit(later[0])} acted on it since, and that stays. "
+                "Rolling that back can bring this back."
+            )
+            self._leaves(effect, detail, related=later[0].id)
+
+    def _note_what_returns(self) -> None:
+        undone = set(self._plan.to_undo)
+        for by, hidden in (
+            pair for run in self._plan.fenced for pair in self._book.effects.hidden(run)
+        ):
+            if by in undone:
+                detail = (
+                    f"It can bring back the work of {self._culprit(hidden)}, which was rolled back "
+                    "while this hid it. No rollback removes that again."
+                )
+                self._leaves(self._book.effects[by], detail, related=hidden.id)
 
     def _takes_back(self, effect: Effect) -> None:
         self._plan.resources += [resource.name for resource in effect.intent.resources]

@@ -157,6 +157,17 @@ class Effects:
         body = canonical({"verdict": event, "evidence": receipt.evidence})
         self._entries.append(effect.run, "late_receipt", effect.id, body)
 
+    def note_hidden(self, undone: str, by: Effect) -> None:
+        """An effect was counted as undone because a later one had already removed its work."""
+        self._entries.append(by.run, "hides", by.id, canonical({"effect": undone}))
+
+    def hidden(self, run: str) -> list[tuple[str, Effect]]:
+        """Each such effect that is still undone, after the id of the run's effect that hid it."""
+        noted = self._entries.of_kind_in(run, "hides")
+        pairs = {(entry.subject, entry.body["effect"]) for entry in noted}
+        found = ((by, self[effect]) for by, effect in sorted(pairs))
+        return [(by, effect) for by, effect in found if effect.state is State.UNDONE]
+
     def expire(self, effects: Sequence[Effect]) -> None:
         for effect in effects:
             self._entries.append(effect.run, "expiry", effect.id, "{}")

@@ -236,6 +236,9 @@ def test_undoing_what_a_later_run_has_deleted_says_that_it_can_come_back(rig, pa
     later = rig.call("delete_path", path=path, run=rig.begin())["effect"]
     (residue,) = rig.roll_back(first)["residue"]
     assert later in residue["detail"] and "can bring this back" in residue["detail"]
+    (residue,) = rig.roll_back(later)["residue"]
+    assert "can bring back the work of" in residue["detail"] and first in residue["detail"]
+    assert rig.cli_json("verify")["ok"]
 
 
 def test_the_redo_of_a_half_made_write_is_not_called_applied(rig, monkeypatch):

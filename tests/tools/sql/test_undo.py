@@ -272,8 +272,8 @@ def test_parallel_calls_from_two_servers_all_count(db):
 
 
 def test_rows_that_a_later_run_has_deleted_are_named_as_able_to_come_back(db, rig):
-    db.run("CREATE TABLE t (id integer PRIMARY KEY)")
-    first = db.execute("INSERT INTO t VALUES (1), (2)", run=rig.begin())
+    db.run(f"CREATE TABLE t (id {db.serial}, n integer)")
+    first = db.execute("INSERT INTO t (n) VALUES (1), (2)", run=rig.begin())
     db.execute("DELETE FROM t WHERE id = 1", run=rig.begin())
     assert "can bring this back" in db.undo(first)
     assert db.rows("SELECT * FROM t") == []
