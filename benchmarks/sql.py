@@ -35,10 +35,6 @@ def _filled(path, rows, width):
     return db
 
 
-def _ms(*seconds):
-    return " / ".join(f"{each * 1000:,.{0 if each > 0.02 else 1}f} ms" for each in seconds)
-
-
 def measure_sqlite(folder):
     yield from _bulk(folder)
     yield from _one_row(folder)
@@ -118,4 +114,4 @@ def measure_postgres(folder):
             base, *larger = _interleaved(list(servers.values()), sql, calls)
             for rows, seconds in zip(list(servers)[1:], larger, strict=True):
                 name = f"PostgreSQL, one-row update by {how}, in {rows:,} rows / in 10,000"
-                yield Figure(name, seconds / base, "x", limit, _ms(seconds, base))
+                yield Figure.ratio(name, seconds, base, limit)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from anyio import to_thread
@@ -41,6 +41,7 @@ from counterfoil.tools.files.view import View
 from counterfoil.tools.files.writes import WRITES
 
 _BATCH_STEPS = 1000
+_SLIGHT_BYTES = 8 * 1024
 _READS = {
     "read_text_file": reads.read_text_file,
     "read_media_file": reads.read_media_file,
@@ -134,7 +135,17 @@ class Unit:
         self._batch_is_closed = False
 
     async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
+        if len(steps) == 1 and self._is_slight(steps[0]):
+            return [self._prepare(steps[0])]
         return await to_thread.run_sync(lambda: [self._prepare(step) for step in steps])
+
+    def _is_slight(self, step: Call | Undo) -> bool:
+        """A small write over a small file is too little work to be worth a thread."""
+        if isinstance(step, Call) and step.tool == "write_file":
+            with suppress(Failure, OSError):
+                old = self._paths.view.node(self._paths.resolve(step.arguments["path"]))
+                return max(len(step.arguments["content"]), old.size if old else 0) <= _SLIGHT_BYTES
+        return False
 
     def _prepare(self, step: Call | Undo) -> Change | Failure:
         try:
