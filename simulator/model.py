@@ -95,8 +95,16 @@ class Model:
         return [
             cell
             for cell, (before, after) in (write.landed or {}).items()
-            if self.cells.get(cell) == after and after not in reachable(cell, before, along_with)
+            if self.cells.get(cell) == after
+            and after not in reachable(cell, before, along_with)
+            and not self._committed_again(write, cell)
         ]
+
+    def _committed_again(self, write, cell):
+        """A commit's tree holds others' marks, so two commits can put the same value there."""
+        others = (w for w in self.writes if w is not write and cell in (w.landed or ()))
+        same = (w for w in others if w.landed[cell][1] == write.landed[cell][1])
+        return cell[0] == "git" and any(not w.taken_back for w in same)
 
     def check_claims(self, claims):
         by_mark = defaultdict(list)

@@ -71,9 +71,6 @@ def lift(book: Book, identifier: str, plan: Plan, report: str | None, *, ran: bo
     if not ran:
         status = ProposalStatus.FAILED if proposal.own_run else requests.resting_status(proposal)
         return book.proposals.update(proposal, status=status, process=None)
-    for effect in plan.hidden.keys() - stuck:
-        for later in book.effects.many(plan.hidden[effect]):
-            book.effects.note_hidden(effect, later)
     status = ProposalStatus.FAILED if stuck else ProposalStatus.DONE
     if stuck:
         text = f"The rollback {proposal.id} left {counted(len(stuck), 'effect')} standing."

@@ -46,8 +46,6 @@ class PlanConflict(TypedDict):
 class Residue(TypedDict):
     effect: str
     detail: str
-    related: NotRequired[str]
-    """Another effect that it is about. The undo's backend knows nothing of that."""
 
 
 @dataclass
@@ -71,8 +69,6 @@ class Plan:
     resources: list[str] = field(default_factory=list)
     redone: list[str] = field(default_factory=list)
     """The effects that it makes again, which are gated as their calls were."""
-    hidden: dict[str, list[str]] = field(default_factory=dict)
-    """For each effect whose work is gone already, the later ones that may have removed it."""
     neighbours: list[JsonObject] = field(default_factory=list)
 
     @property

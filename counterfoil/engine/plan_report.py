@@ -101,11 +101,8 @@ def _reported(
 
 def _residue(plan: Plan, found: dict[str, list[str]], steps: list[PlanStep]) -> list[Residue]:
     unreached = {step["effect"] for step in steps if step["status"] in ("failed", "blocked")}
-    foreseen = [
-        each
-        for each in plan.residue
-        if each["effect"] not in unreached and (each["effect"] not in found or "related" in each)
-    ]
+    superseded = unreached | found.keys()
+    foreseen = [each for each in plan.residue if each["effect"] not in superseded]
     return foreseen + [
         {"effect": effect, "detail": clip(detail, 600)}
         for effect, details in found.items()

@@ -6,9 +6,10 @@ from itertools import takewhile
 
 from anyio import to_thread
 
-from counterfoil.engine import authority, plan_gate, queries, reconcile, recovery
+from counterfoil.engine import plan_gate, queries, reconcile, recovery
 from counterfoil.engine.context import Engine, recorded, sources_of
 from counterfoil.engine.execute import check
+from counterfoil.engine.later_work import LaterWork
 from counterfoil.engine.ordering import Holdback
 from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.plan import Action, Plan, plan_result
@@ -29,7 +30,6 @@ from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind, State
 from counterfoil.registry.contract import Backend, Change, LostBlob, Undo
 from counterfoil.registry.domains import is_stepwise
 from counterfoil.registry.errors import Conflict, Failure, Stays
-from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import JsonObject, clip
 
@@ -223,6 +223,7 @@ class _Planner:
         self._book = book
         self._selection = selection
         self._selected = {effect.id for effect in selection.effects}
+        self._later = LaterWork(book, self._selected)
         run = selection.run
         fenced = runs_of(selection.effects, run.id)
         self._plan = Plan(asdict(request), run.id, clip(run.goal, 200), selection.whole, fenced)
@@ -255,7 +256,6 @@ class _Planner:
                 held.add(effect)
             else:
                 self._undo(effect, prepared, forced=step is not None and _is_forced(step))
-        self._note_what_returns()
         plan.neighbours = self._neighbours()
         plan.taken_back = self._selection.taken_back
         return plan
@@ -272,10 +272,8 @@ class _Planner:
             }
         )
 
-    def _leaves(self, effect: Effect, detail: str, related: str | None = None) -> None:
+    def _leaves(self, effect: Effect, detail: str) -> None:
         self._plan.residue.append({"effect": effect.id, "detail": clip(detail, 600)})
-        if related:
-            self._plan.residue[-1]["related"] = related
 
     def _needs_person(self, reason: str) -> None:
         if reason not in self._plan.concerns:
@@ -286,10 +284,8 @@ class _Planner:
         self._add(effect, "restore" if exact else "compensate", change.summary)
         if change.unchecked:
             self._plan.steps[-1]["unchecked"] = True
-        for detail in change.residue:
+        for detail in (*change.residue, *self._later.residue(effect, change)):
             self._leaves(effect, detail)
-        if (change.partly_idle or change.idle) and not effect.intent.idle:
-            self._note_if_hidden(effect, wholly=change.idle)
         if forced:
             self._plan.forced[effect.id] = change.basis
             self._needs_person("overwrites later work")
@@ -304,28 +300,6 @@ class _Planner:
         if redoes:
             self._plan.redone.append(call.id)
 
-    def _note_if_hidden(self, effect: Effect, *, wholly: bool) -> None:
-        if later := self._built_on(effect, effect.intent.resources):
-            self._plan.hidden[effect.id] = [each.id for each in later]
-            detail = (
-                f"{'Nothing of it is' if wholly else 'Part of it is not'} left in place, but "
-                f"{self._culprit(later[0])} acted on it since, and that stays. "
-                "Rolling that back can bring this back."
-            )
-            self._leaves(effect, detail, related=later[0].id)
-
-    def _note_what_returns(self) -> None:
-        undone = set(self._plan.to_undo)
-        for by, hidden in (
-            pair for run in self._plan.fenced for pair in self._book.effects.hidden(run)
-        ):
-            if by in undone:
-                detail = (
-                    f"It can bring back the work of {self._culprit(hidden)}, which was rolled back "
-                    "while this hid it. No rollback removes that again."
-                )
-                self._leaves(self._book.effects[by], detail, related=hidden.id)
-
     def _takes_back(self, effect: Effect) -> None:
         self._plan.resources += [resource.name for resource in effect.intent.resources]
         if effect.intent.caller != self._engine.caller:
@@ -334,10 +308,10 @@ class _Planner:
     def _conflict(self, effect: Effect, failure: Failure) -> None:
         conflict = failure if isinstance(failure, Conflict) else None
         resources = (conflict and conflict.resources) or effect.intent.resources
-        later = self._built_on(effect, resources[:20])[:3]
+        later = self._later.built_on(effect, resources[:20])[:3]
         reason = failure.message if conflict else f"error[{failure.code}]: {failure.message}"
         if later:
-            culprits = "; ".join(map(self._culprit, later))
+            culprits = "; ".join(map(self._later.named, later))
             reason += f" Changed since by {culprits}."
         self._add(effect, "conflict", failure.message)
         self._plan.conflicts.append(
@@ -349,20 +323,6 @@ class _Planner:
                 "forceable": conflict is not None and conflict.forceable,
             }
         )
-
-    def _culprit(self, effect: Effect) -> str:
-        foreign = authority.name_if_foreign(self._book, effect)
-        return foreign or f"{effect.id} of {effect.run} ({clip(effect.intent.summary, 80)})"
-
-    def _built_on(self, effect: Effect, resources: Sequence[Resource]) -> list[Effect]:
-        later = self._book.effects.overlapping(resources, effect.seq)
-        return [
-            each
-            for each in later
-            if each.state in (*STANDING, *UNSETTLED)
-            and each.id not in self._selected
-            and not (each.intent.undoes or each.intent.idle)
-        ]
 
     def _neighbours(self) -> list[JsonObject]:
         """A restart or a forgotten id splits one piece of work over several runs."""

@@ -19,6 +19,7 @@ from counterfoil.engine import (
 from counterfoil.engine import plan as plans
 from counterfoil.engine.context import Engine
 from counterfoil.engine.execute import RETRY_SECONDS, Execution, Progress
+from counterfoil.engine.later_work import LaterWork
 from counterfoil.engine.ordering import Holdback
 from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.plan import Plan
@@ -89,11 +90,14 @@ class _Attempt:
         self._engine = engine
         self._id = identifier
         self._plan = plan
+        self._planned = set(plan.to_undo)
         self._client = client
         self._steps: list[Step] = []
         self._scheduled: list[Effect] = []
         self._obstacles: dict[str, Failure] = {}
         self._need = Need()
+        self._noted: dict[str, list[str]] = {}
+        """By effect, the residue that the ledger knows of and its backend does not."""
         self._heeds_pauses = False
 
     async def run(self, progress: Progress | None, *, gated: bool) -> None:
@@ -185,8 +189,7 @@ class _Attempt:
                 f"The effects have changed since {self._id} was made, {min(changed)} among them.",
                 hint=_REPLAN,
             )
-        wanted = set(plan.to_undo)
-        effects = [effect for effect in selection.effects if effect.id in wanted]
+        effects = [effect for effect in selection.effects if effect.id in self._planned]
         self._scheduled = [effect for effect in effects if effect.state is State.SCHEDULED]
         cancels = {step["effect"] for step in plan.steps if step["action"] == "cancel"}
         if sent := (cancels & found) - {effect.id for effect in self._scheduled}:
@@ -244,6 +247,12 @@ class _Attempt:
             receipts.record(book, [(each, Event.CANCELLED, receipt) for each in self._scheduled])
             for run in {effect.run for effect in self._scheduled}:
                 runs.change(book, book.runs[run], rolled_back=True)
+        later = LaterWork(book, self._planned)
+        for step in steps:
+            assert step.original is not None
+            self._noted[step.original.id] = later.residue(step.original, step.change)
+            for each in later.hiding(step.original, step.change):
+                book.effects.note_hidden(step.original.id, each)
         return fence.own_run(self._engine, book, self._id, self._plan)
 
     async def _conclude(self, finished: bool, interruption: Failure | None) -> None:
@@ -254,7 +263,8 @@ class _Attempt:
             assert step.original is not None
             if step.succeeded and step.outcome:
                 # What the plan foresaw is replaced only where the undo has more to say.
-                if left := [*step.change.residue, *step.outcome.residue]:
+                noted = self._noted[step.original.id]
+                if left := [*step.change.residue, *step.outcome.residue, *noted]:
                     residue[step.original.id] = left
             elif step.outcome is not None:
                 problems[step.original.id] = step.outcome.evidence

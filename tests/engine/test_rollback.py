@@ -253,3 +253,10 @@ def test_the_redo_of_a_half_made_write_is_not_called_applied(rig, monkeypatch):
     assert [*snapshot(rig.root)] == ["folder"]
     assert rig.refused("write_file", **call).code == "mismatched"
     assert rig.cli_json("verify")["ok"]
+
+
+def test_a_deletion_between_the_plan_and_its_rollback_is_warned_of_too(rig):
+    plan = rig.call("plan_rollback", target=rig.write("a", "1", run=rig.begin())["run"])["plan"]
+    later = rig.call("delete_path", path="a", run=rig.begin())["effect"]
+    assert later in rig.call("rollback", plan=plan)["residue"][0]["detail"]
+    assert "can bring back" in rig.call("plan_rollback", target=later)["residue"][0]["detail"]

@@ -1,6 +1,7 @@
 """Telling from the disk alone how much of a script has happened."""
 
 import os
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
 
@@ -168,7 +169,8 @@ def in_place(path: str, found: Node) -> bool:
 
 def torn(now: bytes, old: bytes, new: bytes, *, on_a_page: bool = False) -> bool:
     """Whether `now` is what writing `new` over `old` leaves if it stops part of the way."""
-    reached = len(os.path.commonprefix([now, new]))  # noqa: RUF071 - bytes, not paths
+    lengths = range(1, min(len(now), len(new)) + 1)
+    reached = bisect_left(lengths, True, key=lambda length: now[:length] != new[:length])
     if on_a_page and reached < len(new):
         reached -= reached % _PAGE_BYTES
     return reached > 0 and now[reached:] == old[reached:]

@@ -130,6 +130,9 @@ class _Unit(Unit):
                 self._stage.drafted.update(each.new for each in done if each.message)
         return await super().prepare(steps)
 
+    def _is_slight(self, step: Call | Undo) -> bool:
+        return False
+
     def _catch_up(self) -> None:
         with system_errors():
             self._stage.catch_up()
