@@ -46,6 +46,7 @@ class Schedule:
         self.model, self.ask = self.stage.model, self.stage.ask
         self.runs, self.open_runs, self.checkpoints = [], [], []
         self.drafts, self.direct, self.plans, self.undone = [], [], [], []
+        self.half_redone = []
         self.waiting = {}
         """By id, the rights that a person's yes would give."""
         self._numbers = count(1)
@@ -315,10 +316,13 @@ class Schedule:
             members = [
                 w for w in self.model.writes if w.targeted and w.run in {m.run for m in members}
             ]
-            plan = self.ask("person", "plan", target=run, partial=True)
-            self._carry_out(
-                "person", Plan(plan["plan"], Rights(redo=tuple(members))), self._fault(20)
-            )
+            rights = Rights(redo=tuple(members))
+            if self._redo(run, rights, self._fault(20)).get("status") != "recovered":
+                self.half_redone.append((run, rights))
+
+    def _redo(self, run, rights, fault=None):
+        plan = self.ask("person", "plan", target=run, partial=True)
+        return self._carry_out("person", Plan(plan["plan"], rights), fault)
 
     def person_settles(self):
         """Evidence first. Then the person looks, and says what is true."""
@@ -359,6 +363,8 @@ class Schedule:
         self.stage.let_time_pass()
         if any(claim.state in IN_DOUBT for claim in self.stage.claims):
             self.person_settles()
+        for each in self.half_redone:
+            self._redo(*each)
         progress = True
         while progress:
             before = self.stage.claims

@@ -19,7 +19,16 @@ from tests.support.rig import Rig, portal, writing
 from tests.support.smtp import Postbox
 from tests.tools.http import apis
 
-KEPT = ("state", "project", "upstream", "shop.db", "config.toml", "ledger.jsonl", "facts.json")
+KEPT = (
+    "state/ledger.sqlite3",
+    "state/payloads",
+    "project",
+    "upstream",
+    "shop.db",
+    "config.toml",
+    "ledger.jsonl",
+    "facts.json",
+)
 _CONFIGURATION = """
 ledger = { host = "release" }
 files = { roots = ["project"] }
