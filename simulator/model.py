@@ -49,6 +49,7 @@ class Model:
     def __init__(self, cells):
         self.first = self.cells = cells
         self.writes = []
+        self._landings = []
         self.theirs = set()
         """The cells that the colleague has changed."""
         self.excused = set()
@@ -89,6 +90,7 @@ class Model:
         if write.previewed not in (None, change):
             raise Broken(2, f"{write.mark} was previewed as {write.previewed}, and did {change}.")
         write.landed = change
+        self._landings.append(write)
 
     def is_still_there(self, write, along_with):
         """The cells that hold what a write put there, and could not once it is undone."""
@@ -97,14 +99,18 @@ class Model:
             for cell, (before, after) in (write.landed or {}).items()
             if self.cells.get(cell) == after
             and after not in reachable(cell, before, along_with)
-            and not self._committed_again(write, cell)
+            and not self._set_again(write, cell)
         ]
 
-    def _committed_again(self, write, cell):
-        """A commit's tree holds others' marks, so two commits can put the same value there."""
-        others = (w for w in self.writes if w is not write and cell in (w.landed or ()))
-        same = (w for w in others if w.landed[cell][1] == write.landed[cell][1])
-        return cell[0] == "git" and any(not w.taken_back for w in same)
+    def _set_again(self, write, cell):
+        """A removal leaves no mark, and a commit holds others', so a later write can match it."""
+        later = self._landings[self._landings.index(write) + 1 :]
+        return any(
+            cell in each.landed
+            and each.landed[cell][1] == write.landed[cell][1]
+            and not each.taken_back
+            for each in later
+        )
 
     def check_claims(self, claims):
         by_mark = defaultdict(list)

@@ -280,7 +280,11 @@ class Schedule:
     def _force_and_redo(self, effect):
         """Only a person can overwrite later work, and a redo brings all of it back."""
         plan = self.ask("agent", "plan", target=effect, force=[effect])
-        self.ask("agent", "rollback", plan=plan["plan"])
+        write = self._effects()[effect]
+        unforced = self.ask("agent", "rollback", Rights(undo=(write,)), plan=plan["plan"])
+        # Without the rest of its plan, it may have had nothing to overwrite.
+        if unforced.get("status") != "awaiting_approval":
+            return
         before, self.stage.model = self.model.cells, _Unjudged()
         forced = self.ask("person", "approve", id=plan["plan"])
         if forced.get("status") == "recovered":
@@ -288,7 +292,7 @@ class Schedule:
             self.ask("person", "rollback", plan=redo["plan"])
             self.stage.reached["forced and redone"] += 1
         self.stage.model = self.model
-        self.model.hear_residue(forced, [self._effects()[effect]])
+        self.model.hear_residue(forced, [write])
         if self.stage.world.cells() != before:
             raise Broken(1, f"what forcing {effect} overwrote did not come back.")
 
