@@ -55,6 +55,11 @@ def reference(folder):
     return Wire([*command, folder / "project"])
 
 
+def bare(folder):
+    (folder / "project").mkdir(parents=True, exist_ok=True)
+    return Wire([sys.executable, "-P", Path(__file__).with_name("bare.py"), folder])
+
+
 def text(label):
     """4 KiB of lines. Each label gives other contents, so that none is deduplicated."""
     return (f"{label:<63}\n" * (FILE_BYTES // 64))[:FILE_BYTES]

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks.bench import Figure, counterfoil, peak_mebibytes, reference, text, timed
+from benchmarks.bench import Figure, bare, counterfoil, peak_mebibytes, reference, text, timed
 
 FILES = 50
 WARM_UP_CALLS = 200
@@ -18,6 +18,12 @@ def measure(folder):
         yield _compare("4 KiB read / reference's read", (1.25, 1), _read, sides)
         basis = f"reference: {peak_mebibytes(theirs):.0f} MiB"
         yield Figure("Peak resident after those calls", peak_mebibytes(ours), " MiB", 100, basis)
+    with bare(folder / "bare") as least, reference(folder / "theirs") as theirs:
+        sides = [(least, folder / "bare/project"), (theirs, folder / "theirs/project")]
+        yield _compare(
+            "A bare SDK server's write with three syncs / reference's", (), _write, sides
+        )
+        yield _compare("A bare SDK server's read / reference's", (), _read, sides)
     extra = _syncs(folder / "more", FILES + TRACED_CALLS) - _syncs(folder / "fewer", FILES)
     yield Figure(
         "Syncs per write", extra / TRACED_CALLS, "", 4, f"{extra} in {TRACED_CALLS} writes"

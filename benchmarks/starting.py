@@ -5,26 +5,10 @@ import subprocess
 import sys
 from statistics import median
 
-from benchmarks.bench import Figure, counterfoil, text, timed
-from tests.support.processes import PROGRAM, Wire
+from benchmarks.bench import Figure, bare, counterfoil, text, timed
+from tests.support.processes import PROGRAM
 
 ROUNDS = 21
-_BARE_SERVER = """
-import anyio
-from mcp import types
-from mcp.server import Server
-from mcp.server.stdio import stdio_server
-
-async def list_tools(context, params):
-    return types.ListToolsResult(tools=[types.Tool(name="one", input_schema={"type": "object"})])
-
-async def main():
-    server = Server("bare", on_list_tools=list_tools)
-    async with stdio_server() as streams:
-        await server.run(*streams, server.create_initialization_options())
-
-anyio.run(main)
-"""
 
 
 def measure(folder):
@@ -37,7 +21,7 @@ def measure(folder):
         "Start to `tools/list` / a bare SDK server's",
         (1.25, 1.1),
         lambda: _seconds_to_list(lambda: counterfoil(folder)),
-        lambda: _seconds_to_list(lambda: Wire([sys.executable, "-c", _BARE_SERVER])),
+        lambda: _seconds_to_list(lambda: bare(folder)),
     )
     yield _compare(
         "`counterfoil status` / `import mcp`",

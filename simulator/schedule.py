@@ -247,6 +247,7 @@ class Schedule:
         for write in may:
             write.targeted = True
         self.plans.append(Plan(plan["plan"], Rights(undo=tuple(may)), tuple(must)))
+        self.model.hear_residue(plan, may)
         forceable = [each["effect"] for each in plan["conflicts"] if each["forceable"]]
         if forceable and self.random.random() < 0.3:
             self._force_and_redo(forceable[0])

@@ -17,7 +17,7 @@ from counterfoil.server import handlers
 def spare_the_collector() -> None:
     """The SDK's models live as long as the process, and a large rollback's steps until it ends."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(5000)
 
 
 @asynccontextmanager

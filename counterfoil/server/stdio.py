@@ -7,7 +7,9 @@ import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
+from anyio.abc import ObjectSendStream
 from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 
 from counterfoil.engine.context import Engine
 from counterfoil.server.handlers import ReviewPage
@@ -19,7 +21,8 @@ async def serve(engine: Engine, page: ReviewPage) -> None:
     async with running(engine, page) as server:
         pipes: Any = await _Pipes.open() if _on_pipes() else None
         async with stdio_server(pipes, pipes) as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+            replies: Any = _Direct(pipes, outgoing) if pipes else outgoing
+            await server.run(incoming, replies, server.create_initialization_options())
 
 
 def _on_pipes() -> bool:
@@ -27,6 +30,22 @@ def _on_pipes() -> bool:
     piped = all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
     # The event loop makes its descriptors non-blocking, which must not reach standard error.
     return piped and sys.platform != "win32" and not any(os.path.sameopenfile(1, n) for n in (0, 2))
+
+
+class _Direct(ObjectSendStream[SessionMessage]):
+    """Writes each message from the task that made it, where the SDK would hand it to another."""
+
+    def __init__(self, pipes: "_Pipes", bypassed: Any) -> None:
+        self._pipes = pipes
+        self._bypassed = bypassed
+
+    async def send(self, item: SessionMessage) -> None:
+        text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        await self._pipes.write(f"{text}\n")
+        await self._pipes.flush()
+
+    async def aclose(self) -> None:
+        await self._bypassed.aclose()
 
 
 class _Pipes:

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.workspace import Workspace, within
@@ -39,6 +39,11 @@ def _fold(path: str) -> str:
     return path.lower() if path.isascii() else unicodedata.normalize("NFC", path.casefold())
 
 
+@lru_cache(maxsize=8)
+def _folded_prefixes(paths: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(_fold(path) + os.sep for path in paths)
+
+
 def _refusal(path: str, reason: str) -> Failure:
     return Failure(
         "protected_path",
@@ -50,7 +55,7 @@ def _refusal(path: str, reason: str) -> Failure:
 class Protection:
     def __init__(self, workspace: Workspace, view: View, lead: Callable[[str], str]) -> None:
         self._own = workspace.protected
-        self._prefixes = tuple(_fold(path) + os.sep for path in workspace.protected)
+        self._prefixes = _folded_prefixes(tuple(workspace.protected))
         self._view = view
         self._lead = lead
         self._root_of = workspace.root_of
