@@ -1,3 +1,4 @@
+import gc
 import logging
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -66,7 +67,9 @@ def command(
             if http:
                 await _over_http(engine, places, http, settings.http, takes_tokens=not no_auth)
             else:
-                # Importing the SDK takes a second, which no other command should pay.
+                # Importing the SDK takes a second, which no other command should pay. Nothing that
+                # it makes is garbage, so the collector rests until `serve` wakes it.
+                gc.disable()
                 from counterfoil.server.stdio import serve
 
                 await serve(engine, OnDemand(partial(open_for_person, places)))

@@ -18,6 +18,7 @@ def spare_the_collector() -> None:
     """The SDK's models live as long as the process, and a large rollback's steps until it ends."""
     gc.freeze()
     gc.set_threshold(5000)
+    gc.enable()
 
 
 @asynccontextmanager
