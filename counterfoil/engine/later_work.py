@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from functools import cache
 
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
@@ -19,7 +18,12 @@ class LaterWork:
     def __init__(self, book: Book, selected: Container[str]) -> None:
         self._book = book
         self._selected = selected
-        self._hidden_in = cache(self._hidden)
+        self._hidden: dict[str, dict[str, list[Effect]]] = {}
+
+    def seen_in(self, book: Book) -> "LaterWork":
+        """For a later transaction. Each run's entries are still read only once."""
+        self._book = book
+        return self
 
     def built_on(self, effect: Effect, resources: Sequence[Resource]) -> list[Effect]:
         return [
@@ -53,8 +57,10 @@ class LaterWork:
             for earlier in self._hidden_in(effect.run).get(effect.id, ())
         ]
 
-    def _hidden(self, run: str) -> dict[str, list[Effect]]:
-        found = defaultdict(list)
-        for by, effect in self._book.effects.hidden(run):
-            found[by].append(effect)
-        return found
+    def _hidden_in(self, run: str) -> dict[str, list[Effect]]:
+        if run not in self._hidden:
+            found = defaultdict(list)
+            for by, effect in self._book.effects.hidden(run):
+                found[by].append(effect)
+            self._hidden[run] = found
+        return self._hidden[run]

@@ -98,6 +98,7 @@ class _Attempt:
         self._need = Need()
         self._noted: dict[str, list[str]] = {}
         """By effect, the residue that the ledger knows of and its backend does not."""
+        self._later: LaterWork | None = None
         self._heeds_pauses = False
 
     async def run(self, progress: Progress | None, *, gated: bool) -> None:
@@ -247,7 +248,7 @@ class _Attempt:
             receipts.record(book, [(each, Event.CANCELLED, receipt) for each in self._scheduled])
             for run in {effect.run for effect in self._scheduled}:
                 runs.change(book, book.runs[run], rolled_back=True)
-        later = LaterWork(book, self._planned)
+        later = self._later = (self._later or LaterWork(book, self._planned)).seen_in(book)
         for step in steps:
             assert step.original is not None
             self._noted[step.original.id] = later.residue(step.original, step.change)
