@@ -383,7 +383,7 @@ class Schedule:
             progress = sum(c.state in ("undone", "compensated") for c in self.stage.claims) > sum(
                 c.state in ("undone", "compensated") for c in before
             )
-        self.model.check_all_rolled_back()
+        self.model.check_all_rolled_back(self.stage.claims)
         if problems := self.ask("person", "verify")["problems"]:
             raise Broken(1, f"the ledger does not verify: {problems}")
         if litter := self.stage.world.litter():
