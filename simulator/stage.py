@@ -60,9 +60,8 @@ class Stage:
         self.is_asking = True
         answer = self._server.ask(who, name, arguments, local, self._ahead_seconds)
         self.is_asking = False
-        told = {
-            key: answer[key] for key in answer.keys() & {"error", "message", "status", "conflicts"}
-        }
+        keys = ("error", "message", "status", "conflicts")
+        told = {key: answer[key] for key in keys if key in answer}
         self.story.append(f"  -> {told}")
         if answer["struck"] and local:
             self.reached[f"fault: {local[0]}"] += 1

@@ -29,9 +29,10 @@ def test_a_promise_that_is_broken_on_purpose_is_caught(promise, seed):
     assert f"Seed {seed}: Promise {promise} " in simulate(str(seed), "--break", str(promise))
 
 
-def test_a_seed_replays_its_story():
-    first, second = (
-        [line for line in simulate("17").splitlines() if "/counterfoil-" not in line]
-        for _ in range(2)
-    )
+def test_a_seed_replays_its_story(monkeypatch):
+    def story(hash_seed):
+        monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
+        return [line for line in simulate("17").splitlines() if "/counterfoil-" not in line]
+
+    first, second = story("1"), story("2")
     assert first == second and len(first) > 40
