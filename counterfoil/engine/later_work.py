@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
+from counterfoil.engine.authority import name_if_foreign
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.states import STANDING, UNSETTLED
@@ -35,9 +36,8 @@ class LaterWork:
         ]
 
     def named(self, effect: Effect) -> str:
-        caller = self._book.runs[effect.run].caller
-        if self._book.viewer not in (None, caller):
-            return f"{effect.id} of {caller}"
+        if foreign := name_if_foreign(self._book, effect):
+            return foreign
         return f"{effect.id} of {effect.run} ({clip(effect.intent.summary, 80)})"
 
     def hiding(self, effect: Effect, undo: Change) -> list[Effect]:

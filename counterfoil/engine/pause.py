@@ -23,13 +23,15 @@ async def set_paused(
         standing = [str(each) for each in book.pauses.all()]
         result = {"scope": str(pause), "changed": changed, "paused": standing}
         # It is set all the same: the tool may be one that no agent has called yet.
-        if paused and tool and not any(pause.covers(None, each) for each in _tools_called(book)):
-            advice = did_you_mean(tool, _tools_called(book))
-            result["warning"] = f"No write in this ledger was made by such a tool. {advice}".strip()
+        if paused and tool and (warning := _unheard_of(book, pause, tool)):
+            result["warning"] = warning
         return result
 
     return await engine.ledger.write(record)
 
 
-def _tools_called(book: Book) -> set[str]:
-    return {each["tool"]["name"] for each in book.definitions() if each.get("tool")}
+def _unheard_of(book: Book, pause: Pause, tool: str) -> str | None:
+    called = {each["tool"]["name"] for each in book.definitions() if each.get("tool")}
+    if any(pause.covers(None, each) for each in called):
+        return None
+    return f"No write in this ledger was made by such a tool. {did_you_mean(tool, called)}".strip()
