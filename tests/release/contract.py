@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from counterfoil import backend
 from counterfoil.cli import main
-from counterfoil.config import General
+from counterfoil.config import General, LedgerSettings
 from counterfoil.engine import vocabulary
 from counterfoil.tools.files import backend as files
 from counterfoil.tools.git import backend as git
@@ -28,6 +28,7 @@ from tests.support.rig import writing
 SNAPSHOT = Path(__file__).with_name("contract.txt")
 _SECTIONS = {
     "": General,
+    "ledger.": LedgerSettings,
     "files.": files._FilesSettings,
     "git.": git._GitSettings,
     "mail.": mail._MailSettings,
