@@ -57,23 +57,15 @@ def pair(replica, link, provider):
 class Held:
     """The provider takes a charge, and holds it before or after it acts."""
 
-    def __init__(self, provider, *, acts_first, answer=None, line="POST /charges"):
-        self.arrived, self.go_on = threading.Event(), threading.Event()
-
-        def hold(request):
-            early = provider.serve(request) if acts_first else answer
-            self.arrived.set()
-            assert self.go_on.wait(30)
-            return early or provider.serve(request)
-
-        provider.on(line, hold, times=1)
+    def __init__(self, provider, line="POST /charges", **how):
+        self._hold = provider.hold(line, **how)
 
     def start(self, rig, tool="billing_charge", **arguments):
         self._call = rig.start(tool, **(arguments or {"customer": "ana", "amount": 40}))
-        assert self.arrived.wait(30)
+        self._hold.wait()
 
     def failure(self):
-        self.go_on.set()
+        self._hold.release()
         with pytest.raises(ToolError) as raised:
             self._call.result(30)
         return raised.value

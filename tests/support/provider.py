@@ -48,6 +48,17 @@ class Answer:
     headers: dict = field(default_factory=dict)
 
 
+class Hold:
+    def __init__(self):
+        self.arrived, self.released = threading.Event(), threading.Event()
+
+    def wait(self):
+        assert self.arrived.wait(60), "The request never came."
+
+    def release(self):
+        self.released.set()
+
+
 class Provider:
     def __init__(self, tls=None):
         self.records = defaultdict(dict)
@@ -101,6 +112,19 @@ class Provider:
     def then(self, pattern, answer, times=1):
         """Carry such a request out, and then answer with this."""
         self.on(pattern, lambda request: self.serve(request) and answer, times)
+
+    def hold(self, pattern, times=1, *, acts_first=False, answer=None):
+        """Keep such a request waiting, before it is carried out or after, until it is released."""
+        hold = Hold()
+
+        def held(request):
+            early = self.serve(request) if acts_first else answer
+            hold.arrived.set()
+            assert hold.released.wait(60)
+            return early or self.serve(request)
+
+        self.on(pattern, held, times)
+        return hold
 
     def heal(self):
         self._rules.clear()

@@ -4,7 +4,6 @@ import json
 import signal
 import socket
 import sys
-import threading
 
 import pytest
 
@@ -131,26 +130,19 @@ def test_with_its_ledger_out_of_reach_it_is_alive_but_not_ready(office, monkeypa
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send a child SIGTERM.")
 def test_a_signal_lets_the_call_under_way_finish_and_takes_no_other(office, rig, provider):
-    arrived, release = threading.Event(), threading.Event()
-
-    def slowly(request):
-        arrived.set()
-        release.wait(60)
-        return provider.serve(request)
-
-    provider.on("POST /charges", slowly)
+    held = provider.hold("POST /charges")
     office.issue("bot", "agent")
     with Served("--state", rig.state, "--config", rig.config) as served:
         agent = office.member("bot", at=served)
         agent.portal.call(agent.client.list_tools)
         under_way = agent.start("billing_charge", customer="c1", amount=1)
-        assert arrived.wait(60)
+        held.wait()
         served.process.send_signal(signal.SIGTERM)
         while (ready := agent.http.get("/readyz")).status_code == 200:
             pass
         assert ready.json() == {"status": "shutting_down"}
         assert agent.post("billing_charge", customer="c2", amount=2).status_code == 503
-        release.set()
+        held.release()
         assert under_way.result(60)["status"] == "applied"
         assert (served.process.wait(60), served.errors()) == (0, "")
     assert provider.writes == ["POST /charges"]

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import threading
 
 import pytest
 
@@ -58,20 +57,13 @@ def test_a_lost_reply_ends_in_one_effect_that_can_be_undone(rig, api, proxy, pro
 
 
 def test_a_keyed_call_is_sent_once_while_in_flight_and_after_a_restart(rig, api, provider):
-    arrived, release = threading.Event(), threading.Event()
-
-    def slowly(request):
-        arrived.set()
-        release.wait(30)
-        return provider.serve(request)
-
-    provider.on("POST /charges", slowly)
+    held = provider.hold("POST /charges")
     call = {"customer": "ana", "amount": 40, "idempotency_key": "k"}
     first = rig.start("billing_charge", **call)
-    assert arrived.wait(30)
+    held.wait()
     others = [each.start("billing_charge", **call) for each in (rig, rig.another_agent())]
     assert latest(rig)["state"] == "in_flight"
-    release.set()
+    held.release()
     effects = {each.result(30)["effect"] for each in (first, *others)}
     rig.restart()
     assert effects == {rig.call("billing_charge", **call)["effect"]}

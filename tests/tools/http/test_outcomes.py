@@ -1,7 +1,6 @@
 """What a reply, or the lack of one, is taken to mean, and what is sent again."""
 
 import json
-import threading
 
 import pytest
 
@@ -23,20 +22,6 @@ from tests.tools.http.apis import (
 )
 
 NO_LOOKUP = without(CHARGES, "lookup")
-
-
-class Stall:
-    """Holds a request at the provider until it is let go."""
-
-    def __init__(self, provider, pattern, times=1):
-        self.arrived, self.release = threading.Event(), threading.Event()
-
-        def stall(request):
-            self.arrived.set()
-            assert self.release.wait(30)
-            return provider.serve(request)
-
-        provider.on(pattern, stall, times)
 
 
 @pytest.mark.parametrize(
@@ -241,10 +226,11 @@ def test_a_repeated_call_resends_under_the_first_key_and_reconcile_does_not(
     rig.cli("pause")
     assert failed_charge(rig).code == "paused" and len(provider.writes) == sent
     rig.cli("resume")
-    stall = Stall(provider, "POST .*")
+    held = provider.hold("POST .*")
     repeat = rig.start("billing_charge", customer="ana", amount=40)
-    assert stall.arrived.wait(30) and rig.status_of(first["run"]) == "retrying"
-    stall.release.set()
+    held.wait()
+    assert rig.status_of(first["run"]) == "retrying"
+    held.release()
     assert repeat.result(30)["effect"] == first["effect"]
     assert repeat.result()["status"] == "applied" and charge(rig)["status"] == "duplicate"
     assert rig.status_of(first["run"]) == "active" and len(provider.all("/charges")) == 1
@@ -325,50 +311,50 @@ def test_a_scheduled_effect_waits_behind_an_unknown_one(rig, api, proxy, provide
 
 def test_a_slow_call_delays_no_other_run(rig, api, provider):
     slow, quick = rig.begin(), rig.begin()
-    stall = Stall(provider, "POST /charges")
+    held = provider.hold("POST /charges")
     waiting = rig.start("billing_charge", customer="slow", amount=1, run=slow)
-    assert stall.arrived.wait(30)
+    held.wait()
     charge(rig, run=quick)
     rig.commit(step("billing_put", name="d", value={}, run=quick))
     assert roll_back(rig, quick)["status"] == "recovered" and not waiting.done()
-    stall.release.set()
+    held.release()
     assert waiting.result(30)["status"] == "applied"
 
 
 def test_a_slow_scheduled_effect_delays_no_other_run(brisk, rig, api, provider):
     api(CHARGES + '[[policy]]\ntool = "billing_charge"\nthen = "allow"\ndelay = "1ms"')
-    stall = Stall(provider, "POST /charges")
+    held = provider.hold("POST /charges")
     slow = charge(rig, 1, run=rig.begin())["effect"]
-    assert stall.arrived.wait(30)
+    held.wait()
     quick = charge(rig, 2, run=rig.begin())["effect"]
     assert eventually(lambda: rig.state_of(quick) == "applied")
     assert rig.state_of(slow) == "in_flight"
-    stall.release.set()
+    held.release()
 
 
 def test_a_dead_processs_slow_service_delays_nobody_for_long(rig, api, provider, monkeypatch):
     monkeypatch.setattr(recovery, "PATIENCE_SECONDS", 0.05)
-    write = Stall(provider, "POST /charges")
-    lookup = Stall(provider, "GET /charges", times=9)
+    write = provider.hold("POST /charges")
+    lookup = provider.hold("GET /charges", times=9)
     waiting = rig.start("billing_charge", customer="ana", amount=1)
-    assert write.arrived.wait(30)
+    write.wait()
     # To this server, the effect is now one that nobody attends to.
     rig.engine.working.clear()
     assert latest(rig)["state"] == "unknown"
-    write.release.set()
-    lookup.release.set()
+    write.release()
+    lookup.release()
     assert waiting.result(30)["status"] == "applied"
 
 
 def test_two_writes_to_one_thing_take_turns(rig, api, provider):
     api(DOCUMENTS, "etags = false")
     provider.put("/documents/d", {"n": 0})
-    stall = Stall(provider, "PUT .*")
+    held = provider.hold("PUT .*")
     first = rig.start("billing_put", name="d", value={"n": 1})
-    assert stall.arrived.wait(30)
+    held.wait()
     second = rig.another_agent().start("billing_put", name="d", value={"n": 2})
     eventually(lambda: provider.count("GET .*") == 2)
-    stall.release.set()
+    held.release()
     first.result(30)
     roll_back(rig, second.result(30)["effect"])
     assert provider.get("/documents/d") == {"n": 1}
