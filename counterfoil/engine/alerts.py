@@ -11,6 +11,7 @@ from counterfoil.engine.context import Engine, is_token_name
 from counterfoil.engine.paging import timestamp
 from counterfoil.engine.rules import Alert, AlertEvent
 from counterfoil.ledger.book import Book
+from counterfoil.registry.network import is_this_machine
 from counterfoil.registry.values import Json, clip, visible
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,10 @@ async def _send(engine: Engine, alert: Alert, body: Json) -> bool:
             elif alert.webhook:
                 import httpx
 
-                async with httpx.AsyncClient() as client:
+                # A proxy from the environment cannot reach this machine's own services.
+                local = is_this_machine(httpx.URL(alert.webhook).host)
+                tls = httpx.create_ssl_context()
+                async with httpx.AsyncClient(verify=tls, trust_env=not local) as client:
                     reply = await client.post(alert.webhook, json=body, headers=alert.headers)
                     reply.raise_for_status()
     except Exception as error:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from counterfoil.registry.expressions import over
-from counterfoil.registry.network import header_values
+from counterfoil.registry.network import header_values, web_address
 from counterfoil.registry.settings import Bytes, Seconds, Settings
 from counterfoil.registry.values import Json, fingerprint
 
@@ -57,9 +57,13 @@ class Invariant(Settings):
     """If not, only for the runs that name it."""
 
 
+def _webhook(url: str) -> str:
+    return web_address(url, "https://alerts.example/hook")
+
+
 class Alert(Settings):
     command: Annotated[list[str], Field(min_length=1)] | None = None
-    webhook: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    webhook: Annotated[str, AfterValidator(_webhook)] | None = None
     headers: Annotated[dict[str, str], AfterValidator(header_values)] = Field(default_factory=dict)
     on: list[AlertEvent] | None = None
 

@@ -1,12 +1,11 @@
 import json
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from counterfoil.engine import alerts
 from tests.support.outbox import eventually
+from tests.support.provider import Answer, Provider
 
 
 @pytest.fixture
@@ -65,31 +64,21 @@ def test_an_agent_cannot_rewrite_the_script_that_an_alert_runs(rig, heard):
 
 
 def test_a_webhook_that_fails_is_tried_again_and_its_secret_is_not_kept(rig, monkeypatch, caplog):
-    received = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            received.append((self.path, body["event"]))
-            self.send_response(503 if len(received) == 1 else 204)
-            self.end_headers()
-
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            rig.configure(
-                f'[[alerts]]\nwebhook = "http://127.0.0.1:{server.server_port}/dummy-secret"'
-            )
-            rig.call("end_run", run=rig.begin(), outcome="failed")
-            for expected in (1, 2, 2):
-                rig.portal.call(alerts.deliver, rig.engine)
-                eventually(lambda expected=expected: len(received) == expected)
-                rig.let_pass(400)
-            rig.restart()
-        finally:
-            server.shutdown()
+    with Provider() as hook, Provider() as proxy:
+        # A proxy from the environment could not reach a service on this machine.
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.port}")
+        monkeypatch.setenv("no_proxy", "")
+        hook.on("POST .*", Answer(503), times=1)
+        # With the line break that a pasted value often has.
+        rig.configure(f'[[alerts]]\nwebhook = "{hook.url}/dummy-secret\\n"')
+        rig.call("end_run", run=rig.begin(), outcome="failed")
+        for expected in (1, 2, 2):
+            rig.portal.call(alerts.deliver, rig.engine)
+            assert not proxy.received
+            eventually(lambda expected=expected: len(hook.received) == expected)
+            rig.let_pass(400)
+        rig.restart()
+    received = [(each.path, each.body["event"]) for each in hook.received]
     assert received == [("/dummy-secret", "run_failed")] * 2
     kept = b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
     assert b"dummy-secret" not in kept and "dummy-secret" not in caplog.text
