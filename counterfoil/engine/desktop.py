@@ -16,7 +16,7 @@ _STALE_SECONDS = 600
 _TIME_LIMIT_SECONDS = 10
 # Only these words and an id are shown. Nothing that an agent wrote reaches a script or a screen.
 _WORDS = {
-    "approval_waiting": "waits for your approval",
+    "awaiting_approval": "waits for your approval",
     "outcome_unknown": "may or may not have happened",
     "undo_failed": "could not undo everything",
     "invariant_broken": "broke an invariant",

@@ -36,7 +36,7 @@ def ask(book: Book, proposal: Proposal, need: Need) -> Proposal:
         what = "another approval" if standing else "approval"
         text = f"{proposal.id} waits for {what}, because {'; '.join(need.reasons)}."
         occasion = [proposal.digest, len(standing), *(a["expires_at"] for a in proposal.approvals)]
-        alerts.queue(book, "approval_waiting", proposal.run, proposal.id, text, occasion)
+        alerts.queue(book, "awaiting_approval", proposal.run, proposal.id, text, occasion)
     return book.proposals.update(
         proposal,
         status=ProposalStatus.AWAITING_APPROVAL,

@@ -11,7 +11,7 @@ from counterfoil.registry.settings import Bytes, Seconds, Settings
 from counterfoil.registry.values import Json, fingerprint
 
 AlertEvent = Literal[
-    "approval_waiting", "run_failed", "undo_failed", "outcome_unknown", "invariant_broken"
+    "awaiting_approval", "run_failed", "undo_failed", "outcome_unknown", "invariant_broken"
 ]
 _OVER_A_CALL = over("args", "change", "run")
 _HOUR = 3600.0

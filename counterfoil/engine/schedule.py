@@ -49,7 +49,7 @@ def flag_overdue(book: Book) -> None:
     for effect in newly_overdue(book):
         text = f"{effect.id} ({effect.intent.summary}) is long overdue, and waits for approval."
         runs.flag(book, effect.run, effect.id, text)
-        alerts.queue(book, "approval_waiting", effect.run, effect.id, text)
+        alerts.queue(book, "awaiting_approval", effect.run, effect.id, text)
 
 
 def refuse_if_scheduled_there(book: Book, resources: Sequence[Resource]) -> None:

@@ -27,8 +27,8 @@ def test_a_waiting_approval_alerts_once_and_names_the_owner(rig, heard):
     rig.call("end_run", run=rig.begin(), outcome="failed")
     eventually(lambda: len(heard()) >= 2)
     by_event = {each["event"]: each for each in heard()}
-    assert len(heard()) == 2 and by_event.keys() == {"approval_waiting", "run_failed"}
-    waiting = by_event["approval_waiting"]
+    assert len(heard()) == 2 and by_event.keys() == {"awaiting_approval", "run_failed"}
+    waiting = by_event["awaiting_approval"]
     assert (waiting["id"], waiting["owner"]) == (draft, "billing team")
     assert not (rig.folder / "pwned").exists()
 

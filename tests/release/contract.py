@@ -4,7 +4,7 @@ import enum
 import inspect
 import re
 from pathlib import Path
-from typing import get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 import click
 from pydantic import BaseModel
@@ -171,9 +171,20 @@ def _models_in(annotation):
         yield from _models_in(each)
 
 
+def _choices_in(annotation):
+    if get_origin(annotation) is Literal:
+        yield from get_args(annotation)
+    elif isinstance(annotation, enum.EnumType):
+        yield from (each.value for each in annotation)
+    else:
+        for each in get_args(annotation):
+            yield from _choices_in(each)
+
+
 def _keys(prefix, model):
     for name, field in model.model_fields.items():
-        yield f"key {prefix}{field.alias or name}"
+        yield (key := f"key {prefix}{field.alias or name}")
+        yield from (f"{key} = {each}" for each in _choices_in(field.annotation))
         for inner in _models_in(field.annotation):
             yield from _keys(f"{prefix}{field.alias or name}.", inner)
 
