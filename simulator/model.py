@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from simulator.claims import NEVER_HAPPENED, TAKEN_BACK
+from simulator.claims import IN_DOUBT, NEVER_HAPPENED, TAKEN_BACK
 
 PROMISES = {
     1: "No write without a way back or a yes",
@@ -52,8 +52,6 @@ class Model:
         self._landings = []
         self.theirs = set()
         """The cells that the colleague has changed."""
-        self.excused = set()
-        """The domains in which a full rollback need not get back to the start."""
 
     def _changes(self, cells):
         both = ((c, self.cells.get(c), cells.get(c)) for c in self.cells.keys() | cells.keys())
@@ -71,10 +69,12 @@ class Model:
                 self._lands(write, change)
                 changes = {cell: pair for cell, pair in changes.items() if cell not in change}
         undo = [write for write in rights.undo if not write.taken_back]
+        undo += self.hidden_by(rights.undo)
+        redo = [*rights.redo, *self.hidden_by(rights.redo)]
         for cell, (old, new) in changes.items():
             if cell[0] == "protected":
                 raise Broken(5, "the agent changed the configuration.")
-            if new not in reachable(cell, old, undo, rights.redo):
+            if new not in reachable(cell, old, undo, redo):
                 again = cell[0] in ("charges", "notices") and (new or 0) not in (0, 1)
                 promise = 3 if again else 2 if rights.undo or rights.redo else 1
                 raise Broken(promise, f"{cell} went from {old} to {new}, and nothing allows that.")
@@ -91,6 +91,18 @@ class Model:
             raise Broken(2, f"{write.mark} was previewed as {write.previewed}, and did {change}.")
         write.landed = change
         self._landings.append(write)
+
+    def hidden_by(self, writes):
+        """What undoing these brings back though it was rolled back, and so has to undo again."""
+        found = []
+        for write in reversed(self._landings):
+            if any(each in write.hidden_by for each in (*writes, *found)):
+                found.append(write)
+        return found
+
+    def _hiders(self, write):
+        later = self._landings[self._landings.index(write) + 1 :] if write.landed else ()
+        return tuple(w for w in later if not w.taken_back and w.landed.keys() & write.landed.keys())
 
     def is_still_there(self, write, along_with):
         """The cells that hold what a write put there, and could not once it is undone."""
@@ -116,6 +128,8 @@ class Model:
         by_mark = defaultdict(list)
         for claim in claims:
             by_mark[claim.mark].append(claim.state)
+        undoing = any(claim.undoes and claim.state in IN_DOUBT for claim in claims)
+        newly = []
         for write in self.writes:
             states = by_mark[write.mark]
             live = [state for state in states if state not in NEVER_HAPPENED]
@@ -132,7 +146,17 @@ class Model:
             due = taken_back and not write.taken_back and write.tool != "git_create_branch"
             if due and (left := self.is_still_there(write, self.writes)):
                 raise Broken(4, f"{write.mark} is {live[0]}, and {left} still holds it.")
+            if taken_back and write.hidden_by and not undoing and (back := self._is_back(write)):
+                raise Broken(4, f"{write.mark} is {live[0]}, and has come back in {back}.")
+            newly += [write] * due
             write.taken_back = taken_back
+        for write in newly:
+            write.hidden_by += self._hiders(write)
+
+    def _is_back(self, write):
+        """The colleague's removal of a cell looks just like a write's."""
+        cells = self.is_still_there(write, self.writes)
+        return [cell for cell in cells if cell in self.cells or cell not in self.theirs]
 
     def check_write(self, write, answer, had_landed):
         if answer.get("status") in ("applied", "duplicate") and answer["result"] is not None:
@@ -142,11 +166,6 @@ class Model:
                 )
         elif write.landed and not had_landed and answer.get("state") == "Nothing was changed.":
             raise Broken(3, f"{write.mark} happened, and the answer says that nothing changed.")
-
-    def hear_residue(self, report, writes):
-        """Work that was undone while a later effect hid it returns, and the report must warn."""
-        if any("can bring back the work" in each["detail"] for each in report.get("residue", ())):
-            self.excused |= {cell[0] for write in writes for cell in write.landed or ()}
 
     def check_recovered(self, writes, report):
         residue = " ".join(each["detail"] for each in report["residue"])
@@ -181,7 +200,7 @@ class Model:
             for cell in write.landed
             if cell in self.theirs or (write.whole and cell[:2] in things)
         }
-        contested |= self.excused | {"notices"}
+        contested.add("notices")
         if contested & {"files", "git"}:
             contested |= {"files", "git"}
         unseen = self._overwritten_unseen(claims)

@@ -247,7 +247,6 @@ class Schedule:
         for write in may:
             write.targeted = True
         self.plans.append(Plan(plan["plan"], Rights(undo=tuple(may)), tuple(must)))
-        self.model.hear_residue(plan, may)
         forceable = [each["effect"] for each in plan["conflicts"] if each["forceable"]]
         if forceable and self.random.random() < 0.3:
             self._force_and_redo(forceable[0])
@@ -262,6 +261,7 @@ class Schedule:
 
     def _carry_out(self, who, plan, fault=None, *, repeat=False):
         standing = [write for write in plan.must_undo if not write.taken_back]
+        standing += [write for write in self.model.hidden_by(standing) if write.taken_back]
         rights = Rights(
             **{**vars(plan.rights), "compensate": who == "person" or plan.rights.compensate}
         )
@@ -275,7 +275,6 @@ class Schedule:
             raise Broken(2, "a plan that was refused has changed something.")
         if report.get("can_redo") and not plan.rights.redo:
             self.undone.append((report["run"], plan.rights.undo))
-        self.model.hear_residue(report, standing)
         return report
 
     def _force_and_redo(self, effect):
@@ -293,7 +292,6 @@ class Schedule:
             self.ask("person", "rollback", plan=redo["plan"])
             self.stage.reached["forced and redone"] += 1
         self.stage.model = self.model
-        self.model.hear_residue(forced, [write])
         if self.stage.world.cells() != before:
             raise Broken(1, f"what forcing {effect} overwrote did not come back.")
 

@@ -28,6 +28,8 @@ class Write:
     landed: dict | None = None
     """What it was seen to change: by cell, the values before and after."""
     taken_back: bool = False
+    hidden_by: tuple = ()
+    """The later writes that had replaced some of its work when it was taken back."""
     targeted: bool = False
     first_try: int | None = None
     last_try: int = -1

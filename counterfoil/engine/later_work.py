@@ -1,9 +1,9 @@
 """What effects outside a plan mean for one that it undoes."""
 
-from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from counterfoil.engine.authority import name_if_foreign
+from counterfoil.engine.hidden import lineage
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.states import STANDING, UNSETTLED
@@ -12,19 +12,17 @@ from counterfoil.registry.resources import Resource
 from counterfoil.registry.values import clip
 
 
-class LaterWork:
-    """An effect is *hidden* if a later one has removed its work, so that its undo finds nothing
-    to do. Undoing the later one then brings that work back, and both plans have to say so."""
+def finds_gone(effect: Effect, undo: Change) -> bool:
+    return (undo.idle or undo.partly_idle) and not effect.intent.idle
 
-    def __init__(self, book: Book, selected: Container[str]) -> None:
+
+class LaterWork:
+    def __init__(
+        self, book: Book, selected: Container[str], bystanders: Mapping[str, Sequence[str]]
+    ) -> None:
         self._book = book
         self._selected = selected
-        self._hidden: dict[str, dict[str, list[Effect]]] = {}
-
-    def seen_in(self, book: Book) -> "LaterWork":
-        """For a later transaction. Each run's entries are still read only once."""
-        self._book = book
-        return self
+        self._bystanders = bystanders
 
     def built_on(self, effect: Effect, resources: Sequence[Resource]) -> list[Effect]:
         return [
@@ -41,26 +39,27 @@ class LaterWork:
         return f"{effect.id} of {effect.run} ({clip(effect.intent.summary, 80)})"
 
     def hiding(self, effect: Effect, undo: Change) -> list[Effect]:
-        found_gone = (undo.idle or undo.partly_idle) and not effect.intent.idle
-        return self.built_on(effect, effect.intent.resources) if found_gone else []
+        """The effects that may have removed the work which an undo finds gone."""
+        if not finds_gone(effect, undo) or len(own := lineage(self._book, effect)) % 2 == 0:
+            return []
+        found: dict[str, Effect] = {}
+        for later in self._book.effects.overlapping(
+            effect.intent.resources, effect.seq, most=2**62
+        ):
+            if later.state not in (*STANDING, *UNSETTLED) or later.intent.idle:
+                continue
+            chain = lineage(self._book, later)
+            # The undos and redos of a later call add nothing to what that call itself tells.
+            counts = chain[-1] is later or chain[-1].seq < own[-1].seq
+            if counts and not any(each.id in self._selected for each in chain):
+                found.update((each.id, each) for each in chain[::2])
+        cleared = self._bystanders.get(effect.id, ())
+        return [each for each in found.values() if each.id not in cleared]
 
-    def residue(self, effect: Effect, undo: Change) -> list[str]:
+    def residue(self, undo: Change, hiding: Sequence[Effect]) -> list[str]:
         gone = "Nothing of it is" if undo.idle else "Part of it is not"
-        hidden_by = [
+        return [
             f"{gone} left in place, but {self.named(later)} acted on it since, and that stays. "
-            "Rolling that back can bring this back."
-            for later in self.hiding(effect, undo)[:1]
+            "If rolling that back brings this back, it undoes this again."
+            for later in hiding[:1]
         ]
-        return hidden_by + [
-            f"It can bring back the work of {self.named(earlier)}, which was rolled back while "
-            "this hid it. No rollback removes that again."
-            for earlier in self._hidden_in(effect.run).get(effect.id, ())
-        ]
-
-    def _hidden_in(self, run: str) -> dict[str, list[Effect]]:
-        if run not in self._hidden:
-            found = defaultdict(list)
-            for by, effect in self._book.effects.hidden(run):
-                found[by].append(effect)
-            self._hidden[run] = found
-        return self._hidden[run]

@@ -70,6 +70,10 @@ class Plan:
     redone: list[str] = field(default_factory=list)
     """The effects that it makes again, which are gated as their calls were."""
     neighbours: list[JsonObject] = field(default_factory=list)
+    bystanders: dict[str, list[str]] = field(default_factory=dict)
+    """For an effect whose work was found gone, the later ones that proved not to be the cause."""
+    left_out: list[str] = field(default_factory=list)
+    """Hidden effects that it does not bring back, or that are not its maker's to see."""
 
     @property
     def to_undo(self) -> list[str]:

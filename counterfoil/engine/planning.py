@@ -1,18 +1,20 @@
 """Working out a rollback. Nothing outside changes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import takewhile
 
 from anyio import to_thread
 
 from counterfoil.engine import plan_gate, queries, reconcile, recovery
+from counterfoil.engine.authority import name_if_foreign
 from counterfoil.engine.context import Engine, recorded, sources_of
+from counterfoil.engine.deciding import Planner
 from counterfoil.engine.execute import check
-from counterfoil.engine.later_work import LaterWork
-from counterfoil.engine.ordering import Holdback
+from counterfoil.engine.later_work import LaterWork, finds_gone
+from counterfoil.engine.ordering import undo_order
 from counterfoil.engine.paging import FIRST_PAGE, Page
-from counterfoil.engine.plan import Action, Plan, plan_result
+from counterfoil.engine.plan import plan_result
 from counterfoil.engine.policy import Need
 from counterfoil.engine.selection import (
     Request,
@@ -22,29 +24,28 @@ from counterfoil.engine.selection import (
     runs_of,
     select,
 )
-from counterfoil.engine.step import Step, context_for
+from counterfoil.engine.step import Step, context_for, prepared_undos
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.proposals import Proposal
-from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind, State
+from counterfoil.ledger.states import STANDING, UNSETTLED, State
 from counterfoil.registry.contract import Backend, Change, LostBlob, Undo
 from counterfoil.registry.domains import is_stepwise
-from counterfoil.registry.errors import Conflict, Failure, Stays
+from counterfoil.registry.errors import Conflict, Failure
 from counterfoil.registry.tool import EffectClass
-from counterfoil.registry.values import JsonObject, clip
+from counterfoil.registry.values import JsonObject
 
-_NEIGHBOUR_SECONDS = 60 * 60
+_MOST_SUSPECTS = 200
 
 
 async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAGE) -> JsonObject:
     await recovery.recover(engine)
     target = await engine.ledger.read(lambda book: complete_target(book, request.target))
     request = replace(request, target=target)
-    selection = await settled_selection(engine, request)
-    steps, obstacles = await undo_steps(engine, selection.effects, request)
-    diffs = await _check_with_force(engine, steps, request.force)
+    selection, steps, obstacles, diffs = await _checked(engine, request)
+    bystanders = await _bystanders(engine, request, steps)
     plan = await engine.ledger.read(
-        lambda book: _Planner(engine, book, request, selection).decide(steps, obstacles)
+        lambda book: Planner(engine, book, request, selection, bystanders).decide(steps, obstacles)
     )
     for step in plan.steps:
         if step["effect"] in plan.forced:
@@ -67,9 +68,64 @@ async def plan_rollback(engine: Engine, request: Request, page: Page = FIRST_PAG
 async def forced_diffs(engine: Engine, request: Request) -> dict[str, str]:
     """By effect, all that forcing it would change in today's state. No plan is made."""
     request = replace(request, target=await queries.whole_id(engine, request.target))
+    return (await _checked(engine, request))[-1]
+
+
+async def _checked(
+    engine: Engine, request: Request
+) -> tuple[Selection, list[Step], dict[str, Failure], dict[str, str]]:
+    """Select and prepare, less the hidden effects that stay hidden or are another caller's."""
     selection = await settled_selection(engine, request)
-    steps, _ = await undo_steps(engine, selection.effects, request)
-    return await _check_with_force(engine, steps, request.force)
+    hidden = [effect for effect in selection.effects if effect.id in selection.hidden]
+    out: set[str] = set()
+    if hidden:
+        out = await engine.ledger.read(lambda b: {e.id for e in hidden if name_if_foreign(b, e)})
+    while True:
+        effects = [effect for effect in selection.effects if effect.id not in out]
+        steps, obstacles = await undo_steps(engine, effects, request)
+        diffs = await _check_with_force(engine, steps, request.force)
+        acting = (
+            {e.id for e, change in prepared_undos(steps) if not change.idle} if hidden else set()
+        )
+        staying = {
+            effect.id
+            for effect in hidden
+            if effect.state not in STANDING and acting.isdisjoint(selection.hidden[effect.id])
+        }
+        if staying <= out:
+            return replace(selection, effects=effects), steps, obstacles, diffs
+        out |= staying
+
+
+async def _bystanders(engine: Engine, request: Request, steps: list[Step]) -> dict[str, list[str]]:
+    """Tell work that is hidden from work that a person took back, by previewing the undo of the
+    later effects: if no more of it is there then, it was not they who removed it."""
+    changes = prepared_undos(steps)
+    if not (gone := [each for each in changes if finds_gone(*each)]):
+        return {}
+
+    def find(book: Book) -> dict[str, list[Effect]]:
+        later = LaterWork(book, {effect.id for effect, _ in changes}, {})
+        return {effect.id: later.hiding(effect, change) for effect, change in gone}
+
+    suspects = await engine.ledger.read(find)
+    everyone = {each.id: each for some in suspects.values() for each in some}
+    if not 0 < len(everyone) <= _MOST_SUSPECTS:
+        return {}
+    effects = undo_order([*everyone.values(), *(effect for effect, _ in changes)])
+    trial, _ = await undo_steps(engine, effects, request)
+    await check(engine, trial)
+    then = {effect.id: change for effect, change in prepared_undos(trial) if not change.unchecked}
+
+    def extent(change: Change) -> object:
+        return change.idle or (change.partly_idle, change.measures)
+
+    return {
+        effect.id: [each.id for each in suspects[effect.id]]
+        for effect, change in gone
+        if all(each.id in then for each in (effect, *suspects[effect.id]))
+        and extent(then[effect.id]) == extent(change)
+    }
 
 
 async def settled_selection(engine: Engine, request: Request) -> Selection:
@@ -180,10 +236,6 @@ def force(step: Step) -> None:
     step.request = replace(step.request, force=True)
 
 
-def _is_forced(step: Step) -> bool:
-    return isinstance(step.request, Undo) and step.request.force
-
-
 async def _check_with_force(
     engine: Engine, steps: list[Step], patterns: Sequence[str]
 ) -> dict[str, str]:
@@ -202,7 +254,7 @@ async def _check_with_force(
 
     views = await check(engine, steps)
     # Forcing one step changes what the earlier effects find, so those are checked again.
-    while newly := [step for step in steps if not _is_forced(step) and wants_force(step)]:
+    while newly := [step for step in steps if not step.is_forced and wants_force(step)]:
         for step in newly:
             force(step)
         views = await check(engine, steps)
@@ -210,130 +262,8 @@ async def _check_with_force(
     def diffs() -> dict[str, str]:
         return {
             step.original.id: step.backend.diff(step.prepared.undo, views[id(step.backend)])
-            for step in filter(_is_forced, steps)
-            if step.original and isinstance(step.prepared, Change)
+            for step in steps
+            if step.is_forced and step.original and isinstance(step.prepared, Change)
         }
 
     return await to_thread.run_sync(diffs) if patterns else {}
-
-
-class _Planner:
-    def __init__(self, engine: Engine, book: Book, request: Request, selection: Selection) -> None:
-        self._engine = engine
-        self._book = book
-        self._selection = selection
-        self._selected = {effect.id for effect in selection.effects}
-        self._later = LaterWork(book, self._selected)
-        run = selection.run
-        fenced = runs_of(selection.effects, run.id)
-        self._plan = Plan(asdict(request), run.id, clip(run.goal, 200), selection.whole, fenced)
-
-    def decide(self, steps: list[Step], obstacles: dict[str, Failure]) -> Plan:
-        plan, held = self._plan, Holdback()
-        by_original = {step.original.id: step for step in steps if step.original}
-        for kept in self._selection.kept:
-            self._add(kept, "keep", "kept, as asked")
-            for cause in self._selected.intersection(kept.intent.depends_on):
-                reason = f"{kept.id}, which is kept, depends on it."
-                obstacles[cause] = Conflict(reason, forceable=False)
-        for effect in self._selection.effects:
-            step = by_original.get(effect.id)
-            prepared = obstacles.get(effect.id) or (step.prepared if step else None)
-            if effect.state is State.SCHEDULED and effect.id not in obstacles:
-                self._add(effect, "cancel", "it has not happened yet")
-                self._takes_back(effect)
-            elif prepared is None:
-                self._add(effect, "stays", "it cannot be undone")
-                self._leaves(effect, f"{effect.intent.summary}: this cannot be undone.")
-            elif isinstance(prepared, Stays):
-                self._add(effect, "stays", prepared.message)
-                self._leaves(effect, f"{effect.intent.summary}: {prepared.message}")
-            elif held.holds(effect):
-                self._add(effect, "blocked", "a conflicting effect was built on it")
-                held.add(effect)
-            elif isinstance(prepared, Failure):
-                self._conflict(effect, prepared)
-                held.add(effect)
-            else:
-                self._undo(effect, prepared, forced=step is not None and _is_forced(step))
-        plan.neighbours = self._neighbours()
-        plan.taken_back = self._selection.taken_back
-        return plan
-
-    def _add(self, effect: Effect, action: Action, detail: str) -> None:
-        intent = effect.intent
-        self._plan.steps.append(
-            {
-                "effect": effect.id,
-                "tool": intent.tool,
-                "summary": intent.summary,
-                "action": action,
-                "detail": clip(detail, 400),
-            }
-        )
-
-    def _leaves(self, effect: Effect, detail: str) -> None:
-        self._plan.residue.append({"effect": effect.id, "detail": clip(detail, 600)})
-
-    def _needs_person(self, reason: str) -> None:
-        if reason not in self._plan.concerns:
-            self._plan.concerns.append(reason)
-
-    def _undo(self, effect: Effect, change: Change, *, forced: bool) -> None:
-        exact = effect.intent.effect_class is EffectClass.REVERSIBLE
-        self._add(effect, "restore" if exact else "compensate", change.summary)
-        if change.unchecked:
-            self._plan.steps[-1]["unchecked"] = True
-        for detail in (*change.residue, *self._later.residue(effect, change)):
-            self._leaves(effect, detail)
-        if forced:
-            self._plan.forced[effect.id] = change.basis
-            self._needs_person("overwrites later work")
-        if not exact:
-            self._needs_person("compensates")
-        self._takes_back(effect)
-        for name, amount in change.measures.items():
-            self._plan.measures[name] = self._plan.measures.get(name, 0) + amount
-        call, redoes = effect, False
-        while call.intent.undoes:
-            call, redoes = self._book.effects[call.intent.undoes], not redoes
-        if redoes:
-            self._plan.redone.append(call.id)
-
-    def _takes_back(self, effect: Effect) -> None:
-        self._plan.resources += [resource.name for resource in effect.intent.resources]
-        if effect.intent.caller != self._engine.caller:
-            self._needs_person("undoes another caller's work")
-
-    def _conflict(self, effect: Effect, failure: Failure) -> None:
-        conflict = failure if isinstance(failure, Conflict) else None
-        resources = (conflict and conflict.resources) or effect.intent.resources
-        later = self._later.built_on(effect, resources[:20])[:3]
-        reason = failure.message if conflict else f"error[{failure.code}]: {failure.message}"
-        if later:
-            culprits = "; ".join(map(self._later.named, later))
-            reason += f" Changed since by {culprits}."
-        self._add(effect, "conflict", failure.message)
-        self._plan.conflicts.append(
-            {
-                "effect": effect.id,
-                "resources": [clip(resource.name, 300) for resource in resources[:5]],
-                "reason": clip(reason, 1200),
-                "changed_by": [each.id for each in later],
-                "forceable": conflict is not None and conflict.forceable,
-            }
-        )
-
-    def _neighbours(self) -> list[JsonObject]:
-        """A restart or a forgotten id splits one piece of work over several runs."""
-        book, run = self._book, self._selection.run
-        begins, ends = run.started_at, book.entries.last_at(run.id)
-        return [
-            {"run": near.id, "goal": clip(near.goal, 100), "status": near.status}
-            for near in book.runs.around(run.id, reach=5)
-            if near.caller == run.caller
-            and RunKind.ROLLBACK not in (near.kind, run.kind)
-            and near.started_at < ends + _NEIGHBOUR_SECONDS
-            and book.entries.last_at(near.id) > begins - _NEIGHBOUR_SECONDS
-            and book.effects.any_change(near.id, (*STANDING, *UNSETTLED))
-        ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from counterfoil.engine import runs
+from counterfoil.engine import hidden, runs
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.payloads import Payloads
@@ -31,9 +31,16 @@ def record(book: Book, moves: Sequence[Move]) -> None:
     )
     moved = book.effects.settle(moves)
     undos = [effect for effect in moved if effect.intent.undoes and effect.state is State.APPLIED]
-    turned = _turn_originals(book, undos)
+    turned, gone = _turn_originals(book, undos)
+    if not plain:
+        # Half an undo, or one made by hand, may have brought hidden work back too.
+        halves = (e for e in moved if e.intent.undoes and e.state is State.MISMATCHED)
+        gone.update((str(each.intent.undoes), each.id) for each in halves)
+        gone.update((each.id, each.id) for each in moved if each.state is State.UNDONE)
     # The commonest case, a write that simply worked, cannot alter its run's status.
     affected = set() if plain else {effect.run for effect in moved}
+    if gone:
+        affected.update(effect.run for effect in hidden.uncover(book, gone))
     for run in affected - turned.keys():
         runs.change(book, book.runs[run])
     if not plain or turned:
@@ -45,29 +52,40 @@ def record(book: Book, moves: Sequence[Move]) -> None:
         runs.change(book, book.runs[run], rolled_back=taken_back)
 
 
-def _turn_originals(book: Book, undos: list[Effect]) -> dict[str, bool]:
-    """Mark what these effects undid. Returns, by run, whether the last turn took work back.
+def _turn_originals(book: Book, undos: list[Effect]) -> tuple[dict[str, bool], dict[str, str]]:
+    """Mark what these effects undid. Returns, by run, whether the last turn took work back; and
+    by each effect whose work they removed, the one that did.
 
     Undoing an undo is a redo, so the turn alternates down the chain of `undoes` links.
     """
     turned: dict[str, bool] = {}
-    level = [(undo, undo.id) for undo in undos]
+    gone: dict[str, str] = {}
+    level = [(undo, undo) for undo in undos]
     taking_back = True
     while level:
         ids = [undo.intent.undoes for undo, _ in level if undo.intent.undoes]
         originals = {effect.id: effect for effect in book.effects.many(ids)}
-        moves = []
+        moves, below = [], []
         for undo, by in level:
             original = originals[str(undo.intent.undoes)]
-            if taking_back:
-                exact = original.intent.effect_class is EffectClass.REVERSIBLE
-                moves.append((original, Event.UNDONE if exact else Event.COMPENSATED, by))
-            elif original.intent.idle or not undo.intent.idle:
-                # Otherwise someone else had taken it back, and reversing our no-op redid nothing.
-                flawed = original.receipt is not None and original.receipt.mismatched
-                moves.append((original, Event.REDONE_MISMATCHED if flawed else Event.REDONE, by))
+            no_op = undo.intent.idle and not original.intent.idle
+            if no_op and undo is not by and not hidden.is_covered(book, undo):
+                # Someone else had taken it back, and reversing our no-op changed nothing.
+                continue
+            moves.append((original, _event(original, taking_back), by.id))
+            below.append((original, by))
+            if taking_back and not by.intent.idle:
+                gone[original.id] = by.id
         moved = {effect.id for effect in book.effects.turn(moves)}
-        turned.update((each.run, taking_back) for each, _, _ in moves if each.id in moved)
-        level = [(each, by) for each, _, by in moves if each.id in moved and each.intent.undoes]
+        turned.update((each.run, taking_back) for each, _ in below if each.id in moved)
+        level = [(each, by) for each, by in below if each.id in moved and each.intent.undoes]
         taking_back = not taking_back
-    return turned
+    return turned, gone
+
+
+def _event(original: Effect, taking_back: bool) -> Event:
+    if taking_back:
+        exact = original.intent.effect_class is EffectClass.REVERSIBLE
+        return Event.UNDONE if exact else Event.COMPENSATED
+    flawed = original.receipt is not None and original.receipt.mismatched
+    return Event.REDONE_MISMATCHED if flawed else Event.REDONE

@@ -98,7 +98,6 @@ class _Attempt:
         self._need = Need()
         self._noted: dict[str, list[str]] = {}
         """By effect, the residue that the ledger knows of and its backend does not."""
-        self._later: LaterWork | None = None
         self._heeds_pauses = False
 
     async def run(self, progress: Progress | None, *, gated: bool) -> None:
@@ -169,7 +168,7 @@ class _Attempt:
         request = Request(**plan.request)
         selection = await settled_selection(engine, request)
         planned = {step["effect"] for step in plan.steps if step["action"] != "keep"}
-        found = {effect.id for effect in selection.effects}
+        found = {effect.id for effect in selection.effects}.difference(plan.left_out)
 
         def unexplained(book: Book) -> set[str]:
             """What has moved, other than by an earlier attempt or a person's `resolve`."""
@@ -248,12 +247,12 @@ class _Attempt:
             receipts.record(book, [(each, Event.CANCELLED, receipt) for each in self._scheduled])
             for run in {effect.run for effect in self._scheduled}:
                 runs.change(book, book.runs[run], rolled_back=True)
-        later = self._later = (self._later or LaterWork(book, self._planned)).seen_in(book)
+        later = LaterWork(book, self._planned, self._plan.bystanders)
         for step in steps:
             assert step.original is not None
-            self._noted[step.original.id] = later.residue(step.original, step.change)
-            for each in later.hiding(step.original, step.change):
-                book.effects.note_hidden(step.original.id, each)
+            if hiding := later.hiding(step.original, step.change):
+                step.depends_on = [each.id for each in hiding]
+                self._noted[step.original.id] = later.residue(step.change, hiding)
         return fence.own_run(self._engine, book, self._id, self._plan)
 
     async def _conclude(self, finished: bool, interruption: Failure | None) -> None:
@@ -264,7 +263,7 @@ class _Attempt:
             assert step.original is not None
             if step.succeeded and step.outcome:
                 # What the plan foresaw is replaced only where the undo has more to say.
-                noted = self._noted[step.original.id]
+                noted = self._noted.get(step.original.id, ())
                 if left := [*step.change.residue, *step.outcome.residue, *noted]:
                     residue[step.original.id] = left
             elif step.outcome is not None:

@@ -1,8 +1,9 @@
 """Which effects a rollback is about."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from counterfoil.engine.hidden import hidden_from, lineage
 from counterfoil.engine.ordering import undo_order
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
@@ -35,6 +36,8 @@ class Selection:
     """Nothing of the run is left out."""
     taken_back: int
     """How many of the target's effects have been taken back already."""
+    hidden: Mapping[str, set[str]]
+    """The effects that were rolled back while hidden, each with the selected ones that hide it."""
 
 
 def complete_target(book: Book, given: str, *also: str) -> str:
@@ -69,13 +72,9 @@ def select(book: Book, request: Request) -> Selection:
     run, candidates = scope(book, request.target)
     live = [effect for effect in candidates if effect.state in LIVE]
     wanted = matching(request.only, candidates, "only") if request.only else None
-    chosen = {effect.id: effect for effect in live if wanted is None or effect.id in wanted}
-    # A declared dependent cannot stand without its cause, whichever run it is in.
-    frontier = list(chosen)
-    while frontier:
-        pulled = [e for e in book.effects.dependents(frontier) if e.state in LIVE]
-        frontier = [effect.id for effect in pulled if effect.id not in chosen]
-        chosen.update((effect.id, effect) for effect in pulled)
+    asked = [effect for effect in candidates if wanted is None or effect.id in wanted]
+    chosen = {effect.id: effect for effect in asked if effect.state in LIVE}
+    hidden = _pull_in(book, asked, chosen)
     known = [*candidates, *chosen.values()]
     spared = matching(request.keep, known, "keep")
     matching(request.force, known, "force", within=True)
@@ -83,7 +82,34 @@ def select(book: Book, request: Request) -> Selection:
     whole = request.target == run.id and all(effect.id in chosen for effect in live)
     whole = whole and (bool(live) or not run.wound_up)
     taken_back = sum(effect.state in TAKEN_BACK for effect in candidates)
-    return Selection(run, undo_order(chosen.values()), undo_order(kept), whole, taken_back)
+    return Selection(run, undo_order(chosen.values()), undo_order(kept), whole, taken_back, hidden)
+
+
+def _pull_in(book: Book, asked: list[Effect], chosen: dict[str, Effect]) -> dict[str, set[str]]:
+    """Add to `chosen` what has to go with it, from any run. Returns `Selection.hidden`."""
+    hidden: dict[str, set[str]] = {}
+    going: dict[str, str] = {}
+    """By each effect that is to be taken back, the chosen one whose undo does that."""
+    frontier = asked
+    while frontier:
+        reached = [(each.id, e.id) for e in frontier for each in lineage(book, e)[::2]]
+        going.update(pair for pair in reached if pair[1] in chosen)
+        pulled: dict[str, Effect] = {}
+        for dependent in book.effects.dependents([each for each, _ in reached]):
+            causes = {going[each] for each in dependent.intent.depends_on if each in going}
+            # A declared dependent cannot stand without its cause.
+            if causes and dependent.state in LIVE and not dependent.intent.undoes:
+                pulled[dependent.id] = dependent
+            call = hidden_from(book, dependent)
+            if call is None or (call.id in going and call.id not in hidden):
+                continue
+            # With no cause left, an interrupted rollback has uncovered it.
+            if causes or call.state in LIVE:
+                hidden.setdefault(call.id, set()).update(causes)
+                pulled[call.id] = call
+        frontier = [effect for effect in pulled.values() if effect.id not in chosen]
+        chosen.update(pulled)
+    return hidden
 
 
 def matching(

@@ -53,6 +53,10 @@ class Step:
         return isinstance(self.prepared, Change) and self.prepared.atomic
 
     @property
+    def is_forced(self) -> bool:
+        return isinstance(self.request, Undo) and self.request.force
+
+    @property
     def succeeded(self) -> bool:
         if self.outcome is None:
             return self.effect is not None and self.effect.state is State.SCHEDULED
@@ -62,6 +66,13 @@ class Step:
     def result(self) -> Json:
         actual = self.outcome.result if self.outcome else None
         return self.change.result if actual is None else actual
+
+
+def prepared_undos(steps: Sequence[Step]) -> list[tuple[Effect, Change]]:
+    """Each effect whose undo could be prepared, with that undo."""
+    return [
+        (s.original, s.prepared) for s in steps if s.original and isinstance(s.prepared, Change)
+    ]
 
 
 def step_for(
@@ -140,7 +151,9 @@ def intent_for(engine: Engine, step: Step, unit: str, position: int, payloads: P
 
 
 def ruled(intent: Intent, step: Step, now: float) -> Intent:
-    """Add what policy decided, which is known only in the intent's own transaction."""
+    """Add what is known only in the intent's own transaction, such as what policy decided."""
+    if step.original:
+        intent.depends_on = step.depends_on
     if step.ruling.measures:
         intent.measures = dict(step.ruling.measures)
     if step.ruling.delay_seconds:

@@ -36,6 +36,7 @@ class Intent:
     key: str | None = None
     undoes: str | None = None
     depends_on: Sequence[str] = ()
+    """What a call builds on. For an undo, the later effects that hid some of its work."""
     measures: dict[str, float] = field(default_factory=dict)
     """What it adds to its run's totals and budgets."""
     draft: str | None = None
@@ -156,17 +157,6 @@ class Effects:
         """Keep a receipt that came after the effect had been settled without it."""
         body = canonical({"verdict": event, "evidence": receipt.evidence})
         self._entries.append(effect.run, "late_receipt", effect.id, body)
-
-    def note_hidden(self, undone: str, by: Effect) -> None:
-        """An effect was counted as undone because a later one had already removed its work."""
-        self._entries.append(by.run, "hides", by.id, canonical({"effect": undone}))
-
-    def hidden(self, run: str) -> list[tuple[str, Effect]]:
-        """Each such effect that is still undone, after the id of the run's effect that hid it."""
-        noted = self._entries.of_kind_in(run, "hides")
-        pairs = {(entry.subject, entry.body["effect"]) for entry in noted}
-        found = ((by, self[effect]) for by, effect in sorted(pairs))
-        return [(by, effect) for by, effect in found if effect.state is State.UNDONE]
 
     def expire(self, effects: Sequence[Effect]) -> None:
         for effect in effects:
@@ -293,9 +283,9 @@ class Effects:
         return self.many(list({row[0] for row in rows}))
 
     def overlapping(
-        self, resources: Iterable[Resource], after: int, before: int = 2**62
+        self, resources: Iterable[Resource], after: int, before: int = 2**62, most: int = 20
     ) -> list[Effect]:
-        """Up to twenty effects for each resource, between two places, the newest first."""
+        """Up to `most` effects for each resource, between two places, the newest first."""
         found: dict[str, Effect] = {}
         for key, _ in resources:
             around = list({indexed(each) for each in (key, *enclosing(key))})
@@ -303,8 +293,8 @@ class Effects:
             near = self._where(
                 f"seq IN (SELECT effect FROM touches WHERE (resource IN ({marks(around)}) "
                 "OR (resource > ? AND resource < ?)) AND effect > ? AND effect < ?) "
-                "ORDER BY seq DESC LIMIT 20",
-                *(*around, f"{key}/", f"{key}0", after, before),
+                "ORDER BY seq DESC LIMIT ?",
+                *(*around, f"{key}/", f"{key}0", after, before, most),
             )
             found.update((effect.id, effect) for effect in near)
         return sorted(found.values(), key=lambda effect: -effect.seq)

@@ -69,9 +69,6 @@ class Entries:
     def of(self, run: str, subject: str | None = None) -> Iterator[Entry]:
         return self._where("run = ? AND subject = coalesce(?, subject)", run, subject)
 
-    def of_kind_in(self, run: str, kind: str) -> Iterator[Entry]:
-        return self._where("run = ? AND kind = ?", run, kind)
-
     def of_kind(self, kind: str) -> Iterator[Entry]:
         return self._where("kind = ?", kind)
 

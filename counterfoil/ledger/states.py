@@ -31,6 +31,9 @@ class Event(StrEnum):
     COMPENSATED = "compensated"
     REDONE = "redone"
     REDONE_MISMATCHED = "redone_mismatched"
+    UNCOVERED = "uncovered"
+    """It was hidden when it was undone, and the effect that hid it has been taken back."""
+    UNCOVERED_MISMATCHED = "uncovered_mismatched"
     FIXED = "fixed"
     DISPATCHED = "dispatched"
     CANCELLED = "cancelled"
@@ -63,6 +66,10 @@ NEXT: Final = {
     (State.MISMATCHED, Event.FIXED): State.UNDONE,
     (State.UNDONE, Event.REDONE): State.APPLIED,
     (State.UNDONE, Event.REDONE_MISMATCHED): State.MISMATCHED,
+    (State.UNDONE, Event.UNCOVERED): State.APPLIED,
+    (State.UNDONE, Event.UNCOVERED_MISMATCHED): State.MISMATCHED,
+    (State.COMPENSATED, Event.UNCOVERED): State.APPLIED,
+    (State.COMPENSATED, Event.UNCOVERED_MISMATCHED): State.MISMATCHED,
 }
 
 STANDING: Final = (State.APPLIED, State.MISMATCHED)

@@ -230,17 +230,6 @@ def test_a_rollback_finished_by_reconciling_closes_the_run_and_drops_its_drafts(
     assert rig.status_of(held["draft"]) == "discarded"
 
 
-@pytest.mark.parametrize("path", ["a", "new/folder/a"])
-def test_undoing_what_a_later_run_has_deleted_says_that_it_can_come_back(rig, path):
-    first = rig.write(path, "1", run=rig.begin())["run"]
-    later = rig.call("delete_path", path=path, run=rig.begin())["effect"]
-    (residue,) = rig.roll_back(first)["residue"]
-    assert later in residue["detail"] and "can bring this back" in residue["detail"]
-    (residue,) = rig.roll_back(later)["residue"]
-    assert "can bring back the work of" in residue["detail"] and first in residue["detail"]
-    assert rig.cli_json("verify")["ok"]
-
-
 def test_the_redo_of_a_half_made_write_is_not_called_applied(rig, monkeypatch):
     def no_room(*arguments):
         raise OSError(28, "No space left on device")
@@ -253,10 +242,3 @@ def test_the_redo_of_a_half_made_write_is_not_called_applied(rig, monkeypatch):
     assert [*snapshot(rig.root)] == ["folder"]
     assert rig.refused("write_file", **call).code == "mismatched"
     assert rig.cli_json("verify")["ok"]
-
-
-def test_a_deletion_between_the_plan_and_its_rollback_is_warned_of_too(rig):
-    plan = rig.call("plan_rollback", target=rig.write("a", "1", run=rig.begin())["run"])["plan"]
-    later = rig.call("delete_path", path="a", run=rig.begin())["effect"]
-    assert later in rig.call("rollback", plan=plan)["residue"][0]["detail"]
-    assert "can bring back" in rig.call("plan_rollback", target=later)["residue"][0]["detail"]

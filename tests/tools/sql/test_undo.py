@@ -271,9 +271,11 @@ def test_parallel_calls_from_two_servers_all_count(db):
     assert db.one("SELECT n FROM t") == 0
 
 
-def test_rows_that_a_later_run_has_deleted_are_named_as_able_to_come_back(db, rig):
+def test_rows_that_a_later_run_has_deleted_do_not_come_back_with_its_rollback(db, rig):
     db.run(f"CREATE TABLE t (id {db.serial}, n integer)")
     first = db.execute("INSERT INTO t (n) VALUES (1), (2)", run=rig.begin())
-    db.execute("DELETE FROM t WHERE id = 1", run=rig.begin())
-    assert "can bring this back" in db.undo(first)
+    later = db.execute("DELETE FROM t WHERE id = 1", run=rig.begin())
+    assert "it undoes this again" in db.undo(first)
+    assert db.rows("SELECT * FROM t") == []
+    db.undo(later)
     assert db.rows("SELECT * FROM t") == []
