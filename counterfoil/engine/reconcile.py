@@ -79,7 +79,9 @@ async def _probe(
         # Again under the lock: a sibling may have settled these, and then written over them.
         unit, pending = await engine.ledger.read(look)
         try:
-            intents = [recorded(effect, payloads, engine.ledger.clock()) for effect in pending]
+            intents = await anyio.to_thread.run_sync(
+                lambda: [recorded(effect, payloads, engine.ledger.clock()) for effect in pending]
+            )
             slow = Outcome(Verdict.UNKNOWN, "Its service is slow to answer.")
             outcomes: Sequence[Outcome] = [slow] * len(pending)
             with anyio.move_on_after(seconds), tracing.span("probe", steps=len(intents)):

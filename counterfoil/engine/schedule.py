@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
+from anyio import to_thread
+
 from counterfoil.engine import alerts, authority, policy, receipts, repeats, requests, runs
 from counterfoil.engine.context import Engine, sources_of
 from counterfoil.engine.drafts import replay
@@ -120,10 +122,11 @@ async def _send(engine: Engine, effect: Effect) -> None:
     offer = engine.catalogue.find(intent.tool)
     payloads = engine.ledger.payloads()
     try:
-        arguments = payloads.get_arguments(str(intent.arguments))
-        files = [SavedFile.from_json(f) for f in payloads.get_json(intent.detail).get("files", ())]
+        arguments = await to_thread.run_sync(payloads.get_arguments, str(intent.arguments))
+        detail = await to_thread.run_sync(payloads.get_json, intent.detail)
     except LostBlob as lost:
         raise Failure("expired", f"Its arguments are {lost}.") from None
+    files = [SavedFile.from_json(each) for each in detail.get("files", ())]
     step = step_for(engine, offer, arguments, None, staged=True, effect=effect.id, files=files)
     step.scheduled = effect
     if intent.draft:

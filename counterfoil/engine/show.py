@@ -17,7 +17,7 @@ from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.runs import Checkpoint
 from counterfoil.ledger.states import NEVER_HAPPENED, UNSETTLED, ProposalStatus, State
-from counterfoil.registry.contract import Backend, LostBlob
+from counterfoil.registry.contract import Backend, LostBlob, Recorded
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json, JsonObject, canonical, clip
 
@@ -62,7 +62,7 @@ def _is_busy(book: Book, identifier: str) -> bool:
 async def _plan(engine: Engine, identifier: str, page: Page) -> JsonObject:
     proposal = await engine.ledger.read(lambda book: book.proposals[identifier])
     if proposal.status not in (ProposalStatus.RUNNING, ProposalStatus.DONE, ProposalStatus.FAILED):
-        plan = plans.load(engine.ledger.payloads(), proposal)
+        plan = await anyio.to_thread.run_sync(plans.load, engine.ledger.payloads(), proposal)
         return await engine.ledger.read(lambda book: plans.plan_result(book, proposal, plan, page))
     return await plan_report.report(engine, identifier, page)
 
@@ -123,10 +123,14 @@ async def _effect(engine: Engine, identifier: str, page: Page) -> JsonObject:
         # Contents are shown only to a caller who could read them anyway.
         return {**result, "withheld": "What it touched is not configured here."}
     payloads = engine.ledger.payloads()
-    try:
+
+    def load() -> tuple[Recorded, str, Json]:
         held = recorded(effect, payloads)
-        diff = await anyio.to_thread.run_sync(backend.diff, held.undo, payloads)
         arguments = effect.intent.arguments and payloads.get_arguments(effect.intent.arguments)
+        return held, backend.diff(held.undo, payloads), arguments
+
+    try:
+        held, diff, arguments = await anyio.to_thread.run_sync(load)
     except LostBlob as lost:
         return {**result, "withheld": f"Its saved data is {lost}."}
     result["intent"]["arguments"] = arguments and {k: _brief(v) for k, v in arguments.items()}

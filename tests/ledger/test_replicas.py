@@ -7,6 +7,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 
@@ -130,6 +131,18 @@ def test_a_budget_counts_what_a_run_has_spent_on_every_replica(hosts):
         charge(rig, amount, run=run)["status"] for amount, rig in enumerate((north, south, north))
     ]
     assert made == ["applied", "applied", "awaiting_approval"]
+
+
+def test_other_calls_do_not_wait_while_a_drafts_steps_are_fetched(replica, monkeypatch):
+    rig, threads = replica("a"), set()
+    draft = rig.stage(writing("a", "1"))["draft"]
+    shelf = rig.engine.ledger.store.shelf
+    load = shelf.load
+    monkeypatch.setattr(shelf, "load", lambda x: threads.add(threading.get_ident()) or load(x))
+    rig.stage(writing("a", "2"), draft=draft)
+    assert rig.call("read_text_file", path="a", draft=draft)["content"] == "2"
+    rig.call("show", id=rig.call("commit_draft", draft=draft)["effects"][0]["effect"])
+    assert threads and rig.portal.call(threading.get_ident) not in threads
 
 
 def test_a_path_longer_than_an_index_entry_is_recorded_and_ordered(replica):

@@ -37,7 +37,7 @@ async def files_of(
         if lender is not None and step.target == domain_of(lender):
             if resources is None:
                 raise _not_known_yet(f"step '{step.name}' is unchecked, and may change them")
-            arguments = arguments or replay.arguments_of(engine, step)
+            arguments = arguments or (await replay.arguments_of(engine, [step]))[step.position]
             calls.append(Call(step.tool, arguments, engine.ledger.new_id("e")))
     files = await freezing.freeze(engine, tool, paths, calls)
     taken = Footprint(each.resource for each in files)

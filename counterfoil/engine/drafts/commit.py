@@ -186,9 +186,7 @@ class _Commit:
                 effect = await repeats.resent(engine, effect)
             if effect.state not in NEVER_HAPPENED:
                 self._accept(position, effect)
-        self._arguments = await anyio.to_thread.run_sync(
-            lambda: {each.position: replay.arguments_of(engine, each) for each in self._remaining}
-        )
+        self._arguments = await replay.arguments_of(engine, self._remaining)
         await self._borrow([stored for stored in self._remaining if not stored.unchecked])
 
     async def _borrow(self, steps: list[DraftStep]) -> None:

@@ -28,7 +28,7 @@ async def read(engine: Engine, given: str, offer: Offer, call: Call) -> Reading:
         return [step for step in book.steps.of(draft.id) if step.target == domain_of(backend)]
 
     stored = await engine.ledger.read(staged)
-    steps = [replay.revive(engine, each, replay.arguments_of(engine, each)) for each in stored]
+    steps = await replay.revive_all(engine, stored)
     opener = openers([backend, *(step.backend for step in steps)])[id(backend)]
     async with opener.begin(engine.ledger.payloads(preview=True)) as work:
         await prepare(work, steps)

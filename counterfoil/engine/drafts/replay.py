@@ -1,7 +1,10 @@
 """Turning a draft's stored steps back into steps that can be prepared."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+
+from anyio import to_thread
 
 from counterfoil.engine.context import Engine, elsewhere, recorded
 from counterfoil.engine.step import Step, step_for
@@ -22,11 +25,19 @@ def own_draft(engine: Engine, book: Book, given: str) -> Proposal:
     return draft
 
 
-def arguments_of(engine: Engine, stored: DraftStep) -> dict[str, Json]:
-    try:
-        return engine.ledger.payloads().get_arguments(stored.arguments)
-    except LostBlob as lost:
-        raise Failure("expired", f"The arguments of step '{stored.name}' are {lost}.") from None
+async def arguments_of(engine: Engine, steps: Sequence[DraftStep]) -> dict[int, dict[str, Json]]:
+    """By position."""
+    payloads = engine.ledger.payloads()
+
+    def load(stored: DraftStep) -> dict[str, Json]:
+        try:
+            return payloads.get_arguments(stored.arguments)
+        except LostBlob as lost:
+            raise Failure("expired", f"The arguments of step '{stored.name}' are {lost}.") from None
+
+    if not steps:
+        return {}
+    return await to_thread.run_sync(lambda: {each.position: load(each) for each in steps})
 
 
 def refuse_if_elsewhere(engine: Engine, draft: Proposal) -> None:
@@ -47,6 +58,11 @@ def revive(
         )
     step.key = stored.key
     return step
+
+
+async def revive_all(engine: Engine, steps: Sequence[DraftStep]) -> list[Step]:
+    arguments = await arguments_of(engine, steps)
+    return [revive(engine, each, arguments[each.position]) for each in steps]
 
 
 def follow_draft(engine: Engine, step: Step, draft: str) -> None:

@@ -205,10 +205,7 @@ class Staging:
             self._activate()
             older = [each for _, each in sorted(self._replayed.items())]
             await self._engine.catalogue.discover(each.tool for each in older)
-            replayed = [
-                replay.revive(self._engine, each, replay.arguments_of(self._engine, each))
-                for each in older
-            ]
+            replayed = await replay.revive_all(self._engine, older)
             active = [new.step for new in self._new if new.step]
             views = await check(self._engine, [*replayed, *active])
             widen = partial(self._widen, replayed=list(zip(older, replayed, strict=True)))
