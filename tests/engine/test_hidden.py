@@ -124,3 +124,12 @@ def test_after_any_crash_the_ledger_is_true_and_the_rollback_can_be_finished(tmp
         assert rig.state_of(effect) == ("applied" if (rig.root / "a").exists() else "undone")
         rig.roll_back(later)
         assert (snapshot(rig.root), rig.state_of(effect)) == ({}, "undone")
+
+
+def test_a_line_that_a_later_run_set_back_is_undone_again(rig):
+    rig.put("a", "one\ntwo\n")
+    first = rig.write("a", "ONE\nTWO\n", run=rig.begin())
+    later = rig.edit("a", "ONE", "one", run=rig.begin())
+    for each in (first, later):
+        rig.roll_back(each["run"])
+        assert rig.text("a") == "one\ntwo\n"

@@ -48,6 +48,14 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
         raise Unmergeable("its encoding differs") from None
 
 
+def lacks(text: bytes, old: bytes, new: bytes) -> bool:
+    """Whether some of the change from `old` to `new` is missing from a text, or may be."""
+    try:
+        return merge(old, new, text) != text
+    except Unmergeable:
+        return True
+
+
 def _parse(text: str, encoding: str, uniform: bool) -> _Text:
     mark = "\ufeff" if text.startswith("\ufeff") else ""
     ending = "\r\n" if uniform and "\r\n" in text else "\n" if "\n" in text else None

@@ -12,7 +12,7 @@ from counterfoil.registry.values import counted, digest_of
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.diffs import contents
 from counterfoil.tools.files.evidence import torn
-from counterfoil.tools.files.merge import MAX_MERGE_BYTES, Unmergeable, merge
+from counterfoil.tools.files.merge import MAX_MERGE_BYTES, Unmergeable, lacks, merge
 from counterfoil.tools.files.nodes import Kind, Node, alike
 from counterfoil.tools.files.script import Op, Script
 
@@ -176,6 +176,7 @@ class _Inverse:
     def _revert(self, path: str, before: Node, after: Node) -> None:
         current = self._current(path)
         if alike(current, before):
+            self._partly_idle = True
             return
         if current is None or current.kind != "file":
             if self._clash(path, "was deleted, moved or replaced since"):
@@ -210,7 +211,9 @@ class _Inverse:
         if current.links > 1 and torn(now, new, old, on_a_page=True):
             # An earlier undo died while it was writing this file in place.
             return old
-        return merge(new, old, now)
+        merged = merge(new, old, now)
+        self._partly_idle |= lacks(now, old, new)
+        return merged
 
     def _move_back(self, path: str, source: str, moved: Node) -> None:
         current, occupant = self._view.node(path), self._view.node(source)

@@ -5,6 +5,7 @@ person's work; the agent's own edits have undos of their own, which come next.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.errors import Conflict, Failure
@@ -61,7 +62,18 @@ def conclude(
     resources = repo.resources({*record.index, *done.index}, done.branch, *switched)
     # Contents only: the commit that it starts from may be an earlier undo's revert.
     basis = [record.index, [(op.path, op.before and op.before[:2]) for op in record.script.ops]]
-    return record.change(summary, resources, basis, residue=[*residue, *done.residue])
+    change = record.change(summary, resources, basis, residue=[*residue, *done.residue])
+    return replace(change, partly_idle=record.makes_commit and _lacks_some(repo, done, record.old))
+
+
+def _lacks_some(repo: Repository, done: Record, tip: str) -> bool:
+    """Whether later commits have taken part of a change back already."""
+    made = repo.moves(done.old, done.new)
+    now = {**dict.fromkeys(made, ABSENT), **repo.entries(tip, made)}
+    try:
+        return any(take_back(repo, now[name], *pair) != now[name] for name, pair in made.items())
+    except Unmergeable:
+        return True
 
 
 def undo_part(

@@ -163,6 +163,8 @@ class Captured:
     """A force may leave it so."""
     returned: Json = None
     overwrote: list[str] = field(default_factory=list)
+    found_back: bool = False
+    """For an undo: some rows or cells were as they had been already."""
 
 
 def pack(changes: Sequence[RowChange]) -> Captured:

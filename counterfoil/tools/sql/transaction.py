@@ -37,8 +37,8 @@ class _Done:
     basis: str = ""
     residue: Sequence[str] = ()
     loose: str | None = None
-    fewer_rows: bool = False
-    """For an undo: it had fewer rows to put back than the effect had changed."""
+    partly_idle: bool = False
+    """For an undo: it had less to put back than the effect had changed."""
 
 
 class Transaction:
@@ -196,7 +196,7 @@ class Transaction:
             fingerprint(captured.overwrote),
             residue,
             captured.loose,
-            record.total < of.total,
+            captured.found_back or record.total < of.total,
         )
 
     def _refuse_changed_schema(self, saved: Captured) -> None:
@@ -234,7 +234,7 @@ class Transaction:
             reads=(self._database,),
             measures={"rows": record.total},
             idle=record.idle,
-            partly_idle=done.fewer_rows,
+            partly_idle=done.partly_idle,
             atomic=True,
         )
 

@@ -295,3 +295,14 @@ def test_a_push_that_left_no_tracking_branch_is_asked_after(rig, person, remote,
         remote.top.rename(rig.folder / "away")
     recover(rig)
     assert person.subjects()[:-1] == ([] if where == "nowhere" else ['Revert "Bot"', "Bot"])
+
+
+def test_a_file_that_a_later_commit_removed_does_not_come_back_with_its_revert(rig, person):
+    for name in ("x", "y"):
+        rig.put(name, name)
+    first = rig.call("git_commit", message="Add", paths=["x", "y"], run=rig.begin())
+    (rig.root / "x").unlink()
+    later = rig.call("git_commit", message="Remove", paths=["x"], run=rig.begin())
+    for each in (first, later):
+        recover(rig, each["run"])
+        assert not person.git("ls-tree", "HEAD", "x", "y")

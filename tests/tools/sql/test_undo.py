@@ -279,3 +279,12 @@ def test_rows_that_a_later_run_has_deleted_do_not_come_back_with_its_rollback(db
     assert db.rows("SELECT * FROM t") == []
     db.undo(later)
     assert db.rows("SELECT * FROM t") == []
+
+
+def test_a_cell_that_a_later_run_set_back_is_undone_again(db, rig):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, a int, b int); INSERT INTO t VALUES (1, 0, 0)")
+    first = db.execute("UPDATE t SET a = 1, b = 1", run=rig.begin())
+    later = db.execute("UPDATE t SET a = 0", run=rig.begin())
+    for each in (first, later):
+        db.undo(each)
+        assert db.one("SELECT a + b FROM t") == 0

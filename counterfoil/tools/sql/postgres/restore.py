@@ -187,7 +187,13 @@ class Restoration:
         for each in captured.touched:
             each.direct = each.table.name in self._direct
         residue = [*merged.residue, *self._residue]
-        return replace(captured, residue=residue, loose=loose, overwrote=merged.clashes)
+        return replace(
+            captured,
+            residue=residue,
+            loose=loose,
+            overwrote=merged.clashes,
+            found_back=bool(merged.already_back),
+        )
 
     def _note_volatile(
         self, table: Table, made: Sequence[RowChange], plan: Counter[Row], merged: Merged

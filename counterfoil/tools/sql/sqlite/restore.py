@@ -89,7 +89,9 @@ class Restorer:
             earlier[table.name].update({before[0]: before} if before else {})
         done = capture.describe(connection, self._catalog, made, dict(earlier))
         residue = [*merged.residue, *(f"The index of {name} was rebuilt." for name in outdated)]
-        return replace(done, residue=residue, overwrote=merged.clashes)
+        return replace(
+            done, residue=residue, overwrote=merged.clashes, found_back=bool(merged.already_back)
+        )
 
     def _decide(self, changes: Sequence[RowChange], terms: Terms) -> Merged:
         return merge(
