@@ -4,6 +4,7 @@ Each is named for a saved copy of that effect's, so that its expiry shows withou
 engine, and for the ledger, so that one ledger leaves another's refs alone.
 """
 
+import re
 from typing import Literal
 
 from counterfoil.registry.contract import LostBlob
@@ -13,6 +14,7 @@ from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import OURS, Repository
 
 Why = Literal["undone", "pushed"]
+_NAME = re.compile(rf"({OURS}\w+/)([0-9a-f]{{8}})-([0-9a-f]{{64}})")
 
 
 def ref_for(repo: Repository, record: Record, why: Why) -> str:
@@ -24,13 +26,22 @@ def _ledger(repo: Repository) -> str:
 
 
 def release_expired(repo: Repository, job: Job) -> None:
-    expired = []
-    for ref in repo.refs:
-        ledger, _, digest = ref.rpartition("/")[2].partition("-")
-        if ref.startswith(OURS) and ledger == _ledger(repo):
-            try:
-                repo.view.blobs.open(digest).close()
-            except LostBlob:
-                expired.append(f"delete {ref}\n")
-    if expired:
-        job.run("update-ref", "--stdin", feed="".join(expired).encode())
+    """Also takes over the refs that this ledger made under another name, before it was moved."""
+    own = _ledger(repo)
+    commands: set[str] = set()
+    for named in filter(None, map(_NAME.fullmatch, refs := repo.refs)):
+        ref, folder, ledger, digest = named.group(0, 1, 2, 3)
+        if ledger == own and not _is_saved(repo, digest):
+            commands.add(f"delete {ref}\n")
+        elif ledger != own and _is_saved(repo, digest):
+            commands |= {f"update {folder}{own}-{digest} {refs[ref]}\n", f"delete {ref}\n"}
+    if commands:
+        job.run("update-ref", "--stdin", feed="".join(sorted(commands)).encode())
+
+
+def _is_saved(repo: Repository, digest: str) -> bool:
+    try:
+        repo.view.blobs.open(digest).close()
+    except LostBlob:
+        return False
+    return True

@@ -259,6 +259,27 @@ def test_the_kept_commit_is_let_go_once_its_undo_has_expired(rig, person):
     assert not person.git("for-each-ref", "refs/counterfoil")
 
 
+@pytest.mark.on_sqlite
+def test_a_ledger_that_has_moved_lets_go_of_its_own_kept_commits_and_no_others(rig, person):
+    edit_and_commit(rig)
+    recover(rig)
+    anothers = f"refs/counterfoil/undone/{'0' * 8}-{'0' * 64}"
+    person.git("update-ref", anothers, "HEAD")
+    rig.restart()
+    exported = rig.cli("export", "-").stdout_bytes
+    rig.state = rig.folder / "moved"
+    rig.cli("import", "-", answer=exported)
+
+    def kept_after_an_effect(name):
+        rig.call("git_create_branch", name=name)
+        return person.git("for-each-ref", "--format=%(refname)", "refs/counterfoil").split()
+
+    assert len(kept_after_an_effect("one")) == 2
+    rig.let_pass(400 * 86400)
+    rig.portal.call(prune, rig.engine)
+    assert kept_after_an_effect("two") == [anothers]
+
+
 def test_a_file_that_was_unstaged_for_good_leaves_the_commit_and_stays_on_disk(rig, person):
     person.git("rm", "--cached", "b.txt")
     person.put(".gitignore", "b.txt\n")
