@@ -177,8 +177,8 @@ async def _install(
     file = open_file(client, path)
     texts = {name: file.text_of(name) for name in rivals if name in file.servers}
     if before.state and before.state != serving.state:
-        texts = {**Displaced(Path(before.state), file).load(), **texts}
-    Displaced(Path(str(serving.state)), file).add(texts)
+        texts = {**Displaced(absolute(before.state), file).load(), **texts}
+    Displaced(absolute(str(serving.state)), file).add(texts)
     if entry != earlier:
         place = NAME if NAME in file.servers else next(iter(rivals), None)
         file.put(file.layout(NAME, entry), in_place_of=place)

@@ -1,9 +1,8 @@
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
-from counterfoil.cli.common import emit, place_options, run, setup
+from counterfoil.cli.common import absolute, emit, place_options, run, setup
 from counterfoil.cli.install import Serving, file_option, machine, open_file
 from counterfoil.clients import places
 from counterfoil.clients.client_file import ClientFile
@@ -36,7 +35,7 @@ def command(client: str | None, file: str | None) -> None:
 
 def _remove(client: str, file: ClientFile) -> JsonObject:
     state = Serving.of(file.servers[NAME]).state
-    displaced = Displaced(Path(state) if state else setup().state, file)
+    displaced = Displaced(absolute(state) if state else setup().state, file)
     returning = {name: text for name, text in displaced.load().items() if name not in file.servers}
     for text in returning.values():
         file.put(text, in_place_of=NAME)

@@ -253,6 +253,16 @@ def test_an_entry_written_by_hand_keeps_its_ledger(rig, file, unproved, way):
     assert servers(file)["counterfoil"]["args"][-3:] == [str(rig.root), "--state", ledger]
 
 
+def test_a_ledger_written_with_a_tilde_keeps_the_replaced_server(rig, file, unproved, monkeypatch):
+    monkeypatch.chdir(rig.root)
+    theirs = {"command": "npx", "args": ["@modelcontextprotocol/server-filesystem", str(rig.root)]}
+    ours = {"command": "counterfoil", "args": ["serve", str(rig.root), "--state", "~/ledger"]}
+    file.write_text(json.dumps({"mcpServers": {"files": theirs, "counterfoil": ours}}))
+    for words in (["install", "cursor", "--replace"], ["uninstall", "cursor"]):
+        assert CliRunner().invoke(main, words).exit_code == 0
+    assert (servers(file), list(rig.root.iterdir())) == ({"files": theirs}, [])
+
+
 @pytest.mark.parametrize("folder", [".", "${workspaceFolder}"])
 def test_a_path_that_only_the_client_can_resolve_is_not_guessed(rig, file, unproved, folder):
     with_our_entry(file, {"command": "counterfoil", "args": ["serve", folder]})
