@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import socket
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -17,6 +16,7 @@ from counterfoil.ledger.book import Ledger
 from counterfoil.ledger.ids import random_id
 from counterfoil.ledger.sqlite import SqliteStore
 from counterfoil.ledger.store import Store
+from counterfoil.registry.durable import whole_file
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.postgres import SCHEME, Address
 from counterfoil.registry.settings import misconfigured
@@ -79,9 +79,6 @@ def _first_name(state: Path) -> str:
 
 def _remember_name(state: Path) -> None:
     if not os.path.exists(state / _HOST_FILE):
-        scratch = state / f"{_HOST_FILE}-{secrets.token_hex(4)}"
         # A folder that cannot be written just goes by the host's name of the day.
-        with suppress(OSError):
-            scratch.touch(mode=0o600)
-            scratch.write_text(f"{_first_name(state)}\n", encoding="utf-8")
-            scratch.replace(state / _HOST_FILE)
+        with suppress(OSError), whole_file(state / _HOST_FILE) as file:
+            file.write(f"{_first_name(state)}\n".encode())

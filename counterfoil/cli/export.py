@@ -1,5 +1,4 @@
 import os
-import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from counterfoil.cli.common import ERROR, a_file, absolute, ask, emit, place_opt
 from counterfoil.cli.terminal import say
 from counterfoil.engine.context import Engine
 from counterfoil.ledger.exporting import export, unwritable
-from counterfoil.registry.durable import BINARY, sync_folder
+from counterfoil.registry.durable import sync_folder, whole_file
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, counted
 
@@ -56,7 +55,6 @@ def lines(verb: str, result: JsonObject) -> Iterator[str]:
 
 @contextmanager
 def _output(file: str) -> Iterator[BinaryIO]:
-    """A file gets its name only once it is whole and on the disk."""
     path = absolute(file)
     try:
         if file == "-":
@@ -65,16 +63,8 @@ def _output(file: str) -> Iterator[BinaryIO]:
             return
         if os.path.lexists(path):
             raise Failure("invalid_arguments", f"{path} exists.", hint="Give a new name.")
-        scratch = path.with_name(f".counterfoil-export-{secrets.token_hex(4)}")
-        descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600)
-        try:
-            with open(descriptor, "wb") as out:
-                yield out
-                out.flush()
-                os.fsync(descriptor)
-            os.replace(scratch, path)
-        finally:
-            scratch.unlink(missing_ok=True)
+        with whole_file(path) as out:
+            yield out
         sync_folder(str(path.parent))
     except OSError as error:
         raise unwritable(file, error) from None

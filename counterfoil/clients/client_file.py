@@ -2,8 +2,7 @@
 
 import json
 import os
-import shutil
-import tempfile
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from counterfoil.clients import jsonc
-from counterfoil.registry.durable import BINARY
+from counterfoil.registry.durable import whole_file
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import Json
 
@@ -117,28 +116,15 @@ class ClientFile:
             if self._read() != self._found:
                 raise self._refusal("the client has just changed it", "Run this again.")
             backup = None if self._found is None else self._back_up(self._found)
-            descriptor, fresh = tempfile.mkstemp(dir=real.parent, prefix=f"{real.name}.")
-            try:
-                _fill(descriptor, (self._mark + self._text).encode())
-                if backup:
-                    shutil.copymode(real, fresh)
-                os.replace(fresh, real)
-            finally:
-                Path(fresh).unlink(missing_ok=True)
+            with whole_file(real, stat.S_IMODE(real.stat().st_mode) if backup else 0o600) as file:
+                file.write((self._mark + self._text).encode())
         return backup
 
     def _back_up(self, data: bytes) -> Path:
         stem = f"{self.path}.{time.strftime('%Y%m%d-%H%M%S')}"
         names = (Path(f"{stem}{f'-{number}' * bool(number)}.bak") for number in count())
         backup = next(name for name in names if not name.exists())
-        # It may hold other servers' keys.
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
-        _fill(os.open(backup, flags, 0o600), data)
+        # For its owner alone, because it may hold other servers' keys.
+        with whole_file(backup) as file:
+            file.write(data)
         return backup
-
-
-def _fill(descriptor: int, data: bytes) -> None:
-    with open(descriptor, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(descriptor)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from counterfoil.clients.client_file import ClientFile
+from counterfoil.registry.durable import whole_file
 from counterfoil.registry.values import Json, fingerprint
 
 NAME = "counterfoil"
@@ -99,9 +100,8 @@ class Displaced:
     def add(self, texts: Mapping[str, str]) -> None:
         if texts:
             self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-            data = json.dumps({**self.load(), **texts})
-            self._path.touch(mode=0o600)
-            self._path.write_text(data, encoding="ascii")
+            with whole_file(self._path) as file:
+                file.write(json.dumps({**self.load(), **texts}).encode())
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -3,6 +3,9 @@
 import hashlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 CHUNK_BYTES = 1 << 20
@@ -19,14 +22,30 @@ def sync_folder(path: str) -> None:
     try:
         os.fsync(descriptor)
         if sys.platform == "darwin":
-            import contextlib
             import fcntl
 
             # There, fsync stops at the drive's cache. Network volumes refuse the full flush.
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def whole_file(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
+    """A file that takes its name only once it is whole and on the disk."""
+    scratch = path.with_name(f".counterfoil-{os.urandom(4).hex()}.tmp")
+    descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        if mode != 0o600:
+            scratch.chmod(mode)
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 def write_all(descriptor: int, data: bytes) -> None:
