@@ -178,19 +178,7 @@ class Model:
         if unnamed := set(refunded) - {each["effect"] for each in report["residue"]}:
             raise Broken(4, f"the fee of {unnamed} is not named as residue.")
 
-    def _overwritten_unseen(self, claims):
-        """Documents whose write was replaced before it was read back. Its undo has never seen what
-        it left, so it cannot tell that from a person's edit, and has to ask for `--force`."""
-        unseen = {c.mark for c in claims if (c.tool, c.state) == ("shop_put", "mismatched")}
-        return {
-            cell
-            for at, write in enumerate(self._landings, 1)
-            if write.mark in unseen
-            for cell in write.landed
-            if any(cell in later.landed for later in self._landings[at:])
-        }
-
-    def check_all_rolled_back(self, claims):
+    def check_all_rolled_back(self):
         """Wherever the two actors kept clear of each other, none of the agent's work is left."""
         landed = [write for write in self.writes if write.landed]
         things = {cell[:2] for cell in self.theirs}
@@ -203,13 +191,11 @@ class Model:
         contested.add("notices")
         if contested & {"files", "git"}:
             contested |= {"files", "git"}
-        unseen = self._overwritten_unseen(claims)
         for write in landed:
             for cell in write.landed:
                 if (
                     cell[0] not in contested
                     and cell[1] != "branch"
-                    and cell not in unseen
                     and self.cells.get(cell) != self.first.get(cell)
                 ):
                     raise Broken(1, f"{cell} is {self.cells.get(cell)}, with no way back.")

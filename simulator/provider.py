@@ -58,6 +58,7 @@ class Provider:
         self.records["documents"] = {name: {"text": "base"} for name in DOCUMENTS}
         self.unlisted = set()
         """Records that a listing does not show yet."""
+        self.has_etags = True
         self._versions = dict.fromkeys(DOCUMENTS, 0)
         self.server = _Server(("127.0.0.1", 0), _Handler)
         self.server.respond = respond
@@ -84,7 +85,7 @@ class Provider:
         self._versions[name] += 1
 
     def _tag(self, name):
-        return f'"{self._versions.get(name, 0)}"'
+        return f'"{self._versions.get(name, 0)}"' if self.has_etags else None
 
     def cells(self):
         found = {("documents", name): d["text"] for name, d in self.records["documents"].items()}

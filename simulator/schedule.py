@@ -41,6 +41,8 @@ class Schedule:
         self.faults = random.sample(faults, random.randint(0, 5))
         self.rules = [rule for rule in (_HOLD_DELETES, _DELAY_CHARGES) if random.random() < 0.2]
         self.stage = Stage(folder, seed, sabotage, with_git="git" in self.backends)
+        # Without ETags, nothing can stop a late request from overwriting a later edit.
+        self.stage.provider.has_etags = seed % 2 == 1 or "late request" in self.faults
         self.stage.meanwhile = self.colleague_acts
         self.stage.configure(self._configuration())
         self.model, self.ask = self.stage.model, self.stage.ask
@@ -381,7 +383,7 @@ class Schedule:
             progress = sum(c.state in ("undone", "compensated") for c in self.stage.claims) > sum(
                 c.state in ("undone", "compensated") for c in before
             )
-        self.model.check_all_rolled_back(self.stage.claims)
+        self.model.check_all_rolled_back()
         if problems := self.ask("person", "verify")["problems"]:
             raise Broken(1, f"the ledger does not verify: {problems}")
         if litter := self.stage.world.litter():

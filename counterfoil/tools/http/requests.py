@@ -127,7 +127,9 @@ def request_of(data: JsonObject) -> Request:
     if len(line) > MAX_URL_CHARACTERS:
         raise Unevaluable(f"its address is longer than {MAX_URL_CHARACTERS:,} characters")
     body_key = "form" if "form" in data else "json"
-    return Request(line, data, path.rstrip("/") or "/", _SETS.get(method), body_key)
+    return Request(
+        line, data, path.rstrip("/") or "/", _SETS.get(method), body_key, method == "DELETE"
+    )
 
 
 def _path_piece(piece: str | templates.Expression, values: JsonObject) -> str:

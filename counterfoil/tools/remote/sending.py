@@ -11,12 +11,12 @@ from counterfoil.registry.contract import Blobs, Outcome, Recorded, Verdict
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.expressions import Unevaluable
 from counterfoil.registry.values import Json, canonical
-from counterfoil.tools.remote import reading, templates
+from counterfoil.tools.remote import leaving, reading, templates
 from counterfoil.tools.remote.declared import Lookup
 from counterfoil.tools.remote.reading import Backoff, told
 from counterfoil.tools.remote.record import Part, Record, Snapshot
 from counterfoil.tools.remote.secrets import MARK
-from counterfoil.tools.remote.transport import Reply, Transport
+from counterfoil.tools.remote.transport import Reply, Request, Transport
 
 _EFFECT_ID = re.compile(r"(?<![0-9a-z])e_[0-9a-z]{12}(?![0-9a-z])")
 _NO_EFFECT = "e_000000000000"
@@ -127,6 +127,8 @@ class _Write:
         self._part = part
         self._clock = clock
         self._tool = record.manifest[part.tool]
+        self._echo: Json = None
+        """The body of the service's yes, if that has just come."""
 
     @property
     def _values(self) -> dict[str, Json]:
@@ -181,7 +183,7 @@ class _Write:
 
     async def _acknowledged(self, reply: Reply, account: str) -> Outcome:
         part = self._part
-        part.state = "accepted"
+        part.state, self._echo = "accepted", reply.body
         self._take(reply.body, reply.response)
         if reply.version and part.look:
             part.left = Snapshot(True, None, reply.version)
@@ -206,7 +208,7 @@ class _Write:
 
     async def _confirm(self) -> Outcome:
         """Read back a write that has happened. Raises `Unevaluable` if that cannot be asked."""
-        part, verify = self._part, self._tool.verify
+        part, verify, read = self._part, self._tool.verify, None
         if verify is None:
             outcome = Outcome(Verdict.APPLIED, "It was not read back: no `verify` is declared.")
         else:
@@ -224,23 +226,26 @@ class _Write:
                 return Outcome(Verdict.UNKNOWN, f"It could not be read back: {failure.message}")
             if why and part.unfinished:
                 return Outcome(Verdict.UNKNOWN, f"It is not done yet. {why}")
-            verdict = Verdict.MISMATCHED if why else Verdict.APPLIED
+            given = part.left.version if part.left and request == part.look else None
+            if why and given and reply.version not in (None, given):
+                why += " Its version shows that another write has replaced this one."
+            verdict, read = Verdict.MISMATCHED if why else Verdict.APPLIED, (request, reply)
             outcome = Outcome(verdict, why or f"Read back with {request.line}.")
         part.state = "applied" if outcome.verdict is Verdict.APPLIED else "mismatched"
-        await self._note_what_is_left()
+        await self._note_what_is_left(read)
         return replace(outcome, residue=self._undo_trouble())
 
-    async def _note_what_is_left(self) -> None:
-        part = self._part
+    async def _note_what_is_left(self, read: tuple[Request, Reply] | None) -> None:
+        """`read` is the one that verified it. A second might already show someone else's work."""
+        part, now = self._part, None
         if part.look is None:
             return
         with suppress(Failure):
-            now = reading.snapshot(await reading.evidence(self._transport, part.look))
-            # Any version but the one that the write gave is someone else's already.
-            if part.left is None or now.version is None:
-                part.left = _share_of(part, now) if self._late else now
-            elif now.version == part.left.version:
-                part.left = now
+            same = read and read[0] == part.look and read[1]
+            now = reading.snapshot(same or await reading.evidence(self._transport, part.look))
+        if now is not None:
+            own = leaving.is_own(part, now, self._echo, late=self._late, verified=bool(read))
+            part.left = now if own else leaving.as_asked(part, now)
 
     def _undo_trouble(self) -> tuple[str, ...]:
         """Said at once, while somebody still remembers what was done."""
@@ -342,19 +347,6 @@ class _Write:
         self._part.state = "applied"
         if self._part.request.sets and request.subject == self._part.request.subject:
             self._take(None if reply.missing else reply.body)
-        await self._note_what_is_left()
+        await self._note_what_is_left((request, reply))
         evidence = f"{request.line} shows the state that it asked for."
         return Outcome(Verdict.APPLIED, evidence, residue=self._undo_trouble())
-
-
-def _share_of(part: Part, now: Snapshot) -> Snapshot | None:
-    """What a write left, where its subject may hold someone's later work by now."""
-    body = part.request.body
-    if not isinstance(body, dict):
-        return now if now.body == body else None
-    earlier = part.found.body if part.found and isinstance(part.found.body, dict) else {}
-    if part.request.sets == "whole" and isinstance(now.body, dict):
-        # A service keeps some fields, such as an id, whatever it is sent.
-        earlier = {name: value for name, value in earlier.items() if name in now.body}
-    asked = {**earlier, **body}
-    return now if now.body == asked else Snapshot(True, asked, None)

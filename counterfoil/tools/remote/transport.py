@@ -22,6 +22,7 @@ class Request:
     """It replaces or removes its subject, or sets some fields of it. Otherwise it may add to it."""
     body_key: str = ""
     """Where in `data` its body is, if that has the shape of its subject."""
+    removes: bool = False
 
     @property
     def body(self) -> Json:

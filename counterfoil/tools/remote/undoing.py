@@ -222,11 +222,14 @@ class Undoing:
             return None
         resources = [self._view.resource(subject)]
         if not self._undo.force:
-            what = (
-                "has been changed since"
-                if done.left
-                else "was not read back, so it may have changed"
-            )
+            what = "has been changed since"
+            if done.left is None:
+                what = "was not read back, so it may have changed"
+            elif done.state == "mismatched" and done.left.version is None:
+                what = (
+                    "is not as the call asked, and nothing shows whether the service or a later "
+                    "write made it so"
+                )
             raise Conflict(f"{resources[0].name} {what}.", resources)
         self._basis = fingerprint(self._seen[subject].body)
         self._notes.append("overwriting later work")
