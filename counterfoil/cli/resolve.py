@@ -5,7 +5,10 @@ import click
 from counterfoil.cli.common import ask, emit, place_options, reason_option
 from counterfoil.cli.ids import completing
 from counterfoil.engine import reconcile
+from counterfoil.engine.context import Engine
 from counterfoil.engine.vocabulary import RESOLUTIONS, Resolution
+from counterfoil.registry.arguments import Checker
+from counterfoil.registry.values import JsonObject
 
 
 @click.command("resolve")
@@ -24,7 +27,11 @@ def command(effect: str, verdict: Resolution, reason: str, result: str | None) -
     """Record what happened to an effect that evidence could not settle."""
     try:
         value = None if result is None else json.loads(result)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise click.BadParameter(f"it is not JSON ({error}).", param_hint="--result") from None
-    answer = ask(lambda e: reconcile.resolve(e, effect, verdict, reason, value))
-    emit(answer, lambda r: [f"{r['effect']} is now {r['state']}."])
+
+    async def work(engine: Engine) -> JsonObject:
+        checked = Checker("--result", {}).check({"result": value})
+        return await reconcile.resolve(engine, effect, verdict, reason, checked["result"])
+
+    emit(ask(work), lambda r: [f"{r['effect']} is now {r['state']}."])

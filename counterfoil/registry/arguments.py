@@ -4,6 +4,7 @@ import json
 from collections.abc import Container
 from contextlib import suppress
 from functools import cached_property
+from math import isfinite
 from typing import TYPE_CHECKING
 
 from counterfoil.registry.errors import Failure, did_you_mean
@@ -61,6 +62,9 @@ class Checker:
                 for name, item in value.items()
                 if item is not None or _takes_null(known.get(name))
             }
+        if isinstance(value, float) and not isfinite(value):
+            # JSON has none, and NaN passes every bound in a schema or a policy.
+            raise Failure("invalid_arguments", f"{self._tool}: {value} is not a finite number.")
         if isinstance(value, float) and schema.get("type") == "integer" and value.is_integer():
             return int(value)
         return value

@@ -113,3 +113,14 @@ def test_an_empty_path_does_not_stand_for_the_usual_one(rig, words):
     rig.write("a", "1")
     assert "the path is empty" in rig.cli(*words.split(), "", exits=2).output
     assert rig.text("a") == "1"
+
+
+def test_what_json_cannot_hold_is_kept_out_of_the_ledger(rig, outbox):
+    outbox.inject("mute-x", "blind")
+    rig.refused("outbox_book", text="x")
+    effect = rig.call("list_effects")["effects"][0]["effect"]
+    for result, exits, cause in (('{"a": NaN}', 1, "finite"), ("[" * 100_000, 2, "not JSON")):
+        words = ("resolve", effect, "--as", "applied", "--reason", "Seen", "--result", result)
+        assert cause in rig.cli(*words, exits=exits).output
+    assert rig.state_of(effect) == "unknown"
+    assert "finite" in rig.refused("show", id=effect, wait_seconds="NaN").text
