@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from counterfoil.engine.rules import Rules
-from counterfoil.env_file import VARIABLE, variables
+from counterfoil.env_file import variables
 from counterfoil.registry import plugins
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.network import header_values, web_address
-from counterfoil.registry.settings import Bytes, Seconds, Settings, misconfigured, parse
+from counterfoil.registry.settings import VARIABLE, Bytes, Seconds, Settings, misconfigured, parse
 from counterfoil.registry.settings_files import read_text, read_toml
 from counterfoil.registry.values import Json
 
@@ -74,6 +74,8 @@ class Config:
         origin = str(self.path or "the command line")
         values = self.sections.get(name, {})
         if entry is not None:
+            if not isinstance(values, dict):
+                raise misconfigured(origin, name, f"it has to be a table, such as [{name}.{entry}]")
             name, values = f"{name}.{entry}", values.get(entry, {})
         folder = self.path.parent if self.path else Path()
         return Section(name, self.filled(values, name), folder, origin, written=values)

@@ -23,6 +23,7 @@ def serve_error(rig, data):
         ("[files]\nroots = ['project', 'nope']", ["at files.roots[2]", "not a folder"]),
         ("[files]\nroots = ['${NOT_SET_ANYWHERE}']", ["files.roots[1]", "NOT_SET_ANYWHERE"]),
         ('[files]\nroots = ["C:\\Users"]', ["line 2", "single"]),
+        ("files = 'project'", ["at files: it has to be a table."]),
         ("hide_tools = 3", ["at hide_tools"]),
         (
             "hide_tools = ['git_push', 'delet_path']\n[files]\nroots = ['project']",

@@ -10,6 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from counterfoil.registry.contract import Section, Today
 from counterfoil.registry.errors import Failure, did_you_mean
 
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
@@ -83,6 +85,8 @@ def parse(model: type[S], section: Section) -> S:
     problem, hint = first["msg"].removeprefix("Value error, "), ""
     if first["type"] == "extra_forbidden":
         problem, hint = "unknown key", did_you_mean(str(path[-1]), _keys_at(model, path[:-1]))
+    elif first["type"] == "model_type":
+        problem = "it has to be a table"
     raise misconfigured(section.origin, place.lstrip("."), problem, hint)
 
 

@@ -79,6 +79,14 @@ def test_check_says_what_it_reached(db):
     assert ("SQLite 3" if db.engine == "sqlite" else "as the role agent") in said
 
 
+def test_a_section_that_is_no_longer_a_table_does_not_stop_a_rollback(lite):
+    lite.run("CREATE TABLE one (n int)")
+    lite.execute("INSERT INTO one VALUES (1)")
+    lite.rig.configure('[[databases]]\nurl = "sqlite:///shop.db"\n')
+    lite.rig.cli("rollback", "last", "--yes")
+    assert lite.rows("SELECT n FROM one") == []
+
+
 def test_a_database_that_is_gone_stops_only_its_own_effects(lite):
     lite.run(TABLE)
     lite.rig.write("a.txt", "a")
