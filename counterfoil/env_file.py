@@ -1,13 +1,10 @@
 """The file of secrets that a server and a person's commands both read."""
 
 import io
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from counterfoil.registry.settings import misconfigured
-
-VARIABLE = re.compile(r"\$\{(\w+)\}")
+from counterfoil.registry.settings import VARIABLE, misconfigured
 
 
 def variables(path: Path, text: str, environment: Mapping[str, str]) -> dict[str, str]:

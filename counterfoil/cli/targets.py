@@ -1,20 +1,17 @@
 """The folders and flags that say what a server acts on."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 
 from counterfoil.app import Setup, open_for_agents
-from counterfoil.cli.common import a_file, a_folder, absolute
+from counterfoil.cli.common import F, a_file, a_folder, absolute
 from counterfoil.cli.ids import Completer
 from counterfoil.engine.context import Engine
 from counterfoil.registry.values import Json
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def target_options(function: F, complete: Completer = a_folder) -> F:

@@ -28,7 +28,8 @@ WRITE_PARAMETERS = {
 DRAFT_PARAMETER = {"draft": parameter("string", "See this draft's staged changes.")}
 
 # One name outside this form can hide every tool in some clients.
-_PORTABLE_NAME = re.compile(r"[a-z0-9_]{1,40}")
+MAX_NAME_CHARACTERS = 40
+_PORTABLE_NAME = re.compile(rf"[a-z0-9_]{{1,{MAX_NAME_CHARACTERS}}}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +135,10 @@ class Catalogue:
     def _problem(self, tool: Tool) -> str | None:
         profile = tool.profile
         if not _PORTABLE_NAME.fullmatch(tool.name):
-            return "needs a name of at most 40 lower-case letters, digits and underscores"
+            return (
+                f"needs a name of at most {MAX_NAME_CHARACTERS} lower-case letters, digits "
+                "and underscores"
+            )
         if tool.name in self._reserved and not self.hides(tool.name):
             return "has a name that is reserved"
         earlier = self._offers.get(tool.name)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import did_you_mean
-from counterfoil.registry.settings import Settings, misconfigured, parse
+from counterfoil.registry.settings import VARIABLE, Settings, misconfigured, parse
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, JsonObject, canonical
 from counterfoil.tools.remote import inputs, templates
@@ -138,7 +138,7 @@ class _Check:
         except TypeError:
             self._refuse("", "it holds a date or a time", "Put that in quotes.")
         for place, text in templates.strings_in(self._section.values):
-            if re.search(r"\$\{\w+\}", text):
+            if VARIABLE.search(text):
                 self._refuse(place, "it holds a variable", _NO_VARIABLES)
         self._check_inputs()
         self._check_class()

@@ -12,11 +12,11 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from counterfoil.registry.settings import VARIABLE
 from counterfoil.registry.values import JsonObject, fingerprint
 from counterfoil.tools.remote.secrets import Secrets, looks_like_a_token, names_a_credential
 from counterfoil.tools.upstream.settings import Entry
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _ADDRESS = re.compile(r"([\w+.:-]+://)(?:([^/\s]*)@)?([^/?#\s]*)([^?\s]*)\??(\S*)")
 _SHORT_NAME = re.compile(r"(?i)(?<![a-z])(pass|pwd|pat)$")
 _NAMES_A_PLACE = re.compile(r"(?i)(project|space|tenant)[_-]?key$")
@@ -79,7 +79,7 @@ def _unversioned(command: Sequence[str]) -> list[str]:
 
 
 def _judged(name: str, value: str, source: str = "") -> Iterator[_Value]:
-    variables = _VARIABLE.findall(source)
+    variables = VARIABLE.findall(source)
     named = any(map(_is_credential, (name, *variables))) or "bearer " in value.lower()
     if address := _ADDRESS.fullmatch(value):
         yield _Value(value, counts=False, hidden=named)

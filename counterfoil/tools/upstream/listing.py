@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
+from counterfoil.registry.catalogue import MAX_NAME_CHARACTERS
 from counterfoil.registry.values import Json, JsonObject, fingerprint
 from counterfoil.tools.remote.manifest import Manifest
 from counterfoil.tools.remote.secrets import Secrets
@@ -13,7 +14,6 @@ from counterfoil.tools.upstream import schemas
 from counterfoil.tools.upstream.settings import Entry
 from counterfoil.tools.upstream.transport import ALL_ARGUMENTS, WRITE
 
-MAX_NAME_CHARACTERS = 40
 _ANY_INPUT = {"type": "object", "properties": {}}
 _DIGEST_CHARACTERS = 6
 

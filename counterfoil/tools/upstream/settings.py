@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from counterfoil.registry.network import is_header_value, web_address
+from counterfoil.registry.network import header_values, web_address
 from counterfoil.registry.settings import Bytes, Seconds, Settings
 from counterfoil.registry.values import Json
 
@@ -28,13 +28,8 @@ def _url(url: str) -> str:
     return web_address(url, "https://tools.example/mcp")
 
 
-def _header(value: str) -> str:
-    if not is_header_value(value := value.strip()):
-        raise ValueError("a header takes one line of ASCII text")
-    return value
-
-
 Word = Annotated[str, AfterValidator(_word)]
+_HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
 
 class McpRequest(Settings):
@@ -63,9 +58,9 @@ class Entry(Defaults):
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Word] = Field(default_factory=dict)
     cwd: Word = ""
     url: Annotated[str, AfterValidator(_url)] = ""
-    headers: dict[
-        Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Annotated[str, AfterValidator(_header)]
-    ] = Field(default_factory=dict)
+    headers: Annotated[dict[_HeaderName, str], AfterValidator(header_values)] = Field(
+        default_factory=dict
+    )
     manifest: str | None = None
     trust_read_only_hints: bool = False
 
