@@ -104,7 +104,7 @@ class Undoing:
         guarded = not finished or self._undo.of.now - newest > _SAME_TRY_SECONDS
         try:
             if guarded and await self._is_undone(done, half_done=bool(finished)):
-                self._refuse_if_out_of_sight()
+                self._refuse_if_out_of_sight(done)
                 return residue
         except (Failure, Unevaluable):
             if not closed:
@@ -185,12 +185,18 @@ class Undoing:
             return True
         return False
 
-    def _refuse_if_out_of_sight(self) -> None:
-        gone = not all(each.exists for each in self._seen.values())
-        if gone and self._is_stranger and not self._undo.force:
+    def _refuse_if_out_of_sight(self, done: Part) -> None:
+        """Another account has no such thing either, or an empty list, or the same defaults."""
+        known = (done.result, done.found and done.found.body)
+        ids = [each["id"] for each in known if isinstance(each, dict) and each.get("id")]
+        in_sight = all(each.exists for each in self._seen.values()) and any(
+            isinstance(each.body, dict) and each.body.get("id") in ids
+            for each in self._seen.values()
+        )
+        if not in_sight and self._is_stranger and not self._undo.force:
             raise Conflict(
-                "It is not found, but it was made with other credentials, and these may not see "
-                "it. If it is really gone, forcing sends nothing and counts it as taken back."
+                "It seems to be taken back already, but it was made with other credentials, and "
+                "these may not see it. If it really is, forcing sends nothing and counts it so."
             )
 
     def _is_known(self, subject: str) -> bool:

@@ -487,3 +487,28 @@ def test_a_guard_that_has_no_value_names_the_way_out(rig, api):
     api(CHARGES.replace("!has(response.body.disputed)", "!response.body.disputed"))
     charge(rig)
     assert "--current-definition" in roll_back(rig, exits=3)["conflicts"][0]["reason"]
+
+
+def test_another_accounts_empty_list_is_no_proof_of_an_undo(rig, api, provider, monkeypatch):
+    guard = (
+        'guard = { path = "/keys", query.id = "{{ result.id }}", expect = "true", '
+        'undone_when = "size(response.body.data) == 0" }\n'
+    )
+    api(KEYS.replace("undo =", f"{guard}undo ="))
+    effect = rig.call("billing_issue")["effect"]
+    monkeypatch.setenv("BILLING_TOKEN", "another-account")
+    provider.on("GET /keys", Answer(200, {"data": []}))
+    assert "other credentials" in roll_back(rig, exits=3)["conflicts"][0]["reason"]
+    assert rig.state_of(effect) == "applied" and provider.all("/keys")
+
+
+@pytest.mark.parametrize(("earlier", "exits"), [({"n": 0}, 3), ({"n": 0, "id": "d7"}, 0)])
+def test_under_other_credentials_only_the_same_record_is_already_as_it_was(
+    rig, api, provider, monkeypatch, earlier, exits
+):
+    provider.put("/documents/d", earlier)
+    put(rig, n=1)
+    monkeypatch.setenv("BILLING_TOKEN", "rotated-or-another-account")
+    provider.on("GET .*", Answer(200, earlier))
+    roll_back(rig, exits=exits)
+    assert len(provider.writes) == 1
