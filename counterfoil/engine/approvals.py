@@ -3,10 +3,13 @@
 import secrets
 from dataclasses import dataclass
 
+import anyio
+
 from counterfoil.engine import (
     authority,
     plan_gate,
     receipts,
+    reconcile,
     recovery,
     requests,
     rollback,
@@ -26,6 +29,7 @@ from counterfoil.ledger.states import Event, ProposalStatus, State
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject, digest_of
 
+_MOMENT_SECONDS = 3.0
 _NOT_HERE = ("wrong_backend", "missing_secret", "not_found", "paused", "unavailable")
 
 
@@ -54,16 +58,26 @@ async def review(engine: Engine, given: str) -> Review:
         subject = _subject(book, given)
         return subject.id, subject.digest if isinstance(subject, Proposal) else ""
 
+    def is_running(book: Book) -> bool:
+        found = book.complete(given, "draft", "plan", "effect")
+        return kind_of(found) != "effect" and book.proposals[found].status is ProposalStatus.RUNNING
+
     await recovery.recover(engine)
+    # A yes that is not enough makes it `running` for a moment.
+    deadline = anyio.current_time() + _MOMENT_SECONDS
+    while await engine.ledger.read(is_running) and anyio.current_time() < deadline:
+        await anyio.sleep(reconcile.POLL_SECONDS)
     # The digest is read first, so that a step added meanwhile voids the answer.
     identifier, digest = await engine.ledger.read(find)
     return Review(identifier, digest, await show.show(engine, identifier, page=EVERYTHING))
 
 
-def _subject(book: Book, given: str) -> Proposal | Effect:
+def _subject(book: Book, given: str, *, begun_too: bool = False) -> Proposal | Effect:
     identifier = book.complete(given, "draft", "plan", "effect")
     if kind_of(identifier) != "effect":
-        requests.refuse_unless_pending(book, proposal := book.proposals[identifier])
+        proposal = book.proposals[identifier]
+        if not (begun_too and proposal.status in (ProposalStatus.RUNNING, ProposalStatus.DONE)):
+            requests.refuse_unless_pending(book, proposal)
         return proposal
     if (effect := book.effects[identifier]).state is not State.SCHEDULED:
         raise Failure("conflict", f"{effect.id} is {effect.state}, and waits for nobody.")
@@ -72,7 +86,7 @@ def _subject(book: Book, given: str) -> Proposal | Effect:
 
 async def approve(engine: Engine, seen: Review, progress: Progress | None = None) -> JsonObject:
     """Record a person's yes and run the work. If it cannot run here, it stays approved."""
-    subject = await engine.ledger.read(lambda book: _subject(book, seen.id))
+    subject = await engine.ledger.read(lambda book: _subject(book, seen.id, begun_too=True))
     if isinstance(subject, Effect):
         acting = await engine.acting_for(subject.intent.source, subject.intent.caller)
         return await schedule.send_now(acting, subject)
@@ -84,7 +98,7 @@ async def approve(engine: Engine, seen: Review, progress: Progress | None = None
         plan = plans.load(engine.ledger.payloads(), subject)
         await engine.ledger.read(lambda book: plan_gate.check(acting, book, plan))
     via: Via = "terminal" if engine.roles is None else "token"
-    await engine.ledger.write(lambda book: _grant(acting, book, seen, engine.caller, via))
+    await _grant_in_turn(acting, seen, engine.caller, via)
     if kind_of(seen.id) == "plan":
         return await rollback.rollback(engine, seen.id, EVERYTHING, progress)
     if obstacle is None:
@@ -99,8 +113,24 @@ async def approve(engine: Engine, seen: Review, progress: Progress | None = None
     return {"draft": seen.id, "status": status, "not_run": obstacle.message}
 
 
-def _grant(engine: Engine, book: Book, seen: Review, by: str, via: Via) -> Proposal:
+async def _grant_in_turn(engine: Engine, seen: Review, by: str, via: Via) -> None:
+    """Another's yes may be under way. If that is not enough, this one is needed afterwards."""
+    deadline = anyio.current_time() + reconcile.WAIT_SECONDS
+    while not await engine.ledger.write(lambda book: _grant(engine, book, seen, by, via)):
+        if anyio.current_time() > deadline:
+            return
+        await anyio.sleep(5 * reconcile.POLL_SECONDS)
+        await recovery.recover(engine)
+
+
+def _grant(engine: Engine, book: Book, seen: Review, by: str, via: Via) -> bool:
+    """Returns false if it is being carried out, so that nothing could be recorded yet."""
     proposal = book.proposals[seen.id]
+    if proposal.digest == seen.digest and via != "client":
+        if proposal.status is ProposalStatus.DONE:
+            return True
+        if proposal.status is ProposalStatus.RUNNING or seen.id in engine.working:
+            return False
     requests.refuse_unless_pending(book, proposal)
     if proposal.digest != seen.digest:
         raise Failure(
@@ -117,9 +147,8 @@ def _grant(engine: Engine, book: Book, seen: Review, by: str, via: Via) -> Propo
     approval = Approval(digest=seen.digest, by=by, via=via, expires_at=expires_at)
     others = [each for each in proposal.approvals if not requests.same_person(each["by"], by)]
     # Whether that is enough is for today's policy to say, when the work is about to run.
-    return book.proposals.update(
-        proposal, status=ProposalStatus.APPROVED, approvals=[*others, approval]
-    )
+    book.proposals.update(proposal, status=ProposalStatus.APPROVED, approvals=[*others, approval])
+    return True
 
 
 async def deny(engine: Engine, given: str, reason: str) -> JsonObject:

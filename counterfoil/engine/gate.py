@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from counterfoil.engine import policy, runs
 from counterfoil.engine.context import Engine, Spent
-from counterfoil.engine.policy import Case, Ruling
+from counterfoil.engine.policy import MEASURES, Case, Ruling
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
+from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.errors import Failure
 from counterfoil.registry.values import JsonObject
 
@@ -23,6 +24,27 @@ def refuse_if_paused(book: Book, run: str | None, *tools: str) -> None:
                 f"A person has paused {pause}.",
                 hint="Reads and rollback still work. Tell the person, and stop until they resume.",
             )
+
+
+def call_of(engine: Engine, effect: Effect) -> Case:
+    """A recorded call, as policy sees it."""
+    intent = effect.intent
+    try:
+        arguments = engine.ledger.payloads().get_arguments(str(intent.arguments))
+    except LostBlob:
+        arguments = {}
+    change = {name: intent.measures.get(name, 0) for name in MEASURES}
+    names = [resource.name for resource in intent.resources]
+    return Case(
+        intent.tool, arguments, {**change, "resources": names, "class": intent.effect_class.value}
+    )
+
+
+def denial(engine: Engine, book: Book, run: str, case: Case) -> Ruling | None:
+    """Of a call that was admitted earlier and is sent only now. Its budgets were charged then."""
+    rules = engine.rules.model_copy(update={"budgets": []})
+    ruling = policy.judge(rules, case, lambda: (runs.facts(book.runs[run]), {}))
+    return ruling if ruling.action == "deny" else None
 
 
 class HeldBack(Failure):

@@ -3,13 +3,11 @@
 from dataclasses import replace
 
 from counterfoil.engine.context import Engine
-from counterfoil.engine.gate import Gate, refuse_if_paused
+from counterfoil.engine.gate import Gate, call_of, refuse_if_paused
 from counterfoil.engine.plan import Plan
 from counterfoil.engine.policy import MEASURES, Case, Need, Ruling, denied
 from counterfoil.ledger.book import Book, Definition
-from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.proposals import Proposal
-from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.tool import EffectClass
 
 
@@ -26,26 +24,13 @@ def rulings(engine: Engine, book: Book, plan: Plan) -> list[Ruling]:
     }
     concern = f"it {' and '.join(plan.concerns)}" if plan.concerns else None
     own = gate.judge(Case("rollback", plan.request, change, concern))
-    redone = [gate.judge(_call_of(engine, effect)) for effect in book.effects.many(plan.redone)]
+    redone = [gate.judge(call_of(engine, effect)) for effect in book.effects.many(plan.redone)]
     # A redo cannot be scheduled, so a person stands in for the cooling-off.
     waits = (
         replace(r, action="approve") if r.delay_seconds and r.action != "deny" else r
         for r in redone
     )
     return [own, *waits]
-
-
-def _call_of(engine: Engine, effect: Effect) -> Case:
-    intent = effect.intent
-    try:
-        arguments = engine.ledger.payloads().get_arguments(str(intent.arguments))
-    except LostBlob:
-        arguments = {}
-    change = {name: intent.measures.get(name, 0) for name in MEASURES}
-    names = [resource.name for resource in intent.resources]
-    return Case(
-        intent.tool, arguments, {**change, "resources": names, "class": intent.effect_class.value}
-    )
 
 
 def check(engine: Engine, book: Book, plan: Plan) -> Need:

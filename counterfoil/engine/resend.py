@@ -6,7 +6,7 @@ import anyio
 
 from counterfoil.engine import authority, late, requests, runs
 from counterfoil.engine.context import Engine, recorded, sources_of
-from counterfoil.engine.gate import refuse_if_paused
+from counterfoil.engine.gate import call_of, denial, refuse_if_paused
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.states import State
@@ -40,6 +40,13 @@ async def under_its_key(engine: Engine, effect: Effect) -> None:
             return None
         runs.refuse_if_fenced(engine, book, book.runs[effect.run])
         refuse_if_paused(book, effect.run, effect.intent.tool)
+        if ruling := denial(engine, book, effect.run, call_of(engine, effect)):
+            raise Failure(
+                "denied",
+                f"Policy refuses to send {effect.id} again: {ruling.reason}.",
+                state="It is still not known whether it happened.",
+                hint="Do not look for a way round it. Tell the person, and stop.",
+            )
         first = current.intent.first_seq or current.seq
         again = replace(current.intent, process=engine.ledger.process, first_seq=first)
         sent = book.effects.dispatch(current, again)

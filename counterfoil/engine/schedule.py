@@ -10,7 +10,8 @@ from counterfoil.engine import alerts, authority, policy, receipts, repeats, req
 from counterfoil.engine.context import Engine, sources_of
 from counterfoil.engine.drafts import replay
 from counterfoil.engine.execute import Execution
-from counterfoil.engine.gate import refuse_if_in_doubt, refuse_if_paused
+from counterfoil.engine.gate import denial, refuse_if_in_doubt, refuse_if_paused
+from counterfoil.engine.paging import timestamp
 from counterfoil.engine.policy import Case
 from counterfoil.engine.step import Step, step_for
 from counterfoil.engine.together import together
@@ -105,9 +106,21 @@ async def _send_in_order(engine: Engine, run: str, effects: list[Effect]) -> Non
 
 async def send_now(engine: Engine, effect: Effect) -> JsonObject:
     """A person has said yes to a scheduled effect."""
+    await engine.ledger.read(lambda book: _refuse_to_hasten_alone(book, effect))
     await _send(engine, effect)
     sent = await engine.ledger.read(lambda book: book.effects[effect.id])
     return repeats.answer(sent, repeats.result_of(engine, sent))
+
+
+def _refuse_to_hasten_alone(book: Book, effect: Effect) -> None:
+    """Several people agreed to it with its cooling-off, in which each of them can still deny it."""
+    draft, due_at = effect.intent.draft, effect.intent.due_at or 0
+    if draft and book.now < due_at and (approvers := book.proposals[draft].approvers) > 1:
+        raise Failure(
+            "denied",
+            f"{effect.id} took {approvers} approvers, so one cannot send it early.",
+            hint=f"It is sent at {timestamp(due_at)}, unless someone denies it.",
+        )
 
 
 async def _send(engine: Engine, effect: Effect) -> None:
@@ -151,11 +164,8 @@ async def _send(engine: Engine, effect: Effect) -> None:
         if {State.SCHEDULED, State.IN_FLIGHT} & {*book.effects.states(intent.depends_on).values()}:
             raise Failure("busy", f"{effect.id} waits for an effect that has not happened yet.")
         repeats.check_causes(book, intent.depends_on)
-        # Its run's totals and budgets were charged when it was scheduled.
-        facts = runs.facts(book.runs[effect.run])
         case = Case.of(intent.tool, arguments, step.change)
-        rules = engine.rules.model_copy(update={"budgets": []})
-        if (ruling := policy.judge(rules, case, lambda: (facts, {}))).action == "deny":
+        if ruling := denial(engine, book, effect.run, case):
             raise policy.denied("it now", ruling)
         return effect.run
 

@@ -1,9 +1,13 @@
 """Who may approve, how many have to, and for how long that holds."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
 import pytest
 from mcp import types
 
-from counterfoil.engine import execute
+from counterfoil.engine import approvals, execute
+from counterfoil.engine.drafts import commit
 from tests.support.rig import writing
 
 ONE = '[[policy]]\ntool = "write_file"\nthen = "approve"\n'
@@ -174,3 +178,42 @@ def test_approvers_without_approve_is_refused(rig):
     rig.configure('[[policy]]\nthen = "allow"\napprovers = 2\n')
     refused = rig.cli("check", rig.root, "--config", rig.config, exits=1)
     assert 'approvers goes with then = "approve"' in refused.output
+
+
+def test_one_of_two_approvers_cannot_cut_the_cooling_off_short(people, office, rig):
+    agent, first, second = people(f'{TWO}delay = "2h"\n')
+    draft = agent.write("a.txt", "x")["draft"]
+    first.approve(draft)
+    (scheduled,) = second.approve(draft)["effects"]
+    assert first.approve(scheduled["effect"], status=422)["error"] == "denied"
+    assert not (rig.root / "a.txt").exists()
+    office.first.let_pass(4 * 3600)
+    first.approve(scheduled["effect"])
+    assert rig.text("a.txt") == "x"
+
+
+@pytest.mark.parametrize("rules", [ONE, TWO], ids=["one", "two"])
+def test_a_yes_that_comes_while_another_is_being_acted_on_counts(people, rig, monkeypatch, rules):
+    agent, first, second = people(rules)
+    draft = agent.write("a.txt", "x")["draft"]
+    digest = second.page("review", id=draft)["digest"]
+    go_forward, grant, came, yeses = commit._Commit._go_forward, approvals._grant, Event(), []
+
+    async def once_the_second_has_come(self):
+        if not yeses:
+            yeses.append(pool.submit(second.page, "approve", id=draft, digest=digest))
+            yeses[0].add_done_callback(lambda _: came.set())
+            assert await execute.anyio.to_thread.run_sync(came.wait, 30)
+        await go_forward(self)
+
+    def noted(engine, book, seen, by, via):
+        if by == "second":
+            came.set()
+        return grant(engine, book, seen, by, via)
+
+    monkeypatch.setattr(commit._Commit, "_go_forward", once_the_second_has_come)
+    monkeypatch.setattr(approvals, "_grant", noted)
+    with ThreadPoolExecutor(1) as pool:
+        first.approve(draft)
+    assert yeses[0].result()["status"] == "committed"
+    assert rig.text("a.txt") == "x" and len(agent.call("list_effects")["effects"]) == 1
