@@ -167,7 +167,7 @@ def _needs(engine: Engine, book: Book) -> tuple[list[Proposal], list[Run], list[
     """What waits for a person."""
     return (
         list(book.proposals.newest_first([ProposalStatus.AWAITING_APPROVAL])),
-        list(book.runs.newest_first([RunStatus.NEEDS_ATTENTION])),
+        list(book.runs.newest_first([RunStatus.NEEDS_ATTENTION, RunStatus.RECONCILING])),
         engine.unsettled(book),
     )
 

@@ -11,6 +11,7 @@ from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.proposals import Proposal
+from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import UNSETTLED, ProposalStatus, RunKind, RunStatus, State
 from counterfoil.registry.values import JsonObject, clip, counted
 
@@ -37,6 +38,10 @@ async def _tidy(engine: Engine) -> None:
         approved = book.proposals.newest_first([ProposalStatus.APPROVED])
         return [each for each in approved if not requests.is_approved(book, each, each.approvers)]
 
+    def reconciled(book: Book) -> list[Run]:
+        marked = list(book.runs.newest_first([RunStatus.RECONCILING]))
+        return [run for run in marked if not engine.attended(_seeking(run.id), run.reconciler)]
+
     concluded: list[Proposal] = []
 
     def tidy(book: Book) -> None:
@@ -53,6 +58,8 @@ async def _tidy(engine: Engine) -> None:
         for proposal in lapsed(book):
             reasons = proposal.reasons or ["its approval has expired"]
             requests.ask(book, proposal, Need(reasons, proposal.approvers))
+        for run in reconciled(book):
+            runs.change(book, run, reconciler=None)
         schedule.flag_overdue(book)
         for run in runs.gone_quiet(engine, book):
             named = run.kind is RunKind.NAMED
@@ -60,7 +67,8 @@ async def _tidy(engine: Engine) -> None:
 
     def untidy(book: Book) -> bool:
         timed_out = book.proposals.past_their_time(book.now) or schedule.newly_overdue(book)
-        return bool(dropped(book) or timed_out or lapsed(book) or runs.gone_quiet(engine, book))
+        unattended = dropped(book) or reconciled(book)
+        return bool(unattended or timed_out or lapsed(book) or runs.gone_quiet(engine, book))
 
     # Most calls find nothing, and should not have to wait for the writers to learn that.
     if await engine.ledger.read(untidy):
@@ -79,6 +87,27 @@ async def _check_invariants_again(engine: Engine) -> None:
             await invariants.check(engine, run.id)
 
 
+def _seeking(run: str) -> str:
+    return f"reconciling {run}"
+
+
+async def _settle_openly(engine: Engine, wanted: reconcile.Choice) -> list[tuple[Effect, str]]:
+    """The runs are `reconciling` meanwhile. `_tidy` ends that, also after a crash."""
+    doubtful = {e.run for e in filter(wanted, await engine.ledger.read(engine.unsettled))}
+
+    def mark(book: Book) -> None:
+        for run in sorted(doubtful):
+            runs.change(book, book.runs[run], reconciler=engine.ledger.process)
+
+    engine.working.update(map(_seeking, doubtful))
+    try:
+        if doubtful:
+            await engine.ledger.write(mark, durable=False)
+        return await reconcile.settle(engine, wanted)
+    finally:
+        engine.working.difference_update(map(_seeking, doubtful))
+
+
 async def reconcile_target(
     engine: Engine, target: str | None = None, page: Page = FIRST_PAGE
 ) -> JsonObject:
@@ -92,7 +121,7 @@ async def reconcile_target(
     def wanted(effect: Effect) -> bool:
         return effect.id in ids if target else engine.ledger.viewer in (None, effect.intent.caller)
 
-    findings = await reconcile.settle(engine, wanted)
+    findings = await _settle_openly(engine, wanted)
     await _tidy(engine)
     await _check_invariants_again(engine)
     if single and effects and not findings:

@@ -19,7 +19,12 @@ from counterfoil.registry.values import JsonObject
 
 _BATCH = 2000
 _STILL_NEEDED = (*UNSETTLED, State.SCHEDULED, State.MISMATCHED)
-_UNFINISHED = (RunStatus.NEEDS_ATTENTION, RunStatus.COMPENSATING, RunStatus.RETRYING)
+_UNFINISHED = (
+    RunStatus.NEEDS_ATTENTION,
+    RunStatus.COMPENSATING,
+    RunStatus.RETRYING,
+    RunStatus.RECONCILING,
+)
 
 
 class _NoRoom(Exception):

@@ -146,6 +146,8 @@ def troubles(book: Book, run: Run) -> list[str]:
 def _status(book: Book, run: Run) -> RunStatus:
     if run.fence:
         return RunStatus.COMPENSATING
+    if run.reconciler:
+        return RunStatus.RECONCILING
     doubts = book.effects.doubts(run.id)
     # A half-done undo matters only until its plan is finished, which `stuck` covers.
     mismatched = State.MISMATCHED in doubts and run.kind is not RunKind.ROLLBACK

@@ -99,8 +99,13 @@ def _table_problems(book: Book, run: str, entries: list[Entry]) -> Iterator[str]
             stored[name] = _parsed(body) if digest in body else digest
     expected = _replay(entries)
     for subject in sorted(stored.keys() | expected.keys()):
-        if stored.get(subject) != expected.get(subject):
+        if _set_fields(stored.get(subject)) != _set_fields(expected.get(subject)):
             yield f"{run}: what is stored for {subject} does not follow from the entries."
+
+
+def _set_fields(row: Json) -> Json:
+    """A row that a later version rewrites gains that version's fields, which start as null."""
+    return {k: v for k, v in row.items() if v is not None} if isinstance(row, dict) else row
 
 
 def _parsed(text: str | None) -> Json:

@@ -36,6 +36,8 @@ class Run:
     """It has been rolled back whole."""
     fence: str | None = None
     """The plan that is being carried out on it. No write starts meanwhile."""
+    reconciler: str | None = None
+    """The process that has been asked to seek evidence of its unknown effects, and is doing so."""
     stuck: Sequence[str] = ()
     """The effects that its latest rollback set out to undo and did not."""
     troubles: Mapping[str, str] = field(default_factory=dict)

@@ -6,6 +6,7 @@ import pytest
 
 from counterfoil.engine import recovery, schedule
 from counterfoil.tools.remote import reading
+from tests.support.crashing import crash, needs_signals
 from tests.support.outbox import eventually
 from tests.support.provider import Answer
 from tests.support.rig import step
@@ -419,3 +420,34 @@ def test_other_credentials_neither_call_a_write_absent_nor_resend_it(
         assert rig.call("reconcile")["effects"][0]["state"] == state
         if state == "unknown":
             assert "other credentials" in failed_charge(rig).text and not provider.writes
+
+
+def test_a_rule_that_now_denies_a_call_stops_its_resend(rig, api, provider):
+    api(NO_LOOKUP, KEYED)
+    provider.on("POST .*", Answer(504))
+    failed_charge(rig)
+    provider.heal()
+    api(f'{NO_LOOKUP}[[policy]]\nwhen = "args.amount > 10"\nthen = "deny"\n', KEYED)
+    refusal = failed_charge(rig)
+    assert refusal.code == "denied" and not provider.all("/charges")
+    assert "not known whether" in refusal.text and latest(rig)["state"] == "unknown"
+
+
+def test_a_run_is_reconciling_while_evidence_is_sought(rig, api, provider):
+    provider.on("POST .*", Answer(504))
+    failed_charge(rig)
+    run, held = latest(rig)["run"], provider.hold("GET .*")
+    seeking = rig.start("reconcile")
+    held.wait()
+    assert [each["run"] for each in rig.call("list_runs", status="reconciling")["runs"]] == [run]
+    held.release()
+    assert seeking.result(30)["totals"]["unknown"] == 1
+    assert rig.status_of(run) == "needs_attention"
+
+
+@needs_signals
+def test_a_run_stops_reconciling_when_the_process_that_did_it_dies(rig, api, provider):
+    provider.on("POST .*", Answer(504))
+    failed_charge(rig)
+    crash(rig, recovery.reconcile_target, at="after commit")
+    assert rig.status_of(latest(rig)["run"]) == "needs_attention"
