@@ -199,6 +199,7 @@ def test_files_past_the_limit_are_refused(rig, postbox, monkeypatch):
         assert rig.refused("send_email", **letter(*paths)).code == "too_large"
 
 
+@pytest.mark.on_sqlite
 def test_a_damaged_copy_is_not_sent(rig, postbox):
     rig.put("a.bin", LARGE)
     rig.call("send_email", **letter("a.bin"))
