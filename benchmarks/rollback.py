@@ -5,6 +5,7 @@ import subprocess
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks.bare_rollback import BareRollback
 from benchmarks.bench import Figure, carry_out, counterfoil, text, timed
 
 FILES_PER_FOLDER = 100
@@ -17,6 +18,7 @@ class Seconds(NamedTuple):
     rollback: float
     with_plan: float
     git: float
+    bare: float
 
 
 def measure(folder):
@@ -27,15 +29,18 @@ def measure(folder):
     ratio = Figure.ratio
     yield ratio("`rollback` of 1,000 files / `git reset --hard`", few.rollback, few.git, 2, 1)
     yield ratio("The same with `plan_rollback`", few.with_plan, few.git)
+    yield ratio("A bare loop that only saves, syncs and reads back / git's", few.bare, few.git)
     yield ratio("`rollback` of 10,000 files / of 1,000", many.rollback, few.rollback, 12)
     yield ratio("The same with `plan_rollback`", many.with_plan, few.with_plan, 12)
 
 
 def _round(folder, files):
     names = [f"{number // FILES_PER_FOLDER}/{number}.txt" for number in range(files)]
-    project, repository = folder / "project", folder / "repository"
-    for root in (project, repository):
+    _, repository, plain = roots = [folder / each for each in ("project", "git", "plain")]
+    for root in roots:
         _fill(root, names, "old")
+    bare = BareRollback(folder / "bare.db", [str(plain / name) for name in names])
+    _fill(plain, names, "new")
     _git(repository, "init")
     _git(repository, "add", ".")
     _git(repository, "commit", "-m", "Old")
@@ -51,10 +56,12 @@ def _round(folder, files):
         undoing, _ = timed(carry_out, server, plan["plan"])
         os.sync()
         resetting, _ = timed(_git, repository, "reset", "--hard")
+        os.sync()
+        least, _ = timed(bare.run)
 
-    for root in (project, repository):
+    for root in roots:
         assert all((root / name).read_text() == text(f"old {name}") for name in names)
-    return Seconds(undoing, planning + undoing, resetting)
+    return Seconds(undoing, planning + undoing, resetting, least)
 
 
 def _fill(root, names, version):
