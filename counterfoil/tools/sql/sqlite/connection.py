@@ -25,6 +25,13 @@ _PRAGMAS_ON_A_NAME = {
 }
 _PRAGMAS_THAT_ACT = {"optimize", "wal_checkpoint", "incremental_vacuum", "shrink_memory"}
 
+# Counting its memory makes SQLite take a global lock at each allocation, and a session makes
+# several for each row. The setting can change only while nothing else in the process uses APSW.
+if not apsw.connections():
+    apsw.shutdown()
+    apsw.config(apsw.SQLITE_CONFIG_MEMSTATUS, False)
+    apsw.initialize()
+
 
 @dataclass
 class Reach:
