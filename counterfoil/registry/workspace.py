@@ -48,7 +48,10 @@ class Workspace:
                 self.protected.append(spelling)
 
     def root_of(self, path: str) -> str | None:
-        return next((root for root in self.roots if within(path, root)), None)
+        for root in self.roots:
+            if within(path, root):
+                return root
+        return None
 
     def lock(self) -> AbstractAsyncContextManager[None]:
         """Exclude every task and process whose roots overlap these."""

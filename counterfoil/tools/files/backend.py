@@ -133,9 +133,11 @@ class Unit:
         self._batch = Footprint()
         self._batch_steps = 0
         self._batch_is_closed = False
+        self._slight: str | None = None
 
     async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
         if len(steps) == 1 and self._is_slight(steps[0]):
+            self._slight = steps[0].effect
             return [self._prepare(steps[0])]
         return await to_thread.run_sync(lambda: [self._prepare(step) for step in steps])
 
@@ -190,6 +192,8 @@ class Unit:
 
     async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
         scripts = [self._scripts.pop(change.effect) for change in changes]
+        if [change.effect for change in changes] == [self._slight]:
+            return apply(scripts, self._blobs)
         return await to_thread.run_sync(apply, scripts, self._blobs)
 
     async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:

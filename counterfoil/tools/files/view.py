@@ -72,7 +72,7 @@ class View:
             return folder.children[name]
         if folder.origin is None or folder.node.kind != "folder":
             return None
-        child = folder.children[name] = self._load(os.path.join(folder.origin, name))
+        child = folder.children[name] = self._load(f"{folder.origin.rstrip(os.sep)}{os.sep}{name}")
         return child
 
     def _load(self, origin: str) -> _Entry | None:
