@@ -138,8 +138,15 @@ def sources_of(book: Book, effects: list[Effect]) -> dict[str, Definition]:
 
 def recorded(effect: Effect, payloads: Payloads, now: float = 0.0) -> Recorded:
     """An effect's undo data and result, as its receipt corrects them. Raises `LostBlob`."""
+    return recorded_with_blobs(effect, payloads, now)[0]
+
+
+def recorded_with_blobs(
+    effect: Effect, payloads: Payloads, now: float
+) -> tuple[Recorded, Sequence[str]]:
     detail = payloads.get_json(effect.intent.detail)
     if effect.receipt and effect.receipt.detail:
         later = payloads.get_json(effect.receipt.detail)
         detail.update({name: value for name, value in later.items() if value is not None})
-    return Recorded(effect.id, effect.intent.tool, detail["undo"], detail["result"], effect.at, now)
+    held = Recorded(effect.id, effect.intent.tool, detail["undo"], detail["result"], effect.at, now)
+    return held, detail["blobs"]

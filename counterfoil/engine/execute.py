@@ -44,8 +44,10 @@ async def check(engine: Engine, steps: Sequence[Step]) -> dict[int, Payloads]:
     views, opener = {}, openers(step.backend for step in steps)
     for key, backend in {id(each): each for each in opener.values()}.items():
         views[key] = engine.ledger.payloads(preview=True)
+        own = [step for step in steps if opener[id(step.backend)] is backend]
+        views[key].expect(digest for step in own for digest in step.blobs)
         async with backend.begin(views[key]) as work:
-            await prepare(work, [step for step in steps if opener[id(step.backend)] is backend])
+            await prepare(work, own)
     return {key: views[id(backend)] for key, backend in opener.items()}
 
 
@@ -132,6 +134,7 @@ class Execution:
         """Returns the steps that have to be prepared again, in units of their own."""
         quota = inf if steps[0].original else self._engine.rules.retention.quota
         payloads = self._engine.ledger.payloads(limit_bytes=quota)
+        payloads.expect(digest for step in steps for digest in step.blobs)
         self._start = None
         if is_stepwise(backend):
             self._start = await self._engine.ledger.read(partial(Start.of, self._engine))

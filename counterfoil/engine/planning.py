@@ -8,7 +8,7 @@ from anyio import to_thread
 
 from counterfoil.engine import plan_gate, queries, reconcile, recovery
 from counterfoil.engine.authority import name_if_foreign
-from counterfoil.engine.context import Engine, recorded, sources_of
+from counterfoil.engine.context import Engine, recorded, recorded_with_blobs, sources_of
 from counterfoil.engine.deciding import Planner
 from counterfoil.engine.execute import check
 from counterfoil.engine.later_work import LaterWork, finds_gone
@@ -170,6 +170,7 @@ async def undo_steps(
         return redeclared or effect.intent.effect_class is not EffectClass.IRREVERSIBLE
 
     def build() -> None:
+        payloads.expect(effect.intent.detail for effect in effects)
         for effect in effects:
             backend = backends[effect.intent.source]
             if doubt := effect if effect.state in UNSETTLED else doubts.get(effect.id):
@@ -184,7 +185,7 @@ async def undo_steps(
                 try:
                     tried = attempts.get(effect.id, ())
                     earlier = tuple(recorded(each, payloads, now) for each in tried)
-                    of = recorded(effect, payloads, now)
+                    of, blobs = recorded_with_blobs(effect, payloads, now)
                     undo = Undo(
                         of,
                         engine.ledger.new_id("e"),
@@ -194,9 +195,8 @@ async def undo_steps(
                 except LostBlob as lost:
                     obstacles[effect.id] = Conflict(f"Its undo data is {lost}.", forceable=False)
                 else:
-                    steps.append(
-                        Step(undo, backend, sources[effect.intent.source], context, effect)
-                    )
+                    source = sources[effect.intent.source]
+                    steps.append(Step(undo, backend, source, context, effect, blobs))
 
     await to_thread.run_sync(build)
     return steps, obstacles

@@ -27,6 +27,8 @@ class Step:
     context: Definition
     original: Effect | None = None
     """What an undo takes back."""
+    blobs: Sequence[str] = ()
+    """The saved copies that an undo is likely to open."""
     scheduled: Effect | None = None
     """The effect that is now due, if this step sends one."""
     key: str | None = None

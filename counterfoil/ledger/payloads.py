@@ -19,6 +19,7 @@ STRAY_SECONDS = 3600
 """After this long, a large payload that no record names was saved for work that never began."""
 _HELD_BYTES = 8 * 1024 * 1024
 _LONG_STRING = 1024
+_FETCHED_TOGETHER = 100
 
 # Saving a payload again repairs a damaged copy.
 _SAVE = """
@@ -63,6 +64,9 @@ class Payloads:
         self._at_hand: dict[str, bytes] = {}
         """Small ones that this work has saved or has read intact, and will soon want again."""
         self._at_hand_bytes = 0
+        self._expected: dict[str, Sequence[str]] = {}
+        """Those that are not fetched yet, each with the ones to fetch at the same time."""
+        self._fetched: dict[str, bytes] = {}
         self.loose: set[str] = set()
         """Stored already, but named by no record yet, so that pruning could remove them."""
 
@@ -134,6 +138,21 @@ class Payloads:
             self._at_hand[digest] = data
             self._at_hand_bytes += len(data)
 
+    def expect(self, digests: Iterable[str]) -> None:
+        """Some of these will be opened, in about this order, so one query can fetch several."""
+        wanted = list(dict.fromkeys(digests))
+        for start in range(0, len(wanted), _FETCHED_TOGETHER):
+            together = wanted[start : start + _FETCHED_TOGETHER]
+            self._expected.update(dict.fromkeys(together, together))
+
+    def _load(self, digest: str) -> BinaryIO | None:
+        if together := self._expected.get(digest):
+            for each in together:
+                self._expected.pop(each, None)
+            self._fetched = self._shelf.load_rows(together)
+        data = self._fetched.get(digest)
+        return self._shelf.load(digest) if data is None else io.BytesIO(data)
+
     def open(self, digest: str) -> BinaryIO:
         if (data := self._at_hand.get(digest)) is not None:
             return io.BytesIO(data)
@@ -141,7 +160,7 @@ class Payloads:
             return io.BytesIO(row[2])
         if path := self._in_place.get(digest):
             return open(path, "rb")
-        source = self._shelf.load(digest)
+        source = self._load(digest)
         if source is None:
             raise LostBlob("missing")
         if digest_stream(source) != digest:

@@ -20,7 +20,7 @@ from filelock import FileLock
 from counterfoil.ledger.liveness import LockFiles
 from counterfoil.ledger.payloads import STRAY_SECONDS, changed_while_saved, save_rows
 from counterfoil.ledger.schema import MIGRATIONS, refuse_newer
-from counterfoil.ledger.store import Current, Row, Sql, T, first
+from counterfoil.ledger.store import Current, Row, Sql, T, marks
 from counterfoil.registry.durable import BINARY, copy_sparsely, digest_file, sync_folder
 from counterfoil.registry.errors import Failure
 
@@ -114,14 +114,18 @@ class _Shelf:
         return self._folder / "payloads" / digest
 
     def load(self, digest: str) -> BinaryIO | None:
-        query = "SELECT CAST(data AS BLOB) FROM payloads WHERE digest = ?"
-        with nullcontext(self._current.sql) if self._current.sql else self._database() as sql:
-            row = first(sql.execute(query, (digest,)))
-        if row is not None and row[0] is not None:
-            return io.BytesIO(row[0])
+        if (data := self.load_rows([digest]).get(digest)) is not None:
+            return io.BytesIO(data)
         with suppress(FileNotFoundError):
             return self._path(digest).open("rb")
         return None
+
+    def load_rows(self, digests: Sequence[str]) -> dict[str, bytes]:
+        query = (
+            f"SELECT digest, CAST(data AS BLOB) FROM payloads WHERE digest IN ({marks(digests)})"
+        )
+        with nullcontext(self._current.sql) if self._current.sql else self._database() as sql:
+            return {row[0]: row[1] for row in sql.execute(query, digests) if row[1] is not None}
 
     def store_rows(self, rows: Sequence[Row]) -> None:
         with self._database() as db:

@@ -58,6 +58,9 @@ class Shelf(Protocol):
     def load(self, digest: str) -> BinaryIO | None:
         """Open a payload, unchecked."""
 
+    def load_rows(self, digests: Sequence[str]) -> dict[str, bytes]:
+        """The small ones among these payloads, unchecked."""
+
     def store_rows(self, rows: Sequence[Row]) -> None:
         """Save small payloads early. The next durable transaction makes them durable."""
 

@@ -218,6 +218,26 @@ def test_a_damaged_payload_is_noticed_and_saving_it_again_repairs_it(place):
         assert process.ledger.payloads().get(process.save(data)) == data
 
 
+def test_expected_payloads_are_fetched_together_and_each_is_still_checked(place, monkeypatch):
+    process, queries = place.open(), []
+    payloads = process.ledger.payloads()
+    contents = [b"", b"x" * (INLINE_BYTES + 1), *(b"%d" % number for number in range(248))]
+    digests = [payloads.put(each) for each in contents]
+    process.write(lambda book: book.save(payloads))
+    process.run("UPDATE payloads SET data = ? WHERE digest = ?", b"other", digests[-2])
+    process.write(lambda book: drop_rows(book.sql, digests[-1:]))
+    load = process.shelf.load_rows
+    monkeypatch.setattr(process.shelf, "load_rows", lambda some: queries.append(some) or load(some))
+
+    later = process.ledger.payloads()
+    later.expect(digests)
+    assert [later.get(each) for each in digests[:-2]] == contents[:-2]
+    assert len(queries) < 10
+    for digest, what in zip(digests[-2:], ("damaged", "missing"), strict=True):
+        with pytest.raises(LostBlob, match=what):
+            later.get(digest)
+
+
 def test_a_file_that_changes_while_it_is_saved_is_not_kept(place):
     shelf, digest = place.open().shelf, digest_of(b"before")
     with pytest.raises(Failure, match="changed while"):

@@ -58,15 +58,18 @@ class ChunkShelf:
         sql = self._current.sql if self._current.writes else None
         return pool.transaction(begin) if sql is None else nullcontext(sql)
 
-    def _row(self, query: str, digest: str) -> Row | None:
+    def _rows(self, query: str, *digests: str) -> Iterable[Row]:
         run = self._quick.query if self._current.sql is None else self._current.sql.execute
-        return first(run(query, (digest,)))
+        return run(query, digests)
+
+    def load_rows(self, digests: Sequence[str]) -> dict[str, bytes]:
+        query = f"SELECT digest, data FROM payloads WHERE digest IN ({marks(digests)})"
+        return {row[0]: row[1] for row in self._rows(query, *digests) if row[1] is not None}
 
     def load(self, digest: str) -> BinaryIO | None:
-        row = self._row("SELECT data FROM payloads WHERE digest = ?", digest)
-        if row is not None and row[0] is not None:
-            return io.BytesIO(row[0])
-        last = self._row("SELECT max(position) FROM chunks WHERE digest = ?", digest)
+        if (data := self.load_rows([digest]).get(digest)) is not None:
+            return io.BytesIO(data)
+        last = first(self._rows("SELECT max(position) FROM chunks WHERE digest = ?", digest))
         if last is None or last[0] is None:
             return None
         try:
@@ -116,7 +119,7 @@ class ChunkShelf:
             sql.execute("DELETE FROM chunks WHERE digest = ? AND position >= ?", (digest, position))
 
     def has_large(self, digest: str) -> bool:
-        return self._row("SELECT 1 FROM large_payloads WHERE digest = ?", digest) is not None
+        return any(self._rows("SELECT 1 FROM large_payloads WHERE digest = ?", digest))
 
     def drop_large(self, digests: Iterable[str]) -> None:
         with self._writing(self._bulk, _begin_writing) as sql:
