@@ -54,7 +54,7 @@ async def rollback(
     """
     await recovery.recover(engine)
     proposal = await engine.ledger.read(lambda book: book.proposals[book.complete(plan, "plan")])
-    content = plans.load(engine.ledger.payloads(), proposal)
+    content = await anyio.to_thread.run_sync(plans.load, engine.ledger.payloads(), proposal)
     _refuse_undecided(content)
     if proposal.caller != engine.caller and not engine.is_person:
         # Whose work it undoes was judged from its maker's side.

@@ -153,9 +153,9 @@ class Reading:
     value: JsonObject
     text: str = ""
     media: JsonObject | None = None
-    """An MCP content block to send in place of the text."""
+    """An MCP content block to send in place of the text. Such a result is never cut."""
     blocks: Sequence[JsonObject] = ()
-    """The same, if there are several. With them, an empty `value` is not sent."""
+    """Blocks of any kind, whose text is cut to fit. With them, an empty `value` is not sent."""
 
 
 class UnitOfWork(Protocol):
