@@ -44,8 +44,12 @@ def install(requirement, stamp):
     usable = PYTHON.exists() and run(PYTHON, "-m", "pip", "-V", stdout=subprocess.DEVNULL) == 0
     if not usable and run(sys.executable, "-m", "venv", "--clear", VENV) != 0:
         sys.exit(f"{VENV} could not be created. On Debian or Ubuntu, install python3-venv.")
-    if run(PYTHON, "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", requirement) != 0:
-        sys.exit("The installation failed; pip's message is above. It is safe to run this again.")
+    pip = (PYTHON, "-m", "pip", "install", "-q", "-e", requirement)
+    # The pins were resolved for one Python. Some do not exist for another, such as Debian's 3.11.2.
+    if run(*pip, "-c", "constraints.txt") != 0:
+        print("The pinned versions do not install here. Trying the newest ...", file=sys.stderr)
+        if run(*pip) != 0:
+            sys.exit("The installation failed; pip's message is above. It is safe to try again.")
     stamp.write_text(wanted)
 
 
