@@ -32,7 +32,14 @@ def tally(totals: Mapping[str, int], words: Mapping[str, str] | None = None) -> 
 
 def plan(result: JsonObject) -> Iterator[str]:
     yield 'Plan {plan} rolls back {target} "{goal}", dependents first'.format(**result)
-    yield from _steps(result["steps"])
+    # A conflict's reason can be long, and gets a line of its own below.
+    explained = {each["effect"] for each in result["conflicts"]}
+    yield from _steps(
+        [
+            {**step, "detail": "conflict"} if step["effect"] in explained else step
+            for step in result["steps"]
+        ]
+    )
     for step in result["steps"]:
         if "diff" in step:
             yield f"Forcing {step['effect']} changes today's contents like this:"

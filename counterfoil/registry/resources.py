@@ -23,10 +23,13 @@ class Resource(NamedTuple):
         # A relative pattern never sees the folders above the root.
         absolute = pattern.startswith("/") or pattern[1:3] == ":/"
         subject = key if absolute else name
-        pattern = pattern.removeprefix("**/")
+        # Only `**/` looks deeper, so that forcing `README.md` leaves `docs/README.md` alone.
+        bare = pattern.removeprefix("**/")
         # The literal comparison comes first because `app/[id]` is also a valid glob.
         return any(
-            part == pattern or part.endswith(f"/{pattern}") or fnmatchcase(part, pattern)
+            part == bare
+            or fnmatchcase(part, bare)
+            or (bare != pattern and (part.endswith(f"/{bare}") or fnmatchcase(part, pattern)))
             for part in (subject, *enclosing(subject))
         )
 

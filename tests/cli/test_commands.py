@@ -124,3 +124,20 @@ def test_what_json_cannot_hold_is_kept_out_of_the_ledger(rig, outbox):
         assert cause in rig.cli(*words, exits=exits).output
     assert rig.state_of(effect) == "unknown"
     assert "finite" in rig.refused("show", id=effect, wait_seconds="NaN").text
+
+
+def test_forcing_a_file_leaves_its_namesake_in_another_folder_alone(rig):
+    for name in ("README.md", "docs/README.md"):
+        rig.put(name, "old")
+        rig.write(name, "agent")
+        rig.put(name, "mine")
+    rig.cli("rollback", "last", "--force", "README.md", "--partial", "--yes", exits=3)
+    assert (rig.text("README.md"), rig.text("docs/README.md")) == ("old", "mine")
+
+
+def test_a_plan_gives_the_reason_for_a_conflict_once(rig):
+    rig.write("a", "agent")
+    rig.put("a", "mine")
+    (conflict,) = rig.call("plan_rollback", target="last")["conflicts"]
+    output = rig.cli("rollback", "last", exits=3).output
+    assert output.count(conflict["reason"]) == 1
