@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -16,7 +17,15 @@ from counterfoil.registry import plugins
 from counterfoil.registry.contract import Section
 from counterfoil.registry.errors import Failure, did_you_mean
 from counterfoil.registry.network import header_values, web_address
-from counterfoil.registry.settings import VARIABLE, Bytes, Seconds, Settings, misconfigured, parse
+from counterfoil.registry.settings import (
+    VARIABLE,
+    Bytes,
+    Seconds,
+    Settings,
+    misconfigured,
+    missing_extra,
+    parse,
+)
 from counterfoil.registry.settings_files import read_text, read_toml
 from counterfoil.registry.values import Json
 
@@ -83,7 +92,7 @@ class Config:
     def filled(self, value: Json, place: str) -> Json:
         def variable(match: re.Match[str]) -> str:
             if match[1] not in self.environment:
-                where = self.env_file or "a file that env_file names"
+                where = self.env_file or "a file that env_file names (above any [section])"
                 raise Failure(
                     "missing_secret",
                     f"{self.path}, at {place}: the variable {match[1]} is not set.",
@@ -119,7 +128,17 @@ def load(path: Path, environment: Mapping[str, str], *, serving: bool = True) ->
         except Failure:
             if serving or key not in ("alerts", "http", "telemetry"):
                 raise
-    return replace(config, general=parse(General, Section("", general, path.parent, str(path))))
+    checked = parse(General, Section("", general, path.parent, str(path)))
+    if serving and checked.telemetry:
+        _expect_exporter(path)
+    return replace(config, general=checked)
+
+
+def _expect_exporter(path: Path) -> None:
+    try:
+        import_module("opentelemetry.exporter.otlp.proto.http.trace_exporter")
+    except ImportError:
+        raise missing_extra(str(path), "telemetry", "it needs OpenTelemetry", "otel") from None
 
 
 def ledger_settings(path: Path, environment: Mapping[str, str]) -> LedgerSettings:

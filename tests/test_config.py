@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,9 @@ def serve_error(rig, data):
         ("[files]\nroots = ['${NOT_SET_ANYWHERE}']", ["files.roots[1]", "NOT_SET_ANYWHERE"]),
         ('[files]\nroots = ["C:\\Users"]', ["line 2", "single"]),
         ("files = 'project'", ["at files: it has to be a table."]),
+        ("[files]\nroots = []\nenv_file = 'a.env'", ["files.env_file", "above any [section]"]),
+        ("[files]\nroots = ['${IN_IT}']\nenv_file = 'a.env'", ["IN_IT", "above any [section]"]),
+        ("[[policy]]\nthen = 'deny'\nwhen = 'arg.path'", ["Did you mean 'args'?\n"]),
         ("hide_tools = 3", ["at hide_tools"]),
         (
             "hide_tools = ['git_push', 'delet_path']\n[files]\nroots = ['project']",
@@ -62,3 +66,13 @@ def test_all_of_counterfoils_own_code_is_protected_under_a_root(rig):
     package = Path(counterfoil.__file__).resolve().parent
     agent = rig.another_agent(package.parent)
     assert agent.refused("read_text_file", path=str(package / "config.py")).code == "protected_path"
+
+
+def test_check_and_serve_both_name_a_missing_extra_and_a_person_needs_none(rig, monkeypatch):
+    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http.trace_exporter", None)
+    (path := rig.folder / "config.toml").write_text("[telemetry]\nendpoint = 'http://127.0.0.1:9'")
+    for verb in ("check", "serve"):
+        assert "--force '.[otel]'" in rig.cli(verb, rig.root, "--config", path, exits=1).output
+    rig.write("a", "1")
+    rig.cli("rollback", "last", "--yes", "--config", path)
+    assert list(rig.root.iterdir()) == []

@@ -14,7 +14,6 @@ from counterfoil.config import Http, Telemetry
 from counterfoil.console.on_demand import OnDemand
 from counterfoil.engine import tokens
 from counterfoil.engine.context import Engine
-from counterfoil.registry.errors import Failure
 from counterfoil.registry.network import is_this_machine
 from counterfoil.server.http.address import Address, listen
 
@@ -81,13 +80,8 @@ def command(
 def _exporting(places: Setup, settings: Telemetry | None) -> AbstractAsyncContextManager[None]:
     if settings is None:
         return nullcontext()
-    try:
-        from counterfoil.server.telemetry import exporting
-    except ImportError:
-        hint = "Install it with: pip install 'counterfoil[otel]'"
-        raise Failure(
-            "invalid_config", "[telemetry] needs OpenTelemetry's SDK.", hint=hint
-        ) from None
+    from counterfoil.server.telemetry import exporting
+
     as_person = partial(open_for_person, places)
     return exporting(as_person, settings.endpoint, settings.headers, settings.metrics_every)
 

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from counterfoil.registry.settings import misconfigured
+from counterfoil.registry.settings import misconfigured, missing_extra
 
 if TYPE_CHECKING:
     import psycopg
@@ -18,8 +18,7 @@ class Address:
         try:
             import psycopg
         except ImportError:
-            hint = "Install Counterfoil with its `postgres` extra."
-            raise misconfigured(origin, place, "PostgreSQL needs psycopg", hint) from None
+            raise missing_extra(origin, place, "PostgreSQL needs psycopg", "postgres") from None
         invalid = misconfigured(
             origin,
             place,

@@ -50,7 +50,15 @@ Bytes = Annotated[float, _amount(_BYTES, '"500MB" or "5GiB"')]
 
 def misconfigured(origin: str, place: str, problem: str, hint: str = "") -> Failure:
     where = f"{origin}, at {place}" if place else origin
-    return Failure("invalid_config", f"{where}: {problem}.", state="", hint=hint)
+    stop = "" if problem.endswith("?") else "."
+    return Failure("invalid_config", f"{where}: {problem}{stop}", state="", hint=hint)
+
+
+def missing_extra(origin: str, place: str, problem: str, extra: str) -> Failure:
+    # Without --force, pipx leaves an installed package as it is.
+    command = f"pipx install --force '.[{extra}]'"
+    hint = f"Install Counterfoil with its `{extra}` extra: in a clone, {command}"
+    return misconfigured(origin, place, problem, hint)
 
 
 def named_entries(section: Section, noun: str, example: str) -> Iterator[tuple[str, Section]]:
@@ -85,6 +93,8 @@ def parse(model: type[S], section: Section) -> S:
     problem, hint = first["msg"].removeprefix("Value error, "), ""
     if first["type"] == "extra_forbidden":
         problem, hint = "unknown key", did_you_mean(str(path[-1]), _keys_at(model, path[:-1]))
+        if path[-1] in ("env_file", "hide_tools"):
+            hint = "Move it to the top of the file, above any [section]."
     elif first["type"] == "model_type":
         problem = "it has to be a table"
     raise misconfigured(section.origin, place.lstrip("."), problem, hint)
