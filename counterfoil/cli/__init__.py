@@ -7,6 +7,7 @@ import click
 from counterfoil import __version__
 from counterfoil.cli.common import place_options
 from counterfoil.cli.examples import EXAMPLES
+from counterfoil.registry.errors import did_you_mean
 from counterfoil.registry.values import encodable
 
 
@@ -20,6 +21,13 @@ class _Verbs(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(EXAMPLES)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in EXAMPLES and not (ctx.resilient_parsing or args[0].startswith("-")):
+            ctx.fail(f"No such command {args[0]!r}. {did_you_mean(args[0], EXAMPLES)}")
+        return super().resolve_command(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in EXAMPLES:

@@ -76,3 +76,7 @@ def test_a_prompt_hands_a_fresh_agent_the_failed_run(rig):
 def test_clients_and_paths_are_completed(words, start, expected):
     (found,) = ShellComplete(main, {}, "counterfoil", "").get_completions(words.split(), start)
     assert (found.type, found.value) == expected
+
+
+def test_a_misspelt_command_gets_the_nearest(rig):
+    assert "Did you mean 'rollback'?" in rig.cli("rolback", "last", exits=2).output
