@@ -93,7 +93,16 @@ async def _send(engine: Engine, alert: Alert, body: Json) -> bool:
                     reply = await client.post(alert.webhook, json=body, headers=alert.headers)
                     reply.raise_for_status()
     except Exception as error:
-        # The error's own text may hold the webhook's address, which is often a secret.
-        log.warning("The alert about %s was not delivered (%s).", body["id"], type(error).__name__)
+        number = engine.rules.alerts.index(alert) + 1
+        log.warning("alerts[%d] was not told of %s (%s).", number, body["id"], _why(error))
         return False
     return True
+
+
+def _why(error: Exception) -> str:
+    """The error's own text may hold the webhook's address, which is often a secret."""
+    if isinstance(error, subprocess.CalledProcessError):
+        return f"exit status {error.returncode}"
+    if (reply := getattr(error, "response", None)) is not None:
+        return f"it answered {reply.status_code}"
+    return type(error).__name__

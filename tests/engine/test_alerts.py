@@ -82,3 +82,4 @@ def test_a_webhook_that_fails_is_tried_again_and_its_secret_is_not_kept(rig, mon
     assert received == [("/dummy-secret", "run_failed")] * 2
     kept = b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
     assert b"dummy-secret" not in kept and "dummy-secret" not in caplog.text
+    assert "alerts[1]" in caplog.text and "it answered 503" in caplog.text
