@@ -39,8 +39,8 @@ class Limits:
 class Refused(Failure):
     """The database said no, and the transaction can go on from its last savepoint."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__("rejected", message, hint="Correct the statement; see sql_schema.")
+    def __init__(self, message: str, hint: str = "Correct the statement; see sql_schema.") -> None:
+        super().__init__("rejected", message, hint=hint)
 
 
 class Again(Exception):

@@ -301,3 +301,13 @@ def test_rows_that_each_changed_in_other_columns_go_back_in_one_update(pg, monke
     pg.undo(done)
     assert pg.dump() == before
     assert max(sql.count("UPDATE ONLY") for sql in sent) == 1
+
+
+def test_a_missing_right_is_left_to_the_person(pg):
+    as_clerk(pg, "CREATE TABLE t (id serial PRIMARY KEY); GRANT ALL ON t TO clerk")
+    told = pg.rig.refused("sql_execute", sql="INSERT INTO t DEFAULT VALUES").text
+    assert "t_id_seq" in told and "Tell the person" in told
+    pg.run("GRANT USAGE ON t_id_seq TO clerk")
+    before = pg.dump()
+    pg.undo(pg.execute("INSERT INTO t DEFAULT VALUES"))
+    assert pg.dump() == before

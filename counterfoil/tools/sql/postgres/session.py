@@ -160,6 +160,8 @@ class Session:
             raise Again(f"Other writers keep changing the same rows. {message}")
         if code == "55P03":
             raise Failure("busy", f"Another transaction holds a lock. {message}", hint="Try again.")
+        if code == "42501":
+            raise Refused(message, "The database's role lacks that right. Tell the person.")
         raise self.limits.exceeded() if code == "57014" else Refused(message)
 
 
