@@ -80,7 +80,7 @@ def take_back_branch(repo: Repository, done: Record, record: Record) -> list[str
             raise Conflict(reason, repo.resources((), branch), forceable=False)
         history.expect_commit(repo, done.old)
     elif tip != done.new:
-        return [f"The branch {short(branch)} stays: it has moved on, to {short(tip)}."]
+        return [f"The branch {short(branch)} stays: it has moved on."]
     elif user := repo.top if repo.head == branch else opening.checked_out_elsewhere(repo, branch):
         return [f"The branch {short(branch)} stays: it is checked out in {user}."]
     elif tip != repo.head and not repo.is_held(tip, besides=branch):

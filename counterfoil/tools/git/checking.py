@@ -48,8 +48,8 @@ def _of(repo: Repository) -> Iterator[Finding]:
     if hooks.are_present(repo):
         yield Finding(
             "warning",
-            f"The git tools run the hooks of {repo.top} unasked. If one runs code that the agent "
-            "can write, the agent can do all that you can. Hold `git_*` with a policy rule.",
+            f"The git tools run the hooks of {repo.top}. If one runs code that the agent can "
+            "write, the agent can do all that you can, unless a policy rule holds `git_*`.",
         )
     for key, command in repo.settings.items():
         words = []
