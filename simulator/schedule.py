@@ -52,6 +52,7 @@ class Schedule:
         self.waiting = {}
         """By id, the rights that a person's yes would give."""
         self._numbers = count(1)
+        self._oldest_first = seed % 4 >= 2
 
     def _configuration(self):
         world = self.stage.world
@@ -263,7 +264,9 @@ class Schedule:
 
     def _carry_out(self, who, plan, fault=None, *, repeat=False):
         standing = [write for write in plan.must_undo if not write.taken_back]
-        standing += [write for write in self.model.hidden_by(standing) if write.taken_back]
+        if hidden := [write for write in self.model.hidden_by(standing) if write.taken_back]:
+            standing += hidden
+            self.stage.reached["rollback of what hid undone work"] += 1
         rights = Rights(
             **{**vars(plan.rights), "compensate": who == "person" or plan.rights.compensate}
         )
@@ -373,16 +376,15 @@ class Schedule:
         progress = True
         while progress:
             before = self.stage.claims
-            for run in reversed(self.runs):
+            for run in self.runs if self._oldest_first else reversed(self.runs):
                 live = [w for w in self._effects().values() if w.run == run and not w.taken_back]
                 if any(write.tool != "shop_notify" for write in live):
                     plan = self.ask("person", "plan", target=run, partial=True)
                     self._carry_out(
                         "person", Plan(plan["plan"], Rights(undo=tuple(live)), tuple(live))
                     )
-            progress = sum(c.state in ("undone", "compensated") for c in self.stage.claims) > sum(
-                c.state in ("undone", "compensated") for c in before
-            )
+            fresh = set(self.stage.claims) - set(before)
+            progress = any(claim.undoes and claim.state == "applied" for claim in fresh)
         self.model.check_all_rolled_back()
         if problems := self.ask("person", "verify")["problems"]:
             raise Broken(1, f"the ledger does not verify: {problems}")
