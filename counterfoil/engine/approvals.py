@@ -95,7 +95,7 @@ async def approve(engine: Engine, seen: Review, progress: Progress | None = None
     except Failure as failure:
         acting, obstacle = engine, failure
     if kind_of(seen.id) == "plan":
-        plan = plans.load(engine.ledger.payloads(), subject)
+        plan = await anyio.to_thread.run_sync(plans.load, engine.ledger.payloads(), subject)
         await engine.ledger.read(lambda book: plan_gate.check(acting, book, plan))
     via: Via = "terminal" if engine.roles is None else "token"
     await _grant_in_turn(acting, seen, engine.caller, via)

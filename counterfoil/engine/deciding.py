@@ -18,6 +18,7 @@ from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind, State
 from counterfoil.registry.contract import Change
 from counterfoil.registry.errors import Conflict, Failure, Stays
+from counterfoil.registry.resources import Footprint
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import JsonObject, clip
 
@@ -45,7 +46,7 @@ class Planner:
         self._plan.bystanders = bystanders
 
     def decide(self, steps: list[Step], obstacles: dict[str, Failure]) -> Plan:
-        plan, held = self._plan, Holdback()
+        plan, held, stuck = self._plan, Holdback(), list[Effect]()
         by_original = {step.original.id: step for step in steps if step.original}
         for kept in self._selection.kept:
             self._add(kept, "keep", "kept, as asked")
@@ -64,12 +65,14 @@ class Planner:
             elif isinstance(prepared, Stays):
                 self._add(effect, "stays", prepared.message)
                 self._leaves(effect, f"{effect.intent.summary}: {prepared.message}")
-            elif held.holds(effect):
+            elif held.holds(effect) and not self._is_on_top(effect, stuck):
                 self._add(effect, "blocked", "a conflicting effect was built on it")
                 held.add(effect)
+                stuck.append(effect)
             elif isinstance(prepared, Failure):
                 self._conflict(effect, prepared)
                 held.add(effect)
+                stuck.append(effect)
             else:
                 self._undo(effect, prepared, forced=step is not None and step.is_forced)
         self._note_left_out(
@@ -78,6 +81,23 @@ class Planner:
         plan.neighbours = self._neighbours()
         plan.taken_back = self._selection.taken_back
         return plan
+
+    def _is_on_top(self, effect: Effect, stuck: list[Effect]) -> bool:
+        """Whether it was redone after those that seem built on it, and so is in their way."""
+        if (place := self._made_at(effect)) == effect.seq:
+            return False
+        own = Footprint(effect.intent.resources)
+        return not any(
+            effect.id in each.intent.depends_on
+            or (own.overlaps(each.intent.resources) and self._made_at(each) > place)
+            for each in stuck
+        )
+
+    def _made_at(self, effect: Effect) -> int:
+        undoing = self._book.effects.undoing
+        redos = (redo for undo in undoing(effect.id) for redo in undoing(undo.id))
+        made = (redo.seq for redo in redos if redo.state in STANDING and not redo.intent.idle)
+        return max(made, default=effect.seq)
 
     def _note_left_out(self, acting: set[str]) -> None:
         listed = {step["effect"] for step in self._plan.steps}

@@ -242,3 +242,14 @@ def test_the_redo_of_a_half_made_write_is_not_called_applied(rig, monkeypatch):
     assert [*snapshot(rig.root)] == ["folder"]
     assert rig.refused("write_file", **call).code == "mismatched"
     assert rig.cli_json("verify")["ok"]
+
+
+def test_what_was_redone_over_a_later_effect_is_not_blocked_by_it(rig):
+    run = rig.begin()
+    undone = rig.roll_back(rig.write("a", "first", run=run)["effect"])
+    rig.put("a", "mine")
+    rig.call("delete_path", path="a", run=run)
+    rig.roll_back(undone["run"])
+    assert rig.roll_back(run, partial=True)["status"] == "partly_recovered"
+    assert rig.roll_back(run)["status"] == "recovered"
+    assert rig.text("a") == "mine"
