@@ -35,6 +35,7 @@ def test_a_configuration_example_serves(rig, monkeypatch, request, text):
     for name in re.findall(r"\$\{(\w+_(?:TOKEN|PASSWORD))\}", text):
         monkeypatch.setenv(name, "dummy")
     (rig.folder / "shop.db").touch()
+    text = text.replace('"npx"', '"not-installed"')  # It would download its package.
     # Nothing here makes a request; were one made, it would stay on this machine.
     rig.configure(re.sub(r"https://[\w.-]+", "http://127.0.0.1:9", text))
     assert rig.write("docs/a.md", "1")["status"] == "applied"

@@ -12,7 +12,7 @@ def test_the_declared_write_is_undone_unless_someone_has_written_since(rig):
     manual = (CHECKOUT / "docs/upstreams.md").read_text(encoding="utf-8")
     example = re.findall(r"```toml\n(.*?)```", manual, re.S)[1]
     program = json.dumps(node_command("@modelcontextprotocol/server-filesystem"))[1:-1]
-    rig.configure(example.replace('"mcp-server-filesystem"', program))
+    rig.configure(re.sub(r'"npx", "-y", "[^"]+"', lambda _: program, example))
     note = Path.home() / "notes/a.md"
     note.parent.mkdir()
     note.write_text("mine")
