@@ -1,5 +1,6 @@
 """A person's backends: rebuilt from what the ledger recorded, with today's credentials."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -88,14 +89,25 @@ class Remembered:
             found.update((source.digest, backend) for source in group)
         return found
 
-    def _reopen(self, first: Json, workspace: Workspace) -> Backend | Failure:
-        setup = self._setup
-
-        def today(entry: str | None = None) -> Section:
+    def _section_of(self, source: Json, entry: str | None) -> Section:
+        def read(path: Path | None) -> Section:
             settings = config.Config()
-            if path := self._config_of(first):
-                settings = config.load(path, setup.environment, serving=False)
-            return settings.section(first["plugin"], entry)
+            if path:
+                settings = config.load(path, self._setup.environment, serving=False)
+            return settings.section(source["plugin"], entry)
+
+        recorded = self._config_of(source)
+        if recorded is None or os.path.exists(recorded):
+            return read(recorded)
+        # Another file is safe to take credentials from, since the target still has to match.
+        if (section := read(self._setup.config)).values:
+            return section
+        message = f"{recorded} is gone. If it has moved, a person can name it with --config."
+        raise Failure("invalid_config", message)
+
+    def _reopen(self, first: Json, workspace: Workspace) -> Backend | Failure:
+        def today(entry: str | None = None) -> Section:
+            return self._section_of(first, entry)
 
         try:
             backend = plugins.load(first["plugin"]).reopen(first["definition"], workspace, today)

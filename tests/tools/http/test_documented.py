@@ -1,5 +1,7 @@
 """The manual's examples do what it says, and its reference lists every key."""
 
+import pytest
+
 from counterfoil.tools.http.requests import HttpRequest
 from counterfoil.tools.http.settings import Api
 from counterfoil.tools.remote import declared, templates
@@ -8,6 +10,7 @@ from tests.test_docs import blocks, text_of
 from tests.tools.http.apis import charge, roll_back
 
 BILLING, FLAGS = blocks("toml", "docs/apis.md")
+NOWHERE = "http://127.0.0.1:9"
 
 
 def test_the_billing_example_survives_lost_replies(rig, api, proxy, provider):
@@ -29,6 +32,19 @@ def test_the_flags_example_puts_a_flag_back(rig, provider):
     provider.put("/flags/beta", {"on": False})
     rig.call("flags_put", name="beta", value={"on": True})
     rig.roll_back("last")
+    assert provider.get("/flags/beta") == {"on": False}
+
+
+@pytest.mark.on_sqlite
+def test_a_configuration_that_has_moved_is_named_for_the_rollback(rig, provider):
+    rig.configure(FLAGS.replace("https://flags.example", provider.url))
+    provider.put("/flags/beta", {"on": False})
+    rig.call("flags_put", name="beta", value={"on": True})
+    moved = rig.config.rename(rig.folder / "moved.toml")
+    (other := rig.folder / "other.toml").write_text(FLAGS.replace("https://flags.example", NOWHERE))
+    assert "name it with --config" in rig.cli("rollback", "last", "--yes", exits=3).output
+    assert "wrong_backend" in rig.cli("rollback", "last", "-y", "--config", other, exits=3).output
+    rig.cli("rollback", "last", "--yes", "--config", moved)
     assert provider.get("/flags/beta") == {"on": False}
 
 
