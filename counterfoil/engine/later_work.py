@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from counterfoil.engine.authority import name_if_foreign
 from counterfoil.engine.hidden import lineage
+from counterfoil.engine.moved import with_former_places
 from counterfoil.ledger.book import Book
 from counterfoil.ledger.effects import Effect
 from counterfoil.ledger.states import STANDING, UNSETTLED
@@ -43,9 +44,9 @@ class LaterWork:
         if not finds_gone(effect, undo) or len(own := lineage(self._book, effect)) % 2 == 0:
             return []
         found: dict[str, Effect] = {}
-        for later in self._book.effects.overlapping(
-            effect.intent.resources, effect.seq, most=2**62
-        ):
+        places = with_former_places(self._book, undo.resources, effect.seq)
+        places.update(effect.intent.resources)
+        for later in self._book.effects.overlapping(places, effect.seq, most=2**62):
             if later.state not in (*STANDING, *UNSETTLED) or later.intent.idle:
                 continue
             chain = lineage(self._book, later)

@@ -12,6 +12,7 @@ from counterfoil.engine.context import Engine, recorded, recorded_with_blobs, so
 from counterfoil.engine.deciding import Planner
 from counterfoil.engine.execute import check
 from counterfoil.engine.later_work import LaterWork, finds_gone
+from counterfoil.engine.moved import whereabouts
 from counterfoil.engine.ordering import undo_order
 from counterfoil.engine.paging import FIRST_PAGE, Page
 from counterfoil.engine.plan import plan_result
@@ -152,8 +153,12 @@ async def undo_steps(
     engine: Engine, effects: list[Effect], request: Request, client: str | None = None
 ) -> tuple[list[Step], dict[str, Failure]]:
     """A step for each effect that has an undo, and by id what keeps others from having one."""
-    sources, in_doubt = await engine.ledger.read(
-        lambda book: (sources_of(book, effects), book.effects.in_doubt())
+    sources, in_doubt, moved = await engine.ledger.read(
+        lambda book: (
+            sources_of(book, effects),
+            book.effects.in_doubt(),
+            whereabouts(book, effects),
+        )
     )
     backends = engine.backends.find(sources)
     doubts = {e.intent.undoes: e for e in in_doubt if e.state in UNSETTLED and e.intent.undoes}
@@ -191,6 +196,7 @@ async def undo_steps(
                         engine.ledger.new_id("e"),
                         earlier=earlier,
                         current_definition=request.current_definition,
+                        moved=moved.get(effect.id, {}),
                     )
                 except LostBlob as lost:
                     obstacles[effect.id] = Conflict(f"Its undo data is {lost}.", forceable=False)

@@ -144,6 +144,7 @@ def intent_for(engine: Engine, step: Step, unit: str, position: int, payloads: P
         depends_on=step.depends_on,
         draft=step.draft,
         step=step.position,
+        moves=change.moves if original else (),
     )
     if step.scheduled is None:
         return intent

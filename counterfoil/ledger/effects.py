@@ -46,6 +46,8 @@ class Intent:
     """Its place while it was scheduled, or when it was first sent."""
     basis: str | None = None
     """For a scheduled effect: the prior state that it was agreed on."""
+    moves: Sequence[Sequence[str]] = ()
+    """For an undo: the keys from and to which it takes a resource."""
 
 
 @dataclass
@@ -77,6 +79,8 @@ class Effect:
 _SELECT = "SELECT seq, id, run, state, at, intent, receipt, expired FROM effects"
 # Spelt as in the index, which SQLite uses only for this very condition.
 _IN_DOUBT = "state IN ('in_flight', 'unknown', 'mismatched')"
+_MOVES = "(moves)"
+"""Stands in `touches` for all undos that move something."""
 # Calling an enum is a good part of the cost of reading a row.
 _STATES = {state.value: state for state in State}
 _CLASSES = {each.value: each for each in EffectClass}
@@ -133,10 +137,9 @@ class Effects:
         return effects
 
     def _index(self, effects: Sequence[Effect]) -> None:
-        self._sql.executemany(
-            "INSERT INTO touches VALUES (?, ?)",
-            {(indexed(key), each.seq) for each in effects for key, _ in each.intent.resources},
-        )
+        rows = {(indexed(key), each.seq) for each in effects for key, _ in each.intent.resources}
+        rows.update((_MOVES, each.seq) for each in effects if each.intent.moves)
+        self._sql.executemany("INSERT INTO touches VALUES (?, ?)", rows)
 
     def dispatch(self, effect: Effect, intent: Intent) -> Effect:
         """Put a scheduled or unknown effect in flight, with its place in today's order."""
@@ -275,6 +278,11 @@ class Effects:
 
     def undoing(self, effect: str) -> list[Effect]:
         return list(self._where("undoes = ? ORDER BY seq", effect))
+
+    def moving_back(self, after: int) -> list[Effect]:
+        """The undos since a place that moved something, and still stand."""
+        moved = "seq IN (SELECT effect FROM touches WHERE resource = ? AND effect > ?)"
+        return list(self._where(f"{moved} AND state = 'applied' ORDER BY seq", _MOVES, after))
 
     def dependents(self, ids: Sequence[str]) -> list[Effect]:
         """The effects that declared one of these in `depends_on`."""

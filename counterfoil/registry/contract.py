@@ -89,6 +89,8 @@ class Undo:
     """For a stepwise backend, its undos that were `mismatched` or `absent`. Part may be done."""
     current_definition: bool = False
     """Undo it as its tool is declared today, and not as it was then."""
+    moved: Mapping[str, str] = field(default_factory=dict)
+    """By the key that it had, where each resource is that the undo of a move has taken along."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +126,8 @@ class Change:
     """An earlier step alters what it relies on, in a way that the unit's view cannot show."""
     atomic: bool = False
     """The unit's steps are one transaction, so `apply` gets all that were prepared, at once."""
+    moves: tuple[tuple[str, str], ...] = ()
+    """The keys from and to which it takes a resource, with all that is inside it."""
 
 
 class Verdict(StrEnum):

@@ -165,7 +165,8 @@ class Unit:
         build = Builder(step.effect, self._paths, staged=isinstance(step, Call) and step.staged)
         with self._paths.view.attempt():
             if isinstance(step, Undo):
-                change = prepare_undo(build, Script.from_json(step.of.undo), step.force)
+                done = Script.from_json(step.of.undo)
+                change = prepare_undo(build, done, step.force, step.moved)
             else:
                 change = WRITES[step.tool](build, step.arguments)
         self._paths.protection.forget_after(build.script.ops)

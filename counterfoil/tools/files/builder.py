@@ -9,7 +9,7 @@ from counterfoil.registry.errors import Failure
 from counterfoil.registry.tool import EffectClass
 from counterfoil.registry.values import Json, fingerprint
 from counterfoil.tools.files.nodes import FOLDER, Node, look
-from counterfoil.tools.files.paths import Paths
+from counterfoil.tools.files.paths import Paths, portable
 from counterfoil.tools.files.script import Op, Script
 
 MAX_TREE_ENTRIES = 200_000
@@ -149,4 +149,5 @@ class Builder:
             reads=None if linked else tuple(map(self.paths.resource, self.reads)),
             measures={"files": len(files), "bytes": sum(sizes)},
             idle=not ops and not self.script.dates,
+            moves=tuple((portable(op.source), portable(op.path)) for op in ops if op.source),
         )

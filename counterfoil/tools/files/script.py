@@ -1,11 +1,13 @@
 """A change to files as a list of primitive ops. It is also the change's undo data."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from counterfoil.registry.errors import check_format
 from counterfoil.registry.values import Json
+from counterfoil.registry.workspace import within
 from counterfoil.tools.files.nodes import Node
 
 FORMAT = 1
@@ -56,6 +58,20 @@ class Script:
     def blobs(self) -> tuple[str, ...]:
         nodes = (node for op in self.ops if op.source is None for node in (op.before, op.after))
         return tuple({node.content: None for node in nodes if node and node.kind == "file"})
+
+    def relocated(self, moved: Mapping[str, str]) -> "Script":
+        """The same change, had these paths been where they have moved to."""
+
+        def to(path: str) -> str:
+            old = max((each for each in moved if within(path, each)), key=len, default=None)
+            return path if old is None else moved[old] + path[len(old) :]
+
+        ops = [
+            Op(to(path), before, after, source and to(source), twin and to(twin))
+            for path, before, after, source, twin in self.ops
+        ]
+        dates = ({to(k): v for k, v in each.items()} for each in (self.dates, self.prior_dates))
+        return Script(self.effect, list(map(to, self.subjects)), ops, *dates)
 
     def to_json(self) -> Json:
         # Ops and nodes are stored as arrays in field order, so fields are only ever appended.

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,8 +20,15 @@ from counterfoil.tools.files.script import Op, Script
 _MAX_SEARCHED_FOLDERS = 20_000
 
 
-def prepare_undo(build: Builder, done: Script, force: bool) -> Change:
-    return _Inverse(build, done, force).work_out()
+def prepare_undo(
+    build: Builder, done: Script, force: bool, moved: Mapping[str, str] | None = None
+) -> Change:
+    if not moved:
+        return _Inverse(build, done, force).work_out()
+    paths = {os.path.normpath(old): os.path.normpath(new) for old, new in moved.items()}
+    change = _Inverse(build, done.relocated(paths), force).work_out()
+    name = build.paths.name(next(iter(paths.values())))
+    return replace(change, summary=f"{change.summary}, at {name}, where a rollback has moved it")
 
 
 class _Inverse:

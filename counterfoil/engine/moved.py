@@ -1,0 +1,63 @@
+"""Where an effect's work is now, if a move that came before it has been undone since.
+
+Undoing a move takes along all that was done at its destination, so the undo of that follows it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from counterfoil.engine.hidden import lineage
+from counterfoil.ledger.book import Book
+from counterfoil.ledger.effects import Effect
+from counterfoil.registry.resources import Resource, enclosing
+
+
+def whereabouts(book: Book, effects: Sequence[Effect]) -> dict[str, dict[str, str]]:
+    """By effect, today's key for each of its resources that has been taken elsewhere."""
+    selected = {effect.id for effect in effects}
+    undos = book.effects.moving_back(after=min(each.seq for each in effects)) if effects else ()
+    # One that is selected too is undone first, which brings the work back to where it was done.
+    if not (undos := [each for each in undos if each.id not in selected]):
+        return {}
+    moves = _Moves(book, undos)
+    return {
+        effect.id: {
+            key: now
+            for key, _ in effect.intent.resources
+            if (now := moves.follow(key, effect.seq)) != key
+        }
+        for effect in effects
+    }
+
+
+def with_former_places(book: Book, resources: Iterable[Resource], after: int) -> set[Resource]:
+    """These, and where they lay when effects after a place may have acted on them."""
+    places = set(resources)
+    for undo in reversed(book.effects.moving_back(after)):
+        for source, destination in undo.intent.moves:
+            for key, name in list(places):
+                if destination in (key, *enclosing(key)) or key in enclosing(destination):
+                    places.add(Resource(source + key[len(destination) :], name))
+    return places
+
+
+class _Moves:
+    def __init__(self, book: Book, undos: Sequence[Effect]) -> None:
+        self._from: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
+        """By source: the place of the undo and of the call that it goes back to, and where to."""
+        for undo in undos:
+            call = lineage(book, undo)[-1]
+            for source, destination in undo.intent.moves:
+                self._from[source].append((undo.seq, call.seq, destination))
+
+    def follow(self, key: str, made_at: int) -> str:
+        reached = made_at
+        while onward := [
+            (undone_at, destination + key[len(source) :])
+            for source in (key, *enclosing(key))
+            for undone_at, called_at, destination in self._from.get(source, ())
+            # A move that was made after the effect, and undone, has left it where it was.
+            if undone_at > reached and called_at < made_at
+        ]:
+            reached, key = min(onward)
+        return key
