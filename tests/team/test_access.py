@@ -173,3 +173,15 @@ def test_open_review_gives_the_teams_address_and_no_token(office, rig):
     agent = office.member("bot", "agent")
     run = agent.begin()
     assert agent.call("open_review", id=run)["url"] == f"https://counterfoil.example/team/#/{run}"
+
+
+def test_another_agents_hidden_work_is_not_undone_or_described_but_stands_again(office, rig):
+    one, other = office.member("one", "agent"), office.member("other", "agent")
+    first = one.write("a.txt", "x")
+    later = other.call("delete_path", path="a.txt")
+    one.roll_back(first["run"])
+    report = other.roll_back(later["run"])
+    assert first["effect"] in report["residue"][0]["detail"] and first["run"] not in str(report)
+    assert (rig.text("a.txt"), one.state_of(first["effect"])) == ("x", "applied")
+    one.roll_back(first["run"])
+    assert not (rig.root / "a.txt").exists()

@@ -92,3 +92,11 @@ def test_with_no_evidence_of_whose_value_it_is_a_person_decides(rig, api, provid
     assert "whether the service or a later write" in conflict["reason"]
     roll_back(rig, "last", "--force", latest(rig)["effect"])
     assert provider.get(PATH) == BASE
+
+
+def test_what_a_later_run_removed_does_not_come_back_with_its_rollback(rig, service):
+    first = rig.call("billing_put", name="new", value=OURS, run=rig.begin())
+    later = rig.call("billing_remove", name="new", run=rig.begin())
+    for each in (first, later):
+        roll_back(rig, each["run"])
+        assert service.get("/documents/new") is None
