@@ -2,9 +2,11 @@
 
     PYTHON scripts/versions.py lowest|highest [PYTEST ARGUMENTS]
 
-The tests run on that Python, in .ci/versions/, against the installed package.
+The tests run on that Python, in .ci/versions/, against the installed package. They use the
+programs that .ci/run has installed.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -49,7 +51,13 @@ def main(which, *words):
         (shutil.copytree if (PROJECT / name).is_dir() else shutil.copy)(PROJECT / name, copy / name)
     # Some tests read the package's files.
     (copy / "counterfoil").symlink_to(next(place.glob("venv/lib/*/site-packages/counterfoil")))
-    return subprocess.call([python, "-m", "pytest", *words], cwd=copy)
+    environment = {
+        "COUNTERFOIL_TEST_NODE_MODULES": str(PROJECT / ".ci/node/node_modules"),
+        "COUNTERFOIL_TEST_GITEA": str(PROJECT / ".ci/gitea/bin"),
+        **os.environ,
+        "PATH": f"{PROJECT / '.ci/node22/bin'}{os.pathsep}{os.environ['PATH']}",
+    }
+    return subprocess.call([python, "-m", "pytest", *words], cwd=copy, env=environment)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,9 @@
 """The same calls to the reference filesystem server and to ours give the same results."""
 
-import os
-import shutil
-from pathlib import Path
-
 import pytest
 from mcp import Client, StdioServerParameters
 
+from tests.support.processes import node_command
 from tests.support.rig import Rig, portal
 
 PACKAGE = "@modelcontextprotocol/server-filesystem"
@@ -79,11 +76,7 @@ CALLS = [
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
     """Ours, and a function that calls a method of the reference's client."""
-    default = Path(__file__).parents[3] / ".ci/node/node_modules"
-    modules = Path(os.environ.get("COUNTERFOIL_TEST_NODE_MODULES") or default)
-    script, node = modules / PACKAGE / "dist/index.js", shutil.which("node")
-    if node is None or not script.is_file():
-        pytest.skip("node is not on PATH" if node is None else f"{PACKAGE} is not in {modules}")
+    node, script = node_command(PACKAGE)
     with portal() as running:
         rig = Rig(tmp_path_factory.mktemp("parity"), running)
         for name, data in FILES.items():
@@ -91,7 +84,7 @@ def servers(tmp_path_factory):
         (rig.root / "hollow").mkdir()
         for name, target in (("link", "a.txt"), ("folder link", "src"), ("dangling", "nowhere")):
             (rig.root / name).symlink_to(target)
-        command = StdioServerParameters(command=node, args=[str(script), str(rig.root)])
+        command = StdioServerParameters(command=node, args=[script, str(rig.root)])
         with running.wrap_async_context_manager(Client(command, mode="legacy")) as client:
             yield rig, lambda method, *arguments: running.call(getattr(client, method), *arguments)
         rig.restart()
