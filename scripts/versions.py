@@ -23,6 +23,7 @@ _FOR_THE_TESTS = (
     "README.md",
     "config.example.toml",
     "pyproject.toml",
+    "constraints.txt",
     "LICENSE",
 )
 
