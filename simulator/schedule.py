@@ -319,16 +319,15 @@ class Schedule:
 
     def person_redoes(self):
         if self.undone:
-            run, members = self.undone.pop()
-            # Finishing an interrupted rollback continues its run, whatever the new plan left out.
-            members = [
-                w for w in self.model.writes if w.targeted and w.run in {m.run for m in members}
-            ]
-            rights = Rights(redo=tuple(members))
-            if self._redo(run, rights, self._fault(20)).get("status") != "recovered":
-                self.half_redone.append((run, rights))
+            undone = self.undone.pop()
+            if self._redo(*undone, self._fault(20)).get("status") != "recovered":
+                self.half_redone.append(undone)
 
-    def _redo(self, run, rights, fault=None):
+    def _redo(self, run, members, fault=None):
+        # Finishing an interrupted rollback continues its run, whatever the new plan left out or
+        # took in, and even after a part of it has been redone.
+        runs = {write.run for write in members}
+        rights = Rights(redo=tuple(w for w in self.model.writes if w.targeted and w.run in runs))
         plan = self.ask("person", "plan", target=run, partial=True)
         return self._carry_out("person", Plan(plan["plan"], rights), fault)
 
