@@ -178,7 +178,7 @@ def _timeline(result: JsonObject) -> Iterator[str]:
         )
         events.append((each["at"], line))
     yield from (f"  {line}" for _, line in sorted(events, key=lambda event: event[0]))
-    if "summary" in result and result["summary"] != tally(result["totals"]) and result["totals"]:
+    if result.get("summary_given"):
         yield f"Summary: {result['summary']}"
     totals = f": {tally(result['totals'])}" if result.get("totals") else ""
     yield f"{counted(len(result['effects']), 'effect')}{totals}."

@@ -135,12 +135,17 @@ def troubles(book: Book, run: Run) -> list[str]:
         if kind_of(subject) == "draft":
             return any(effect.state in LIVE for effect in book.effects.of_draft(subject))
         if kind_of(subject) == "effect":
-            # It is overdue, or it failed when it was due and nobody has been told.
+            # One that is flagged while still scheduled is overdue.
             state = book.effects[subject].state
-            return state is State.SCHEDULED or (state in NEVER_HAPPENED and not run.wound_up)
+            return state is State.SCHEDULED or failed_unseen(run, subject, state)
         return True
 
     return [text for subject, text in run.troubles.items() if holds(subject)]
+
+
+def failed_unseen(run: Run, effect: str, state: State) -> bool:
+    """A scheduled effect failed when it was due, and no person has said that they saw it."""
+    return effect in run.troubles and state in NEVER_HAPPENED and not run.wound_up
 
 
 def _status(book: Book, run: Run) -> RunStatus:

@@ -79,6 +79,7 @@ def _run(book: Book, identifier: str, page: Page) -> JsonObject:
         **run_row(book, run),
         "goal": run.goal,
         "notes": run.notes,
+        "summary_given": bool(run.summary),
         "owner": run.owner,
         "labels": run.labels,
         "closed": run.closed,
@@ -171,6 +172,7 @@ def _account(book: Book, effect: Effect) -> dict[str, Json]:
     return {
         **effect_row(effect),
         "class": intent.effect_class,
+        "failed_unseen": runs.failed_unseen(book.runs[effect.run], effect.id, effect.state),
         "intent": {
             "caller": intent.caller,
             "client": context["client"],

@@ -141,3 +141,10 @@ def test_a_plan_gives_the_reason_for_a_conflict_once(rig):
     (conflict,) = rig.call("plan_rollback", target="last")["conflicts"]
     output = rig.cli("rollback", "last", exits=3).output
     assert output.count(conflict["reason"]) == 1
+
+
+def test_log_gives_the_summary_of_a_run_that_changed_nothing(rig):
+    run = rig.begin()
+    assert "Summary" not in rig.cli("log", run).stdout
+    rig.call("end_run", run=run, outcome="failed", summary="The folder was missing.")
+    assert "Summary: The folder was missing." in rig.cli("log", run).stdout

@@ -245,6 +245,33 @@ def test_a_scheduled_call_that_fails_is_marked_as_seen(rig, outbox, page):
     assert (rig.status_of(done["run"]), outbox.log) == ("active", [])
 
 
+def test_a_failed_scheduled_call_that_its_run_has_no_room_to_list_can_be_marked(rig, outbox, page):
+    outbox.configure("[[policy]]\nthen = 'allow'\ndelay = '1h'")
+    run = rig.begin()
+    effects = [rig.call("outbox_send", text=text, run=run)["effect"] for text in "abcdef"]
+    outbox.inject(*(f"refuse-{text}" for text in "abcdef"))
+    for effect in effects:
+        page.visit(effect)
+        expect(page.locator(".crumbs")).to_contain_text(effect)
+        press(page, "Send now")
+        expect(page.locator("h1")).to_contain_text("rejected")
+    listed = " ".join(rig.call("show", id=run)["troubles"])
+    [unlisted] = [effect for effect in effects if effect not in listed]
+    page.visit(unlisted)
+    expect(page.locator(".crumbs")).to_contain_text(unlisted)
+    press(page, "Mark as seen")
+    expect(page.get_by_text("It is marked as seen")).to_be_visible()
+    seen = [effect for effect in effects if not rig.call("show", id=effect)["failed_unseen"]]
+    assert seen == [unlisted]
+
+
+def test_a_summary_that_reads_like_a_tally_is_shown(rig, page):
+    run = rig.begin()
+    rig.call("end_run", run=run, outcome="completed", summary="3 files")
+    page.visit(run)
+    expect(page.get_by_text("3 files")).to_be_visible()
+
+
 def test_a_live_update_keeps_the_focus_and_what_was_unfolded(rig, outbox, page):
     draft = rig.commit(writing("a", "line\n" * 500))["draft"]
     page.visit(draft)

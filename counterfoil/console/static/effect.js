@@ -103,10 +103,8 @@ export function settling(effect) {
 }
 
 /** A scheduled effect that failed keeps its run in the inbox until a person has seen it. */
-async function acknowledging({ effect, due_at, state }) {
-  if (!due_at || LIVE.includes(state)) return;
-  const troubles = (await call("inbox")).needs_attention.flatMap((run) => run.troubles);
-  if (!troubles.some((each) => each.startsWith(`The scheduled ${effect}`))) return;
+function acknowledging({ effect, failed_unseen }) {
+  if (!failed_unseen) return;
   const mark = action("Mark as seen", async () => {
     await call("resolve", { effect, verdict: "absent", reason: "Seen on the review page." });
     tell("It is marked as seen.");
@@ -136,7 +134,7 @@ export async function effectPage(id, memory) {
   return [
     el("p.crumbs", "Effect ", el("code", shown.effect), " in ", link(shown.run)),
     el("h1", said(shown.summary), " ", badge(shown.state)),
-    el("div.actions", undo, actions[shown.state], await acknowledging(shown)),
+    el("div.actions", undo, actions[shown.state], acknowledging(shown)),
     facts({
       Tool: el("code", shown.tool),
       Arguments: json(shown.intent.arguments),

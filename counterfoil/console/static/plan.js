@@ -30,7 +30,7 @@ export function totalsOf(result, names = PLANNED) {
 }
 
 export function stepLine(step) {
-  const quiet = [step.action, "kept, as asked"].includes(step.detail) || step.action === "conflict";
+  const quiet = step.detail === step.action || ["keep", "conflict"].includes(step.action);
   return [
     el(
       "span.grow",

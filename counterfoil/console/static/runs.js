@@ -19,8 +19,6 @@ import { LIVE, effectDetail, settling } from "./effect.js";
 
 const STATUSES =
   "active paused needs_attention failed abandoned completed recovered partly_recovered".split(" ");
-// What stands in for the summary of a run that was not given one.
-const JUST_A_TALLY = /^(no effects|([\d,]+ \w+(, |$))+)$/;
 const TROUBLED = ["unknown", "mismatched"];
 
 const tally = (totals) =>
@@ -169,7 +167,7 @@ export async function runPage(id, memory) {
         " ",
       ]),
       Notes: prose(run.notes),
-      Summary: !JUST_A_TALLY.test(run.summary) && prose(run.summary),
+      Summary: run.summary_given && prose(run.summary),
       Problems: problems.map((each) =>
         el("div", link(each.effect, each.summary), " ", badge(each.state)),
       ),
