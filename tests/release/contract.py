@@ -39,10 +39,12 @@ _SECTIONS = {
     "upstreams.*.": upstream.Entry,
     "upstreams.*.tools.*.call.": upstream.McpRequest,
 }
+# No model lists `env_file` or a section's own name, so they are held by being used here.
 _EVERY_BACKEND = """
+env_file = "secrets.env"
 policy = [{ tool = "create_directory", then = "approve", approvers = 2 }]
 git = {}
-databases.shop.url = "sqlite:///shop.db"
+databases.shop.url = "${SHOP_URL}"
 mail = { url = "smtp://127.0.0.1:9", from = "agent@example.com" }
 apis.github = { manifest = "github", base_url = "http://127.0.0.1:9" }
 apis.stripe = { manifest = "stripe", base_url = "http://127.0.0.1:9" }
@@ -56,6 +58,7 @@ def released_names():
 
 def public_names(rig):
     (rig.folder / "shop.db").touch()
+    (rig.folder / "secrets.env").write_text("SHOP_URL=sqlite:///shop.db", encoding="utf-8")
     person = Person(rig.root)
     person.git("init")
     for setting in ("name=Test", "email=test@example.test"):
