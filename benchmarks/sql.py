@@ -44,17 +44,29 @@ def measure_sqlite(folder):
 
 
 def _growing_draft(folder, db, name):
-    def build(steps):
+    def build(sql, steps):
         draft = {}
         for number in range(steps):
-            step = statement("INSERT INTO people (mail) VALUES (?)", [f"{number}@example.com"])
+            step = statement(sql, [f"{number}@example.com"])
             draft = {"draft": server.call("stage_draft", steps=[step], **draft)["draft"]}
 
-    db.run(f"CREATE TABLE people (id {db.serial}, mail text UNIQUE)")
+    for table in ("people", "noted", "members", "audit"):
+        unique = "" if table == "audit" else "UNIQUE"
+        db.run(f"CREATE TABLE {table} (id {db.serial}, mail text {unique}, plan text)")
+    db.trigger("noting", "INSERT", "noted", "INSERT INTO audit (mail) VALUES (NEW.mail)")
+    members = ", ".join(f"('{number}@example.com')" for number in range(200))
+    db.run(f"INSERT INTO members (mail) VALUES {members}")
+    shapes = {
+        "INSERTs": "INSERT INTO people (mail) VALUES (?)",
+        "INSERTs with a trigger": "INSERT INTO noted (mail) VALUES (?)",
+        "UPDATEs by key": "UPDATE members SET plan = 'pro' WHERE mail = ?",
+    }
     with serving(folder, db) as server:
-        rounds = [[timed(build, steps)[0] for steps in (200, 20)] for _ in range(3)]
-    long, short = map(median, zip(*rounds, strict=True))
-    yield Figure.ratio(f"{name}, a draft of 200 INSERTs, a call for each / of 20", long, short, 15)
+        for shape, sql in shapes.items():
+            rounds = [[timed(build, sql, steps)[0] for steps in (200, 20)] for _ in range(3)]
+            long, short = map(median, zip(*rounds, strict=True))
+            title = f"{name}, a draft of 200 {shape}, a call for each / of 20"
+            yield Figure.ratio(title, long, short, 15)
 
 
 def _runaway(folder, db):

@@ -12,6 +12,9 @@ from counterfoil.registry.contract import Change, Ties
 from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
 
+_MOST_ROUNDS = 6
+"""If each round still finds a further step, it is quicker to replay them all."""
+
 
 class EarlierSteps:
     """The stored steps to replay before new ones.
@@ -24,6 +27,7 @@ class EarlierSteps:
         self._draft = draft
         self._cached = engine.caches.drafts.of(draft.id)
         self._by_position: dict[int, DraftStep] = {}
+        self._rounds = 0
         self._searched: dict[tuple[str, bool], int] = {}
         """For each resource key and value of `inside`, the position up to which it was searched."""
 
@@ -47,7 +51,8 @@ class EarlierSteps:
         """Add the steps that the new ones turn out to rely on. Returns whether there were any."""
         known = len(self._by_position)
         prepared = [step.prepared for _, step in new]
-        may_read_anything = any(
+        self._rounds += 1
+        may_read_anything = self._rounds > _MOST_ROUNDS or any(
             isinstance(result, Change) and result.relations.reads is None for result in prepared
         )
         # If a replayed step looks stale, it may only lack a step that it relied on, so add all.

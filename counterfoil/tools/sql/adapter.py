@@ -99,8 +99,8 @@ class Impact:
     """The tables that it may write."""
     locks: bool = False
     """Code that it triggers may lock a whole table."""
-    runs_code: bool = False
-    """It runs user-defined functions, which may read any table."""
+    reads_other_rows: bool = False
+    """It runs user-defined code whose result may depend on what tables hold."""
     has_typed_code: bool = False
     """Merely parsing its literals may run the code of a user-defined type."""
 

@@ -1,28 +1,47 @@
 """Which earlier steps of a draft a statement has to be previewed on top of.
 
-Most statements may depend on any earlier step. An INSERT of literal values depends on another such
-INSERT only if they share a unique value, or one's row is the other's parent. So a draft of many
-INSERTs is not run again each time that it grows. Its commit still checks all its steps together.
+A statement that searches or reads tables may depend on any earlier step. An INSERT of given values,
+or an UPDATE or a DELETE by key, depends on another such statement only if their rows share a unique
+value or are parent and child. So a draft of many of them is not run again each time that it grows.
+Its commit still checks all its steps together.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
 from counterfoil.registry.contract import Ties
 from counterfoil.support.values import Json, fingerprint
-from counterfoil.tools.sql import targets
+from counterfoil.tools.sql import named_rows, targets
 from counterfoil.tools.sql.adapter import Adapter, Impact
-from counterfoil.tools.sql.rows import Captured, RowChange, TableChanges, sample_of
+from counterfoil.tools.sql.rows import UNSEEN, Captured, Row, RowChange, Table, sample_of
 from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.tokens import Token, split
 
-READS_LAST_WRITE = re.compile(r"(?i)\b(lastval|currval|last_insert_rowid|(total_)?changes)\s*\(")
-"""Matches the functions whose result depends on the connection's previous write."""
-_READING = {"select", "table", "in", "with"}
 _MOST_ROWS = 1000
 _MOST_LITERALS = 200
+
+# What a statement did to a table, as the last part of a key.
+_GENERATED = "(generated an id)"
+_NUMBERED = "(chose or freed an id)"
+_REMOVED = "(removed a unique value)"
+_REFERRED = "(wrote a child row)"
+
+
+class _Unbounded(Exception):
+    """No list of keys covers all that a statement depends on."""
+
+
+class _Keys:
+    """The keys that one statement offers and needs, as they are collected."""
+
+    def __init__(self) -> None:
+        self.offers: set[str] = set()
+        self.needs: set[str] = set()
+
+    def share(self, key: str) -> None:
+        self.offers.add(key)
+        self.needs.add(key)
 
 
 class DependencyFinder:
@@ -46,28 +65,116 @@ class DependencyFinder:
         self, statement: Statement, impact: Impact, captured: Captured, changes: Sequence[RowChange]
     ) -> Ties:
         """Return the ties of a statement that has just run."""
-        if (touched := _only_insert(statement, impact, captured)) is None:
+        cells = named_rows.named_cells(statement)
+        reads_widely = cells is None or impact.reads_other_rows or captured.reads_other_rows
+        in_doubt = captured.why_irreversible or captured.unmet_constraint or captured.packed
+        if reads_widely or in_doubt or len(changes) > _MOST_ROWS:
             return self.general
-        table = touched.table
-        unique = self._db.catalog.unique_keys(table.name)
-        if unique is None or any(column not in table.columns for key in unique for column in key):
+        keys = _Keys()
+        try:
+            target = self._tie_target(keys, statement, cells or {}, changes)
+            generating = self._generating(statement, target, changes)
+            for table in (touched.table for touched in captured.touched):
+                own = [change for change in changes if change.table.name == table.name]
+                self._tie_rows(keys, table, own, generated=table.name in generating)
+        except _Unbounded:
             return self.general
-        rowid = self._db.catalog.auto_increment_key(table.name)
-        generated = rowid is not None and _leaves_out(statement, table.columns, rowid)
-        offers = {self._key(table.name, "(rows)")}
+        return Ties(tuple(sorted(keys.offers)), tuple(sorted({self._others, *keys.needs})))
+
+    def _tie_target(
+        self,
+        keys: _Keys,
+        statement: Statement,
+        cells: Mapping[str, Json],
+        changes: Sequence[RowChange],
+    ) -> str:
+        """Tie a statement to the rows that it names, changed or not. Returns their table."""
+        catalog = self._db.catalog
+        written = named_rows.table_of(statement)
+        name = catalog.resolve(written) if written else None
+        if name is None or catalog.table(name) is None or catalog.partition_root(name) != name:
+            raise _Unbounded
+        found_rows = any(change.table.name == name for change in changes)
+        if named_rows.ON_COLLISION & {token.plain for token in statement.tokens}:
+            keys.needs.add(self._key(name, _REMOVED))
+        if not cells:
+            # A row that collided and was left out does not show which value it collided with.
+            if not found_rows or any(change.before for change in changes):
+                keys.needs.add(self._key(name))
+            return name
+        unique = self._unique_keys(name)
+        key = next((key for key in unique if {*map(str.lower, key)} <= cells.keys()), None)
+        if key is None:
+            raise _Unbounded
+        if not found_rows:
+            # The row may be one that an earlier step adds or changes, however its key is spelt.
+            keys.needs.add(self._key(name))
+        keys.share(self._value(name, key, [cells[column.lower()] for column in key]))
+        return name
+
+    def _generating(
+        self, statement: Statement, target: str, changes: Sequence[RowChange]
+    ) -> set[str]:
+        """Return the tables in which the database numbered the statement's new rows."""
+        added = {change.table.name: change.table for change in changes if change.before is None}
+        found = {
+            name
+            for name, table in added.items()
+            if (rowid := self._db.catalog.auto_increment_key(name)) is not None
+            if name != target or _leaves_out(statement, table.columns, rowid)
+        }
+        # A trigger may copy the new id into a unique column, where every preview would collide.
+        others = {change.table.name for change in changes} - {target}
+        if target in found and any(
+            len(self._unique_keys(name)) > (name in found) for name in others
+        ):
+            raise _Unbounded
+        return found
+
+    def _tie_rows(
+        self, keys: _Keys, table: Table, changes: Sequence[RowChange], *, generated: bool
+    ) -> None:
+        name, catalog = table.name, self._db.catalog
+        unique, rowid = self._unique_keys(name), catalog.auto_increment_key(name)
+        if table.index_of or any(column not in table.columns for key in unique for column in key):
+            raise _Unbounded
+        keys.offers.add(self._key(name, "(rows)"))
         for change in changes:
-            for key in (columns for columns in unique if not (generated and columns == [rowid])):
-                values = [change.row[table.columns.index(column)] for column in key]
-                if None not in values:
-                    offers.add(self._value(table.name, key, values))
-        needs = {self._others, *offers} - {self._key(table.name, "(rows)")}
-        # A generated id depends on the explicit ids before it, and an explicit id may collide with
-        # a generated one.
+            if change.before is not None and not unique:
+                raise _Unbounded
+            for key in unique:
+                if generated and change.before is None and key == [rowid]:
+                    continue
+                old, new = ({*self._values(table, key, row)} for row in change[1:])
+                for value in old | new:
+                    keys.share(value)
+                if old - new:
+                    keys.offers.add(self._key(name, _REMOVED))
+                    keys.needs.add(self._key(name, _REFERRED))
+                # A generated id depends on the ids in use, and a chosen one may collide with it.
+                if key == [rowid] and old != new:
+                    keys.offers.add(self._key(name, _NUMBERED))
+                    keys.needs.add(self._key(name, _GENERATED))
         if generated:
-            offers.add(self._key(table.name, "(generated)"))
-        if rowid is not None:
-            needs.add(self._key(table.name, rowid if generated else "(generated)"))
-        return Ties(tuple(sorted(offers)), tuple(sorted(needs)))
+            keys.offers.add(self._key(name, _GENERATED))
+            keys.needs.add(self._key(name, _NUMBERED))
+        # A deleted child is found by its own key, when the deletion of its parent cascades to it.
+        for parent in catalog.parents(name) if any(change.after for change in changes) else ():
+            keys.offers.add(self._key(parent, _REFERRED))
+            keys.needs.add(self._key(parent, _REMOVED))
+
+    def _unique_keys(self, name: str) -> list[list[str]]:
+        if (unique := self._db.catalog.unique_keys(name)) is None:
+            raise _Unbounded
+        return unique
+
+    def _values(self, table: Table, key: Sequence[str], row: Row | None) -> Iterator[str]:
+        """Yield the key for a row's value of a unique key, if it has one."""
+        values = [row[table.columns.index(column)] for column in key] if row else [None]
+        if UNSEEN in values:
+            raise _Unbounded
+        if None not in values:
+            yield self._value(table.name, key, values)
 
     def hide_generated_ids(
         self, ties: Ties, captured: Captured, changes: Sequence[RowChange]
@@ -77,29 +184,28 @@ class DependencyFinder:
         The preview leaves out earlier INSERTs, so at the commit these ids may go to other rows.
         """
         for touched in captured.touched:
-            if self._key(touched.table.name, "(generated)") in ties.offers:
-                # Only a plain INSERT into one table offers that key, so all the changes are to it.
-                shown = changes[: len(touched.samples)]
+            name = touched.table.name
+            own = [change for change in changes if change.table.name == name]
+            if self._key(name, _GENERATED) in ties.offers and touched.counts.keys() == {"inserted"}:
+                shown = own[: len(touched.samples)]
                 touched.samples = [sample_of(_with_new_id(change)) for change in shown]
 
     def after_failure(self, statement: Statement) -> tuple[str, ...]:
-        """Return the keys of the steps that may create a failed INSERT's table or parent row."""
-        target, catalog = targets.after(statement, "into"), self._db.catalog
-        if not (_gives_values(statement) and target.name):
+        """Return the keys of the steps that may create a failed statement's table or parent row."""
+        catalog = self._db.catalog
+        if named_rows.named_cells(statement) is None or not named_rows.table_of(statement):
             return ()
         needs = [self._others]
-        literals = [*statement.params, *_literals(statement.tokens)][:_MOST_LITERALS]
-        table = catalog.resolve(target.sql_name)
+        literals = [*statement.params, *named_rows.literals(statement.tokens)][:_MOST_LITERALS]
+        table = catalog.resolve(named_rows.table_of(statement))
         for parent in catalog.parents(table) if table else ():
-            needs.append(self._key(parent, "(generated)"))
+            needs.append(self._key(parent, _GENERATED))
             keys = (key for key in catalog.unique_keys(parent) or () if len(key) == 1)
             needs += [self._value(parent, key, [value]) for key in keys for value in literals]
         return tuple(needs)
 
     def _key(self, *parts: str) -> str:
-        return "/".join(
-            (self._database, "(inserts)", *(part.replace("/", "%2F") for part in parts))
-        )
+        return "/".join((self._database, "(by key)", *(part.replace("/", "%2F") for part in parts)))
 
     def _value(self, table: str, key: Sequence[str], values: Sequence[object]) -> str:
         return self._key(table, ",".join(key), fingerprint([*map(_comparable, values)])[:16])
@@ -124,28 +230,6 @@ def _comparable(value: object) -> str:
     with suppress(ValueError):
         return repr(float(text) + 0.0)
     return text
-
-
-def _gives_values(statement: Statement) -> bool:
-    """Whether a statement is an INSERT of literal values or parameters, which reads nothing."""
-    sql_words = {token.plain for token in statement.tokens if token.kind == "word"}
-    reads = sql_words & _READING or READS_LAST_WRITE.search(statement.sql)
-    return statement.verb in ("insert", "replace") and not reads
-
-
-def _only_insert(statement: Statement, impact: Impact, captured: Captured) -> TableChanges | None:
-    """Return the statement's changes, if it inserted a few literal rows and did nothing else."""
-    by_code = impact.runs_code or (statement.dialect == "sqlite" and captured.triggered)
-    if (
-        by_code
-        or captured.why_irreversible
-        or captured.unmet_constraint
-        or len(captured.touched) != 1
-    ):
-        return None
-    (touched,) = captured.touched
-    few = touched.counts.keys() == {"inserted"} and touched.counts["inserted"] <= _MOST_ROWS
-    return touched if few and _gives_values(statement) else None
 
 
 def _leaves_out(statement: Statement, columns: Sequence[str], column: str) -> bool:
@@ -174,11 +258,3 @@ def _leaves_out(statement: Statement, columns: Sequence[str], column: str) -> bo
         )
 
     return all(is_null(cell[0]) for cell in cells)
-
-
-def _literals(found: Sequence[Token]) -> Iterator[Json]:
-    for token in found:
-        if token.kind == "text":
-            yield token.text[1:-1].replace("''", "'")
-        elif token.text.isdigit():
-            yield token.text

@@ -187,6 +187,8 @@ class Captured:
     packed: bool = False
     """`data` is a SQLite changeset, and not the JSON that `pack` writes."""
     triggered: bool = False
+    reads_other_rows: bool = False
+    """See `Impact.reads_other_rows`. SQLite tells which code runs only as it runs the statement."""
     rowids: list[RowidChange] = field(default_factory=list)
     unsaved: list[str] = field(default_factory=list)
     """The tables that it wrote to besides those in `touched`."""

@@ -34,9 +34,10 @@ from counterfoil.tools.sql import (
 from counterfoil.tools.sql.adapter import Adapter, Refused, RetryTransaction, WouldBlock
 from counterfoil.tools.sql.basis import BasisTracker
 from counterfoil.tools.sql.changes import Prepared, describe, inside, resources_of
-from counterfoil.tools.sql.draft_dependencies import READS_LAST_WRITE, DependencyFinder
+from counterfoil.tools.sql.draft_dependencies import DependencyFinder
 from counterfoil.tools.sql.losses import Losses
 from counterfoil.tools.sql.merge import UndoOptions
+from counterfoil.tools.sql.named_rows import READS_LAST_WRITE
 from counterfoil.tools.sql.record import UndoRecord
 from counterfoil.tools.sql.rows import Captured, label
 from counterfoil.tools.sql.statement_undo import Trial

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from counterfoil.tools.sql.adapter import Impact
+from counterfoil.tools.sql.named_rows import code_reads_rows
 from counterfoil.tools.sql.postgres import references
 from counterfoil.tools.sql.postgres.references import ANY, Event, Name, References
 from counterfoil.tools.sql.postgres.session import Session
@@ -226,12 +227,12 @@ class SideEffectFinder:
             # Trust only a function that existed before: a draft could create one with a listed
             # name.
             if old == "t" and self._is_safe(schema, name):
-                self._impact.runs_code = True
+                self._impact.reads_other_rows = True
                 continue
             inner = self._references_of(_Subject(f"{name}()") if subject.is_statement else subject)
             references.scan_sql(signature, inner)
             if language in ("sql", "plpgsql", "internal"):
-                self._impact.runs_code |= language != "internal"
+                self._impact.reads_other_rows |= code_reads_rows(body or "", "postgresql")
                 references.scan_body(body or "", inner, preexisting=old == "t")
             elif (
                 language != "c"
@@ -256,6 +257,8 @@ class SideEffectFinder:
             if name:
                 self._references_of(subject).tables.add(((schema, name), Event(int(passed))))
             elif code and not re.fullmatch(r"nextval\('[^']*'::regclass\)|[\w.]+|now\(\)", code):
+                if not re.match("CREATE (CONSTRAINT )?TRIGGER ", code):
+                    self._impact.reads_other_rows |= code_reads_rows(code, "postgresql")
                 references.scan_sql(code, self._references_of(_Subject(f"{via} of {label(table)}")))
 
     def _expand_wildcards(

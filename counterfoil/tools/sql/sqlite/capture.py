@@ -92,6 +92,7 @@ def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement
             catalog.version(),
         )
     captured.triggered, captured.returned = write_set.triggered, returned
+    captured.reads_other_rows = any(map(catalog.reads_other_rows, write_set.code))
     captured.why_irreversible = captured.why_irreversible or _why_incomplete(
         connection, catalog, write_set, unkeyed
     )

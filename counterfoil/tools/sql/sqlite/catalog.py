@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import groupby
 
 from counterfoil.tools.sql.adapter import Definition, DroppedObject, Refused, RowCount, SchemaObject
+from counterfoil.tools.sql.named_rows import trigger_reads_rows
 from counterfoil.tools.sql.rows import Row, Table, TableChanges
 from counterfoil.tools.sql.sqlite.connection import Connection
 from counterfoil.tools.sql.tokens import quoted, tokens, words
@@ -225,6 +226,14 @@ class SqliteCatalog:
     def parents(self, name: str) -> list[str]:
         named = self._run('SELECT DISTINCT "table" FROM pragma_foreign_key_list(?)', [name])
         return list(filter(None, (self.resolve(quoted(parent)) for (parent,) in named)))
+
+    def reads_other_rows(self, name: str) -> bool:
+        """Whether a trigger may depend on more than the row that fires it. A view always does."""
+        triggers = "SELECT tbl_name, sql FROM sqlite_schema WHERE type = 'trigger' AND name = ?"
+        for table, sql in self._run(triggers, [name]):
+            keys = [key[0].lower() for key in self.unique_keys(table) or () if len(key) == 1]
+            return trigger_reads_rows(sql, table, [*keys, *ROWID_NAMES])
+        return True
 
     def partition_root(self, name: str) -> str:
         return name

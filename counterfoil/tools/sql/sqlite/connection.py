@@ -46,6 +46,9 @@ class WriteSet:
     direct: str | None = None
     """The table that the statement itself names."""
     triggered: bool = False
+    """A trigger writes too."""
+    code: set[str] = field(default_factory=set)
+    """The names of the triggers and views that it runs."""
     rowids: set[str] = field(default_factory=set)
     """The tables whose rowid the statement sets directly."""
     updated: set[str] = field(default_factory=set)
@@ -262,6 +265,8 @@ def _authorize(
 ) -> int:
     """The authorizer: notes the statement's writes, and denies what an agent may not do."""
     name = subject or ""
+    if by is not None:
+        write_set.code.add(by)
     if action == apsw.SQLITE_PRAGMA:
         asks = detail is None and name.lower() not in _PRAGMAS_THAT_ACT
         return apsw.SQLITE_OK if asks or name.lower() in _PRAGMAS_ON_A_NAME else apsw.SQLITE_DENY
