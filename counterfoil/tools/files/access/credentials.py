@@ -36,6 +36,18 @@ _PATTERNS = [
         r"(?<![A-Za-z0-9])(?=[A-Za-z]{0,99}\d)(?=[0-9a-f]{0,99}[g-zA-Z])(?P<secret>[A-Za-z0-9]{32,})",
     )
 ]
+_ARGUMENTS = re.compile(
+    r"""(?<![\w-])(?:args|command)["']?\s*[:=]\s*\[(?:[^\[\]]|\[cred[a-z ]+\]){0,8000}"""
+)
+_ARGUMENT = re.compile(r""""((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'""")
+# One word, with nothing in it that a shell or an interpreter would run, so that masking it hides
+# no code from a person who approves the file.
+_PASSWORD = re.compile(r"(?=.*[A-Za-z])(?=.*[\d!#%^*?~])[\w!#%^*?~+][\w!#%^*?~+@.:-]{4,}")
+_NO_PASSWORD = re.compile(
+    r"(?a)[a-z][a-z\d]*([._-][a-z\d]+)+|[\w.-]+[@:]([v^~]?\d[\w.-]*|latest)|v?\d+(\.\d+)+[\w.-]*"
+    r"|[\w.-]+\.[a-z]{1,4}|(python|node|sqlite|utf|oauth|http|ipv|context)\d+|\d+[A-Za-z]{1,3}"
+)
+"""Names of packages, files, hosts and regions, versions, and sizes."""
 _NO_SECRET = re.compile(
     r"(?i)(bearer )?(\$\w+|\$\{\w+(:\w[\w-]*)?\}[\w/.-]*|\{(env|file):.*\}|true|false|\d{1,3})\s*"
 )
@@ -61,7 +73,19 @@ def masked_text(text: str) -> str:
 
     for pattern in _PATTERNS:
         text = pattern.sub(hide, text)
-    return text
+    return _ARGUMENTS.sub(_without_passwords, text)
+
+
+def _without_passwords(found: re.Match[str]) -> str:
+    """Mask the words in a command's list of arguments that have the shape of a password."""
+    head, bracket, listed = found[0].partition("[")
+
+    def hide(argument: re.Match[str]) -> str:
+        quote, word = argument[0][0], argument[0][1:-1]
+        is_password = _PASSWORD.fullmatch(word) and not _NO_PASSWORD.fullmatch(word)
+        return f"{quote}{MARK}{quote}" if is_password else argument[0]
+
+    return head + bracket + _ARGUMENT.sub(hide, listed)
 
 
 def masked(data: bytes) -> bytes:

@@ -130,3 +130,16 @@ def test_a_folder_two_levels_above_them_is_not_moved_out_of_the_mask(rig):
 def test_a_hunk_that_starts_between_a_flag_and_its_value_is_masked():
     patch = 'diff --git a/.mcp.json b/.mcp.json\n@@ -6,3 +6,3 @@\n     "dummy",\n-"a"\n+"b"\n'
     assert credentials.masked_patch(patch, bool) == patch.replace("dummy", credentials.MARK)
+
+
+@pytest.mark.parametrize("password", ["hunter2", "S3cr3t!", "Tr0ub4dor.x9", "p@ssw0rd"])
+@pytest.mark.parametrize("form", ['{{"args": [\n"db-server",\n"admin",\n"{}"]}}', "args = ['{}']"])
+def test_a_password_that_is_a_bare_argument_is_masked(form, password):
+    assert credentials.masked_text(form.format(password)) == form.format(credentials.MARK)
+
+
+def test_the_ordinary_arguments_of_a_server_stay_as_they_are():
+    words = ["-y", "@scope/server@1.2.3", "server@latest", "python3", "python3.12", "index.js"]
+    words += ["us-east-1", "localhost:5432", "512MB", "v1.2.0", "8080", "run()", "mcp_server2"]
+    text = json.dumps({"args": words})
+    assert credentials.masked_text(text) == text
