@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Protocol
 
@@ -21,6 +22,7 @@ from counterfoil.server import ledger_tools, truncation
 from counterfoil.server.elicitation import ApprovalDialog, Context, Work
 from counterfoil.server.ledger_tools import LedgerTool
 from counterfoil.server.long_work import run_in_background
+from counterfoil.server.open_calls import OpenCalls
 from counterfoil.server.prompts import Prompts
 from counterfoil.server.sdk_shim import SdkServer
 from counterfoil.server.tool_list_changes import ToolListChanges
@@ -90,6 +92,7 @@ class _Handlers:
         self._review_page = page
         self._api_of_caller = api_of_caller
         self._changes = changes
+        self._open_calls = OpenCalls()
         self._background = background
         shown = [own for own in ledger_tools.LEDGER_TOOLS if not api.tools.hides(own.name)]
         self._own = {own.name: own for own in shown}
@@ -118,7 +121,10 @@ class _Handlers:
         if name not in self._own and not api.tools.offers(name):
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named '{clip(name, 80)}'.")
         try:
-            answer = await self._answer(api, context, params)
+            # A caller with a token came over HTTP, which has limits of its own.
+            counted = self._open_calls.counting(params.arguments or {})
+            with nullcontext() if api.caller.has_token else counted:
+                answer = await self._answer(api, context, params)
             return answer if isinstance(answer, types.InputRequiredResult) else _result(answer)
         except Failure as failure:
             return _error(failure)

@@ -1,7 +1,8 @@
-"""The JSON Schema validator, with `pattern` and `uniqueItems` made safe for hostile values."""
+"""The JSON Schema validator, with patterns and `uniqueItems` made safe for hostile values."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from typing import Any
 
 import regex
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -10,7 +11,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 
 from counterfoil.support.errors import Failure
-from counterfoil.support.values import Json, JsonObject, clip
+from counterfoil.support.values import Json, JsonObject, canonical, clip
 
 _BACKTRACKING_SECONDS = 0.2
 
@@ -43,6 +44,25 @@ def _pattern(_: Validator, pattern: str, value: Json, schema: Json) -> Iterator[
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
+def _pattern_properties(
+    validator: Any, patterns: JsonObject, value: Json, schema: Json
+) -> Iterator[ValidationError]:
+    for pattern, wanted in patterns.items() if isinstance(value, dict) else ():
+        for name in filter(_searcher(pattern), value):
+            yield from validator.descend(value[name], wanted, path=name, schema_path=pattern)
+
+
+def _additional_properties(
+    validator: Validator, wanted: Json, value: Json, schema: Json
+) -> Iterator[ValidationError]:
+    """Hand the library only the names that match no pattern, so that it runs none itself."""
+    if isinstance(value, dict) and (patterns := schema.get("patternProperties")):
+        unmatched = [name for name in value if not any(_searcher(p)(name) for p in patterns)]
+        value = {name: value[name] for name in unmatched}
+        schema = {"properties": schema.get("properties", {})}
+    yield from _STANDARD["additionalProperties"](validator, wanted, value, schema)
+
+
 def _unique(_: Validator, wanted: bool, value: Json, schema: Json) -> Iterator[ValidationError]:
     """Check `uniqueItems` in linear time. The library compares each object with every other."""
     if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
@@ -58,12 +78,24 @@ def _hashable(value: Json) -> object:
     return (bool, value) if isinstance(value, bool) else value
 
 
+_STANDARD: Any = Draft202012Validator.VALIDATORS
 _Validator = validators.extend(  # type: ignore[no-untyped-call]
-    Draft202012Validator, {"pattern": _pattern, "uniqueItems": _unique}
+    Draft202012Validator,
+    {
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+        "uniqueItems": _unique,
+    },
+)
+# To find what is unevaluated, the library runs patterns itself. The service still checks that.
+_WithNamePatterns = validators.extend(  # type: ignore[no-untyped-call]
+    _Validator, {"unevaluatedProperties": lambda *_: ()}
 )
 
 
 def validator_for(schema: JsonObject) -> Validator:
+    kind = _WithNamePatterns if '"patternProperties":' in canonical(schema) else _Validator
     # Without a registry of its own, jsonschema downloads remote references.
-    validator: Validator = _Validator(dict(schema), registry=Registry())
+    validator: Validator = kind(dict(schema), registry=Registry())
     return validator
