@@ -42,10 +42,11 @@ async def open_for_agents(
 async def open_for_person(setup: Setup, *, create: bool = False) -> AsyncIterator[Api]:
     """Open a person's API. It reaches every target in the ledger, and needs no configuration."""
     location = setup.ledger_location()
-    backends = RecordedBackends(setup, location)
-    async with location.open(create=create) as ledger, _closing(backends.running):
-        person = Caller.local_person(setup.user)
-        yield Api(Engine(ledger.with_reserve(), Catalogue(), backends, person))
+    async with location.open(create=create) as ledger:
+        backends = RecordedBackends(setup, location, ledger)
+        async with _closing(backends.running):
+            person = Caller.local_person(setup.user)
+            yield Api(Engine(ledger.with_reserve(), Catalogue(), backends, person))
 
 
 @asynccontextmanager

@@ -13,6 +13,7 @@ from counterfoil.engine.core.caller import Caller
 from counterfoil.engine.core.engine import Engine, on_another_host
 from counterfoil.engine.core.settings import Rules
 from counterfoil.ledger.projects import Project, Scope
+from counterfoil.ledger.shared_values import LedgerValues
 from counterfoil.ledger.transactions import Definition, Ledger
 from counterfoil.registry import command_code, plugins
 from counterfoil.registry.catalogue import Catalogue
@@ -86,6 +87,7 @@ class ConfiguredBackends:
 
     def engine(self, ledger: Ledger) -> Engine:
         """Build the engine of this server's own agent, which sees only its project's runs."""
+        self._workspace.shared = LedgerValues(ledger.store)
         path, rules = self._settings.path, self._settings.general
         return Engine(
             ledger.seen_by(Scope(projects=[self._project.id])),

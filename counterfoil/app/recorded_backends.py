@@ -12,7 +12,8 @@ from counterfoil.app.ledger_location import LedgerLocation
 from counterfoil.app.setup import Setup
 from counterfoil.engine.core.engine import Engine, on_another_host
 from counterfoil.engine.core.settings import Rules
-from counterfoil.ledger.transactions import Definition
+from counterfoil.ledger.shared_values import LedgerValues
+from counterfoil.ledger.transactions import Definition, Ledger
 from counterfoil.registry import plugins
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.findings import Finding
@@ -32,7 +33,8 @@ _Start = tuple[Path | None, Sequence[str], JsonObject]
 class RecordedBackends:
     """The engine's `Backends` for a person. Each is opened only when an effect needs it."""
 
-    def __init__(self, setup: Setup, location: LedgerLocation) -> None:
+    def __init__(self, setup: Setup, location: LedgerLocation, ledger: Ledger) -> None:
+        self._shared = LedgerValues(ledger.store)
         self._setup = setup
         self._location = location
         self.host = location.host
@@ -113,6 +115,7 @@ class RecordedBackends:
             [root for source in own for root in source["roots"]],
             [path for source in own for path in source["protected"]],
         )
+        workspace.shared = self._shared
         for key, group in alike.items():
             backend = self._kept.get(key) or self._reopen(group[0].value, workspace)
             is_new = key not in self._kept

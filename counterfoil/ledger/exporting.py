@@ -20,7 +20,7 @@ _ORDERS = {"entries": "run, position"}
 # Payloads that only running work holds are left out, since they are useless without that work.
 _OF_RECORDS = f"EXISTS (SELECT 1 FROM holds WHERE digest = payloads.digest AND NOT {IS_WORK})"
 _FILTERS = {"holds": f"NOT {IS_WORK}", "payloads": _OF_RECORDS}
-_HOUSEKEEPING = ("usage", "upkeep", "discarded")
+_HOUSEKEEPING = ("usage", "upkeep", "discarded", "shared_values")
 
 
 @dataclass

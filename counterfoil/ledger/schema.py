@@ -142,6 +142,7 @@ CREATE TABLE holds (
 ) WITHOUT ROWID;
 CREATE INDEX holds_by_digest ON holds (digest);
 CREATE TABLE discarded (digest TEXT PRIMARY KEY);
+CREATE TABLE shared_values (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE upkeep (bytes INTEGER NOT NULL, clock TEXT);
 INSERT INTO upkeep SELECT bytes, NULL FROM usage;
 DROP TABLE usage;

@@ -38,6 +38,8 @@ class Event(StrEnum):
     UNCOVERED_MISMATCHED = "uncovered_mismatched"
     FIXED = "fixed"
     DISPATCHED = "dispatched"
+    POSTPONED = "postponed"
+    """A rate limit turned away a scheduled effect, which waits to be sent again."""
     CANCELLED = "cancelled"
     AMENDED = "amended"
     """A person who resolved the effect as having happened has added its result."""
@@ -54,6 +56,7 @@ NEXT: Final = {
     (State.IN_FLIGHT, Event.REJECTED): State.REJECTED,
     (State.IN_FLIGHT, Event.NOT_SENT): State.NOT_SENT,
     (State.IN_FLIGHT, Event.UNKNOWN): State.UNKNOWN,
+    (State.IN_FLIGHT, Event.POSTPONED): State.SCHEDULED,
     (State.UNKNOWN, Event.DISPATCHED): State.IN_FLIGHT,
     (State.UNKNOWN, Event.APPLIED): State.APPLIED,
     (State.UNKNOWN, Event.MISMATCHED): State.MISMATCHED,

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NamedTuple
 
+from counterfoil.registry.shared_values import SharedValues
 from counterfoil.support.locks import FolderLock
 from counterfoil.support.paths import spellings, within
 
@@ -34,6 +35,8 @@ class Workspace:
     ) -> None:
         self.ledger = ledger or str(lock_file.parent)
         """The ledger's database or folder, which identifies the ledger."""
+        self.shared: SharedValues | None = None
+        """What processes on every host have to share. It is set once the ledger is open."""
         self.state = lock_file.parent
         """The state folder, for what a backend's processes on this machine have to share."""
         self.environment = environment or {}

@@ -113,7 +113,7 @@ def _intent_for(
     )
     if step.scheduled is None:
         return intent
-    intent.first_seq = step.scheduled.seq
+    intent.first_seq = step.scheduled.intent.first_seq or step.scheduled.seq
     kept = {name: getattr(step.scheduled.intent, name) for name in _KEPT_WHEN_DUE}
     return replace(intent, **kept)
 

@@ -64,7 +64,7 @@ async def _write(
             # This process has reconnected under a new name, so others have presumed it dead.
             return _record_late(tx, moves, payloads)
         save(tx, moves, payloads)
-        record(tx, moves)
+        record(tx, [_or_postponed(*pair) for pair in zip(moves, outcomes, strict=True)])
         return sent
 
     # If a power cut loses a reversible effect's receipt, a probe finds the same answer, unless
@@ -74,6 +74,13 @@ async def _write(
     updated = await engine.ledger.unpinned().write(write, durable=durable)
     for effect, current in zip(effects, updated, strict=True):
         effect.state, effect.receipt = current.state, current.receipt
+
+
+def _or_postponed(move: ReceiptMove, outcome: Outcome) -> ReceiptMove:
+    """Put a scheduled effect back if a rate limit turned it away. No caller is there to retry."""
+    effect, event, receipt = move
+    turned_away = outcome.rate_limited and event in (Event.REJECTED, Event.NOT_SENT)
+    return (effect, Event.POSTPONED, receipt) if turned_away and effect.intent.due_at else move
 
 
 def _record_late(

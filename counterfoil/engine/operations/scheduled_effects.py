@@ -18,7 +18,7 @@ from counterfoil.engine.policy.admission import Held, Work, WorkKind
 from counterfoil.engine.policy.cases import PolicyCase
 from counterfoil.ledger.effects import Effect, Receipt
 from counterfoil.ledger.runs import Run
-from counterfoil.ledger.states import NEVER_HAPPENED, UNSETTLED, Event, State
+from counterfoil.ledger.states import ACCEPTED, NEVER_HAPPENED, UNSETTLED, Event, State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import LostBlob, SavedFile, same_basis
 from counterfoil.registry.resources import Footprint, Resource
@@ -217,7 +217,7 @@ async def _send(engine: Engine, effect: Effect, *, person_agrees: bool = False) 
     unmeasured = PolicyCase(intent.tool, arguments, "it now")
     await engine.ledger.read(lambda tx: admission.screen(engine, tx, work_of(tx, unmeasured)))
     await Execution(engine, review, admit).run([step])
-    if step.effect is not None and step.effect.state is not State.APPLIED:
+    if step.effect is not None and step.effect.state not in ACCEPTED:
         sent = await idempotency.reconciled_effect(engine, step.effect)
         if sent.state is not State.APPLIED:
             await _give_up(engine, sent, write_result.failure_of(sent))

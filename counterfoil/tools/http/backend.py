@@ -29,7 +29,7 @@ class ApisPlugin:
     def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
         backends = []
         for name, entry in config_entries.of(section, "API", "billing", BUNDLED, workspace):
-            backends.append(ApiBackend(name, entry, _defaults(entry), workspace.state))
+            backends.append(ApiBackend(name, entry, _defaults(entry), workspace))
             if not backends[-1].manifest().written:
                 hint = f"Declare one under [{entry.name}.tools.NAME], or name a `manifest`."
                 raise misconfigured(section.origin, entry.name, "it has no tools", hint)
@@ -42,7 +42,7 @@ class ApisPlugin:
         except Failure:
             # The manifest may have been moved or broken. An undo needs only its recorded defaults.
             defaults = definition["defaults"]
-        return ApiBackend(definition["name"], entry, defaults, workspace.state)
+        return ApiBackend(definition["name"], entry, defaults, workspace)
 
 
 def _defaults(entry: Section) -> JsonObject:
@@ -73,14 +73,16 @@ def _tools(entry: Section) -> Manifest:
 class ApiBackend(RemoteBackend):
     """One HTTP API. Its entry's settings override `defaults`, which come from its manifest."""
 
-    def __init__(self, name: str, entry: Section, defaults: JsonObject, state: Path) -> None:
+    def __init__(
+        self, name: str, entry: Section, defaults: JsonObject, workspace: Workspace
+    ) -> None:
         values = {**defaults, **entry.values}
         if isinstance(values.get("headers"), dict):
             values["headers"] = {**defaults.get("headers", {}), **values["headers"]}
         if values.get("idempotency") is False:
             del values["idempotency"]
         self._api = api = parse(ApiSettings, replace(entry, values=values))
-        transport = HttpTransport(name, api, api.secrets(entry.written or {}), state)
+        transport = HttpTransport(name, api, api.secrets(entry.written or {}), workspace)
         definition = {"name": name, "defaults": transport.secrets.data(dict(defaults))}
         super().__init__(name, transport, cache(lambda: _tools(entry)), definition)
 

@@ -7,7 +7,6 @@ import ssl
 import zlib
 from collections.abc import AsyncIterator
 from functools import cache
-from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
 import anyio
@@ -15,6 +14,7 @@ import httpx
 
 from counterfoil import __version__
 from counterfoil.registry.contract import Verdict
+from counterfoil.registry.workspace import Workspace
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.network import is_this_machine
 from counterfoil.support.values import Json, JsonObject, clip
@@ -43,11 +43,9 @@ class HttpTransport:
     render = staticmethod(requests.render)
     preview = staticmethod(previews.preview)
 
-    def __init__(
-        self, name: str, api: ApiSettings, secrets: Secrets, state: Path | None = None
-    ) -> None:
-        file = Pace.file_for(state, api.shown_url, secrets) if state else None
-        self.pace = Pace(file, api.write_interval, api.rate_limit_wait)
+    def __init__(self, name: str, api: ApiSettings, secrets: Secrets, workspace: Workspace) -> None:
+        self.pace = Pace(api.write_interval, api.rate_limit_wait)
+        self.pace.share(workspace, api.shown_url, secrets)
         self.target = f"{name} at {api.shown_url}"
         self.secrets = secrets
         self.timeout_seconds = PATIENCE_SECONDS + api.timeout

@@ -57,7 +57,7 @@ class UpstreamBackend(RemoteBackend):
             )
         programs = Programs({**workspace.environment, **entry.env}, workspace.roots)
         self._mcp = McpTransport(
-            name, entry, folder, written, workspace.state, self._take_listing, programs
+            name, entry, folder, written, workspace, self._take_listing, programs
         )
         super().__init__(name, self._mcp, lambda: self._manifest, {"name": name})
 

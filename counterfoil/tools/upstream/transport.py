@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from counterfoil.registry.contract import Verdict
+from counterfoil.registry.workspace import Workspace
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.programs import Programs
 from counterfoil.support.values import Json, JsonObject, clip, visible
@@ -40,14 +41,16 @@ class McpTransport:
         entry: UpstreamSettings,
         folder: Path,
         written: JsonObject,
-        state: Path,
+        workspace: Workspace,
         on_listing: Callable[[list[Json]], object],
         programs: Programs,
     ) -> None:
         self.target = identity.target(name, entry, folder, written)
         self.secrets = identity.secrets(entry, written)
         # Only an HTTP upstream can report a rate limit.
-        self.pace = Pace(Pace.file_for(state, entry.url, self.secrets) if entry.url else None)
+        self.pace = Pace()
+        if entry.url:
+            self.pace.share(workspace, entry.url, self.secrets)
         # The wait for a rate limit, plus one time-out for the start and one for the call.
         self.timeout_seconds = (PATIENCE_SECONDS if entry.url else 0) + 2 * entry.timeout
         self._name = name

@@ -9,6 +9,8 @@ from itertools import pairwise
 import pytest
 
 from counterfoil.engine.operations import scheduled_effects
+from counterfoil.ledger.shared_values import LedgerValues
+from counterfoil.ledger.store import DISK_FULL, unusable
 from counterfoil.tools.remote.service import rate_limits
 from tests.harness.processes import PROGRAM, Wire
 from tests.harness.provider import Answer
@@ -205,6 +207,30 @@ def test_a_scheduled_write_is_sent_once_the_wait_is_over(rig, api, provider, clo
     assert len(provider.all("/charges")) == 1
 
 
+def test_a_scheduled_write_that_meets_the_limit_itself_waits_too(rig, api, provider, clock):
+    api(CHARGES + DOCUMENTS + '[[policy]]\ntool = "billing_charge"\nthen = "allow"\ndelay = "2m"')
+    effect = charge(rig)["effect"]
+    provider.on("POST .*", limit(), times=1)
+    rig.let_pass(121)
+    rig.portal.call(scheduled_effects.send_due, rig.engine)
+    while not provider.writes or rig.state_of(effect) == "in_flight":
+        rig.portal.call(scheduled_effects.send_due, rig.engine)
+    assert rig.state_of(effect) == "scheduled" and provider.all("/charges") == []
+    clock.skipped += 61
+    rig.portal.call(scheduled_effects.send_due, rig.engine)
+    assert rig.call("show", id=effect, wait_seconds=30)["state"] == "applied"
+    assert len(provider.all("/charges")) == 1
+    rig.cli("verify")
+
+
+@pytest.mark.on_postgres
+def test_another_host_on_the_same_ledger_keeps_the_wait(rig, api, provider, tmp_path):
+    provider.on(".*", limit(600), times=1)
+    with Wire([*PROGRAM, "serve", "--state", tmp_path / "other", "--config", rig.config]) as other:
+        other.reply_to(other.start("billing_get_charge", id="c"))
+    assert failed_charge(rig).code == "rate_limited" and len(provider.received) == 1
+
+
 def test_writes_are_paced_across_servers_and_reads_are_not(rig, api, provider, clock):
     api(settings='write_interval = "1s"')
     times = []
@@ -224,21 +250,19 @@ def test_a_limit_that_names_no_time_is_given_longer_and_longer(rig, api, provide
     assert [round(later - earlier) for earlier, later in pairwise(times)] == [1, 2, 4, 8]
 
 
-@pytest.mark.parametrize("mishap", ["a wrong header", "a clock put back", "a damaged note"])
+@pytest.mark.parametrize("mishap", ["a wrong header", "a clock put back"])
 def test_no_mishap_shuts_an_api_off_for_good(rig, api, provider, clock, mishap):
     provider.on(".*", limit("Fri, 01 Jan 2100 00:00:00 GMT"), times=1)
     assert failed_charge(rig).code == "rejected" and failed_charge(rig).code == "rate_limited"
     clock.skipped += {"a wrong header": 3601, "a clock put back": -86400}.get(mishap, 0)
-    if mishap == "a damaged note":
-        rig.restart()
-        for note in (rig.state / "pacing").iterdir():
-            note.write_text("[1")
     assert charge(rig)["status"] == "applied"
 
 
-def test_a_wait_is_kept_where_it_cannot_be_saved(rig, api, provider):
-    rig.begin()
-    (rig.state / "pacing").touch()
+def test_a_wait_is_kept_where_it_cannot_be_saved(rig, api, provider, monkeypatch):
+    async def refuse(*_):
+        raise unusable("here", DISK_FULL)
+
+    monkeypatch.setattr(LedgerValues, "update", refuse)
     provider.on(".*", limit())
     for _ in range(2):
         assert rig.refused("billing_get_charge", id="c").code == "rate_limited"

@@ -3,6 +3,7 @@
 import gzip
 import json
 import ssl
+from pathlib import Path
 from urllib.parse import parse_qsl
 
 import anyio
@@ -10,6 +11,7 @@ import pytest
 import trustme
 
 from counterfoil.registry.contract import Verdict
+from counterfoil.registry.workspace import Workspace
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.tools.http import transport
 from counterfoil.tools.http.settings import ApiSettings
@@ -21,7 +23,7 @@ from tests.tools.http.apis import TOKEN
 def exchange(provider, template, args=None, **settings):
     settings = {"base_url": provider.url, "headers": {"X-Api-Key": TOKEN}, **settings}
     api = ApiSettings.model_validate(settings)
-    http = transport.HttpTransport("shop", api, api.secrets({}))
+    http = transport.HttpTransport("shop", api, api.secrets({}), Workspace(Path("lock")))
     return anyio.run(http.send, http.render(template, {"args": args or {}}))
 
 

@@ -124,5 +124,6 @@ class Delivery:
             self._record.result,
             *self._record.dump(self._blobs),
             residue=tuple(line for outcome in outcomes for line in outcome.residue),
-            rate_limited=verdict is Verdict.REJECTED and outcomes[-1].rate_limited,
+            rate_limited=verdict in (Verdict.REJECTED, Verdict.NOT_SENT)
+            and outcomes[-1].rate_limited,
         )

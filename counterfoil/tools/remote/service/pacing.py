@@ -1,20 +1,18 @@
 """Rate limiting: when a service may next be sent a request.
 
-Processes that share a state folder share these times, through a file for each account.
+Processes on one ledger share these times for each account, whichever host they run on.
 """
 
 import json
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from math import ceil
-from pathlib import Path
 from time import gmtime, strftime, time
 
-from anyio import sleep, to_thread
-from filelock import FileLock
+from anyio import sleep
 
+from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import fingerprint
 from counterfoil.tools.remote.service.secrets import Secrets
@@ -24,7 +22,8 @@ PATIENCE_SECONDS = 15.0
 TRUSTED_SECONDS = 3600.0
 """After this long the service is tried again, so that one wrong header cannot block it for good."""
 _LONGEST_GUESS_SECONDS = 900.0
-_LOCK_SECONDS = 2.0
+_SKEW_SECONDS = 5.0
+"""How far another host's clock may be ahead. A later time means that ours has been put back."""
 
 
 class RateLimited(Failure):
@@ -56,23 +55,18 @@ class _Times:
 class Pace:
     """One service's rate limiter. It obeys the service's refusals, and spaces out writes."""
 
-    def __init__(
-        self, file: Path | None = None, write_interval_seconds: float = 0, guess_seconds: float = 1
-    ) -> None:
+    def __init__(self, write_interval_seconds: float = 0, guess_seconds: float = 1) -> None:
         """`guess_seconds` is the wait after a refusal that does not say how long to wait."""
-        self._file = file
         self._interval_seconds = write_interval_seconds
         self._guess_seconds = guess_seconds
         self._times = _Times()
-        self._changing = threading.Lock()
+        self._workspace: Workspace | None = None
+        self._key = ""
 
-    @staticmethod
-    def file_for(state: Path, address: str, secrets: Secrets) -> Path:
-        """Return the file of shared times.
-
-        Limits are per account, so credentials are in the key.
-        """
-        return state / "pacing" / fingerprint([address, secrets.stamp(address)])[:32]
+    def share(self, workspace: Workspace, address: str, secrets: Secrets) -> None:
+        """Keep to one set of times with every process that uses this address and account."""
+        self._workspace = workspace
+        self._key = f"pace {fingerprint([address, secrets.stamp(address)])[:32]}"
 
     async def wait(self, *, writes: bool = False, takes_turn: bool = True) -> float | None:
         """Sleep until a request may be sent, and return None.
@@ -121,9 +115,9 @@ class Pace:
         return max(self._guess_seconds, min(2 * last_seconds * again, _LONGEST_GUESS_SECONDS))
 
     def _free_at(self, times: _Times, now: float, *, writes: bool) -> float:
-        # A time in the future means that the clock has been put back, so it is ignored.
-        ends = [times.not_before if 0 <= now - times.refused_at < TRUSTED_SECONDS else 0]
-        if writes and times.written_at <= now:
+        is_recent = -_SKEW_SECONDS <= now - times.refused_at < TRUSTED_SECONDS
+        ends = [times.not_before if is_recent else 0]
+        if writes and times.written_at <= now + _SKEW_SECONDS:
             ends.append(times.written_at + self._interval_seconds)
         return max(ends)
 
@@ -132,43 +126,35 @@ class Pace:
         return replace(times, written_at=now) if is_free else times
 
     async def _current_times(self) -> _Times:
-        with suppress(OSError):
-            if self._file and self._file.exists():
-                await self._update(lambda times, now: times)
+        with suppress(Failure):
+            if shared := self._workspace and self._workspace.shared:
+                self._times = _latest(await shared.read(self._key), self._times, time())
         return self._times
 
     async def _update(self, change: Callable[[_Times, float], _Times]) -> tuple[_Times, float]:
         """Update the shared times. Returns the previous times, and the time of the update."""
-        return await to_thread.run_sync(self._update_blocking, change)
+        updates: list[tuple[_Times, float]] = []
 
-    def _update_blocking(self, change: Callable[[_Times, float], _Times]) -> tuple[_Times, float]:
-        with self._changing:
-            # On a full or read-only disk, this process still obeys the times that it has in memory.
-            with suppress(OSError):
-                if file := self._file:
-                    file.parent.mkdir(mode=0o700, exist_ok=True)
-                    with FileLock(file.with_suffix(".lock"), _LOCK_SECONDS, mode=0o600):
-                        saved = _read(file)
-                        before, now = _latest(saved, self._times, time()), time()
-                        self._times = change(before, now)
-                        if self._times != saved:
-                            with suppress(OSError):
-                                file.write_text(json.dumps(astuple(self._times)), encoding="utf-8")
-                        return before, now
-            before, now = self._times, time()
+        def changed(saved: str | None) -> str:
+            before, now = _latest(saved, self._times, time()), time()
             self._times = change(before, now)
-            return before, now
+            updates.append((before, now))
+            return json.dumps(astuple(self._times))
+
+        # If the ledger cannot be written, this process still obeys the times that it has in memory.
+        with suppress(Failure):
+            if shared := self._workspace and self._workspace.shared:
+                await shared.update(self._key, changed)
+        if not updates:
+            changed(None)
+        return updates[-1]
 
 
-def _read(file: Path) -> _Times:
-    try:
-        return _Times(*map(float, json.loads(file.read_bytes())))
-    except (FileNotFoundError, ValueError, TypeError):
-        return _Times()
-
-
-def _latest(saved: _Times, known: _Times, now: float) -> _Times:
+def _latest(text: str | None, known: _Times, now: float) -> _Times:
     """Merge the saved times with any newer ones that this process could not save."""
+    if text is None:
+        return known
+    saved = _Times(*json.loads(text))
     refusal = known if saved.refused_at < known.refused_at <= now else saved
     write = known if saved.written_at < known.written_at <= now else saved
     return replace(refusal, written_at=write.written_at)
