@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 from counterfoil import __version__
 from counterfoil.ledger import sqlite
-from counterfoil.ledger.holds import IS_WORK
+from counterfoil.ledger.holds import DIFFERENCE, IS_WORK
+from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.schema import MIGRATIONS
 from counterfoil.ledger.store import PayloadStore, Sql
 from counterfoil.support.durable import CHUNK_BYTES
@@ -18,9 +19,13 @@ from counterfoil.support.values import Json, canonical, digest_of
 KIND = "counterfoil ledger"
 _ORDERS = {"entries": "run, position"}
 # Payloads that only running work holds are left out, since they are useless without that work.
-_OF_RECORDS = f"EXISTS (SELECT 1 FROM holds WHERE digest = payloads.digest AND NOT {IS_WORK})"
-_FILTERS = {"holds": f"NOT {IS_WORK}", "payloads": _OF_RECORDS}
-_HOUSEKEEPING = ("usage", "upkeep", "discarded", "shared_values")
+_LASTING = (
+    f"NOT {IS_WORK} AND (substr(holder, 1, 2) != '{DIFFERENCE}' OR EXISTS (SELECT 1 FROM holds own "
+    f"WHERE own.digest = substr(holds.holder, 3) AND NOT {IS_WORK}))"
+)
+_OF_RECORDS = f"EXISTS (SELECT 1 FROM holds WHERE digest = payloads.digest AND {_LASTING})"
+_FILTERS = {"holds": _LASTING, "payloads": _OF_RECORDS}
+_HOUSEKEEPING = ("usage", "upkeep", "discarded", "shared_values", "sessions")
 
 
 @dataclass
@@ -48,7 +53,7 @@ def export(
     sql: Sql, payload_store: PayloadStore, now: float, out: BinaryIO, name: str
 ) -> Transferred:
     """Write the ledger to `out`, which errors call `name`. Call it in one read transaction."""
-    moved, checksum = Transferred(), hashlib.sha256()
+    moved, checksum, payloads = Transferred(), hashlib.sha256(), Payloads(payload_store)
 
     def write(record: Json) -> None:
         checksum.update(line := canonical(record).encode() + b"\n")
@@ -70,7 +75,7 @@ def export(
             row = dict(zip(columns, values, strict=True))
             if table == "payloads" and (data := row["data"]) is not None:
                 data = data if isinstance(data, bytes) else str(data).encode()
-                if digest_of(data) != row["digest"]:
+                if digest_of(data) != row["digest"] and not payloads.is_intact(row["digest"]):
                     lost(row["digest"], "damaged")
                 row["data"] = b64encode(data).decode()
             write({"table": table, "row": row})
@@ -80,11 +85,9 @@ def export(
             lost(digest, "missing")
             continue
         with source:
-            seen = hashlib.sha256()
             while chunk := source.read(CHUNK_BYTES):
-                seen.update(chunk)
                 write({"payload": digest, "data": b64encode(chunk).decode()})
-        if seen.hexdigest() != digest:
+        if not payloads.is_intact(digest):
             lost(digest, "damaged")
     write({"sha256": checksum.hexdigest()})
     return moved

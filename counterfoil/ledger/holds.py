@@ -3,6 +3,7 @@
 This is the only module that adds a payload's row or removes one. A row is added together with a
 hold on it, and is removed only when its last hold is released, so no payload that a holder needs
 can be pruned. A holder is the id of an effect, a draft or a plan, or the name of running work.
+A payload that is stored as a difference holds its base.
 """
 
 import secrets
@@ -16,6 +17,8 @@ WORK = "w"
 IS_WORK = f"(holder >= '{WORK}_' AND holder < '{WORK}_~')"
 EVERYTHING = "*"
 """A reader of the whole ledger holds this, and no file is deleted until it has finished."""
+DIFFERENCE = "b_"
+"""A payload holds its base under its own digest, after this prefix."""
 _RELEASED_AT_ONCE = 64
 
 # Saving a payload again repairs a damaged copy.
@@ -88,6 +91,16 @@ class Holds:
             or (stored[digest] and not self._payload_store.has_large(digest))
         }
 
+    def add_difference(self, holder: str, digest: str, size: int, base: str) -> bool:
+        """Add a large payload as a difference. Returns false, having done nothing, if it cannot be.
+
+        Only a new payload can be one, and only of a whole one, so that no two rest on each other.
+        """
+        if self.stored([digest, base]).keys() != {base} or self.of([DIFFERENCE + base]):
+            return False
+        self.add({holder: [digest], DIFFERENCE + digest: [base]}, {digest: (digest, size, None)})
+        return True
+
     def of(self, holders: Iterable[str]) -> dict[str, set[str]]:
         """Return the digests that each of these holders holds."""
         found: dict[str, set[str]] = {}
@@ -134,7 +147,10 @@ class Holds:
         self._sql.executemany("DELETE FROM payloads WHERE digest = ?", [row[:1] for row in unheld])
         self._sql.execute("UPDATE upkeep SET bytes = bytes - ?", (sum(row[1] for row in unheld),))
         # Deleting a file cannot be rolled back, so it waits until this transaction has committed.
-        self.discard(row[0] for row in unheld if row[2])
+        large = [row[0] for row in unheld if row[2]]
+        self.discard(large)
+        if large:
+            self.release([DIFFERENCE + digest for digest in large])
 
     def discard(self, digests: Iterable[str]) -> None:
         """Leave large payloads that have no row for `sweep` to delete."""
@@ -195,5 +211,6 @@ class Forecast:
         for holder in holders:
             digests = [digest for digest in held.get(holder, ()) if digest in self._sizes]
             self._released.update(digests)
-            sizes = ((digest, *self._sizes[digest]) for digest in digests)
-            yield sum(size for digest, size, holds in sizes if self._released[digest] == holds)
+            freed = [name for name in digests if self._released[name] == self._sizes[name][1]]
+            bases = self.releasing([DIFFERENCE + digest for digest in freed]) if freed else ()
+            yield sum(self._sizes[digest][0] for digest in freed) + sum(bases)

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import json
+import re
 import tempfile
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
@@ -139,7 +140,7 @@ class Import:
     def _fill(self, sql: Sql) -> None:
         parts = groupby(self._lines, lambda record: (record.get("table"), record.get("payload")))
         for (table, digest), records in parts:
-            if isinstance(digest, str):
+            if isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest):
                 self._save_large(digest, records)
             elif isinstance(table, str) and table in self._tables:
                 self._insert(sql, table, records)
@@ -183,15 +184,12 @@ class Import:
 
     def _save_large(self, digest: str, records: Iterable[Json]) -> None:
         with tempfile.TemporaryFile(dir=self._scratch) as copy:
-            seen = hashlib.sha256()
             for record in records:
-                seen.update(chunk := self._bytes(record.get("data")))
-                copy.write(chunk)
-            # If the digest does not match, the checksum or the audit reports it.
-            if seen.hexdigest() == digest:
-                copy.seek(0)
-                self._large.append(digest)
-                self._ledger.store.payload_store.store_large(digest, copy, _WORK)
+                copy.write(self._bytes(record.get("data")))
+            # If the contents do not match the digest, the checksum or the audit reports it.
+            copy.seek(0)
+            self._large.append(digest)
+            self._ledger.store.payload_store.store_large(digest, copy, _WORK)
 
     def _verify(self, sql: Sql, despite_problems: bool) -> None:
         tx = LedgerTransaction(sql, self._ledger.store.payload_store, self._ledger.clock())

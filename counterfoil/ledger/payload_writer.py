@@ -2,12 +2,15 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import BinaryIO
 
+from counterfoil.ledger import packing
 from counterfoil.ledger.holds import EVERYTHING, Holds, name_for_work
 from counterfoil.ledger.payloads import INLINE_BYTES, MEMORY_BYTES, Payloads, split_arguments
-from counterfoil.ledger.store import DISK_FULL, Row, Sql, Store, unusable
+from counterfoil.ledger.store import DISK_FULL, Row, Sql, Store, T, unusable
+from counterfoil.registry.contract import LostBlob
 from counterfoil.support.durable import digest_file
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, JsonObject, canonical, digest_of, size_text
@@ -35,6 +38,8 @@ class PayloadWriter(Payloads):
         self._file_bytes = 0
         self._waiting: dict[str, Row] = {}
         self._parts: dict[str, Sequence[str]] = {}
+        self._latest: str | None = None
+        """The last large payload. An edit saves the old version and then the new one."""
         self.waiting_bytes = 0
         self.work: str | None = None
         """The name under which this work holds payloads, once it holds any."""
@@ -42,9 +47,9 @@ class PayloadWriter(Payloads):
     def put(self, data: bytes) -> str:
         digest = digest_of(data)
         if len(data) > INLINE_BYTES:
-            self._store_large(digest, len(data), io.BytesIO(data))
+            self._store_version(digest, data)
         elif digest not in self._waiting:
-            self._waiting[digest] = (digest, len(data), data)
+            self._waiting[digest] = (digest, len(data), packing.packed(digest, data))
             self.waiting_bytes += len(data)
             if self.waiting_bytes > MEMORY_BYTES:
                 self.spill()
@@ -63,10 +68,14 @@ class PayloadWriter(Payloads):
                     hint="Tell the person. They can raise `quota` under [retention], or do this "
                     "themselves.",
                 )
-            if size <= INLINE_BYTES:
+            if size <= packing.MAX_DIFFERENCE_BYTES:
                 return self.put(source.readall())
             digest = digest_file(path)
-            self._store_large(digest, size, source)
+            # Hold the payload before it exists, so that no sweep deletes it and no crash leaves it
+            # uncounted.
+            work = self._hold([digest], {digest: (digest, size, None)})
+            if not self.is_intact(digest):
+                self._payload_store.store_large(digest, packing.packing(digest, source), work)
         return digest
 
     def put_json(self, value: Json, parts: Sequence[str] = ()) -> str:
@@ -80,9 +89,9 @@ class PayloadWriter(Payloads):
         split = split_arguments(arguments, self.put)
         return self.put_json(split, list(split["long"].values()))
 
-    def open(self, digest: str) -> BinaryIO:
+    def _load(self, digest: str) -> BinaryIO | None:
         row = self._waiting.get(digest)
-        return super().open(digest) if row is None else io.BytesIO(row[2])
+        return super()._load(digest) if row is None else io.BytesIO(row[2])
 
     def spill(self) -> None:
         """Store the waiting payloads now, so that other views can read them."""
@@ -96,19 +105,49 @@ class PayloadWriter(Payloads):
         """Keep every large payload's file in place, for as long as this work lasts."""
         self._hold([EVERYTHING], {})
 
-    def _store_large(self, digest: str, size: int, source: BinaryIO) -> None:
+    def _store_version(self, digest: str, data: bytes) -> None:
+        """Store a large payload, as a difference if it is a new version of the one before it."""
+        earlier = self._latest
+        self._latest = digest if len(data) <= packing.MAX_DIFFERENCE_BYTES else None
+        base = small = None
+        if self._latest and earlier not in (None, digest):
+            with suppress(LostBlob):
+                base, base_data = self._base_of(str(earlier))
+                small = packing.difference(digest, data, base, base_data)
+
+        def hold(holds: Holds, work: str) -> bool:
+            if base and small and holds.add_difference(work, digest, len(small), base):
+                return True
+            holds.add({work: [digest]}, {digest: (digest, len(data), None)})
+            return False
+
         # Hold the payload before it exists, so that no sweep deletes it and no crash leaves it
-        # uncounted.
-        work = self._hold([digest], {digest: (digest, size, None)})
-        self._payload_store.store_large(digest, source, work)
+        # uncounted. A damaged copy must not stand in for the one that this work relies on.
+        is_difference = self._holding(hold)
+        if is_difference or not self.is_intact(digest):
+            stored = small if small and is_difference else packing.packed(digest, data)
+            self._payload_store.store_large(digest, io.BytesIO(stored), str(self.work))
+
+    def _base_of(self, digest: str) -> tuple[str, bytes]:
+        """Return the digest and contents of the whole payload that this one is, or differs from."""
+        if (stored := self._load(digest)) is None:
+            raise LostBlob("missing")
+        with stored:
+            header = packing.read_header(digest, stored)
+        base = (header and header.base) or digest
+        with self._checked(base, may_have_base=False) as source:
+            return base, source.read()
 
     def _hold(self, digests: Iterable[str], rows: Mapping[str, Row]) -> str:
-        def hold(sql: Sql) -> str:
+        self._holding(lambda holds, work: holds.add({work: list(digests)}, rows))
+        return str(self.work)
+
+    def _holding(self, add: Callable[[Holds, str], T]) -> T:
+        def hold(sql: Sql) -> T:
             self._store.liveness.announce()
             self.work = self.work or name_for_work(self._store.liveness.process)
             self._running.add(self.work)
-            Holds(sql, self._payload_store).add({self.work: list(digests)}, rows)
-            return self.work
+            return add(Holds(sql, self._payload_store), self.work)
 
         return self._store.write_blocking(hold)
 
@@ -126,8 +165,3 @@ class PayloadWriter(Payloads):
         """Return how many bytes the ledger would grow by if all waiting payloads were stored."""
         stored = holds.stored(self._waiting)
         return sum(row[1] for digest, row in self._waiting.items() if digest not in stored)
-
-
-def changed_while_saved() -> Failure:
-    message = "A file changed while it was being saved."
-    return Failure("conflict", message, hint="Try the call again.")

@@ -1,10 +1,13 @@
 """Reading content-addressed payloads: arguments, prior contents, undo data and replies."""
 
+import hashlib
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import BinaryIO
 
+from counterfoil.ledger import packing
 from counterfoil.ledger.store import PayloadStore
 from counterfoil.registry.contract import LostBlob
 from counterfoil.support.durable import digest_stream
@@ -16,6 +19,8 @@ MEMORY_BYTES = 8 * 1024 * 1024
 """How much of its payloads one piece of work keeps in memory, for each purpose."""
 _LONG_STRING = 1024
 _BATCH_SIZE = 100
+_PIECE_BYTES = 128 * 1024
+_UNPACKED_ONCE_BYTES = 2 * 1024 * 1024
 
 
 class Payloads:
@@ -49,17 +54,58 @@ class Payloads:
         """Open a payload. Raises `LostBlob` if it is missing or damaged."""
         if (data := self._cache.get(digest)) is not None:
             return io.BytesIO(data)
-        source = self._load(digest)
-        if source is None:
-            raise LostBlob("missing")
-        if digest_stream(source) != digest:
-            source.close()
-            raise LostBlob("damaged")
+        source = self._checked(digest, may_have_base=True)
         if isinstance(source, io.BytesIO) and self._cache_bytes < MEMORY_BYTES:
             self._cache[digest] = source.getvalue()
             self._cache_bytes += len(self._cache[digest])
-        source.seek(0)
         return source
+
+    def _checked(self, digest: str, *, may_have_base: bool) -> BinaryIO:
+        if (stored := self._load(digest)) is None:
+            raise LostBlob("missing")
+        with ExitStack() as unless_returned:
+            unless_returned.enter_context(stored)
+            if (header := packing.read_header(digest, stored)) is None:
+                source, found = stored, digest_stream(stored)
+                source.seek(0)
+            elif header.base and not may_have_base:
+                raise LostBlob("damaged")
+            else:
+                source, found = self._unpacked(stored, header.base)
+            if found != digest:
+                raise LostBlob("damaged")
+            if not isinstance(source, io.BytesIO) or source is stored:
+                unless_returned.pop_all()
+            return source
+
+    def _unpacked(self, stored: BinaryIO, base: str | None) -> tuple[BinaryIO, str]:
+        """Return a packed payload's contents, and their digest. A large one is unpacked twice."""
+        base_data, start = None, stored.tell()
+        if base:
+            with self._checked(base, may_have_base=False) as source:
+                base_data = source.read()
+        try:
+            stream, seen = packing.unpacking(stored, base_data), hashlib.sha256()
+            kept = io.BytesIO()
+            while chunk := stream.read(_PIECE_BYTES):
+                seen.update(chunk)
+                if kept.tell() <= _UNPACKED_ONCE_BYTES:
+                    kept.write(chunk)
+        except packing.DAMAGE:
+            raise LostBlob("damaged") from None
+        if kept.tell() <= _UNPACKED_ONCE_BYTES:
+            kept.seek(0)
+            return kept, seen.hexdigest()
+        stored.seek(start)
+        return io.BufferedReader(packing.unpacking(stored, base_data)), seen.hexdigest()  # type: ignore[type-var]
+
+    def is_intact(self, digest: str) -> bool:
+        """Whether a payload is stored, and has the contents that its digest stands for."""
+        try:
+            self._checked(digest, may_have_base=True).close()
+        except LostBlob:
+            return False
+        return True
 
     def get(self, digest: str) -> bytes:
         with self.open(digest) as source:

@@ -18,7 +18,6 @@ from filelock import FileLock
 
 from counterfoil.ledger import upgrades
 from counterfoil.ledger.liveness import LockFiles
-from counterfoil.ledger.payload_writer import changed_while_saved
 from counterfoil.ledger.reserve import Reserve
 from counterfoil.ledger.schema import MIGRATIONS, SQLITE_FENCE, refuse_newer
 from counterfoil.ledger.sqlite_thread import SqliteThread
@@ -32,7 +31,7 @@ from counterfoil.ledger.store import (
     marks,
     unusable,
 )
-from counterfoil.support.durable import BINARY, copy_sparsely, digest_file, sync_folder
+from counterfoil.support.durable import BINARY, copy_sparsely, sync_folder
 
 FILE_NAME = "ledger.sqlite3"
 _BUSY_SECONDS = 30.0
@@ -210,9 +209,7 @@ class _SqlitePayloadStore:
     def store_large(self, digest: str, source: BinaryIO, work: str) -> None:
         path = self._path(digest)
         with _as_failures(str(path.parent)):
-            # A damaged copy must not stand in for the one that this write relies on.
-            if not (path.exists() and digest_file(str(path)) == digest):
-                _write_payload(path, source, self._path(f"incoming-{work}"))
+            _write_payload(path, source, self._path(f"incoming-{work}"))
 
     def has_large(self, digest: str) -> bool:
         return self._path(digest).exists()
@@ -252,8 +249,6 @@ def _write_payload(path: Path, source: BinaryIO, scratch: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        if digest_file(str(scratch)) != path.name:
-            raise changed_while_saved()
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -343,7 +338,7 @@ def _lost(folder: Path, how: str) -> Damaged:
     return Damaged(
         f"{folder / FILE_NAME} {how}.",
         hint=f"Restore it from a backup. To start afresh, move {folder} aside: "
-        "the files in its `payloads` are whole copies of what was deleted or replaced.",
+        "its `payloads` hold copies of what was deleted or replaced, which `zstd -d` unpacks.",
     )
 
 

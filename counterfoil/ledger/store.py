@@ -82,13 +82,13 @@ class PayloadStore(Protocol):
     """Stores payloads' bytes. Calls block, and work from any thread, in a transaction or not."""
 
     def load(self, digest: str) -> BinaryIO | None:
-        """Open a payload without checking its digest. Return None if it is missing."""
+        """Open a payload as it is stored, perhaps packed. Return None if it is missing."""
 
     def load_rows(self, digests: Sequence[str]) -> dict[str, bytes]:
         """Return the small payloads among these, by digest, without checking them."""
 
     def store_large(self, digest: str, source: BinaryIO, work: str) -> None:
-        """Save one large payload durably for a piece of work, unless an intact copy is there."""
+        """Durably save or replace the stored bytes of one large payload, for a piece of work."""
 
     def has_large(self, digest: str) -> bool: ...
 

@@ -1,6 +1,8 @@
 """Making, measuring and pruning saved copies."""
 
 import os
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 from counterfoil.engine.operations import pruning
@@ -26,6 +28,13 @@ def delete_new_file(rig, name, size):
 
 
 def large_bytes(rig):
+    """The size of the large copies that are really stored, before they were compressed."""
+    query = "SELECT digest, size FROM payloads"
     if rig.database:
-        return rig.database.run("SELECT coalesce(sum(length(data)), 0) FROM chunks")[0][0]
-    return sum(path.stat().st_size for path in (rig.state / "payloads").iterdir())
+        sizes = dict(rig.database.run(query))
+        stored = rig.database.run("SELECT digest, sum(length(data)) FROM chunks GROUP BY digest")
+    else:
+        with closing(sqlite3.connect(rig.state / "ledger.sqlite3")) as db:
+            sizes = dict(db.execute(query))
+        stored = [(path.name, path.stat().st_size) for path in (rig.state / "payloads").iterdir()]
+    return sum(sizes.get(digest, size) for digest, size in stored)

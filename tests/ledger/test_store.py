@@ -14,6 +14,7 @@ import pytest
 
 from counterfoil.app.ledger_location import LedgerLocation
 from counterfoil.ledger import schema
+from counterfoil.ledger.packing import packing
 from counterfoil.ledger.payloads import INLINE_BYTES
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import LostBlob
@@ -212,7 +213,7 @@ def test_a_large_payload_is_never_whole_in_memory(place, tmp_path):
     tracemalloc.start()
     try:
         with process.saving() as payloads, payloads.open(payloads.put_file(str(path))) as copy:
-            assert copy.seek(0, os.SEEK_END) == 40 * 2**20
+            assert sum(map(len, iter(lambda: copy.read(2**20), b""))) == 40 * 2**20
         assert tracemalloc.get_traced_memory()[1] < 10 * 2**20
     finally:
         tracemalloc.stop()
@@ -252,7 +253,7 @@ def test_expected_payloads_are_fetched_together_and_each_is_still_checked(place,
 def test_a_file_that_changes_while_it_is_saved_is_not_kept(place):
     payload_store, digest = place.open().payload_store, digest_of(b"before")
     with pytest.raises(Failure, match="changed while"):
-        payload_store.store_large(digest, io.BytesIO(b"after"), "w_1")
+        payload_store.store_large(digest, packing(digest, io.BytesIO(b"after")), "w_1")
     assert not payload_store.has_large(digest)
 
 

@@ -1,6 +1,5 @@
 """Payloads in PostgreSQL. A large one is a row for each chunk, and is never whole in memory."""
 
-import hashlib
 import io
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +8,6 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from counterfoil.ledger.payload_writer import changed_while_saved
 from counterfoil.ledger.postgres import locks
 from counterfoil.ledger.postgres.connection import Connection
 from counterfoil.ledger.postgres.pool import Begin, Pool
@@ -100,15 +98,12 @@ class PostgresPayloadStore:
                 "ON CONFLICT (digest) DO UPDATE SET saved_at = now()",
                 (digest,),
             )
-            seen, position = hashlib.sha256(), 0
+            position = 0
             while chunk := source.read(CHUNK_BYTES):
-                seen.update(chunk)
                 sql.execute(_SAVE_CHUNK, (digest, position, chunk))
                 # Force a round trip, or the chunks would pile up in memory unsent.
                 sql.execute("SELECT 1")
                 position += 1
-            if seen.hexdigest() != digest:
-                raise changed_while_saved()
             sql.execute("DELETE FROM chunks WHERE digest = ? AND position >= ?", (digest, position))
 
     def has_large(self, digest: str) -> bool:

@@ -1,0 +1,77 @@
+"""Saved copies are compressed, and a new version is a difference. Damage is always noticed."""
+
+import random
+
+import pytest
+
+from counterfoil.ledger import packing
+
+pytestmark = pytest.mark.on_sqlite
+
+
+def prose(lines):
+    chance = random.Random(1)
+    return "".join(f"line {n} {chance.getrandbits(128):x}\n" for n in range(lines))
+
+
+def copies(rig):
+    return sorted((rig.state / "payloads").iterdir(), key=lambda path: path.stat().st_size)
+
+
+def edited(rig, times):
+    rig.put("big.txt", original := prose(25_000))
+    for n in range(times):
+        rig.edit("big.txt", f"line {n * 700} ", f"row {n * 700} ")
+    return original
+
+
+def test_many_edits_of_a_large_file_take_little_more_room_than_one_version(rig):
+    original = edited(rig, 20)
+    assert sum(path.stat().st_size for path in copies(rig)) < 0.7 * len(original)
+    assert rig.cli_json("status")["payload_bytes"] < 1.2 * len(original)
+    assert rig.roll_back("last")["status"] == "recovered" and rig.text("big.txt") == original
+
+
+@pytest.mark.parametrize("which", [0, -1], ids=["the older difference", "the base"])
+@pytest.mark.parametrize("where", [9, 45, 90, -3])
+def test_a_damaged_piece_is_found_and_restores_nothing(rig, which, where):
+    last = edited(rig, 2) and rig.call("list_effects")["effects"][0]["effect"]
+    now, piece = rig.text("big.txt"), copies(rig)[which]
+    data = bytearray(piece.read_bytes())
+    data[where] ^= 0x55
+    piece.write_bytes(data)
+    assert "saved copy" in rig.cli("verify", exits=1).output
+    assert "cannot be restored" in rig.cli("rollback", last, "--yes", exits=3).output
+    assert rig.text("big.txt") == now
+
+
+def test_a_base_lasts_as_long_as_its_differences_and_no_longer(rig):
+    rig.configure('[retention]\nwindow = "2h"\nguaranteed = "1h"')
+    edited(rig, 1)
+    rig.let_pass(3600)
+    between, last = rig.text("big.txt"), rig.edit("big.txt", "line 9 ", "row 9 ")["effect"]
+    rig.let_pass(3700)
+    rig.portal.call(rig.api.maintenance.prune)
+    assert len(copies(rig)) == 3
+    assert rig.roll_back(last)["status"] == "recovered" and rig.text("big.txt") == between
+    rig.let_pass(7300)
+    rig.portal.call(rig.api.maintenance.prune)
+    assert copies(rig) == []
+
+
+def test_an_export_brings_differences_and_their_bases(rig, tmp_path):
+    original = edited(rig, 3)
+    rig.cli("export", tmp_path / "all.jsonl")
+    rig.restart()
+    rig.state = tmp_path / "elsewhere"
+    rig.cli("import", tmp_path / "all.jsonl")
+    rig.cli("rollback", "last", "--yes")
+    assert rig.text("big.txt") == original
+
+
+def test_a_file_too_large_for_memory_is_compressed_as_it_is_read(rig, monkeypatch):
+    monkeypatch.setattr(packing, "MAX_DIFFERENCE_BYTES", 200_000)
+    rig.put("big.txt", original := prose(60_000))
+    rig.call("delete_path", path="big.txt")
+    assert copies(rig)[-1].stat().st_size < 0.7 * len(original)
+    assert rig.roll_back("last")["status"] == "recovered" and rig.text("big.txt") == original
