@@ -7,6 +7,7 @@ import pytest
 
 from counterfoil.engine.operations import background_work
 from tests.harness import postgres
+from tests.harness.hooked import IDENTITY, Hooked
 from tests.harness.ledgers import Database
 from tests.harness.outbox import SITE, World
 from tests.harness.rig import Rig, portal
@@ -98,3 +99,11 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"In CI a skip is a failure: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def hooked(rig, monkeypatch):
+    """A conversation in Claude Code, with our hooks."""
+    for name, value in IDENTITY.items():
+        monkeypatch.setenv(name, value)
+    return Hooked(rig)

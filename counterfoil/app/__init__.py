@@ -3,10 +3,12 @@
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
 
+from counterfoil import config
 from counterfoil.app.recorded_backends import RecordedBackends
 from counterfoil.app.setup import Setup
 from counterfoil.engine.api import Api
@@ -16,16 +18,21 @@ from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.loaded_backend import LoadedBackend
 from counterfoil.support.values import JsonObject
 
-__all__ = ["Setup", "open_for_agents", "open_for_person"]
+__all__ = ["Setup", "open_for_agents", "open_for_observing", "open_for_person"]
 
 
 @asynccontextmanager
 async def open_for_agents(
-    setup: Setup, folders: Sequence[Path] = (), flags: JsonObject | None = None
+    setup: Setup,
+    folders: Sequence[Path] = (),
+    flags: JsonObject | None = None,
+    *,
+    lean: bool = False,
 ) -> AsyncIterator[Api]:
     """Open the API of a server. It offers the configured tools, and acts on no other target.
 
-    `flags` holds the sections of the configuration that the command line stands for.
+    `flags` holds the sections of the configuration that the command line stands for. A `lean`
+    server is for a client that edits files itself, and whose hooks report that.
     """
     # Imported here, because most of a person's commands need none of it.
     from counterfoil.app.configured_backends import ConfiguredBackends
@@ -33,7 +40,27 @@ async def open_for_agents(
     roots = [os.path.abspath(folder.expanduser()) for folder in folders]
     settings, location = setup.settings, setup.ledger_location()
     # The backends come first, so that a mistake in the configuration leaves no ledger behind.
-    configured = ConfiguredBackends(setup, location, settings, roots, flags or {})
+    configured = ConfiguredBackends(setup, location, settings, roots, flags or {}, lean=lean)
+    async with location.open(create=True) as ledger, _closing(configured.opened):
+        yield Api(configured.engine(ledger))
+
+
+@asynccontextmanager
+async def open_for_observing(setup: Setup, roots: Sequence[str]) -> AsyncIterator[Api]:
+    """Open the API that records what other programs do to these folders.
+
+    Of the configuration it takes the rules and `[capture]`. It needs none of the secrets.
+    """
+    from counterfoil.app.configured_backends import ConfiguredBackends
+
+    location, settings = setup.ledger_location(), config.Config()
+    if setup.config:
+        settings = config.load(setup.config, setup.environment, serving=False)
+    # These settings are about tools that are not opened here.
+    general = settings.general.model_copy(update={"invariants": [], "hide_tools": ()})
+    sections = {name: value for name, value in settings.sections.items() if name == "capture"}
+    settings = replace(settings, general=general, sections=sections)
+    configured = ConfiguredBackends(setup, location, settings, roots, {"capture": {}})
     async with location.open(create=True) as ledger, _closing(configured.opened):
         yield Api(configured.engine(ledger))
 

@@ -8,7 +8,7 @@ from counterfoil import config
 from counterfoil.app import hazards, own_code
 from counterfoil.app.ledger_location import LedgerLocation
 from counterfoil.app.setup import Setup
-from counterfoil.app.tool_names import LEDGER_TOOL_NAMES, check_tool_names
+from counterfoil.app.tool_names import LEDGER_TOOL_NAMES, check_tool_names, left_out_when_lean
 from counterfoil.engine.core.caller import Caller
 from counterfoil.engine.core.engine import Engine, on_another_host
 from counterfoil.engine.core.settings import Rules
@@ -38,6 +38,8 @@ class ConfiguredBackends:
         settings: config.Config,
         folders: Sequence[str],
         flags: JsonObject,
+        *,
+        lean: bool = False,
     ) -> None:
         self.host = location.host
         self._settings = settings
@@ -56,11 +58,13 @@ class ConfiguredBackends:
         _refuse_reaching_the_ledger(opened, workspace, settings)
         _guard_code(workspace, settings)
         self.opened = [backend for _, backend in opened]
-        self.catalogue = Catalogue(settings.general.hide_tools, LEDGER_TOOL_NAMES)
+        hidden = (*settings.general.hide_tools, *(left_out_when_lean(opened) if lean else ()))
+        self.catalogue = Catalogue(hidden, LEDGER_TOOL_NAMES)
         for _, backend in opened:
             self.catalogue.register(backend)
         check_tool_names(self.catalogue, settings)
-        targets = sorted([*workspace.roots, *(backend.target for _, backend in opened)])
+        serving = (backend for _, backend in opened if not backend.traits.observing)
+        targets = sorted([*workspace.roots, *(backend.target for backend in serving)])
         self._caller = Caller.local_agent(setup.user, targets)
         self._project = Project.of(workspace.roots, targets)
         self._by_target = {(plugin, backend.target): backend for plugin, backend in opened}
@@ -134,6 +138,8 @@ class ConfiguredBackends:
 def _sections(settings: config.Config, folders: Sequence[str], flags: JsonObject) -> list[Section]:
     """List the backends' sections, with `files` first. The command line overrides the file."""
     given = {**flags, "files": {"roots": folders}} if folders else flags
+    if "shell" in given or "shell" in settings.sections:
+        given = {"capture": {}, **given}
     names = sorted({**settings.sections, **given}, key=lambda name: name != "files")
     return [
         Section(name, given[name], Path(), "the command line")

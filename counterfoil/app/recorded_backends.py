@@ -38,6 +38,7 @@ class RecordedBackends:
         self._setup = setup
         self._location = location
         self.host = location.host
+        self.opened: Sequence[LoadedBackend] = ()
         self.running: list[LoadedBackend] = []
         """The backends that have to be closed afterwards."""
         self._kept: dict[str, LoadedBackend | Failure] = {}

@@ -1,12 +1,14 @@
 """Checking the tools that a configuration names. A misspelt one would guard nothing."""
 
 import fnmatch
+from collections.abc import Sequence
 from difflib import get_close_matches
 
 from counterfoil import config
 from counterfoil.engine.policy import invariants
 from counterfoil.engine.policy.evaluation import judged_tools
 from counterfoil.registry.catalogue import Catalogue
+from counterfoil.registry.loaded_backend import LoadedBackend
 from counterfoil.support.errors import Failure, did_you_mean, misconfigured
 
 LEDGER_TOOL_NAMES = (
@@ -15,6 +17,17 @@ LEDGER_TOOL_NAMES = (
     *("list_effects", "show"),
 )
 """The names in `server.ledger_tools`, which a person's command should not have to import."""
+_FOR_DRAFTS = ("stage_draft", "commit_draft", "discard_draft", "list_drafts", "reconcile")
+
+
+def left_out_when_lean(opened: Sequence[tuple[str, LoadedBackend]]) -> list[str]:
+    """Return the tools that a client with hooks has no use for. `opened` has each plugin's name.
+
+    Its own tools edit files, and its prompts begin runs.
+    """
+    for_files = [tool.name for name, backend in opened if name == "files" for tool in backend.tools]
+    has_others = any(name not in ("files", "capture") for name, _ in opened)
+    return [*for_files, "begin_run", "checkpoint", "end_run", *(() if has_others else _FOR_DRAFTS)]
 
 
 def check_tool_names(catalogue: Catalogue, settings: config.Config) -> None:

@@ -8,7 +8,7 @@ from types import ModuleType
 import click
 
 from counterfoil import __version__
-from counterfoil.cli.examples import EXAMPLES
+from counterfoil.cli.examples import EXAMPLES, UNLISTED
 from counterfoil.cli.options import place_options
 from counterfoil.support.errors import did_you_mean
 from counterfoil.support.values import encodable
@@ -43,15 +43,18 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in EXAMPLES and not (ctx.resilient_parsing or args[0].startswith("-")):
+        if args[0] not in (*EXAMPLES, *UNLISTED) and not (
+            ctx.resilient_parsing or args[0].startswith("-")
+        ):
             ctx.fail(f"No such command {args[0]!r}. {did_you_mean(args[0], EXAMPLES)}")
         return super().resolve_command(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in EXAMPLES:
+        if cmd_name not in (*EXAMPLES, *UNLISTED):
             return None
         command: click.Command = _imported(f"{__name__}.commands.{cmd_name}").command
-        command.epilog = f"\b\nExample:\n  counterfoil {EXAMPLES[cmd_name]}"
+        if cmd_name in EXAMPLES:
+            command.epilog = f"\b\nExample:\n  counterfoil {EXAMPLES[cmd_name]}"
         # Use the whole first paragraph. Click would cut it to fit one line.
         command.short_help = " ".join(str(command.help).partition("\n\n")[0].split())
         return command

@@ -2,9 +2,10 @@
 
 EXAMPLES = {
     "demo": "demo",
-    "install": "install claude-desktop ~/project --git",
+    "install": "install claude-code",
     "uninstall": "uninstall claude-desktop",
     "serve": "serve ~/project --sqlite shop.db",
+    "run": "run -- npx prettier --write .",
     "token": "token create billing-bot --role agent --expires-in 90d",
     "check": "check ~/project",
     "drill": "drill billing_charge --disposable billing",
@@ -31,3 +32,5 @@ EXAMPLES = {
     "import": "import backup.jsonl --config team.toml",
     "completion": "completion zsh",
 }
+UNLISTED = ("hook",)
+"""The commands that only Counterfoil itself runs."""

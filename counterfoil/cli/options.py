@@ -96,6 +96,16 @@ def project_options(function: F) -> F:
     return function
 
 
+root_option = click.option(
+    "--root",
+    "roots",
+    metavar="DIR",
+    multiple=True,
+    type=click.Path(file_okay=False),
+    help="Watch this folder, and not the project around the current one.",
+)
+
+
 def reason_option(description: str) -> Callable[[F], F]:
     """Add a required `--reason` to a command."""
 

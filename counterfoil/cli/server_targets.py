@@ -15,8 +15,9 @@ from counterfoil.support.values import Json
 
 
 def target_options(function: F, complete: Completer = a_folder) -> F:
-    """Add the parameters `folders`, `sqlite` and `git`, which `open_targets` takes."""
+    """Add the parameters `folders`, `sqlite`, `git` and `shell`, which `open_targets` takes."""
     for option in (
+        click.option("--shell", is_flag=True, help="Offer run_command, confined to the folders."),
         click.option("--git", is_flag=True, help="Offer git tools for the folders' repositories."),
         click.option(
             "--sqlite",
@@ -32,15 +33,22 @@ def target_options(function: F, complete: Completer = a_folder) -> F:
 
 
 def open_targets(
-    setup: Setup, folders: Sequence[str], sqlite: Sequence[str], git: bool
+    setup: Setup,
+    folders: Sequence[str],
+    sqlite: Sequence[str],
+    git: bool,
+    shell: bool,
+    *,
+    lean: bool = False,
 ) -> AbstractAsyncContextManager[Api]:
     """Open the API of a server on these folders and databases, and on its configuration's."""
     if "" in (*folders, *sqlite):
         raise click.BadParameter("a path is empty.")
-    flags: dict[str, Json] = {"git": {}} if git else {}
+    wanted = {"git": git, "shell": shell, "capture": lean}
+    flags: dict[str, Json] = {section: {} for section, is_on in wanted.items() if is_on}
     if sqlite:
         flags["databases"] = _databases(sqlite)
-    return open_for_agents(setup, [Path(folder) for folder in folders], flags)
+    return open_for_agents(setup, [Path(folder) for folder in folders], flags, lean=lean)
 
 
 def _databases(files: Sequence[str]) -> dict[str, Json]:

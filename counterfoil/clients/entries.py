@@ -19,6 +19,12 @@ _PLACE = re.compile(r"--(state|config)(=|$)")
 _FILESYSTEM = re.compile(
     r"(@modelcontextprotocol[/\\]|mcp-)server-filesystem(@[^/\\]+|\.\w+|[/\\].*\.js)?$"
 )
+_DEFAULTS = {
+    "claude-code": {"type": "stdio"},
+    "vscode": {"type": "stdio"},
+    # Otherwise `codex exec` refuses every tool that can change something. Our own policy decides.
+    "codex": {"default_tools_approval_mode": "approve"},
+}
 
 
 def program() -> list[str]:
@@ -37,7 +43,8 @@ def field_of(entry: Json, name: str, kind: type) -> Json:
 
 def command_line(entry: Json) -> list[str]:
     """Return an entry's command and arguments as one list."""
-    words = [field_of(entry, "command", str), *(field_of(entry, "args", list) or ())]
+    command = field_of(entry, "command", list) or [field_of(entry, "command", str)]
+    words = [*command, *(field_of(entry, "args", list) or ())]
     return [word for word in words if isinstance(word, str)]
 
 
@@ -56,10 +63,8 @@ def serving(entry: Json) -> list[str]:
     return [*places, *words[first:verb], *words[verb + 1 :]]
 
 
-def entry_for(
-    words: Sequence[str], earlier: Json = None, *, typed: bool = False
-) -> dict[str, Json]:
-    """Build the entry that runs `serve` with `words`. `typed` adds `"type": "stdio"`.
+def entry_for(client: str | None, words: Sequence[str], earlier: Json = None) -> dict[str, Json]:
+    """Build a client's entry that runs `serve` with `words`.
 
     Whatever else a person has added to the `earlier` entry, such as `env`, is kept.
     """
@@ -67,8 +72,14 @@ def entry_for(
     kept = dict(earlier) if isinstance(earlier, dict) else {}
     if field_of(kept, "env", dict) is None:
         kept.pop("env", None)
-    kind = {"type": "stdio"} if typed else {}
-    return {**kind, **kept, "command": command, "args": [*first, "serve", *words]}
+    if client == "opencode":
+        return {"type": "local", **kept, "command": [command, *first, "serve", *words]}
+    return {
+        **_DEFAULTS.get(client or "", {}),
+        **kept,
+        "command": command,
+        "args": [*first, "serve", *words],
+    }
 
 
 def filesystem_servers(servers: Mapping[str, Json]) -> dict[str, list[str]]:

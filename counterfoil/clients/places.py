@@ -7,6 +7,9 @@ from pathlib import Path
 CLIENTS = {
     "claude-desktop": "Claude Desktop",
     "claude-code": "Claude Code",
+    "codex": "Codex",
+    "gemini": "Gemini CLI",
+    "opencode": "opencode",
     "cursor": "Cursor",
     "vscode": "VS Code",
 }
@@ -41,6 +44,13 @@ def file_of(client: str, machine: Machine) -> Path:
     """Return the path of a client's user-level configuration file, which may not exist."""
     if client == "claude-code":
         return machine.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"
+    if client == "codex":
+        return machine.folder("CODEX_HOME", ".codex") / "config.toml"
+    if client == "gemini":
+        return machine.folder("GEMINI_CLI_HOME", "") / ".gemini/settings.json"
+    if client == "opencode":
+        plain = machine.folder("XDG_CONFIG_HOME", ".config") / "opencode/opencode.json"
+        return commented if (commented := plain.with_suffix(".jsonc")).exists() else plain
     if client == "cursor":
         return machine.home / ".cursor/mcp.json"
     if client == "vscode":
@@ -55,7 +65,9 @@ def file_of(client: str, machine: Machine) -> Path:
 
 
 def key_of(client: str, file: Path) -> str:
-    """Return the JSON key under which this file lists its servers."""
+    """Return the key under which this file lists its servers."""
+    if client in ("codex", "opencode"):
+        return "mcp_servers" if client == "codex" else "mcp"
     return "servers" if client == "vscode" and file.name not in _PORTABLE else "mcpServers"
 
 

@@ -9,23 +9,29 @@ import anyio
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
+from counterfoil.clients.entries import command_line
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, clip
 
 _PATIENCE_SECONDS = 60
 
 
-async def count_tools(entry: Json, inherited: Mapping[str, str]) -> int:
+async def count_tools(entry: Json, inherited: Mapping[str, str], folder: str | None = None) -> int:
     """Start the entry's server, and return how many tools it offers.
 
-    As under a client, it gets few variables, the default PATH, and the top folder to work in.
+    As under a client, it gets few variables, the default PATH, and `folder` or else the top
+    folder to work in.
     """
-    own = {name: str(value) for name, value in (entry.get("env") or {}).items()}
+    own = {
+        name: str(value)
+        for name, value in (entry.get("env") or entry.get("environment") or {}).items()
+    }
+    command, *arguments = command_line(entry)
     server = StdioServerParameters(
-        command=entry["command"],
-        args=entry["args"],
+        command=command,
+        args=arguments,
         env={"PATH": os.defpath, **inherited, **own},
-        cwd=Path.home().anchor,
+        cwd=folder or Path.home().anchor,
     )
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors:
         try:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.entries import LEDGER_CHAIN, RESOLVED_IN_FORMAT_1, ChainEntry, entry_hash
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.payloads import Payloads

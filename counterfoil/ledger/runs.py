@@ -53,6 +53,8 @@ class Run:
     """The name and version of the program that began the run."""
     conversation: str | None = None
     """The process of the single-client server whose agent last wrote in the run."""
+    session: str | None = None
+    """The client's conversation, if its hooks reported the run's prompt."""
     sender: str | None = None
     """The process of a later server that has taken over the run's scheduled effects."""
 

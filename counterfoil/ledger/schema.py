@@ -143,6 +143,17 @@ CREATE TABLE holds (
 CREATE INDEX holds_by_digest ON holds (digest);
 CREATE TABLE discarded (digest TEXT PRIMARY KEY);
 CREATE TABLE shared_values (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE sessions (id TEXT PRIMARY KEY, at REAL NOT NULL, body TEXT NOT NULL);
+CREATE TABLE observations (
+    id TEXT PRIMARY KEY,
+    project TEXT NOT NULL,
+    run TEXT,
+    at REAL NOT NULL,
+    is_open INTEGER NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX observations_open ON observations (project) WHERE is_open = 1;
+CREATE INDEX observations_by_run ON observations (run, project, at);
 CREATE TABLE upkeep (bytes INTEGER NOT NULL, clock TEXT);
 INSERT INTO upkeep SELECT bytes, NULL FROM usage;
 DROP TABLE usage;

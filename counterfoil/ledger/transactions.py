@@ -15,6 +15,7 @@ from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.expiry import Expiry
 from counterfoil.ledger.holds import WORK, Holds, process_of
 from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.observations import Observations
 from counterfoil.ledger.pauses import Pauses
 from counterfoil.ledger.payload_writer import PayloadWriter
 from counterfoil.ledger.payloads import Payloads
@@ -78,6 +79,7 @@ class LedgerTransaction:
         self.alerts = Alerts(sql, now)
         self.tokens = Tokens(sql, self.entries)
         self.projects = Projects(sql)
+        self.observations = Observations(sql, now)
         self.holds = Holds(sql, payload_store)
         self.expiry = Expiry(sql, self.entries, self.holds, now)
 

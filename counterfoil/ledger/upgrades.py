@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Final
 
 from counterfoil.ledger.audit import UNREADABLE, payloads_of, payloads_of_proposal
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.entries import RESOLVED_IN_FORMAT_1
 from counterfoil.ledger.expiry import Worth
 from counterfoil.ledger.payloads import Payloads

@@ -14,6 +14,11 @@ from counterfoil.presentation.json_form import to_json
 from counterfoil.presentation.paging import DIFF_CHARACTERS, Page
 from counterfoil.support.values import Json, JsonObject, clip, counted
 
+_LEFT_UNCERTAIN = (
+    " The `uncertain` steps may be someone else's work, and stay. Tell the person, who can undo "
+    "them with `counterfoil rollback --uncertain`."
+)
+
 
 def rollback_json(result: RollbackResult, page: Page) -> JsonObject:
     """Present a rollback at any stage: planned, running or ended."""
@@ -51,9 +56,10 @@ def _after_planning(plan: PlanPreview) -> str:
             "versions with show, then plan again: `keep` leaves an effect in place, and `partial` "
             "undoes all that is independent of the conflicts. `force` needs a person."
         )
+    left = _LEFT_UNCERTAIN if "uncertain" in plan.totals else ""
     if not plan.undo_count:
-        return "There is nothing to undo."
-    return f"Nothing has changed yet. To carry this out, call rollback(plan='{plan.plan}')."
+        return f"There is nothing to undo.{left}"
+    return f"Nothing has changed yet. To carry this out, call rollback(plan='{plan.plan}').{left}"
 
 
 def _report_json(report: RollbackReport, page: Page) -> JsonObject:

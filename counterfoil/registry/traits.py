@@ -11,6 +11,8 @@ from counterfoil.registry.contract import Backend, Blobs, Call, Outcome, Recorde
 from counterfoil.registry.findings import Finding
 from counterfoil.registry.inquiry import Inquiry
 from counterfoil.registry.messages import Message
+from counterfoil.registry.observing import Commanding, Observing
+from counterfoil.registry.resources import Resource
 from counterfoil.support.values import Json
 
 # These five are public: `docs/backends.md` describes them.
@@ -133,6 +135,12 @@ class Lender(Protocol):
         """
 
 
+@runtime_checkable
+class Surveying(Protocol):
+    async def changed_between(self, start: float, end: float) -> Sequence[Resource]:
+        """Return what anyone last wrote between two times, as far as a quick look shows."""
+
+
 @dataclass(frozen=True, slots=True)
 class Traits:
     """What the engine needs to know of a backend's optional members."""
@@ -144,6 +152,8 @@ class Traits:
     """A unit keeps other writers out. If not, each step is prepared just before it is applied."""
     has_staged_view: bool
     """A unit can answer a read as its prepared steps would leave things."""
+    runs_programs: bool
+    """Applying a step runs a program, and only a scan can tell what that changes."""
     is_service: bool
     """The target is the same whichever folders are served, and an undo need not read it first."""
 
@@ -156,6 +166,8 @@ class Traits:
     inquiring: Inquiring | None
     messaging: Messaging | None
     lender: Lender | None
+    observing: Observing | None
+    surveying: Surveying | None
 
     @classmethod
     def of(cls, backend: Backend) -> "Traits":
@@ -166,6 +178,7 @@ class Traits:
             is_local=isinstance(backend, Local) and backend.local,
             holds_lock=not stepwise,
             has_staged_view=not stepwise,
+            runs_programs=isinstance(backend, Commanding) and backend.runs_programs,
             is_service=stepwise,
             checkable=backend if isinstance(backend, Checkable) else None,
             closeable=backend if isinstance(backend, Closeable) else None,
@@ -175,4 +188,6 @@ class Traits:
             inquiring=backend if isinstance(backend, Inquiring) else None,
             messaging=backend if isinstance(backend, Messaging) else None,
             lender=backend if isinstance(backend, Lender) else None,
+            observing=backend if isinstance(backend, Observing) else None,
+            surveying=backend if isinstance(backend, Surveying) else None,
         )

@@ -21,7 +21,7 @@ from counterfoil.registry.contract import Reading
 from counterfoil.server import ledger_tools, truncation
 from counterfoil.server.elicitation import ApprovalDialog, Context, Work
 from counterfoil.server.ledger_tools import LedgerTool
-from counterfoil.server.long_work import run_in_background
+from counterfoil.server.long_work import heartbeat, run_in_background
 from counterfoil.server.open_calls import OpenCalls
 from counterfoil.server.prompts import Prompts
 from counterfoil.server.sdk_shim import SdkServer
@@ -56,10 +56,11 @@ def build(api: Api, background: TaskGroup, page: ReviewPage, *, for_team: bool) 
     changes = ToolListChanges(background)
     handlers = _Handlers(api, api_of_caller, background, changes, page)
     prompts = Prompts(api_of_caller)
+    is_lean = api.tools.is_observing and api.tools.hides("begin_run")
     server = SdkServer(
         "counterfoil",
         version=__version__,
-        instructions=ledger_tools.INSTRUCTIONS,
+        instructions=ledger_tools.LEAN_INSTRUCTIONS if is_lean else ledger_tools.INSTRUCTIONS,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
         on_list_prompts=prompts.listing,
@@ -146,13 +147,16 @@ class _Handlers:
         if api.caller.has_token:
             # The API would refuse too, but only after the arguments had been checked.
             api.caller.require_any_role(self._roles_for(api, name), name)
+        elif api.tools.is_observing:
+            api = api.in_session(await api.observations.session_of_own_call(name, arguments))
         own = self._own.get(name)
         dialog = ApprovalDialog(api, context, self._background, is_held_call=own is None)
         if params.request_state is not None and (answered := await dialog.resume(params)):
             return work_json(answered, FIRST_PAGE)
         result: Reading | Work
         if own is None:
-            result = await api.tools.call(name, arguments)
+            with heartbeat(self._background, context) if api.tools.is_observing else nullcontext():
+                result = await api.tools.call(name, arguments)
         elif own.report is None:
             return await self._call_own(api, own, self._checkers[name].check(arguments))
         else:

@@ -38,6 +38,12 @@ To undo, call plan_rollback with a run, checkpoint or effect, read the plan, the
 Never undo by rewriting files from memory. If a reply was lost, look with list_effects before \
 repeating the write, or repeat it with the same idempotency_key. When a result has `next`, do \
 what it says."""
+LEAN_INSTRUCTIONS = """\
+Counterfoil records what your own editor and shell change, as one run for each prompt, so that it \
+can be undone without losing anyone's later edits. To undo, call plan_rollback with a run, an \
+effect or `last`, read the plan, then call rollback. Never undo by rewriting files from memory. \
+Some calls wait for a person's approval. You cannot give it: tell the person, offer open_review, \
+and stop. When a result has `next`, do what it says."""
 
 _NOTES = parameter("string", maxLength=8000)
 _STEP = parameters(

@@ -1,7 +1,9 @@
-"""Commits and rollbacks, which may take longer than a client is willing to wait."""
+"""Commits, rollbacks and commands, which may take longer than a client is willing to wait."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 
 import anyio
 from anyio.abc import TaskGroup
@@ -60,3 +62,21 @@ async def run_in_background(
         await anyio.sleep(_POLL_SECONDS)
         result = await work(None)
     return result
+
+
+@contextmanager
+def heartbeat(background: TaskGroup, context: Context) -> Iterator[None]:
+    """While the block runs, tell a client that asked for progress how many seconds have passed."""
+    beating = anyio.CancelScope()
+
+    async def beat() -> None:
+        with beating, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            for beats in count(1):
+                await anyio.sleep(_PROGRESS_SECONDS)
+                await context.session.report_progress(beats * _PROGRESS_SECONDS)
+
+    background.start_soon(beat)
+    try:
+        yield
+    finally:
+        beating.cancel()

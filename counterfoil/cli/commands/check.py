@@ -20,12 +20,12 @@ from counterfoil.support.values import counted
 @click.command("check")
 @target_options
 @place_options
-def command(folders: tuple[str, ...], sqlite: tuple[str, ...], git: bool) -> None:
+def command(folders: tuple[str, ...], sqlite: tuple[str, ...], git: bool, shell: bool) -> None:
     """List the tools that `serve` would offer, try each connection, and name the hazards.
 
     Give it the folders and flags that you give `serve`. It changes no target.
     """
-    opening = open_targets(setup(), folders, sqlite, git)
+    opening = open_targets(setup(), folders, sqlite, git, shell)
 
     async def work() -> CheckReport:
         try:

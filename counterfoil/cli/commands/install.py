@@ -1,37 +1,35 @@
 import json
 import os
-import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 import click
+import tomlkit
 from click.shell_completion import CompletionItem
 
+from counterfoil import config
 from counterfoil.cli import interaction
+from counterfoil.cli.client_entry import Serving, file_option, machine, open_file, remove_hooks
 from counterfoil.cli.environment import setup
-from counterfoil.cli.options import a_file, a_folder, absolute, not_empty, place_options
+from counterfoil.cli.options import a_folder, absolute, place_options
 from counterfoil.cli.server_targets import target_options
 from counterfoil.cli.session import run
 from counterfoil.cli.terminal import emit, say
-from counterfoil.clients import entries, places
+from counterfoil.clients import entries, hook_files, hook_trial, places
 from counterfoil.clients.client_file import ClientFile
+from counterfoil.clients.dialects import DIALECTS
 from counterfoil.clients.entries import NAME, Displaced
-from counterfoil.clients.places import CLIENTS, Machine
+from counterfoil.clients.hook_files import Installed
+from counterfoil.clients.places import CLIENTS
+from counterfoil.clients.settings_file import SettingsFile
 from counterfoil.engine.api import Result
 from counterfoil.presentation.json_form import to_json
 from counterfoil.support.errors import did_you_mean
 from counterfoil.support.values import Json, JsonObject
-
-file_option = click.option(
-    "--file",
-    metavar="FILE",
-    callback=not_empty,
-    shell_complete=a_file,
-    help="Edit this file, such as a project's own, not the usual one.",
-)
 
 
 class _Installation(Result):
@@ -46,46 +44,10 @@ class _Installation(Result):
     entry: JsonObject
     tools: int
     """How many tools the server offered when it was started from the entry."""
-
-
-@dataclass(frozen=True)
-class Serving:
-    """The arguments that a client's entry gives to `serve`."""
-
-    folders: Sequence[str] = ()
-    sqlite: Sequence[str] = ()
-    git: bool = False
-    state: str | None = None
-    config: str | None = None
-
-    @classmethod
-    def of(cls, entry: Json) -> "Serving":
-        """Read the arguments from an entry, which a person may have written by hand."""
-        options = (click.Option([f"--{name}"]) for name in ("state", "config"))
-        reader = target_options(click.Command("serve", params=list(options)))
-        given = reader.make_context("serve", entries.serving(entry), resilient_parsing=True).params
-        return cls(**{name: value for name, value in given.items() if value})
-
-    @property
-    def words(self) -> list[str]:
-        paths = [
-            *(("sqlite", database) for database in self.sqlite),
-            ("state", self.state),
-            ("config", self.config),
-        ]
-        options = (word for name, path in paths if path for word in (f"--{name}", absolute(path)))
-        folders = dict.fromkeys(map(absolute, self.folders))
-        return [str(word) for word in (*folders, *["--git"] * self.git, *options)]
-
-
-def machine() -> Machine:
-    return Machine(sys.platform, Path.home(), setup().environment)
-
-
-def open_file(client: str, file: str | None) -> ClientFile:
-    """Read the named file, or else the client's usual configuration file."""
-    path = absolute(file) if file else places.file_of(client, machine())
-    return ClientFile(path, places.key_of(client, path))
+    hooks: str | None = None
+    """The file that has the hooks, which a trial has shown to record a command."""
+    left_to_do: str | None = None
+    """Why the client will not run the hooks yet."""
 
 
 def _client_or_folder(
@@ -105,20 +67,24 @@ def _client_or_folder(
     default=None,
     help="Answer beforehand whether to replace a filesystem server.",
 )
+@click.option("--no-hooks", is_flag=True, help="Do not record the client's own editor and shell.")
 @file_option
 @place_options
 def command(
     folders: tuple[str, ...],
     sqlite: tuple[str, ...],
     git: bool,
+    shell: bool,
     only_print: bool,
     replacing: bool | None,
+    no_hooks: bool,
     file: str | None,
 ) -> None:
-    """Add Counterfoil to an MCP client, and check that it starts.
+    """Add Counterfoil to an MCP client, with hooks if it has them, and check that it works.
 
-    CLIENT is claude-desktop, claude-code, cursor or vscode. Run it again to change the folders
-    or flags; with none, it keeps those that the entry has.
+    CLIENT is claude-code, codex, gemini, opencode, cursor, vscode or claude-desktop. With no
+    folder, a coding client's own project is used. Run it again to change the folders or flags; with
+    none, it keeps those that the entry has.
     """
     client = folders[0] if folders and folders[0] in CLIENTS else None
     folders = folders[bool(client) :]
@@ -126,14 +92,15 @@ def command(
         if not os.path.isdir(os.path.expanduser(folder)):
             advice = "" if client or os.sep in folder else did_you_mean(folder, CLIENTS)
             raise click.UsageError(f"'{folder}' is not a folder. {advice}".strip())
-    given = Serving(folders, sqlite, git)
+    given = Serving(folders, sqlite, git, shell)
     if only_print:
-        entry = _entry(client, _completed(given, Serving()))
+        entry = _entry(client, _for_client(client, _completed(given, Serving()), hooked=False))
         key = places.key_of(client or "", Path(file or ""))
-        click.echo(json.dumps({key: {NAME: entry}}, indent=2))
+        document = {key: {NAME: entry}}
+        click.echo(tomlkit.dumps(document) if client == "codex" else json.dumps(document, indent=2))
         return
     chosen = client or _the_one_client()
-    done = run(lambda: _install(chosen, given, replacing, file))
+    done = run(lambda: _install(chosen, given, replacing, file, no_hooks=no_hooks))
     emit(to_json(done), _lines(done))
 
 
@@ -151,13 +118,13 @@ def _completed(given: Serving, earlier: Serving) -> Serving:
     """
     targets = given if given != Serving() else earlier
     here = setup()
-    state, config = str(here.state), str(here.config) if here.config else None
+    state, named = str(here.state), str(here.config) if here.config else None
     if here.state in here.defaults:
         state = earlier.state or state
     if here.config is None or here.config in here.defaults:
-        config = earlier.config or config
-    found = replace(targets, folders=targets.folders or earlier.folders, state=state, config=config)
-    for path in (*found.folders, *found.sqlite, state, config):
+        named = earlier.config or named
+    found = replace(targets, folders=targets.folders or earlier.folders, state=state, config=named)
+    for path in (*found.folders, *found.sqlite, state, named):
         # Only the client knows what an entry's path is relative to, or what its variables mean.
         inherited = path not in (*given.folders, *given.sqlite)
         if path and inherited and not os.path.isabs(os.path.expanduser(path)):
@@ -165,15 +132,35 @@ def _completed(given: Serving, earlier: Serving) -> Serving:
     return found
 
 
+def _for_client(client: str | None, serving: Serving, *, hooked: bool) -> Serving:
+    """With no folder named here or in the configuration, a coding client's project is served."""
+    follows = (
+        client in DIALECTS
+        and not _roots_of(serving)
+        and (hooked or not (serving.sqlite or serving.config))
+    )
+    return replace(serving, client_project=follows, lean=hooked)
+
+
+def _roots_of(serving: Serving) -> list[str]:
+    if serving.folders or not serving.config:
+        return [str(absolute(folder)) for folder in dict.fromkeys(serving.folders)]
+    section = config.load(absolute(serving.config), setup().environment, serving=False).section(
+        "files"
+    )
+    listed = section.values.get("roots", ()) if isinstance(section.values, dict) else ()
+    return [str(absolute(str(section.folder / os.path.expanduser(root)))) for root in listed]
+
+
 def _entry(client: str | None, serving: Serving, earlier: Json = None) -> JsonObject:
-    if not (serving.folders or serving.sqlite or serving.config):
+    if not (serving.folders or serving.sqlite or serving.config or serving.client_project):
         example = f"counterfoil install {client or '--print'} ~/project"
         raise click.UsageError(f"Name a folder, as in `{example}`.")
-    return entries.entry_for(serving.words, earlier, typed=client in ("claude-code", "vscode"))
+    return entries.entry_for(client, serving.words, earlier)
 
 
 async def _install(
-    client: str, given: Serving, replacing: bool | None, path: str | None
+    client: str, given: Serving, replacing: bool | None, path: str | None, *, no_hooks: bool
 ) -> _Installation:
     # Importing the SDK takes a second, which no other command should pay.
     from counterfoil.clients.trial import count_tools
@@ -190,8 +177,28 @@ async def _install(
             *(folder for folders in replaced.values() for folder in folders),
         ],
     )
+    hooked = client in DIALECTS and not no_hooks
+    serving = _for_client(client, serving, hooked=hooked)
     entry = _entry(client, serving, earlier)
-    tools = await count_tools(entry, setup().environment if client == "claude-code" else {})
+    with TemporaryDirectory() as project:
+        inherited = (
+            {**setup().environment, "CLAUDE_PROJECT_DIR": ""} if client == "claude-code" else {}
+        )
+        tools = await count_tools(entry, inherited, project if serving.client_project else None)
+    words = (
+        hook_files.hook_words(
+            client,
+            str(absolute(str(serving.state))),
+            serving.config and str(absolute(serving.config)),
+            _roots_of(serving),
+        )
+        if hooked
+        else []
+    )
+    if hooked:
+        # A file of hooks that cannot be edited is found before anything has changed.
+        hook_files.add(client, SettingsFile(hook_files.file_of(client, machine())), words)
+        hook_trial.prove(client, setup().environment)
     # Read the file again: Claude Code rewrites it often, and starting the server took seconds.
     file = open_file(client, path)
     texts = {name: file.text_of(name) for name in replaced if name in file.servers}
@@ -203,8 +210,8 @@ async def _install(
         file.put(file.layout(NAME, entry), in_place_of=place)
     for name in replaced.keys() & file.servers.keys():
         file.remove(name)
-    backup = file.save()
-    return _Installation(
+    backup, state = file.save(), absolute(str(serving.state))
+    done = _Installation(
         client=client,
         file=str(file.path),
         status="unchanged" if entry == earlier and not replaced else "installed",
@@ -213,6 +220,19 @@ async def _install(
         entry=entry,
         tools=tools,
     )
+    if hooked:
+        return _with_hooks(done, words, state)
+    remove_hooks(client, state)
+    return done
+
+
+def _with_hooks(done: _Installation, words: list[str], state: Path) -> _Installation:
+    file = SettingsFile(hook_files.file_of(done.client, machine()))
+    hook_files.add(done.client, file, words)
+    file.save()
+    (installed := Installed(done.client, str(file.path), words)).save(state)
+    status = "installed" if file.is_changed else done.status
+    return replace(done, status=status, hooks=installed.file, left_to_do=installed.problem())
 
 
 def _to_replace(file: ClientFile, answer: bool | None) -> Iterator[tuple[str, list[str]]]:
@@ -243,5 +263,9 @@ def _lines(done: _Installation) -> Iterator[str]:
         yield f"  It replaces '{name}', which `counterfoil uninstall {done.client}` puts back."
     yield f"  It runs: {' '.join(entries.command_line(done.entry))}"
     yield f"Started as {client} will start it, it offered {done.tools} tools."
+    if done.hooks:
+        yield f"Its hooks are in {done.hooks}. In a trial, a deletion was recorded and undone."
     if done.status != "unchanged":
         yield f"Restart {client} to load it."
+    if done.left_to_do:
+        yield done.left_to_do

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 import click
 
@@ -12,6 +13,7 @@ from counterfoil.cli.terminal import emit, say
 from counterfoil.engine.api.rollbacks import PlanPreview, Request
 from counterfoil.presentation.paging import EVERYTHING
 from counterfoil.presentation.rollbacks import rollback_json
+from counterfoil.support.values import counted
 
 
 @click.command("rollback")
@@ -22,6 +24,7 @@ from counterfoil.presentation.rollbacks import rollback_json
 @click.option("--keep", multiple=True, metavar="X", help="Leave these in place.")
 @click.option("--force", multiple=True, metavar="X", help="Overwrite later work on these.")
 @click.option("--partial", is_flag=True, help="Undo all that is independent of the conflicts.")
+@click.option("--uncertain", is_flag=True, help="Also undo what may be someone else's work.")
 @click.option(
     "--current-definition",
     is_flag=True,
@@ -37,6 +40,7 @@ def command(
     keep: tuple[str, ...],
     force: tuple[str, ...],
     partial: bool,
+    uncertain: bool,
     current_definition: bool,
 ) -> None:
     """Undo a run, a draft, all since a checkpoint, or one effect, and keep later edits.
@@ -44,22 +48,29 @@ def command(
     TARGET is an id, a prefix of one, or `last`. X is an effect's id, a path or a glob.
     To redo, roll back the rollback's own run.
     """
-    request = Request(target, only, keep, force, partial, current_definition)
+    request = Request(target, only, keep, force, partial, current_definition, uncertain)
     with progress_bar("Checking"):
         plan = ask(lambda api: api.rollbacks.plan(request))
     if not plan.steps and (plan.taken_back or not plan.closes_run):
         if plan.closes_run and not dry_run:
             # The run is still open if its last undo was reconciled after that rollback had ended.
             ask(lambda api: api.rollbacks.carry_out(plan.plan))
-        emit(rollback_json(plan, EVERYTHING), [_nothing_left(plan, narrowed=bool(only))])
+        emit(rollback_json(plan, EVERYTHING), _nothing_left(plan, narrowed=bool(only)))
         return
+    is_shown = False
+    if (doubted := plan.totals.get("uncertain")) and not (yes or dry_run):
+        say(rollback_lines(plan), error=wants_json())
+        if confirmed(f"Undo the {counted(doubted, 'uncertain change')} too?"):
+            plan = ask(lambda api: api.rollbacks.plan(replace(request, uncertain=True)))
+        else:
+            is_shown = True
     if dry_run or plan.stopped:
         emit(rollback_json(plan, EVERYTHING), rollback_lines(plan))
         if plan.stopped:
             say(_ways_past_conflicts(plan), error=wants_json())
             raise SystemExit(LEFT_FOR_A_PERSON)
         return
-    if not (yes and wants_json()):
+    if not (is_shown or (yes and wants_json())):
         say(rollback_lines(plan), error=wants_json())
     if not yes and not confirmed("Roll back?"):
         say(["Nothing was changed. To roll back without being asked, pass --yes."], error=True)
@@ -84,8 +95,9 @@ def _ways_past_conflicts(plan: PlanPreview) -> Iterator[str]:
         yield "  --force EFFECT  overwrite the later work; it is shown first, and saved"
 
 
-def _nothing_left(plan: PlanPreview, *, narrowed: bool) -> str:
+def _nothing_left(plan: PlanPreview, *, narrowed: bool) -> Iterator[str]:
     why = "is already rolled back" if plan.taken_back else "has no effect to undo"
     if narrowed:
         why = "has nothing left to undo that matches --only"
-    return f'{plan.target} "{plan.parties.goal}"{done_where(plan.origin)} {why}.'
+    yield f'{plan.target} "{plan.parties.goal}"{done_where(plan.origin)} {why}.'
+    yield from (f"Not covered: {note}" for note in plan.not_covered)

@@ -51,14 +51,16 @@ _ADVICE = {
     help="For CLAUDE.md (the default), a file in .cursor/rules, or AGENTS.md.",
 )
 @place_options
-def command(folders: tuple[str, ...], sqlite: tuple[str, ...], git: bool, style: str) -> None:
+def command(
+    folders: tuple[str, ...], sqlite: tuple[str, ...], git: bool, shell: bool, style: str
+) -> None:
     """Print instructions that tell an agent how to use the configured tools.
 
     Give it the folders and flags that you give `serve`.
     """
     places = setup()
     opening = open_targets(
-        places, folders or ((".",) if not (sqlite or places.config) else ()), sqlite, git
+        places, folders or ((".",) if not (sqlite or places.config) else ()), sqlite, git, shell
     )
 
     async def work() -> list[ToolSummary]:

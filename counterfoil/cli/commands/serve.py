@@ -1,14 +1,17 @@
 import gc
 import logging
+import os
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
 
 from counterfoil.app import Setup, open_for_person
-from counterfoil.cli.environment import setup
+from counterfoil.app.project_root import project_root
+from counterfoil.cli.environment import current_folder, setup
 from counterfoil.cli.options import place_options
 from counterfoil.cli.server_targets import open_targets, target_options
 from counterfoil.cli.session import run
@@ -18,6 +21,7 @@ from counterfoil.console.on_demand import OnDemand
 from counterfoil.engine.api import Api
 from counterfoil.server.http.address import Address, listen
 from counterfoil.support.network import is_this_machine
+from counterfoil.support.paths import within
 
 Listening = tuple[str, int]
 
@@ -44,12 +48,17 @@ def _listening(
     callback=_listening,
     help="Serve streamable HTTP at /mcp, and the review page, to the holders of tokens.",
 )
+@click.option("--client-project", is_flag=True, help="Serve the project that the client works in.")
+@click.option("--lean", is_flag=True, help="For a client with hooks: leave out the file tools.")
 @click.option("--no-auth", is_flag=True, help="With --http on loopback: ask for no token.")
 @place_options
 def command(
     folders: tuple[str, ...],
     sqlite: tuple[str, ...],
     git: bool,
+    shell: bool,
+    client_project: bool,
+    lean: bool,
     http: Listening | None,
     no_auth: bool,
 ) -> None:
@@ -59,7 +68,9 @@ def command(
             "--no-auth goes only with --http on loopback, such as 127.0.0.1:8000."
         )
     places = setup()
-    opening = open_targets(places, folders, sqlite, git)
+    if client_project:
+        folders = (_client_project(places, lean=lean), *folders)
+    opening = open_targets(places, folders, sqlite, git, shell, lean=lean)
     logging.basicConfig(level=logging.WARNING, format="counterfoil: %(message)s")
 
     async def work() -> None:
@@ -77,6 +88,13 @@ def command(
 
     # The standard event loop takes a third of a small call's time. Windows has no uvloop.
     run(work, uvloop=sys.platform != "win32")
+
+
+def _client_project(places: Setup, *, lean: bool) -> str:
+    root = project_root(places.environment.get("CLAUDE_PROJECT_DIR") or current_folder())
+    if not lean and within(os.path.realpath(Path.home()), root):
+        raise click.UsageError(f"The client works in {root}, which is no project's own folder.")
+    return root
 
 
 def _exporting(places: Setup, settings: Telemetry | None) -> AbstractAsyncContextManager[None]:

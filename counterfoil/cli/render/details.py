@@ -56,6 +56,7 @@ def _run(run: RunDetails) -> Iterator[str]:
         }
     )
     yield from _timeline(run.effects, run.checkpoints)
+    yield from (f"Not covered: {note}" for note in run.not_covered)
     if run.summary_given:
         yield f"Summary: {row.summary}"
     totals = f": {tally(row.totals.items())}" if row.totals else ""
@@ -71,7 +72,11 @@ def _checkpoint(checkpoint: CheckpointDetails) -> Iterator[str]:
 
 
 def _timeline(effects: Sequence[EffectRow], checkpoints: Sequence[CheckpointRow]) -> Iterator[str]:
-    events = list(zip((row.at for row in effects), effect_table(effects), strict=True))
+    events, command = [], None
+    for row, line in zip(effects, effect_table(effects), strict=True):
+        if command != (command := row.command) and command:
+            events.append((row.at, f"{local_time(row.at)}  {command}"))
+        events.append((row.at, line))
     for point in checkpoints:
         notes = f": {point.notes}" if point.notes else ""
         line = f'{local_time(point.at)}  {point.checkpoint}  checkpoint "{point.label}"{notes}'
@@ -88,6 +93,7 @@ def _effect(effect: EffectDetails) -> Iterator[str]:
             "tool": row.tool,
             "class": effect.effect_class,
             "state": row.state,
+            "uncertain": row.uncertain,
             "at": local_time(row.at),
             **to_json(effect.intent),
             "arguments": contents and shortened_arguments(contents),

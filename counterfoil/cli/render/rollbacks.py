@@ -1,6 +1,7 @@
 """A plan and its rollback, as text."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from counterfoil.cli.render.phrases import approval_lines, done_where, quoted_diff, tally
 from counterfoil.cli.terminal import table
@@ -20,6 +21,7 @@ _MARKS = {
     "cancel": "<",
     "stays": "!",
     "keep": "=",
+    "uncertain": "?",
     "conflict": "x",
     "blocked": "-",
 }
@@ -29,6 +31,7 @@ _PLANNED = {
     "cancel": "to cancel",
     "stays": "that cannot be undone",
     "keep": "kept",
+    "uncertain": "uncertain",
     "conflict": "in conflict",
     "blocked": "blocked",
 }
@@ -54,8 +57,10 @@ def _plan(plan: PlanPreview, wait: Wait | None) -> Iterator[str]:
         [
             {**step, "detail": "conflict"} if step["effect"] in in_conflict else step
             for step in plan.steps
+            if step["action"] != "uncertain"
         ]
     )
+    yield from _uncertain(plan.steps)
     for step in plan.steps:
         if "diff" in step:
             yield f"Forcing {step['effect']} changes today's contents like this:"
@@ -77,6 +82,7 @@ def _report(report: RollbackReport) -> Iterator[str]:
     yield from _step_table(
         [step for step in report.steps if step["status"] in ("failed", "blocked")]
     )
+    yield from _uncertain(report.steps)
     yield from _conflicts_and_residue(report)
     if report.status != "needs_attention" and not report.changed:
         yield why_nothing_changed(report)
@@ -89,12 +95,24 @@ def _report(report: RollbackReport) -> Iterator[str]:
         yield f"To reverse this rollback: counterfoil rollback {report.run}"
 
 
+def _uncertain(steps: Sequence[PlanStep]) -> Iterator[str]:
+    if uncertain := [step for step in steps if step["action"] == "uncertain"]:
+        yield "These may be someone else's work, and are left unless you pass --uncertain:"
+        yield from _step_table(uncertain)
+
+
 def _step_table(steps: Sequence[PlanStep]) -> Iterator[str]:
+    """List steps. Those that a scan found stand under their command."""
+
     def cells(step: PlanStep) -> tuple[str, ...]:
         mark = step.get("status") or _MARKS[step["action"]]
-        return mark, step["effect"], step["tool"], step["summary"], step["detail"]
+        tool = () if "command" in step else (step["tool"],)
+        return mark, step["effect"], *tool, step["summary"], step["detail"]
 
-    return table([cells(step) for step in steps], indent="  ")
+    for command, group in groupby(steps, lambda step: step.get("command")):
+        if command is not None:
+            yield f"  {command}"
+        yield from table([cells(step) for step in group], "  " if command is None else "    ")
 
 
 def _conflicts_and_residue(result: PlanPreview | RollbackReport) -> Iterator[str]:
@@ -102,3 +120,4 @@ def _conflicts_and_residue(result: PlanPreview | RollbackReport) -> Iterator[str
         yield f"Conflict in {conflict['effect']}: {conflict['reason']}"
     for residue in result.residue:
         yield f"Residue of {residue['effect']}: {residue['detail']}"
+    yield from (f"Not covered: {note}" for note in result.not_covered)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from counterfoil.engine.api.details import DetailViews
     from counterfoil.engine.api.drafts import Drafts
     from counterfoil.engine.api.maintenance import Maintenance
+    from counterfoil.engine.api.observations import Observations
     from counterfoil.engine.api.outcomes import Outcomes
     from counterfoil.engine.api.overview import Overview
     from counterfoil.engine.api.pauses import Pauses
@@ -83,6 +84,10 @@ class Api:
         """Return the API for requests that come through the named program."""
         return Api(replace(self._engine, caller=replace(self.caller, client=client)))
 
+    def in_session(self, session: str | None) -> "Api":
+        """Return the API for what happens in one of a client's conversations."""
+        return Api(replace(self._engine, caller=replace(self.caller, session=session)))
+
     def in_all_projects(self) -> "Api":
         """Return a person's API in which `last` is the latest run of any project."""
         return Api(replace(self._engine, caller=replace(self.caller, means_all_projects=True)))
@@ -108,6 +113,13 @@ class Api:
         from counterfoil.engine.api.tools import Tools
 
         return Tools(self._engine)
+
+    @property
+    def observations(self) -> "Observations":
+        """Recording what a client's own tools do."""
+        from counterfoil.engine.api.observations import Observations
+
+        return Observations(self._engine)
 
     @property
     def drafts(self) -> "Drafts":

@@ -37,6 +37,11 @@ class Tools(Operations):
         """Whether the configuration hides tools of this name."""
         return self._engine.catalogue.hides(name)
 
+    @property
+    def is_observing(self) -> bool:
+        """Whether this server can scan its roots, and so may be working beside a client's hooks."""
+        return any(backend.traits.observing for backend in self._engine.backends.opened)
+
     def gate_of(self, tool: Tool) -> Gate:
         """Say whether a tool's calls need approval, as far as policy shows before any is made."""
         return gate_of(self._engine.rules, tool)

@@ -52,6 +52,8 @@ class Caller:
     """The name and version of the program that made the request."""
     conversation: Conversation | None = None
     """None for a person, and for the holder of a token, whose calls may go to any replica."""
+    session: str | None = None
+    """The client's conversation that the request is part of, if its hooks have said so."""
     means_all_projects: bool = False
     """A person has said that `last` is the latest run of any project."""
 

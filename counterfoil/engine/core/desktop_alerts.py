@@ -25,6 +25,7 @@ _WORDS = {
     "undo_failed": "could not undo everything",
     "invariant_broken": "broke an invariant",
     "run_failed": "failed",
+    "protected_changed": "changed what git or a client runs",
 }
 _TOAST = (
     "$n = [Windows.UI.Notifications.ToastNotificationManager, Windows.UI.Notifications, "

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 from counterfoil.engine.core.caches import Caches
 from counterfoil.engine.core.caller import Caller, CallerName
 from counterfoil.engine.core.settings import Rules
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.projects import EVERY_RUN, Project, Scope
 from counterfoil.ledger.states import State
@@ -32,6 +32,10 @@ class Backends(Protocol):
     @property
     def host(self) -> str:
         """The name of the host that this process runs on."""
+
+    @property
+    def opened(self) -> Sequence[LoadedBackend]:
+        """The configured backends."""
 
     def source_of(self, backend: LoadedBackend) -> Definition:
         """Return what the ledger must store in order to rebuild a configured backend."""

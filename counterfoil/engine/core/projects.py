@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import FieldGroup
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.projects import EVERY_RUN, Project, Scope
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import LIVE, NEVER_HAPPENED
@@ -101,6 +101,10 @@ def last_run(engine: Engine, tx: LedgerTransaction) -> str:
     if latest is None:
         where = "ledger" if tx.focus == EVERY_RUN else "project"
         raise Failure("not_found", f"No run in this {where} has changed anything.")
+    if session := engine.caller.session:
+        changes = _changes(tx.effects.newest_first(scope=tx.focus))
+        if own := next((each for each in changes if tx.runs[each.run].session == session), None):
+            return own.run
     if engine.caller.conversation is not None:
         return _last_run_of_conversation(engine, tx)
     if engine.caller.is_person and not engine.caller.means_all_projects:
@@ -127,7 +131,12 @@ def _last_run_of_conversation(engine: Engine, tx: LedgerTransaction) -> str:
     run_of = cache(tx.runs.__getitem__)
     runs = (run_of(effect.run) for effect in _changes(tx.effects.newest_first(scope=tx.focus)))
     ended = next(
-        (run for run in runs if not engine.ledger.alive(run.conversation or run.process)), None
+        (
+            run
+            for run in runs
+            if not (run.session or engine.ledger.alive(run.conversation or run.process))
+        ),
+        None,
     )
     if ended and engine.caller.may_use_client(ended.client):
         return ended.id

@@ -1,6 +1,7 @@
 """Beginning and joining runs, and working out a run's status from its effects."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -8,6 +9,7 @@ from counterfoil.engine.core.caller import CallerName
 from counterfoil.engine.core.engine import Engine, Job
 from counterfoil.engine.core.results import Result
 from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.observations import Session
 from counterfoil.ledger.runs import Checkpoint, Run
 from counterfoil.ledger.states import LIVE, NEVER_HAPPENED, RunKind, RunStatus, State
 from counterfoil.ledger.transactions import LedgerTransaction
@@ -95,7 +97,7 @@ def join(
     because an approval can come after the run has ended.
     """
     found = tx.runs[tx.complete(given, "run")] if given else _implied_run(engine, tx)
-    run = found or start(engine, tx, RunKind.AUTOMATIC, "Changes made outside a named run")
+    run = found or _start_automatic(engine, tx)
     refuse_if_fenced(engine, tx, run)
     if run.closed and ended_too and not run.wound_up:
         return run.id
@@ -112,6 +114,18 @@ def join(
     return _note_use(engine, tx, run).id
 
 
+def _start_automatic(engine: Engine, tx: LedgerTransaction) -> Run:
+    if (session := _session_of(engine, tx)) is None:
+        return start(engine, tx, RunKind.AUTOMATIC, "Changes made outside a named run")
+    run = start(engine, tx, RunKind.AUTOMATIC, session.goal, session=session.id)
+    tx.observations.put_session(replace(session, run=run.id))
+    return run
+
+
+def _session_of(engine: Engine, tx: LedgerTransaction) -> Session | None:
+    return tx.observations.session(engine.caller.session) if engine.caller.session else None
+
+
 def run_to_join(engine: Engine, tx: LedgerTransaction, given: str | None) -> str | None:
     """Return the id of the run that `join` would use, or None for a new run. It writes nothing."""
     if given:
@@ -125,6 +139,8 @@ def in_conversation_of(other: Run, engine: Engine, run: Run | None) -> bool:
     `run` is None if the engine's caller is about to begin a run. A server without tokens has one
     conversation for as long as it lives. A token has one conversation for each project.
     """
+    if other.session and other.session == (run.session if run else engine.caller.session):
+        return True
     caller = run.caller if run else engine.caller.name
     if caller != other.caller:
         return False
@@ -158,6 +174,9 @@ def refuse_if_fenced(engine: Engine, tx: LedgerTransaction, run: Run) -> None:
 
 def _implied_run(engine: Engine, tx: LedgerTransaction) -> Run | None:
     """Return the run for a call that names none: the one recent named run, or else the latest."""
+    if session := _session_of(engine, tx):
+        run = tx.runs[session.run] if session.run else None
+        return None if run is None or run.closed else run
     recent = _recently_used(engine, tx)
     named = [run for run in recent if run.kind is RunKind.NAMED]
     if len(named) > 1:

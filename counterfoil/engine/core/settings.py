@@ -11,7 +11,12 @@ from counterfoil.support.settings import Bytes, Seconds, Settings
 from counterfoil.support.values import Json, fingerprint
 
 AlertEvent = Literal[
-    "awaiting_approval", "run_failed", "undo_failed", "outcome_unknown", "invariant_broken"
+    "awaiting_approval",
+    "run_failed",
+    "undo_failed",
+    "outcome_unknown",
+    "invariant_broken",
+    "protected_changed",
 ]
 MEASURES = ("files", "bytes", "rows", "protected")
 """The sizes of a change that rules and budgets can read. Backends report them."""

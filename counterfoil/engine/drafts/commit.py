@@ -29,7 +29,7 @@ from counterfoil.engine.policy import admission, approval_requests, invariants
 from counterfoil.engine.policy.admission import Held, Work, WorkKind
 from counterfoil.engine.policy.evaluation import ApprovalNeed, Ruling
 from counterfoil.engine.policy.spending import remembering_denials
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import (
     ACCEPTED,

@@ -7,7 +7,7 @@ from counterfoil.engine.drafts import stored_steps
 from counterfoil.engine.effects import draft_status
 from counterfoil.engine.rollback import plan_runner, planner
 from counterfoil.engine.rollback.selection import Request
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import (
     LIVE,
     PROPOSAL_NEXT,

@@ -12,7 +12,7 @@ from counterfoil.engine.effects import write_result
 from counterfoil.engine.effects.draft_status import latest_effects
 from counterfoil.engine.policy import invariants
 from counterfoil.engine.policy.approval_requests import ApprovalTally, tally
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import ACCEPTED, LIVE, REVERSED, ProposalStatus, State
 from counterfoil.ledger.transactions import LedgerTransaction

@@ -13,7 +13,7 @@ import anyio
 from counterfoil.engine.core import alerts
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.effects import schedule
-from counterfoil.ledger.effects import Effect, ReceiptMove
+from counterfoil.ledger.effect_records import Effect, ReceiptMove
 from counterfoil.ledger.states import NEVER_HAPPENED, Event, State
 from counterfoil.ledger.store import Disconnected
 from counterfoil.ledger.transactions import LedgerTransaction

@@ -4,7 +4,7 @@ from counterfoil.engine.core import alerts, runs
 from counterfoil.engine.core.settings import MEASURES
 from counterfoil.engine.policy import approval_requests
 from counterfoil.engine.policy.evaluation import ApprovalNeed
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import (
     ACCEPTED,

@@ -13,13 +13,13 @@ import anyio
 
 from counterfoil.engine.core.engine import Engine, Job
 from counterfoil.engine.core.results import Progress
-from counterfoil.engine.effects import intents, receipts, reconcile
+from counterfoil.engine.effects import intents, own_commands, receipts, reconcile
 from counterfoil.engine.effects.batches import is_in_transaction, schedule
 from counterfoil.engine.effects.optimistic_check import Overtaken, ReadPoint
-from counterfoil.engine.effects.step import Step
+from counterfoil.engine.effects.step import Admit, Step
 from counterfoil.engine.effects.undo_order import BlockedUndos
 from counterfoil.engine.policy.admission import BlockedByUnknown
-from counterfoil.ledger.effects import Effect, Intent
+from counterfoil.ledger.effect_records import Effect, Intent
 from counterfoil.ledger.payload_writer import PayloadWriter
 from counterfoil.ledger.scratch import Scratch
 from counterfoil.ledger.states import State
@@ -115,7 +115,7 @@ class Execution:
         self,
         engine: Engine,
         review: Callable[[Sequence[Step]], None],
-        admit: Callable[[LedgerTransaction, Sequence[Step]], str],
+        admit: Admit,
         progress: Progress | None = None,
         *,
         halt: bool = False,
@@ -256,10 +256,24 @@ class Execution:
                 # Durable first: a crash during apply must leave something to reconcile.
                 in_flight = await self._record_intents(batch, batch_intents, payloads, unchecked)
                 if in_flight:
-                    outcomes = await _apply(work, in_flight)
+                    outcomes = await self._apply_observing(work, in_flight)
                     await self._record_receipts(in_flight, outcomes, payloads)
         finally:
             engine.working.difference_update(jobs)
+
+    async def _apply_observing(
+        self, work: UnitOfWork, in_flight: dict[Step, Effect]
+    ) -> Sequence[Outcome]:
+        """Apply a batch. If it runs a program, record what that changes as effects too."""
+        step, effect = next(iter(in_flight.items()))
+        if step.original or not step.backend.traits.runs_programs:
+            return await _apply(work, in_flight)
+
+        async def undoing(steps: Sequence[Step], admit: Admit) -> None:
+            await Execution(self._engine, lambda steps: None, admit).run(steps)
+
+        apply = partial(_apply, work, in_flight)
+        return [await own_commands.observed(self._engine, effect, apply, undoing)]
 
     async def _record_intents(
         self,

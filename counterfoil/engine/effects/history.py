@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from counterfoil.engine.core.engine import Engine, recorded
 from counterfoil.engine.effects.later_calls import LaterCalls
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import HAPPENED, STANDING, State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import History, Later, LostBlob, Recorded

@@ -8,7 +8,8 @@ from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.effects import late_outcomes, reconcile, resend
 from counterfoil.engine.policy import approval_requests
 from counterfoil.engine.policy.evaluation import Ruling
-from counterfoil.ledger.effects import Effect, scoped_key
+from counterfoil.ledger.effect_records import Effect
+from counterfoil.ledger.effects import scoped_key
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.payloads import arguments_digest
 from counterfoil.ledger.proposals import Proposal

@@ -1,6 +1,6 @@
 """Building the intents of a batch of steps, and storing them before anything is applied."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from anyio import to_thread
@@ -9,13 +9,14 @@ from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.effects import quota
 from counterfoil.engine.effects.step import Step, retention_terms
 from counterfoil.engine.policy.cases import policy_details
-from counterfoil.ledger.effects import Effect, Intent, scoped_key
+from counterfoil.ledger.effect_records import Effect, Intent
+from counterfoil.ledger.effects import scoped_key
 from counterfoil.ledger.expiry import Worth
 from counterfoil.ledger.payload_writer import PayloadWriter
 from counterfoil.ledger.transactions import LedgerTransaction
-from counterfoil.registry.contract import Call
+from counterfoil.registry.contract import Call, Change
 from counterfoil.registry.tool import EffectClass
-from counterfoil.support.values import clip
+from counterfoil.support.values import Json, clip
 
 _KEPT_WHEN_DUE = (
     "key",
@@ -122,17 +123,16 @@ def _worth_of_undo_data(tx: LedgerTransaction, steps: Sequence[Step]) -> list[Wo
     """Rank each step's undo data for pruning. Call this before the steps' payloads are stored."""
     known = tx.holds.recorded(digest for step in steps for digest in step.change.supersedes or ())
 
-    def worth(step: Step) -> Worth:
-        change, tool = step.change, step.context.value["tool"]
-        if change.supersedes is not None:
-            return Worth.SPARE if known.issuperset(change.supersedes) else Worth.ORIGINAL
-        harmless = change.changes_nothing or (
-            tool is not None and not tool["profile"]["destructive"]
-        )
-        irreversible = change.effect_class is EffectClass.IRREVERSIBLE
-        return Worth.SPARE if harmless or irreversible else Worth.ONLY_COPY
+    return [worth_of(step.change, known, step.context.value["tool"]) for step in steps]
 
-    return [worth(step) for step in steps]
+
+def worth_of(change: Change, known: Set[str], tool: Json = None) -> Worth:
+    """Rank one change's undo data. `known` has the payloads that some effect holds already."""
+    if change.supersedes is not None:
+        return Worth.SPARE if known >= {*change.supersedes} else Worth.ORIGINAL
+    harmless = change.changes_nothing or (tool is not None and not tool["profile"]["destructive"])
+    irreversible = change.effect_class is EffectClass.IRREVERSIBLE
+    return Worth.SPARE if harmless or irreversible else Worth.ONLY_COPY
 
 
 def _add_admission_results(intent: Intent, step: Step, now: float) -> None:

@@ -5,7 +5,7 @@ that the outcome was unknown, or heard nothing, so its next repeat is a retry. I
 answer as if it had settled the effect itself.
 """
 
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import Event
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.tool import EffectClass

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from counterfoil.engine.core.engine import Engine
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import Change

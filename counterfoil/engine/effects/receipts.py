@@ -9,7 +9,7 @@ import anyio
 from counterfoil.engine.core import runs
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.effects import delayed_receipts, draft_status, undo_chain
-from counterfoil.ledger.effects import Effect, Receipt, ReceiptMove
+from counterfoil.ledger.effect_records import Effect, Receipt, ReceiptMove
 from counterfoil.ledger.payload_writer import PayloadWriter
 from counterfoil.ledger.states import UNSETTLED, Event, RunStatus, State
 from counterfoil.ledger.store import Disconnected

@@ -11,7 +11,7 @@ from counterfoil.engine.core.concurrency import run_concurrently
 from counterfoil.engine.core.engine import Engine, recorded, sources_of
 from counterfoil.engine.effects import delayed_receipts, receipts
 from counterfoil.engine.policy import permissions
-from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.effect_records import Effect, Receipt
 from counterfoil.ledger.states import Event, State
 from counterfoil.ledger.store import Disconnected
 from counterfoil.ledger.transactions import LedgerTransaction

@@ -11,7 +11,7 @@ from counterfoil.engine.policy import admission, approval_requests
 from counterfoil.engine.policy.admission import Work, WorkKind
 from counterfoil.engine.policy.cases import PolicyCase
 from counterfoil.engine.policy.evaluation import ApprovalNeed
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import LostBlob

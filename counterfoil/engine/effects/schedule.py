@@ -3,7 +3,7 @@
 from counterfoil.engine.core import alerts, runs
 from counterfoil.engine.core.caller import CallerName
 from counterfoil.engine.core.engine import Engine
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import State
 from counterfoil.ledger.transactions import LedgerTransaction

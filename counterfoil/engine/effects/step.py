@@ -1,15 +1,15 @@
 """A `Step`: one call or undo on its way through the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from counterfoil import __version__
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.policy.evaluation import Ruling
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.expiry import RetentionTerms
 from counterfoil.ledger.states import State
-from counterfoil.ledger.transactions import Definition
+from counterfoil.ledger.transactions import Definition, LedgerTransaction
 from counterfoil.registry.catalogue import Offer
 from counterfoil.registry.contract import Call, Change, Outcome, SavedFile, Situation, Undo, Verdict
 from counterfoil.registry.loaded_backend import LoadedBackend
@@ -100,6 +100,10 @@ class Step:
         """Tell the backend that preparing this step may now keep others waiting."""
         situation = self.request.situation._replace(admitted=True)
         self.request = replace(self.request, situation=situation)
+
+
+Admit = Callable[[LedgerTransaction, Sequence[Step]], str]
+"""Admits a batch in the transaction that records its intents, and returns the id of its run."""
 
 
 def prepared_undos(steps: Sequence[Step]) -> list[tuple[Effect, Change]]:

@@ -8,7 +8,7 @@ once more.
 
 from collections.abc import Mapping, Sequence
 
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import STANDING, Event, State
 from counterfoil.ledger.transactions import LedgerTransaction
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.registry.resources import Footprint
 
 

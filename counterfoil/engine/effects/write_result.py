@@ -8,7 +8,7 @@ from typing import Literal
 
 from counterfoil.engine.core.engine import Engine, recorded
 from counterfoil.engine.core.results import Result
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import ACCEPTED, NEVER_HAPPENED, REVERSED, State
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.tool import EffectClass

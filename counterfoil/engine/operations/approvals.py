@@ -22,7 +22,7 @@ from counterfoil.engine.policy import admission, approval_requests, permissions
 from counterfoil.engine.rollback import plan as plans
 from counterfoil.engine.rollback import plan_policy, plan_runner
 from counterfoil.engine.rollback.plan_report import RollbackResult
-from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.effect_records import Effect, Receipt
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.proposals import Approval, Proposal, Via
 from counterfoil.ledger.states import Event, Move, ProposalStatus, State

@@ -11,7 +11,7 @@ from counterfoil.engine.core.caller import CallerName
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.effects import reconcile
 from counterfoil.engine.operations import pruning, recovery, scheduled_effects
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.tokens import Role
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.support.errors import Failure

@@ -9,7 +9,7 @@ from counterfoil.engine.effects import reconcile
 from counterfoil.engine.operations import recovery
 from counterfoil.engine.policy import invariants
 from counterfoil.engine.rollback.selection import complete_target, scope
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.states import UNSETTLED, ProposalStatus, RunStatus, State
 from counterfoil.ledger.transactions import LedgerTransaction

@@ -16,7 +16,7 @@ from counterfoil.engine.policy import invariants
 from counterfoil.engine.rollback.reappeared_effects import shows_work
 from counterfoil.engine.rollback.selection import Request
 from counterfoil.engine.rollback.undo_steps import undo_steps
-from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.effect_records import Effect, Receipt
 from counterfoil.ledger.states import NEVER_HAPPENED, NEXT, STANDING, Event, ProposalStatus, State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import LostBlob

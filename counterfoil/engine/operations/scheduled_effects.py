@@ -16,7 +16,7 @@ from counterfoil.engine.effects.write_result import WriteResult
 from counterfoil.engine.policy import admission, permissions
 from counterfoil.engine.policy.admission import Held, Work, WorkKind
 from counterfoil.engine.policy.cases import PolicyCase
-from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.effect_records import Effect, Receipt
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import ACCEPTED, NEVER_HAPPENED, UNSETTLED, Event, State
 from counterfoil.ledger.transactions import LedgerTransaction

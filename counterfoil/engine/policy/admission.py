@@ -17,7 +17,7 @@ from counterfoil.engine.policy import approval_requests, evaluation, permissions
 from counterfoil.engine.policy.cases import PolicyCase
 from counterfoil.engine.policy.evaluation import ApprovalNeed, Ruling
 from counterfoil.engine.policy.spending import Overspent, Tally
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.pauses import Pause
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.runs import Run

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from counterfoil.engine.core.settings import MEASURES, TOTALS
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.registry.contract import Change, Concern, Implied, LostBlob
 from counterfoil.registry.tool import EffectClass

@@ -5,7 +5,7 @@ Tokens are checked in the transaction that records an intent, so a revocation ap
 
 from counterfoil.engine.core.caller import CallerName
 from counterfoil.engine.core.engine import Engine
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.tokens import Role
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.support.errors import Failure

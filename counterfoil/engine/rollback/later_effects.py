@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from counterfoil.engine.effects.undo_chain import lineage
 from counterfoil.engine.policy.permissions import name_if_foreign
 from counterfoil.engine.rollback.renamed_paths import with_former_keys
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import STANDING, UNSETTLED
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import AlreadyDone, Change

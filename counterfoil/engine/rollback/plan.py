@@ -9,7 +9,9 @@ from counterfoil.registry.contract import LostBlob
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import JsonObject
 
-Action = Literal["restore", "compensate", "cancel", "stays", "keep", "conflict", "blocked"]
+Action = Literal[
+    "restore", "compensate", "cancel", "stays", "keep", "uncertain", "conflict", "blocked"
+]
 UNDOING = ("restore", "compensate", "cancel")
 
 
@@ -21,6 +23,8 @@ class PlanStep(TypedDict):
     summary: str
     action: Action
     detail: str
+    command: NotRequired[str]
+    """For an observed change: the command, or the client's tool, that made it."""
     unchecked: NotRequired[bool]
     """The undo depends on earlier steps, so it can be checked only once they have run."""
     already_gone: NotRequired[bool]
@@ -95,6 +99,8 @@ class Plan:
     """Hidden effects with no step: their work stays hidden, or the requester may not see them."""
     returned: list[str] = field(default_factory=list)
     """Effects that count as undone, but whose work has reappeared."""
+    not_covered: list[str] = field(default_factory=list)
+    """Sentences that name what changed during the run, and that no rollback reaches."""
 
     @property
     def to_undo(self) -> list[str]:

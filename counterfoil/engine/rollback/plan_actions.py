@@ -1,6 +1,7 @@
 """Deciding what a plan does with each effect, once the undos have been prepared."""
 
 from dataclasses import asdict
+from functools import cache
 
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.effects.step import Step, prepared_undos
@@ -10,7 +11,7 @@ from counterfoil.engine.policy.cases import measures_of
 from counterfoil.engine.rollback.later_effects import LaterEffects
 from counterfoil.engine.rollback.plan import Action, NeighbouringRun, Plan
 from counterfoil.engine.rollback.selection import Request, Selection, runs_of
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind, State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import Change
@@ -42,6 +43,7 @@ class PlanBuilder:
         self._selection = selection
         self._selected = {effect.id for effect in selection.effects}
         self._later = LaterEffects(tx, self._selected, ruled_out)
+        self._commands = cache(tx.observations.command_of)
         run = selection.run
         fenced = runs_of(selection.effects, run.id)
         self._plan = Plan(asdict(request), run.id, clip(run.goal, 200), selection.whole, fenced)
@@ -59,6 +61,8 @@ class PlanBuilder:
             for cause in self._selected.intersection(kept.intent.depends_on):
                 reason = f"{kept.id}, which is kept, depends on it."
                 obstacles[cause] = Conflict(reason, forceable=False)
+        for effect, why in self._selection.uncertain:
+            self._add_step(effect, "uncertain", why)
         for effect in self._selection.effects:
             step = by_original.get(effect.id)
             prepared = obstacles.get(effect.id) or (step.prepared if step else None)
@@ -137,6 +141,8 @@ class PlanBuilder:
                 "detail": clip(detail, 400),
             }
         )
+        if intent.observed:
+            self._plan.steps[-1]["command"] = self._commands(intent.observed)
 
     def _add_residue(self, effect: Effect, detail: str) -> None:
         self._plan.residue.append({"effect": effect.id, "detail": clip(detail, 600)})

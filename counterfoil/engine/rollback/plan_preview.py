@@ -47,6 +47,8 @@ class PlanPreview(Result):
     conflicts: Sequence[PlanConflict]
     residue: Sequence[Residue]
     steps: Sequence[PlanStep]
+    not_covered: Sequence[str] = ()
+    """What changed during the run, and no rollback reaches."""
     denial: str | None = None
 
     @property
@@ -78,5 +80,6 @@ def preview_of(tx: LedgerTransaction, proposal: Proposal, plan: Plan) -> PlanPre
         conflicts=plan.conflicts,
         residue=plan.residue,
         steps=plan.steps,
+        not_covered=plan.not_covered,
         denial=proposal.denial or None,
     )

@@ -58,6 +58,7 @@ class RollbackReport(Result):
     """The failed steps come first, and then the blocked ones."""
     residue: Sequence[Residue]
     conflicts: Sequence[PlanConflict]
+    not_covered: Sequence[str] = ()
 
     @property
     def is_unfinished(self) -> bool:
@@ -128,6 +129,7 @@ def _final_report(
         steps=steps,
         residue=_residue(plan, notes["residue"], steps),
         conflicts=plan.conflicts,
+        not_covered=plan.not_covered,
     )
 
 

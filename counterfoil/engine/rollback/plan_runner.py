@@ -24,7 +24,7 @@ from counterfoil.engine.rollback.plan_report import RollbackResult, report
 from counterfoil.engine.rollback.planner import settled_selection
 from counterfoil.engine.rollback.selection import Request
 from counterfoil.engine.rollback.undo_steps import expiry_failure, mark_forced, undo_steps
-from counterfoil.ledger.effects import Effect, Receipt
+from counterfoil.ledger.effect_records import Effect, Receipt
 from counterfoil.ledger.states import REVERSED, Event, ProposalStatus, RunStatus, State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import Verdict
@@ -32,6 +32,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import counted
 
 _REPLAN = "Make a new plan."
+_LEFT = ("keep", "uncertain")
 
 
 async def rollback(
@@ -217,7 +218,7 @@ class _Attempt:
         engine, plan = self._engine, self._plan
         is_first = await engine.ledger.read(lambda tx: tx.proposals[self._id].own_run is None)
         selection = await settled_selection(engine, request, plan.returned if is_first else ())
-        planned = {step["effect"] for step in plan.steps if step["action"] != "keep"}
+        planned = {step["effect"] for step in plan.steps if step["action"] not in _LEFT}
         found = {effect.id for effect in selection.effects}.difference(plan.left_out)
 
         def unexplained(tx: LedgerTransaction) -> set[str]:

@@ -13,7 +13,7 @@ from counterfoil.engine.effects.undo_order import undo_order
 from counterfoil.engine.policy import admission
 from counterfoil.engine.policy.cases import measures_of
 from counterfoil.engine.policy.permissions import name_if_foreign
-from counterfoil.engine.rollback import plan_policy
+from counterfoil.engine.rollback import coverage, open_windows, plan_policy
 from counterfoil.engine.rollback.later_effects import LaterEffects, finds_gone
 from counterfoil.engine.rollback.plan_actions import PlanBuilder
 from counterfoil.engine.rollback.plan_preview import PlanPreview, preview_of
@@ -27,7 +27,7 @@ from counterfoil.engine.rollback.selection import (
     select,
 )
 from counterfoil.engine.rollback.undo_steps import mark_forced, undo_steps
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import STANDING, UNSETTLED
@@ -42,6 +42,9 @@ _MAX_HIDERS_TO_PREVIEW = 200
 
 async def plan_rollback(engine: Engine, request: Request) -> PlanPreview:
     """Work out a rollback, store it as a plan, and return the plan's preview."""
+    if request.uncertain and not engine.caller.is_person:
+        raise Failure("denied", "Only a person can undo what may be someone else's work.")
+    await open_windows.close_before_rollback(engine, request.target)
     target = await engine.ledger.read(lambda tx: complete_target(engine, tx, request.target))
     request = replace(request, target=target)
     selection, reappeared = await _select_with_reappeared(engine, request)
@@ -52,6 +55,7 @@ async def plan_rollback(engine: Engine, request: Request) -> PlanPreview:
     )
     if plan.is_stopped and not request.partial:
         _refuse_if_rate_limited(steps)
+    plan.not_covered = await coverage.not_covered(engine, selection.run)
     plan.returned = sorted(reappeared.intersection(step["effect"] for step in plan.steps))
     for step in plan.steps:
         if step["effect"] in plan.forced:

@@ -7,7 +7,7 @@ That rollback undid nothing, so a later rollback of the same target looks for th
 from collections.abc import Sequence
 
 from counterfoil.engine.effects.step import Step
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import Event, State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import Change

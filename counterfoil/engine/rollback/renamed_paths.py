@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 
 from counterfoil.engine.effects.undo_chain import lineage
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.resources import Resource, enclosing
 

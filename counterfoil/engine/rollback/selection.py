@@ -7,8 +7,9 @@ from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.projects import last_run
 from counterfoil.engine.effects.undo_chain import hidden_from, lineage
 from counterfoil.engine.effects.undo_order import undo_order
+from counterfoil.engine.rollback import coverage
 from counterfoil.engine.rollback.reappeared_effects import may_have_reappeared
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import LIVE, REVERSED, State
@@ -35,6 +36,8 @@ class Request:
     partial: bool = False
     current_definition: bool = False
     """Undo declared tools as they are declared today. Only a person can ask for this."""
+    uncertain: bool = False
+    """Also undo the observed changes that may be someone else's. Only a person can ask for this."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Selection:
     """The effects to undo, in undo order."""
     kept: list[Effect]
     """The effects that `keep` excluded."""
+    uncertain: list[tuple[Effect, str]]
+    """The effects that are left because they may be someone else's work, each with the reason."""
     whole: bool
     """The selection covers the whole run."""
     already_undone: int
@@ -78,13 +83,22 @@ def scope(tx: LedgerTransaction, target: str) -> tuple[Run, list[Effect]]:
     kind = kind_of(target)
     if kind == "effect":
         effect = tx.effects[target]
-        return tx.runs[effect.run], [effect]
+        return tx.runs[effect.run], _with_observed(tx, effect.run, [effect])
     if kind == "draft":
-        return tx.runs[tx.proposals[target].run], tx.effects.of_draft(target)
+        run = tx.proposals[target].run
+        return tx.runs[run], _with_observed(tx, run, tx.effects.of_draft(target))
     if kind == "checkpoint":
         checkpoint = tx.runs.checkpoint(target)
         return tx.runs[checkpoint.run], tx.effects.since(checkpoint.run, checkpoint.after)
     return tx.runs[target], tx.effects.of_run(target)
+
+
+def _with_observed(tx: LedgerTransaction, run: str, effects: list[Effect]) -> list[Effect]:
+    """Add what scans found of the commands that these effects ran."""
+    ids = {effect.id for effect in effects}
+    windows = {window.id for window in tx.observations.of_run(run) if window.effect in ids}
+    found = tx.effects.of_run(run) if windows else ()
+    return [*effects, *(effect for effect in found if effect.intent.observed in windows)]
 
 
 def select(tx: LedgerTransaction, request: Request, reappeared: Container[str] = ()) -> Selection:
@@ -105,6 +119,8 @@ def select(tx: LedgerTransaction, request: Request, reappeared: Container[str] =
     to_keep = matching(request.keep, known, "keep")
     matching(request.force, known, "force", within=True)
     kept = [chosen.pop(effect) for effect in list(chosen) if effect in to_keep]
+    doubted = {} if request.uncertain else coverage.doubts(tx, undo_order(chosen.values()))
+    uncertain = [(chosen.pop(effect), why) for effect, why in doubted.items()]
     whole = request.target == run.id and all(effect.id in chosen for effect in live)
     whole = whole and (bool(live) or not run.wound_up)
     already_undone = sum(effect.state in REVERSED for effect in candidates)
@@ -112,7 +128,7 @@ def select(tx: LedgerTransaction, request: Request, reappeared: Container[str] =
         effect for effect in asked if effect.id not in chosen and may_have_reappeared(tx, effect)
     ]
     ordered = (undo_order(chosen.values()), undo_order(kept))
-    return Selection(run, *ordered, whole, already_undone, hidden, maybe_reappeared)
+    return Selection(run, *ordered, uncertain, whole, already_undone, hidden, maybe_reappeared)
 
 
 def _add_dependents(

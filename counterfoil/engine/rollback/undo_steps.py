@@ -12,7 +12,7 @@ from counterfoil.engine.effects.step import Step, context_for
 from counterfoil.engine.effects.undo_chain import undo_summaries
 from counterfoil.engine.rollback.renamed_paths import current_keys
 from counterfoil.engine.rollback.selection import Request
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import UNSETTLED, State
 from counterfoil.registry.contract import LostBlob, Undo
 from counterfoil.registry.errors import Conflict

@@ -15,6 +15,7 @@ from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.operations import recovery
 from counterfoil.engine.rollback import plan as plans
 from counterfoil.engine.rollback import plan_report
+from counterfoil.engine.rollback.coverage import notes_of
 from counterfoil.engine.rollback.plan_preview import preview_of
 from counterfoil.engine.rollback.plan_report import RollbackResult
 from counterfoil.engine.views import waits
@@ -68,6 +69,8 @@ class RunDetails(Result):
     checkpoints: Sequence[CheckpointRow]
     troubled_effects: frozenset[str]
     """The ids of the effects that are in doubt, or that a rollback failed to undo."""
+    not_covered: Sequence[str] = ()
+    """What the run's commands and calls did that has no effect."""
 
 
 class CheckpointDetails(Result):
@@ -162,6 +165,8 @@ def _run(engine: Engine, tx: LedgerTransaction, identifier: str) -> RunDetails:
     waiting.sort(key=lambda item: item.wait.id != identifier)
     waiting_rows = [waiting_row(tx, item) for item in waiting[:_WAITS_OF_A_RUN]]
     in_doubt = (effect.id for effect in effects if effect.state in (*UNSETTLED, State.MISMATCHED))
+    windows = tx.observations.of_run(identifier)
+    commands = {window.id: window.what for window in windows}
     return RunDetails(
         row=replace(run_row(tx, run), goal=run.goal),
         notes=run.notes,
@@ -174,7 +179,11 @@ def _run(engine: Engine, tx: LedgerTransaction, identifier: str) -> RunDetails:
         waiting=[
             WaitingInRun(id=row.id, summary=row.summary, waits=row.waits) for row in waiting_rows
         ],
-        effects=[effect_row(effect) for effect in effects],
+        effects=[
+            replace(effect_row(effect), command=commands.get(effect.intent.observed or ""))
+            for effect in effects
+        ],
+        not_covered=notes_of(windows),
         checkpoints=[_checkpoint_row(point) for point in tx.runs.checkpoints(identifier)],
         troubled_effects=frozenset((*in_doubt, *run.stuck)),
     )

@@ -13,7 +13,7 @@ from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.operations import resolution
 from counterfoil.engine.views import waits
 from counterfoil.engine.views.waits import Wait
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.entries import RESOLVED_IN_FORMAT_1, ChainEntry
 from counterfoil.ledger.states import NEVER_HAPPENED, UNSETTLED
 from counterfoil.ledger.transactions import LedgerTransaction

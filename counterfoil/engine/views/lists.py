@@ -14,7 +14,7 @@ from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.policy import approval_requests
 from counterfoil.engine.policy.approval_requests import Parties
 from counterfoil.engine.rollback.selection import complete_run
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.projects import EVERY_RUN
 from counterfoil.ledger.proposals import Proposal

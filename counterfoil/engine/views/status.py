@@ -1,8 +1,9 @@
 """The ledger's overall condition: what waits, what is paused, and how much is stored."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import cache
 
 from counterfoil.engine.core import runs
@@ -19,9 +20,10 @@ from counterfoil.engine.views import waits
 from counterfoil.engine.views.lists import RunRow, run_row, summary_of
 from counterfoil.engine.views.waits import Group, Wait, Waiting
 from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.observations import Session
 from counterfoil.ledger.states import RunStatus
 from counterfoil.ledger.transactions import LedgerTransaction
-from counterfoil.support.values import clip, fingerprint
+from counterfoil.support.values import clip, fingerprint, utc_time
 
 
 class WaitingRow(Result):
@@ -48,6 +50,16 @@ class TroubledRun(Result):
     troubles: Sequence[str]
 
 
+class CaptureRow(Result):
+    """How the recording of one client's own work is going."""
+
+    client: str | None
+    worked_at: datetime | None
+    """When a scan last succeeded."""
+    problem: str | None
+    """Why the latest scan failed, if it did."""
+
+
 class Status(Result):
     """The condition of the projects that the caller means."""
 
@@ -66,6 +78,7 @@ class Status(Result):
     scheduled: Sequence[EffectRow]
     unknown: Sequence[EffectRow]
     needs_attention: Sequence[TroubledRun]
+    capture: Sequence[CaptureRow] = ()
 
 
 class PauseRow(Result):
@@ -111,7 +124,22 @@ def status(engine: Engine, tx: LedgerTransaction) -> Status:
             TroubledRun(row=run_row(tx, run), troubles=list(runs.troubles(tx, run).values())[:5])
             for run in list(tx.runs.newest_first(troubled, scope=tx.focus))
         ],
+        capture=_capture(tx),
     )
+
+
+def _capture(tx: LedgerTransaction) -> list[CaptureRow]:
+    by_client: defaultdict[str | None, list[Session]] = defaultdict(list)
+    for session in tx.observations.sessions():
+        is_here = tx.focus.projects is None or session.project in tx.focus.projects
+        if is_here and (session.worked_at or session.problem):
+            by_client[session.client].append(session)
+    rows = []
+    for client, sessions in by_client.items():
+        worked_at = max(session.worked_at or 0 for session in sessions)
+        when = utc_time(worked_at) if worked_at else None
+        rows.append(CaptureRow(client=client, worked_at=when, problem=sessions[0].problem))
+    return rows
 
 
 def waiting_row(tx: LedgerTransaction, item: Waiting) -> WaitingRow:

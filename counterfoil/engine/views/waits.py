@@ -13,7 +13,7 @@ from counterfoil.engine.effects import schedule
 from counterfoil.engine.effects.draft_status import can_go_on, latest_effects
 from counterfoil.engine.policy import admission, approval_requests
 from counterfoil.engine.rollback import plan as plans
-from counterfoil.ledger.effects import Effect
+from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.pauses import Pause
 from counterfoil.ledger.proposals import Proposal

@@ -16,7 +16,7 @@ from counterfoil.support.errors import misconfigured
 from counterfoil.support.paths import within
 from counterfoil.support.settings import Settings
 from counterfoil.support.values import Json
-from counterfoil.tools.files import diagnostics, diffs
+from counterfoil.tools.files import diagnostics, diffs, recent_changes
 from counterfoil.tools.files.access.paths import Paths, portable
 from counterfoil.tools.files.definitions import TOOLS
 from counterfoil.tools.files.reading.dispatch import run_read
@@ -89,6 +89,10 @@ class Files:
     ) -> Sequence[SavedFile]:
         async with self.begin(view) as unit:
             return await unit.lend(paths, to, limit_bytes, after)
+
+    async def changed_between(self, start: float, end: float) -> Sequence[Resource]:
+        paths = Paths(self._workspace, View())
+        return await to_thread.run_sync(recent_changes.written_between, paths, start, end)
 
     async def check(self) -> Sequence[Finding]:
         findings = diagnostics.findings(Paths(self._workspace, View()))

@@ -1,6 +1,7 @@
 """Building a script one op at a time, and staging each op in the view."""
 
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -83,9 +84,19 @@ class Builder:
     def _check_folder_writable(self, folder: str) -> None:
         """Refuse a read-only folder now, so that applying does not fail half-way through a tree."""
         if folder not in self._writable:
-            if (origin := self.view.origin(folder)) and not os.access(origin, os.W_OK | os.X_OK):
+            origin = self.view.origin(folder)
+            if origin and not (os.access(origin, os.W_OK | os.X_OK) or self._is_opened_up(folder)):
                 raise Failure("rejected", f"The folder {folder} is not writable.")
             self._writable.add(folder)
+
+    def _is_opened_up(self, folder: str) -> bool:
+        """Whether an earlier step gives a folder's owner the right to write in it."""
+        staged, found = self.view.node(folder), node_at(str(self.view.origin(folder)))
+        return bool(staged and found and (staged.mode or 0) & ~(found.mode or 0) & stat.S_IWUSR)
+
+    def set_mode(self, path: str, old: int, new: int) -> None:
+        self.view.stage_mode(path, new)
+        self.script.chmods[path] = old, new
 
     def make_folders(self, folder: str, modes: Mapping[str, int] | None = None) -> str | None:
         """Create a folder and its missing parents. Returns the outermost one that was missing."""
@@ -111,13 +122,15 @@ class Builder:
         elif before.content != content:
             self.rewrite(path, before, content, len(data))
 
-    def rewrite(self, path: str, before: Node, content: str, size: int) -> None:
+    def rewrite(
+        self, path: str, before: Node, content: str, size: int, database: str | None = None
+    ) -> None:
         """Replace a file's contents with the saved copy whose digest is `content`.
 
         The file gets the current time, even in an undo, so that build tools such as `make` notice.
         """
         after = before._replace(content=content, size=size, mtime_ns=None, ctime_ns=None)
-        self.add(Op(path, before, after))
+        self.add(Op(path, before, after._replace(database=database)))
 
     def move(self, source: str, destination: str) -> None:
         node = undo_context.note_moved(self.view, self.script, source, destination)
@@ -192,7 +205,7 @@ class Builder:
             basis=fingerprint([basis, self._relied_on]),
             measures=self.measures(),
             already_done=AlreadyDone.of(
-                wholly=not (ops or self.script.dates or self.script.restaged)
+                wholly=not (ops or self.script.dates or self.script.chmods or self.script.restaged)
             ),
             supersedes=self.script.superseded(),
             policy=PolicyFacts(inside=tuple(self.names_inside()), implies=tuple(self.implies)),

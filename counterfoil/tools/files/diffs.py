@@ -99,7 +99,8 @@ def script_diff(script: Script, blobs: Blobs) -> str:
     staged = (f"restore git's index for {n}\n" for names in script.restaged.values() for n in names)
     subjects = set(script.subjects) if compare else set()
     shown = (_show_op(op, blobs, compare, _is_masked(op, script, subjects)) for op in script.ops)
-    return encodable("".join((*shown, *staged)))
+    modes = (f"change mode of {n} from {a:o} to {b:o}\n" for n, (a, b) in script.chmods.items())
+    return encodable("".join((*shown, *modes, *staged)))
 
 
 def _is_masked(op: Op, script: Script, subjects: set[str]) -> bool:

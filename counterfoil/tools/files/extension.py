@@ -11,6 +11,8 @@ An extension's step describes its changes to files as a `Script`, which a `Build
 view. `Builder.change` gives an ordinary files effect, and `undo_script` undoes any script.
 """
 
+from counterfoil.tools.files import sqlite_files
+from counterfoil.tools.files.access import client_files
 from counterfoil.tools.files.access.masking import masked_diff, masked_patch
 from counterfoil.tools.files.access.paths import Paths, portable
 from counterfoil.tools.files.backend import Files
@@ -26,9 +28,11 @@ from counterfoil.tools.files.merging.three_way import MAX_MERGE_BYTES, Unmergeab
 from counterfoil.tools.files.nodes import (
     FOLDER,
     Node,
+    describe,
     describe_error,
     has_contents,
     node_at,
+    read_attributes,
     same_contents,
     system_errors,
 )
@@ -36,6 +40,7 @@ from counterfoil.tools.files.paging import PAGE_CHARACTERS
 from counterfoil.tools.files.script import Op, Restaged, Script
 from counterfoil.tools.files.shared_state import enable_index_undo
 from counterfoil.tools.files.undo.inverse import undo_script
+from counterfoil.tools.files.undo_context import note_moved
 from counterfoil.tools.files.unit import Extension, Unit
 from counterfoil.tools.files.view import View
 
@@ -56,8 +61,14 @@ __all__ = [  # noqa: RUF022
     "portable",
     "describe_error",
     "system_errors",
+    "describe",
+    "read_attributes",
+    "sqlite_files",
+    # Files that a program would load or run.
+    "client_files",
     # Scripts.
     "Script",
+    "note_moved",
     "Op",
     "Builder",
     "apply_scripts",

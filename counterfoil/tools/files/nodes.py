@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from counterfoil.support.durable import digest_file
 from counterfoil.support.errors import Failure
+from counterfoil.tools.files import sqlite_files
 
 if sys.platform == "linux":
     from os import getxattr, listxattr, removexattr, setxattr
@@ -42,6 +43,8 @@ class Node(NamedTuple):
     attributes: dict[str, str] | None = None
     """Extended attributes, with their values in hexadecimal."""
     ctime_ns: int | None = None
+    database: str | None = None
+    """For a SQLite file that a command changed: a digest of its schema and rows."""
 
     @property
     def device(self) -> str:
@@ -61,6 +64,11 @@ def node_at(path: str) -> Node | None:
         info = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return describe(path, info)
+
+
+def describe(path: str, info: os.stat_result) -> Node:
+    """Describe a path from its `lstat`."""
     kind: Kind = "special"
     content, size, links = "", 0, 1
     if stat.S_ISREG(info.st_mode):
@@ -85,12 +93,16 @@ def same_contents(one: Node | None, other: Node | None) -> bool:
     """Whether two captured nodes have the same kind and contents. Any two folders do."""
     if one is None or other is None:
         return one is other
+    if one.database and other.database:
+        return one.database == other.database
     return one.kind == other.kind and one.content == other.content
 
 
 def has_contents(path: str, found: Node | None, expected: Node | None) -> bool:
     """Whether `found`, from `node_at(path)`, has the expected contents. May read the file."""
     if found and expected and found.kind == expected.kind == "file":
+        if expected.database:
+            return sqlite_files.contents_digest(path) == expected.database
         return found.size == expected.size and digest_file(path) == expected.content
     return same_contents(found, expected)
 
@@ -100,6 +112,7 @@ def is_untouched(found: Node | None, earlier: Node | None) -> bool:
     return (
         found is not None
         and earlier is not None
+        and not earlier.database
         and (found.inode, found.size, found.mtime_ns, found.ctime_ns)
         == (earlier.inode, earlier.size, earlier.mtime_ns, earlier.ctime_ns)
     )

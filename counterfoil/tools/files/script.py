@@ -1,7 +1,7 @@
 """A change to files, written as a list of primitive operations. It is also the undo data."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -69,6 +69,10 @@ class Script:
     """Modification times to set once all the ops have run, by path."""
     prior_dates: dict[str, int] = field(default_factory=dict)
     """The modification times that the removed folders had."""
+    chmods: dict[str, Sequence[int]] = field(default_factory=dict)
+    """The old and the new mode, by path. Modes are set once all the ops have run."""
+    is_observed: bool = False
+    """Whether a command made the change, and so could reach paths that no tool may write."""
     takes_back: bool = False
     """Whether the script undoes a call. False for a call and for a redo."""
     restaged: dict[str, dict[str, Restaged]] = field(default_factory=dict)
@@ -163,6 +167,7 @@ class Script:
             ops=ops,
             dates=rekeyed(self.dates),
             prior_dates=rekeyed(self.prior_dates),
+            chmods=rekeyed(self.chmods),
             caches=list(map(to, self.caches)),
             checkouts=rekeyed(self.checkouts),
             identities=rekeyed(self.identities),

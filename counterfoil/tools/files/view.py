@@ -12,7 +12,7 @@ from counterfoil.registry.contract import Blobs
 from counterfoil.support.durable import digest_file
 from counterfoil.support.errors import Failure
 from counterfoil.support.paths import within
-from counterfoil.tools.files import syscalls
+from counterfoil.tools.files import sqlite_files, syscalls
 from counterfoil.tools.files.nodes import Kind, Node, exists, is_untouched, node_at, read_attributes
 from counterfoil.tools.files.script import Op
 
@@ -132,6 +132,23 @@ class View:
             entry.node = node._replace(content=content, attributes=read_attributes(origin))
             entry.captured = True
         return entry.node
+
+    def capture_database(self, path: str) -> None:
+        """If a SQLite file is at a path, save it and describe it by its rows, and not its bytes."""
+        entry = self._find(path)
+        if entry is None or entry.node.kind != "file" or entry.node.database or not entry.origin:
+            return
+        with sqlite_files.consistent_copy(entry.origin) as copy, open(copy, "rb") as source:
+            if rows := sqlite_files.contents_digest(copy):
+                data = source.read()
+                saved = entry.node._replace(content=self.blobs.put(data), size=len(data))
+                entry.node = saved._replace(database=rows, attributes=read_attributes(entry.origin))
+                entry.captured = True
+
+    def stage_mode(self, path: str, mode: int) -> None:
+        entry = self._find(path)
+        assert entry is not None
+        self._alter(entry, entry.node._replace(mode=mode), entry.origin)
 
     def open(self, path: str) -> BinaryIO:
         entry = self._find(path)

@@ -11,7 +11,7 @@ from counterfoil.registry.contract import Backend, Blobs, Call, Reading, SavedFi
 from counterfoil.registry.findings import Finding
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.sections import Section, Today, parse
-from counterfoil.registry.tool import names_of_writes
+from counterfoil.registry.tool import Tool, names_of_writes
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure, misconfigured
 from counterfoil.support.settings import Seconds, Settings
@@ -55,14 +55,14 @@ class Git:
     extends = Files.target
     target = "git repositories"
     local = True
-    tools = TOOLS
+    tools: Sequence[Tool] = TOOLS
 
     def __init__(
         self, workspace: Workspace, timeout_seconds: float, trusted: Sequence[str]
     ) -> None:
         self._workspace = workspace
         self._files = Files(workspace)
-        self.definition = {"timeout_seconds": timeout_seconds}
+        self.definition: Json = {"timeout_seconds": timeout_seconds}
         self._program = Program(workspace, timeout_seconds, trusted)
         self._has_swept = False
 
@@ -87,6 +87,9 @@ class Git:
     ) -> Sequence[SavedFile]:
         async with self.begin(view) as unit:
             return await unit.lend(paths, to, limit_bytes, after)
+
+    async def changed_between(self, start: float, end: float) -> Sequence[Resource]:
+        return await self._files.changed_between(start, end)
 
     async def check(self) -> Sequence[Finding]:
         def work() -> list[Finding]:

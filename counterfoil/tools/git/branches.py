@@ -92,7 +92,7 @@ def undo_branch_change(repo: Repository, done: Record, record: Record) -> list[s
         return [f"The branch {short(branch)} stays: it has moved on."]
     elif user := repo.top if repo.head == branch else lookup.checked_out_elsewhere(repo, branch):
         return [f"The branch {short(branch)} stays: it is checked out in {user}."]
-    elif tip != repo.head and not repo.is_reachable(tip, besides=branch):
+    elif not (tip == repo.head or done.is_observed or repo.is_reachable(tip, besides=branch)):
         return [f"The branch {short(branch)} stays: no other branch or tag holds {short(tip)}."]
     record.branch, record.old, record.new = branch, tip, done.old
     return []
@@ -105,7 +105,7 @@ def prepare_switch(repo: Repository, build: Builder, call: Call) -> Change:
     if branch != head:
         if not repo.tip(branch):
             raise no_such_branch(repo, call.arguments["branch"])
-        _check_free(repo, branch)
+        check_free(repo, branch)
         record.heads, record.old, record.new = (head, branch), repo.tip(head), repo.tip(branch)
         moves = repo.changes_between(record.old, record.new)
         history.forecast(repo, build, record, moves)
@@ -118,7 +118,7 @@ def prepare_switch(repo: Repository, build: Builder, call: Call) -> Change:
     return record.change(summary, resources, [head, moves], {"branch": short(branch)})
 
 
-def _check_free(repo: Repository, goal: str) -> None:
+def check_free(repo: Repository, goal: str) -> None:
     """Raise if `goal` is checked out elsewhere, or leaving a detached HEAD would lose a commit."""
     if goal.startswith(BRANCHES) and (user := lookup.checked_out_elsewhere(repo, goal)):
         raise Conflict(f"{short(goal)} is checked out in {user}.", forceable=False)
@@ -155,7 +155,7 @@ def undo_switch(repo: Repository, build: Builder, done: Record, force: bool) -> 
         raise Conflict(f"The branch {short(goal)} has been deleted or renamed.", forceable=False)
     if not goal.startswith(BRANCHES):
         history.expect_commit(repo, goal)
-    _check_free(repo, goal)
+    check_free(repo, goal)
     record.heads, record.old, record.new = (head, goal), repo.tip(head), repo.tip(goal)
     commits = record.old, record.new
     transition = Transition(repo, build, commits, repo.changes_between(*commits), done, force)

@@ -16,7 +16,7 @@ from counterfoil.tools.files.extension import (
 )
 from counterfoil.tools.git import lookup
 from counterfoil.tools.git.record import Record
-from counterfoil.tools.git.repository import Repository
+from counterfoil.tools.git.repository import BRANCHES, Repository
 from counterfoil.tools.git.runner import Runner
 from counterfoil.tools.git.survey import Survey
 from counterfoil.tools.git_cli.entries import ABSENT, INTENDED, file_mode, short
@@ -67,6 +67,8 @@ def landed(repo: Repository, runner: Runner, record: Record) -> Record | None:
     is_locked = os.path.lexists(os.path.join(repo.shared, f"{record.branch}.lock"))
     if is_locked and repo.tip(record.branch) == record.old:
         return None
+    if not record.branch.startswith(BRANCHES):
+        return record if repo.tip(record.branch) == record.new else None
     if not record.makes_commit:
         return record if repo.reflog_commits(runner.mark, record.branch, 1) else None
     for ref in (record.branch, "HEAD"):
@@ -105,9 +107,16 @@ def _is_complete(repo: Repository, record: Record) -> bool:
     )
     return (
         all(now == new for now, new in wanted)
+        and _has_objects(repo, record.objects)
         and not (record.merging and lookup.operation_in_progress(repo) == "merge")
         and read_back(record.script, repo.view.blobs).verdict is Verdict.APPLIED
     )
+
+
+def _has_objects(repo: Repository, ids: list[str]) -> bool:
+    real = {"GIT_OBJECT_DIRECTORY": os.path.join(repo.disk_shared, "objects")}
+    asked = "".join(f"{name}\n" for name in ids).encode()
+    return not ids or b"missing" not in repo.git("cat-file", "--batch-check", stdin=asked, env=real)
 
 
 def _visible_part(repo: Repository, record: Record) -> Record:
@@ -121,6 +130,7 @@ def _visible_part(repo: Repository, record: Record) -> Record:
         if (now := index.get(name, ABSENT)) != old and (now == INTENDED or (stages and now == new))
     }
     part = replace(record, branch="", heads=None, makes_commit=False, index=staged)
+    part.stash, part.objects = None, []
     begun = not record.is_undo and lookup.read_name(repo, repo.own, "MERGE_HEAD") == record.merging
     part.merging = record.merging if begun else ""
     if record.carried:

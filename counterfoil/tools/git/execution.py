@@ -17,6 +17,7 @@ from counterfoil.tools.git import (
     hooks,
     lookup,
     merges,
+    observed,
     plumbing,
     pushes,
     retained_refs,
@@ -41,6 +42,10 @@ _UNDOS = {
     "switch": branches.undo_switch,
     "merge": history.undo_merge,
     "worktree": worktrees.undo,
+    "head": observed.undo_head,
+    "ref": observed.undo_ref,
+    "stash": observed.undo_stash,
+    "objects": observed.undo_dropping,
 }
 _NOTHING_TO_DO = Outcome(Verdict.APPLIED, "There was nothing to change.")
 
@@ -53,8 +58,9 @@ def prepare_undo(stage: Stage, build: Builder, done: Record, force: bool) -> Cha
     is_ours = (
         not done.branch and lookup.read_name(repo, repo.own, "MERGE_HEAD") == done.merging != ""
     )
-    if not done.is_idle and not is_ours:
+    if not (done.is_idle or is_ours or done.amid_operation):
         lookup.expect_idle(repo, done.branch)
+    observed.stage_objects(repo, done)
     change = _UNDOS[done.kind](repo, build, done, force)
     # A worktree is discarded with its ignored files, of which git has no copy.
     discards = done.kind == "worktree" and done.adds_worktree

@@ -18,7 +18,7 @@ from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, TAGS, Repo
 from counterfoil.tools.git.survey import Survey
 from counterfoil.tools.git.transition import Transition, conflict_for, revert_entry
 from counterfoil.tools.git_cli import entries
-from counterfoil.tools.git_cli.entries import ABSENT, Entries, EntryChanges, short
+from counterfoil.tools.git_cli.entries import ABSENT, UNMERGED, Entries, EntryChanges, short
 from counterfoil.tools.git_cli.named_programs import SIGNING, how_to_trust
 
 
@@ -46,6 +46,8 @@ def conclude(
     transition: Transition | None = None,
 ) -> Change:
     """Stage `record`, which is the undo of `done`, and describe it to the engine."""
+    record.is_observed, record.amid_operation = done.is_observed, done.amid_operation
+    record.pack = "" if done.is_undo or record.is_idle else done.pack
     blobs, lost = repo.view.blobs, transition.overwritten if transition else ""
     if transition and transition.kept_edits:
         summary += ", keeping later edits"
@@ -61,6 +63,8 @@ def conclude(
     plumbing.stage(repo, record)
     switched = ("HEAD", *done.heads) if done.heads else ()
     resources = repo.resources({*record.index, *done.index}, done.branch, *switched)
+    if done.is_observed:
+        resources = repo.resources((), *done.observed_parts)
     # The basis names no commit, because the undo may start from an earlier undo's revert.
     basis = [record.index, [(op.path, op.before and op.before[:2]) for op in record.script.ops]]
     change = record.change(summary, resources, basis, residue=[*residue, *done.residue])
@@ -113,11 +117,11 @@ def undo_commit(repo: Repository, build: Builder, done: Record, force: bool) -> 
     if done.branch:
         summary, residue = _take_off_branch(repo, done, record, force)
     if done.branch in ("", repo.head):
-        residue += _take_out_of_index(repo, done, record)
+        residue += take_out_of_index(repo, done, record)
         if done.script.ops:
             undo_script(build, done.script, force)
             residue += build.residue
-    elif record.branch and not done.is_undo:
+    elif record.branch and not (done.is_undo or done.is_observed):
         residue.append(
             f"{short(done.branch)} is not checked out, so what {short(done.new)} held is now in "
             "no working tree. A redo brings it back."
@@ -173,6 +177,8 @@ def _must_stay(repo: Repository, done: Record) -> str:
         sources = [done.merging] if done.merging else filter(None, (done.new, second))
         if not any(repo.is_reachable(source, besides=done.branch) for source in sources):
             return "no other branch holds the merged commits"
+    if done.is_observed and done.known:
+        return ""
     return "it may have been pushed" if remotes.may_hold(repo, done.branch, done.new) else ""
 
 
@@ -240,9 +246,11 @@ def _revert(
     return summary, [stays]
 
 
-def _take_out_of_index(repo: Repository, done: Record, record: Record) -> list[str]:
+def take_out_of_index(repo: Repository, done: Record, record: Record) -> list[str]:
     """Restore each index entry, keeping whatever has been staged since. Returns residue."""
-    on_branch = repo.changes_between(record.old, record.new) if record.branch else {}
+    # All that a command did to the index was seen, so nothing has to be inferred from its commits.
+    infers = record.branch and not done.is_observed
+    on_branch = repo.changes_between(record.old, record.new) if infers else {}
     wanted = {**entries.reversed_changes(on_branch), **done.index}
     index, left = Survey(repo, wanted, others=False).index, []
     for digest in done.staged.values():
@@ -252,6 +260,8 @@ def _take_out_of_index(repo: Repository, done: Record, record: Record) -> list[s
         except LostBlob as lost:
             raise Conflict(f"The copy of what was staged is {lost}.", forceable=False) from None
     for name, (old, new) in wanted.items():
+        if old == UNMERGED:
+            continue
         now = index.get(name, ABSENT)
         try:
             record.index[name] = now, revert_entry(repo, now, new, old)

@@ -47,7 +47,7 @@ def apply_record(repo: Repository, runner: Runner, record: Record) -> str:
     if problem := has_moved(repo, record, head or None) or _index_has_moved(repo, record):
         return problem
     goal = record.new
-    if problem := _copy_objects(repo, runner, record):
+    if problem := _unpack_saved(repo, runner, record) or _copy_objects(repo, runner, record):
         return problem
     if record.makes_commit:
         sign = ["-S"] if repo.is_on("commit.gpgsign") else []
@@ -76,6 +76,13 @@ def _index_has_moved(repo: Repository, record: Record) -> str:
     return next((f"Someone has just staged {name}." for name in moved), "")
 
 
+def _unpack_saved(repo: Repository, runner: Runner, record: Record) -> str:
+    if not record.pack:
+        return ""
+    with repo.view.blobs.open(record.pack) as source:
+        return runner.error_from("unpack-objects", "-q", stdin=source.read())
+
+
 def _copy_objects(repo: Repository, runner: Runner, record: Record) -> str:
     """Copy into the repository the objects made on the stage: merged files and a commit's trees."""
     if not os.listdir(repo.store.objects):
@@ -94,12 +101,20 @@ def _lines(words: set[str]) -> bytes:
 
 def _retain_commit(repo: Repository, runner: Runner, record: Record, goal: str) -> str:
     """Add a ref to a commit that leaves its branch, so that a redo works even after `git gc`."""
+    if record.is_observed and record.heads and not record.heads[0].startswith(BRANCHES):
+        return _retain(repo, runner, record)
     if not record.branch or not record.old or record.makes_commit:
         return ""
+    if not record.branch.startswith(BRANCHES):
+        return _retain(repo, runner, record)
     if repo.is_ancestor(record.old, goal):
         return ""
     if not goal and set(repo.containing(record.old, BRANCHES)) - {record.branch}:
         return ""
+    return _retain(repo, runner, record)
+
+
+def _retain(repo: Repository, runner: Runner, record: Record) -> str:
     return runner.error_from(
         "update-ref", retained_refs.ref_for(repo, record, "undone"), record.old
     )

@@ -22,7 +22,9 @@ from counterfoil.tools.git_cli.entries import Entries, EntryChanges
 
 FORMAT = 1
 
-Kind = Literal["commit", "branch", "switch", "merge", "worktree", "push"]
+Kind = Literal[
+    "commit", "branch", "switch", "merge", "worktree", "push", "head", "ref", "stash", "objects"
+]
 
 
 @dataclass
@@ -83,6 +85,17 @@ class Record:
     shown: str = ""
     """The digest of the saved preview."""
 
+    # The rest are for what a command did. See `observed.py`.
+    is_observed: bool = False
+    amid_operation: bool = False
+    """The command began, continued or ended an operation such as a rebase."""
+    pack: str = ""
+    """The digest of a saved pack with the objects that an undo needs, and git may have dropped."""
+    stash: tuple[list[str], list[str]] | None = None
+    """The stash's entries before and after."""
+    objects: list[str] = field(default_factory=list)
+    """The ids of dropped objects that nothing referred to."""
+
     @property
     def effect(self) -> str:
         return self.script.effect
@@ -91,10 +104,25 @@ class Record:
     def is_idle(self) -> bool:
         """Whether the record changes nothing."""
         moves = self.branch or self.heads or self.script.ops or self.merging or self.remote
+        if self.stash or self.objects:
+            return False
         return not moves and all(before == after for before, after in self.index.values())
 
+    @property
+    def observed_parts(self) -> list[str]:
+        """The refs that a command's effect is about, with `HEAD` and `index` if it changed them."""
+        parts: dict[str, object] = {
+            self.branch: self.branch,
+            "HEAD": self.heads,
+            "refs/stash": self.stash,
+        }
+        parts["refs/objects"] = bool(self.objects)
+        return [part for part, is_changed in parts.items() if is_changed] + ["index"] * bool(
+            self.index
+        )
+
     def blobs(self) -> tuple[str, ...]:
-        return (*self.script.blobs(), *self.staged.values(), *filter(None, [self.shown]))
+        return (*self.script.blobs(), *self.staged.values(), *filter(None, [self.shown, self.pack]))
 
     def to_json(self) -> Json:
         return {"format": FORMAT, **vars(self), "script": self.script.to_json()}

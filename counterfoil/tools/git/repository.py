@@ -155,15 +155,15 @@ class Repository:
         return [self.name(path) for path, node in nodes if node and node.kind == "folder"]
 
     def resources(self, names: Collection[str], *refs: str) -> tuple[Resource, ...]:
-        """Return the resources for these files, and for these branches or `HEAD`."""
+        """Return the resources for these files, and for these refs, `HEAD` or `index`."""
         paths = self.stage.paths
-        places = [f"{self.own if r == 'HEAD' else self.shared}{os.sep}{r}" for r in refs]
+        places = [f"{self.shared if '/' in r else self.own}{os.sep}{r}" for r in refs]
         return (
             # A branch named `docs` must not match a glob that is meant for the folder `docs`.
             *(
                 Resource(portable(place), f"git:{short(ref).replace('/', ':')}")
                 for place, ref in zip(places, refs, strict=True)
-                if ref == "HEAD" or ref.startswith(BRANCHES)
+                if ref in ("HEAD", "index") or ref.startswith("refs/")
             ),
             *(paths.resource(self.path(name)) for name in names),
         )
@@ -199,6 +199,9 @@ class Repository:
         """Return the commit of a branch, or an empty string if the branch is unborn or gone."""
         if self.layout.head and self.layout.head[0] == head:
             return self.store.refs.get(head, self.layout.head[1])
+        if head.startswith("refs/") and not head.startswith((BRANCHES, OURS)):
+            found = self.line_or_none("rev-parse", "-q", "--verify", head) or ""
+            return self.store.refs.get(head, found)
         return self.refs.get(head, "") if head.startswith("refs/") else head
 
     def has_commit(self, commit: str) -> bool:

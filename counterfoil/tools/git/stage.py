@@ -157,12 +157,18 @@ class Stage:
 
     def _forecast(self, own: str, shared: str) -> Forecast:
         """Tell the files backend which branch and refs its steps will find in a repository."""
-        checkout = self.checkouts.get(self.view.origin(own) or own) if self.checkouts else None
-        store = self.stores.get(self.view.origin(shared) or shared) if self.stores else None
-        if store is None:
+        if not self.stores or (store := self.stores.get(self._read_at(shared))) is None:
             return Forecast()
+        checkout = self.checkouts.get(disk_own := self._read_at(own))
         env = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": store.objects}
+        if self.scratch.holds(disk_own):
+            env["GIT_DIR"] = disk_own
         return Forecast(checkout.head if checkout else None, store.refs, env)
+
+    def _read_at(self, folder: str) -> str:
+        """Return where git has been reading one of its folders, without writing a copy."""
+        copy = self._copies.get(self.view.handle(folder)) if self._copies else None
+        return copy or self.view.origin(folder) or folder
 
     def defer(self, staging: Callable[[], object]) -> None:
         """Postpone staging work that only a later step or a read would need."""

@@ -16,7 +16,16 @@ from counterfoil.tools.files.extension import (
     system_errors,
     write_objects,
 )
-from counterfoil.tools.git import branches, commits, concerns, lookup, merges, pushes, worktrees
+from counterfoil.tools.git import (
+    branches,
+    commits,
+    concerns,
+    lookup,
+    merges,
+    observed,
+    pushes,
+    worktrees,
+)
 from counterfoil.tools.git.execution import Execution, prepare_undo
 from counterfoil.tools.git.reads import READS
 from counterfoil.tools.git.record import Record
@@ -41,7 +50,7 @@ class GitSteps:
         """What the prepared undos of files change in each index. The next git step stages it."""
 
     def owns(self, tool: str) -> bool:
-        return tool in _WRITES or tool in READS
+        return tool in _WRITES or tool in READS or tool == observed.TOOL
 
     def finish_staging(self) -> None:
         self._stage.run_deferred()

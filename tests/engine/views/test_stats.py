@@ -2,7 +2,7 @@
 
 import pytest
 
-from counterfoil.ledger.effects import Receipt
+from counterfoil.ledger.effect_records import Receipt
 from counterfoil.ledger.states import Event
 
 

@@ -33,14 +33,17 @@ def read_back(
     if None in seen:
         path = encodable(script.ops[seen.index(None)].path)
         return Outcome(Verdict.UNKNOWN, f"{path} is neither as it was nor as it was to become.")
-    undated = [path for path, mtime_ns in script.dates.items() if not _has_time(path, mtime_ns)]
-    if all(state is True for state in seen) and not undated:
+    unset = [path for path, mtime_ns in script.dates.items() if not _has_time(path, mtime_ns)]
+    chmods = {path: pair for path, pair in script.chmods.items() if _has_mode(path, pair[1])}
+    unset += script.chmods.keys() - chmods.keys()
+    if all(state is True for state in seen) and not unset:
         return Outcome(Verdict.APPLIED, "Read back: the change is there.")
-    if not any(seen):
+    if not any(seen) and not chmods:
         return Outcome(Verdict.ABSENT, "Read back: none of the change is there.")
     pairs = list(zip(script.ops, seen, strict=True))
-    happened = replace(script, ops=[op if s is True else s for op, s in pairs if s], dates={})
-    short = next((op.path for op, state in pairs if state is not True), None) or undated[0]
+    ops = [op if state is True else state for op, state in pairs if state]
+    happened = replace(script, ops=ops, dates={}, chmods=chmods)
+    short = next((op.path for op, state in pairs if state is not True), None) or unset[0]
     return Outcome(
         Verdict.MISMATCHED,
         f"Read back: {seen.count(True):,} of {len(seen):,} parts are there; "
@@ -187,6 +190,10 @@ def is_torn(now: bytes, old: bytes, new: bytes, *, on_a_page: bool = False) -> b
     if on_a_page and reached < len(new):
         reached -= reached % _PAGE_BYTES
     return reached > 0 and now[reached:] == old[reached:]
+
+
+def _has_mode(path: str, mode: int) -> bool:
+    return (found := node_at(path)) is not None and found.mode == mode
 
 
 def _has_time(path: str, mtime_ns: int) -> bool:

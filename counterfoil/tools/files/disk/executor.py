@@ -11,7 +11,7 @@ from counterfoil.registry.contract import Blobs, LostBlob, Outcome, Verdict
 from counterfoil.support import tracing
 from counterfoil.support.durable import BINARY, CHUNK_BYTES, copy_sparsely, write_all
 from counterfoil.support.values import counted, encodable
-from counterfoil.tools.files import syscalls
+from counterfoil.tools.files import sqlite_files, syscalls
 from counterfoil.tools.files.disk import evidence, swaps
 from counterfoil.tools.files.disk.syncer import Syncer
 from counterfoil.tools.files.nodes import (
@@ -110,6 +110,12 @@ class _Job:
                 yield True
             for index in indexes:
                 self._carry_out(index)
+        for path, (_, mode) in self.script.chmods.items():
+            self._check_real(os.path.dirname(path))
+            if os.path.islink(path):
+                raise swaps.just_changed(path)
+            os.chmod(path, mode)
+            self._begun = True
         for path, mtime_ns in self.script.dates.items():
             self._check_real(path)
             os.utime(path, ns=(mtime_ns, mtime_ns))
@@ -139,7 +145,7 @@ class _Job:
             self._built[op.path] = scratch
             return
         if op.before is not None and (found := self._expect(op.path, op.before)):
-            if evidence.in_place(op.path, found):
+            if evidence.in_place(op.path, found) or (op.before.database and node.database):
                 return
             node = found._replace(mtime_ns=node.mtime_ns, attributes=read_attributes(op.path))
         # Until its metadata is set, the scratch file is no more readable than the final one.
@@ -170,10 +176,14 @@ class _Job:
         elif op.after is None:
             swaps.set_aside(op, aside, checked)
             is_displaced = not self._makes_way(index)
+            if op.before is not None and op.before.database:
+                sqlite_files.remove_side_files(op.path)
         elif op.after.kind != "file":
             self._create(op.path, op.after, self.script.scratch(index))
         elif op.path in self._built:
             is_displaced = swaps.install(op, self._built.pop(op.path), aside, checked)
+        elif op.after.database and op.before is not None and op.before.database:
+            sqlite_files.restore(self._blobs.open(op.after.content), op.path)
         else:
             self._overwrite(op.path, op.after)
         self._begun = True

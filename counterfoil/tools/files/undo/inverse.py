@@ -66,11 +66,14 @@ class Inverse:
         self._separated: list[str] = []
         self._partly_undone = False
         self._text_remains = False
+        self.changes_protected = False
+        """The undo of a command's work changes a path that no tool may write."""
 
     def add_ops(self) -> None:
         """Add the undo's ops to the builder. Raises `Conflict`."""
         build, original = self._build, self._original
         build.script.takes_back = not original.takes_back
+        build.script.is_observed = original.is_observed
         build.script.originals = dict(original.originals)
         cached = set(original.caches)
         build.add_subjects(*(path for path in original.subjects if path not in cached))
@@ -80,7 +83,9 @@ class Inverse:
                     self._undo_op(op)
             except LostBlob as lost:
                 raise self._impossible(op.path, f"its saved copy is {lost}") from None
-        placed = {op.path for op in build.script.ops if op.after is not None}
+        self._restore_modes()
+        changed = (op for op in build.script.ops if op.after or original.is_observed)
+        placed = {*(op.path for op in changed), *build.script.chmods}
         for path in filter(placed.__contains__, build.script.subjects):
             self._check_unprotected(path)
         if self._clashes:
@@ -106,7 +111,8 @@ class Inverse:
     def change(self) -> Change:
         """Describe the undo to the engine. Call this after `add_ops`."""
         script = self._build.script
-        manner = ("restore", *sorted(self._summary_notes)) if script.ops or script.dates else ()
+        acts = script.ops or script.dates or script.chmods
+        manner = ("restore", *sorted(self._summary_notes)) if acts else ()
         how = ", ".join((*manner, *["take it out of git's index"] * bool(script.restaged)))
         change = self._build.change(how or "nothing to change")
         if self._partly_undone and not change.changes_nothing:
@@ -136,7 +142,10 @@ class Inverse:
         try:
             self._build.paths.protection.check_whole(path, path)
         except Failure:
-            self._clash(path, "is now a protected path, or holds one")
+            if self._original.is_observed:
+                self.changes_protected = True
+            else:
+                self._clash(path, "is now a protected path, or holds one")
 
     def _impossible(self, path: str, reason: str) -> Conflict:
         """Return a conflict that force cannot overrule."""
@@ -164,6 +173,9 @@ class Inverse:
             # If a link has replaced a folder, it would lead the undo somewhere else.
             if kind != "folder":
                 raise self._impossible(path, f"{self._name(above)} is now a {kind}, not a folder")
+        if op.source is None and any(node.database for node in op[1:3] if node):
+            self._build.paths.protection.check_read(op.path)
+            self._view.capture_database(op.path)
         if op.source is not None and op.after is not None:
             self._move_back(op.path, op.source, op.after)
         elif op.before is None and op.after is not None:
@@ -230,7 +242,9 @@ class Inverse:
 
     def _put_back(self, path: str, removed: Node) -> None:
         current = self._current(path)
-        if same_contents(current, removed):
+        # Two repositories must not be mixed, even if none of their files clash.
+        is_other = os.path.basename(path) == ".git" and self._view.kind(os.path.join(path, "HEAD"))
+        if same_contents(current, removed) and not is_other:
             self._partly_undone |= removed.kind != "folder"
             return
         if current is not None:
@@ -296,7 +310,7 @@ class Inverse:
                     self._build.write(path, merged)
                     return
         self._view.note_restored(before, path)
-        self._build.rewrite(path, current, before.content, before.size)
+        self._build.rewrite(path, current, before.content, before.size, before.database)
 
     def _merged(self, path: str, current: Node, before: Node, after: Node) -> bytes:
         if max(current.size, before.size, after.size) > MAX_MERGE_BYTES:
@@ -335,6 +349,15 @@ class Inverse:
         self._build.move(path, source)
         self._build.script.dates.update(timestamps.after_move(self._view, source))
         self._remove_caches(self._caches.of_file(path))
+
+    def _restore_modes(self) -> None:
+        for path, (old, new) in self._original.chmods.items():
+            if (node := self._view.node(path)) is None or node.kind not in ("file", "folder"):
+                continue
+            if node.mode == old:
+                self._partly_undone = True
+            elif node.mode in (new, None) or self._clash(path, "has been given another mode since"):
+                self._build.set_mode(path, new if node.mode is None else node.mode, old)
 
     def _restore_dates(self) -> None:
         touched = {os.path.dirname(op.path) for op in self._build.script.ops}

@@ -52,7 +52,10 @@ class UndoPlanner:
         self._indexes.undo(build, done)
         build.script.is_loaded = done.is_loaded
         change = inverse.change()
-        if self._puts_code_in_place(build.script, is_adjusted=bool(keys) or is_forced_past):
+        is_adjusted = bool(keys) or is_forced_past
+        if inverse.changes_protected or self._puts_code_in_place(
+            build.script, is_adjusted=is_adjusted
+        ):
             basis = fingerprint([change.basis, self._contents_moved(build.script)])
             change = replace(change, policy=change.policy._replace(protected=1), basis=basis)
         if step.force:

@@ -1,0 +1,226 @@
+"""The second way into the ledger: a scan, whose differences go to the windows that are open.
+
+Every event that opens or closes a window scans first. So each difference arose in one interval, in
+which the same windows were open throughout. With none open, it is someone else's.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from counterfoil.engine.core.engine import Engine, recorded
+from counterfoil.engine.effects import observed_effects
+from counterfoil.ledger.effect_records import Effect
+from counterfoil.ledger.observations import Observation
+from counterfoil.ledger.states import HAPPENED
+from counterfoil.ledger.transactions import Definition, LedgerTransaction
+from counterfoil.registry.contract import LostBlob, Recorded
+from counterfoil.registry.loaded_backend import LoadedBackend
+from counterfoil.registry.observing import Findings, Scan
+from counterfoil.support.errors import Failure
+from counterfoil.support.values import clip
+
+CERTAIN_SECONDS = 10.0
+"""A command's window may last this long before a person's save in it becomes likely."""
+_MOST_NOTES = 50
+_MOST_OUTSIDE = 200
+_SCANNED = ("command", "edit")
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What one event does to the open windows."""
+
+    opens: Observation | None = None
+    ends: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The windows that end on time, by id, each with what it is known not to cover."""
+    abandons: Callable[[Observation], bool] = lambda observation: False
+    """Picks the windows to close although their own end has not been seen."""
+    whole: bool = False
+    """Scan everything, even if no command opens or closes."""
+
+
+@dataclass
+class Observed:
+    """What a scan recorded, by window."""
+
+    effects: dict[str, list[Effect]] = field(default_factory=dict)
+    not_covered: dict[str, list[str]] = field(default_factory=dict)
+    running_code: list[Effect] = field(default_factory=list)
+    """The effects that changed what git, a client or Counterfoil runs or obeys."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The means to observe one project."""
+
+    engine: Engine
+    project: str
+    observer: LoadedBackend
+    sources: Mapping[str, Definition]
+    """The sources of the backends that undo what is found, by target."""
+
+    @classmethod
+    def of_server(cls, engine: Engine) -> "Watch":
+        """Return the watch on the roots of an engine that has been opened to observe them."""
+        opened = engine.backends.opened
+        observer = next((backend for backend in opened if backend.traits.observing), None)
+        if observer is None or engine.project is None:
+            raise Failure("wrong_backend", "There is no folder to observe.")
+        undoing = (other for other in opened if other.target == observer.traits.domain)
+        sources = {each.target: engine.backends.source_of(each) for each in (*undoing, observer)}
+        return cls(engine, engine.project.id, observer, sources)
+
+    def new(self, now: float, **details: Any) -> Observation:
+        """Build an observation of this project, without storing it."""
+        sources = {target: source.digest for target, source in self.sources.items()}
+        identifier = self.engine.ledger.new_id("o")
+        return Observation(
+            identifier, project=self.project, began_at=now, sources=sources, **details
+        )
+
+    async def advance(self, turn: Turn) -> Observed:
+        """Scan, record what the open windows did, and open and close windows as `turn` says.
+
+        If the scan fails, every window is closed with a note of the gap, and the failure is raised.
+        """
+        try:
+            return await self._advance(turn)
+        except Failure as failure:
+            with suppress(Failure):
+                await self.engine.ledger.write(partial(self._note_gap, turn=turn, failure=failure))
+            raise
+
+    async def _advance(self, turn: Turn) -> Observed:
+        ledger, observing = self.engine.ledger, self.observer.traits.observing
+        assert observing is not None
+        async with ledger.saving() as payloads, observing.scanning(payloads) as scan:
+            windows, late, own = await ledger.read(partial(self._look_up, turn=turn, scan=scan))
+            moving = [w for w in windows if w.id in turn.ends or w.id in late]
+            kinds = {window.kind for window in (*moving, turn.opens) if window}
+            named = [path for w in (*windows, turn.opens) if w for path in w.paths]
+            await scan.compare(named, own, whole=turn.whole or "command" in kinds)
+            findings = await self._shared_out(scan, windows, turn)
+            outside = dict(list(scan.changed_at().items())[:_MOST_OUTSIDE])
+            now = ledger.clock()
+            doubts = {
+                w.id: _doubt(w, windows, now, w.id in late, w.id in turn.ends) for w in windows
+            }
+            prepared = await observed_effects.prepare(
+                self.engine, windows, findings, doubts, payloads
+            )
+
+            def record(tx: LedgerTransaction) -> tuple[Observed, int]:
+                for source in self.sources.values():
+                    tx.define(source)
+                observed = Observed()
+                for window in windows:
+                    found = findings.get(window.id, Findings([], []))
+                    effects = observed_effects.store(self.engine, tx, window, prepared, payloads)
+                    notes = [*found.not_covered, *turn.ends.get(window.id, ())]
+                    if window.kind == "command" and window in moving and not scan.had_baseline:
+                        notes.append(
+                            "What it changed is not saved: the baseline was lost meanwhile."
+                        )
+                    observed.effects[window.id], observed.not_covered[window.id] = effects, notes
+                    flagged = {each.change.effect for each in found.found if each.runs_code}
+                    observed.running_code += [effect for effect in effects if effect.id in flagged]
+                    window = replace(
+                        _noting(window, notes), has_effects=window.has_effects or bool(effects)
+                    )
+                    if window.id in turn.ends or window.id in late:
+                        window = replace(
+                            window, ended_at=tx.now, is_late=window.is_late or window.id in late
+                        )
+                    tx.observations.put(window)
+                if outside:
+                    tx.observations.put(
+                        self.new(tx.now, kind="outside", ended_at=tx.now, changed_at=outside)
+                    )
+                if turn.opens:
+                    tx.observations.put(replace(turn.opens, began_at=tx.now))
+                self._note_health(tx, None)
+                return observed, tx.effects.last_seq()
+
+            # The ledger comes first: once the baseline has moved on, the old contents are gone.
+            observed, position = await ledger.write(record)
+            await scan.finish(position)
+        return observed
+
+    def _look_up(
+        self, tx: LedgerTransaction, turn: Turn, scan: Scan
+    ) -> tuple[list[Observation], set[str], list[Recorded]]:
+        """Return the open windows, the ids of those to close late, and the newer effects."""
+        windows = tx.observations.open_in(self.project)
+        late = {
+            window.id
+            for window in windows
+            if window.id not in turn.ends
+            and (turn.abandons(window) or self._has_lapsed(tx, window))
+        }
+        own, payloads = [], self.engine.ledger.payloads()
+        for effect in () if scan.position is None else tx.effects.after(scan.position):
+            if effect.state in HAPPENED and any(
+                map(self.observer.reaches, effect.intent.resources)
+            ):
+                with suppress(LostBlob):
+                    own.append(recorded(effect, payloads))
+        return windows, late, [effect for effect in own if isinstance(effect.undo, dict)]
+
+    def _has_lapsed(self, tx: LedgerTransaction, window: Observation) -> bool:
+        if window.process is not None:
+            return not self.engine.ledger.alive(window.process)
+        return tx.now > (window.lease_until or 0)
+
+    async def _shared_out(
+        self, scan: Scan, windows: Sequence[Observation], turn: Turn
+    ) -> dict[str, Findings]:
+        """Give each difference to one window: an edit that has just ended, or else the newest."""
+        new_id = partial(self.engine.ledger.new_id, "e")
+        newest_first = [window for window in reversed(windows) if window.kind in _SCANNED]
+        newest_first.sort(key=lambda window: not (window.kind == "edit" and window.id in turn.ends))
+        findings = {}
+        for window in newest_first:
+            findings[window.id] = await scan.take(
+                window.paths if window.kind == "edit" else None, new_id
+            )
+            if window.kind == "command":
+                break
+        return findings
+
+    def _note_gap(self, tx: LedgerTransaction, turn: Turn, failure: Failure) -> None:
+        note = f"What it changed is not saved. {failure.message}"
+        for window in filter(None, (*tx.observations.open_in(self.project), turn.opens)):
+            # An edit's paths may be scanned although the whole project cannot be.
+            if window.kind == "command" or window is turn.opens or window.id in turn.ends:
+                tx.observations.put(replace(_noting(window, [note]), ended_at=tx.now))
+        self._note_health(tx, f"{failure.message} {failure.hint}".strip())
+
+    def _note_health(self, tx: LedgerTransaction, problem: str | None) -> None:
+        if session := tx.observations.session(self.engine.caller.session or ""):
+            worked_at = session.worked_at if problem else tx.now
+            tx.observations.put_session(replace(session, worked_at=worked_at, problem=problem))
+
+
+def _noting(window: Observation, notes: Sequence[str]) -> Observation:
+    every = list(dict.fromkeys((*window.not_covered, *(clip(note, 400) for note in notes))))
+    if len(every) > _MOST_NOTES:
+        every[_MOST_NOTES:] = ["There is more of the kind."]
+    return replace(window, not_covered=every)
+
+
+def _doubt(
+    window: Observation, windows: Sequence[Observation], now: float, is_late: bool, ends: bool
+) -> str | None:
+    """Say why what a window is given may be someone else's work, if it may be."""
+    if is_late or window.is_late:
+        return "its end was not seen, so anyone may have made this change"
+    if window.kind == "edit" and ends:
+        return None
+    if (seconds := now - window.began_at) > CERTAIN_SECONDS:
+        return f"it ran for {seconds:,.0f} s, in which anyone may have made this change"
+    if any(other.kind == "command" and other.run != window.run for other in windows):
+        return "another run's command was running too"
+    return None

@@ -1,0 +1,70 @@
+"""What a backend implements so that changes which another program makes become effects.
+
+The engine opens a scan, calls `compare`, `take`s the differences for whichever commands are open,
+records them, and calls `finish`. If the process dies before that, the next scan finds them again.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from counterfoil.registry.contract import Blobs, Change, Recorded
+
+
+class Found(NamedTuple):
+    """A change that has already happened."""
+
+    tool: str
+    target: str
+    """The target of the backend that can undo it."""
+    change: Change
+    runs_code: bool = False
+    """It is to something that git, a client or Counterfoil runs or obeys."""
+
+
+class Findings(NamedTuple):
+    found: list[Found]
+    """In an order in which they could have happened."""
+    not_covered: list[str]
+    """Sentences that name what changed and was not saved."""
+
+
+class Scan(Protocol):
+    """Holds the lock on the roots. Its coroutines raise `Failure`."""
+
+    @property
+    def position(self) -> int | None:
+        """What the last scan's `finish` was given, if there was one."""
+
+    @property
+    def had_baseline(self) -> bool:
+        """Whether everything had been scanned before. If not, only named paths can differ."""
+
+    async def compare(self, named: Sequence[str], own: Sequence[Recorded], *, whole: bool) -> None:
+        """Find what has changed at the `named` paths or, with `whole`, anywhere.
+
+        `own` has the effects since `position`, oldest first. What they did is no difference.
+        """
+
+    async def take(self, named: Sequence[str] | None, new_id: Callable[[], str]) -> Findings:
+        """Describe the differences at some paths, or all that are left, and save their contents."""
+
+    def changed_at(self) -> dict[str, float]:
+        """Return when each difference that has not been taken was made, by its resource's name."""
+
+    async def finish(self, position: int) -> None:
+        """Make the present state, durably, the one that the next scan compares with."""
+
+
+@runtime_checkable
+class Observing(Protocol):
+    def scanning(self, blobs: Blobs) -> AbstractAsyncContextManager[Scan]:
+        """Open a scan, which saves the contents of what it describes in `blobs`."""
+
+
+@runtime_checkable
+class Commanding(Protocol):
+    """A backend whose `apply` runs a program. The engine observes the roots around it."""
+
+    @property
+    def runs_programs(self) -> bool: ...

@@ -1,0 +1,216 @@
+"""Describing differences inside `.git` by what they mean, as changes of the git backend."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from counterfoil.registry.observing import Found
+from counterfoil.support.values import counted
+from counterfoil.tools.capture.baseline import Baseline
+from counterfoil.tools.capture.differences import Differences, Pair
+from counterfoil.tools.capture.entries import Kept
+from counterfoil.tools.capture.git_state import GitState
+from counterfoil.tools.files.extension import Script
+from counterfoil.tools.git import observed
+from counterfoil.tools.git.backend import Git
+from counterfoil.tools.git.record import Kind, Record
+from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, Repository
+from counterfoil.tools.git_cli import entries
+from counterfoil.tools.git_cli.entries import ABSENT, UNMERGED, EntryChanges, short
+
+BY_MEANING = re.compile(r"HEAD|index|packed-refs|(refs|logs|objects)(/.*)?")
+"""The names in a git folder whose changes are read as changes of refs, the index and objects."""
+PASSING = re.compile(
+    r"(.*/)?(ORIG_HEAD|FETCH_HEAD|COMMIT_EDITMSG|TAG_EDITMSG|AUTO_MERGE|gc\.\w+|sharedindex\.\w+)"
+    r"|info/refs|objects/info(/.*)?|.*\.lock|(lfs|rr-cache|fsmonitor--daemon[^/]*|counterfoil[^/]*)(/.*)?"
+)
+"""What git rewrites in passing. No undo has to put it back."""
+_LISTED_OBJECTS = 1000
+
+
+class GitEffects:
+    """Works out the effects on one repository. Raises `Failure` or `LostBlob`."""
+
+    def __init__(
+        self,
+        repo: Repository,
+        baseline: Baseline,
+        differences: Differences,
+        new_id: Callable[[], str],
+        max_bytes: float,
+    ) -> None:
+        self._repo = repo
+        self._new_id = new_id
+        self._max_bytes = max_bytes
+        self._old = GitState(repo, baseline, differences.before)
+        self._new = GitState(repo, baseline, baseline.entry)
+        self._links = baseline.links_of(os.path.join(repo.shared, "objects"))
+        self.not_covered: list[str] = []
+        self.changes_checkout = False
+        """The index or HEAD has changed."""
+        # This lets git read the objects that the command dropped.
+        os.makedirs(info := os.path.join(repo.store.objects, "info"), exist_ok=True)
+        os.makedirs(self._links, exist_ok=True)
+        with open(os.path.join(info, "alternates"), "wb") as alternates:
+            alternates.write(os.fsencode(self._links) + b"\n")
+
+    def of(
+        self, changed: Mapping[str, Pair], own: Sequence[Record], staged: set[str]
+    ) -> list[Found]:
+        """Return the effects, given the changed files by name.
+
+        `own` has what our own git effects did meanwhile, and `staged` what our undos restaged.
+        """
+        old, new = self._old, self._new
+        names = {name for name in changed if name.startswith("refs/")}
+        if "packed-refs" in changed:
+            names.update(ref for ref, _ in old.packed.items() ^ new.packed.items())
+        names -= {observed.STASH, *(record.branch for record in own)}
+        tips = {
+            ref: (old.tip(ref), new.tip(ref)) for ref in sorted(names) if not ref.startswith(OURS)
+        }
+        moved = {ref: pair for ref, pair in tips.items() if pair[0] != pair[1]}
+        staged = staged.union(*(record.index for record in own))
+        index = self._index_changes(staged) if "index" in changed else {}
+        is_switched = old.head != new.head and not any(record.heads for record in own)
+        self.changes_checkout = bool(index) or is_switched
+        described = list(self._records(moved, index, is_switched=is_switched))
+        if old.stash != new.stash and not any(record.stash for record in own):
+            described.append(self._stash())
+        needed = self._left_behind([record for record, _ in described], index)
+        drops = any(was and was.kept is Kept.LINKED and not now for was, now in changed.values())
+        if dropped := sorted(self._dropped() - needed) if drops else []:
+            record = self._record("objects", objects=dropped[:_LISTED_OBJECTS])
+            described.append((record, f"Dropped {counted(len(dropped), 'unreachable object')}"))
+        pack = self._pack({*needed, *dropped})
+        return [self._found(record, summary, pack) for record, summary in described]
+
+    def _record(self, kind: Kind, **fields: Any) -> Record:
+        amid = self._old.is_amid_operation or self._new.is_amid_operation
+        script = Script(self._new_id())
+        return Record(kind, self._repo.top, script, is_observed=True, amid_operation=amid, **fields)
+
+    def _index_changes(self, staged_by_us: set[str]) -> EntryChanges:
+        (old, was_unmerged), (new, unmerged) = self._old.index(), self._new.index()
+        if resolved := was_unmerged - unmerged:
+            self.not_covered.append(
+                f"Git's index had {counted(len(resolved), 'unmerged file')}, such as "
+                f"{min(resolved)}. An undo gives those the current branch's version."
+            )
+        new.update(dict.fromkeys(unmerged - was_unmerged, UNMERGED))
+        names = {name for name, _ in old.items() ^ new.items()} - staged_by_us
+        return {name: (old.get(name, ABSENT), new.get(name, ABSENT)) for name in sorted(names)}
+
+    def _records(
+        self, moved: dict[str, tuple[str, str]], index: EntryChanges, *, is_switched: bool
+    ) -> Iterator[tuple[Record, str]]:
+        """Yield the records in an order that can be undone backwards: HEAD needs its branch."""
+        head = self._new.head
+        current = None if is_switched else moved.pop(head, None)
+        branches = {ref: pair for ref, pair in moved.items() if ref.startswith(BRANCHES)}
+        for ref, (old, new) in branches.items():
+            if new:
+                yield self._branch(ref, old, new, {}) if old else self._ref("branch", ref, old, new)
+        if current and current[1]:
+            yield self._branch(head, *current, index)
+        elif is_switched:
+            heads, old = (self._old.head, head), self._old.tip(self._old.head)
+            record = self._record(
+                "head", heads=heads, old=old, new=self._new.tip(head), index=index
+            )
+            yield record, "Switched from {} to {}".format(*map(short, heads))
+        elif index:
+            summary = f"Changed what is staged for {counted(len(index), 'file')}"
+            yield self._record("head", index=index), summary
+        for ref, (old, new) in {**moved, **({head: current} if current else {})}.items():
+            if ref.startswith(REMOTES) and new:
+                how = (
+                    "was pushed to, and no undo calls that back"
+                    if self._was_pushed(ref)
+                    else "was fetched"
+                )
+                self.not_covered.append(f"{short(ref)} {how}.")
+            elif not (ref.startswith(BRANCHES) and new):
+                yield self._ref("branch" if ref.startswith(BRANCHES) else "ref", ref, old, new)
+
+    def _branch(self, ref: str, old: str, new: str, index: EntryChanges) -> tuple[Record, str]:
+        # A commit that came from a remote is no less ours to move back from.
+        known = [held for held in self._repo.containing(new, REMOTES) if not self._was_pushed(held)]
+        record = self._record("commit", branch=ref, old=old, new=new, index=index, known=known)
+        return record, f"Moved {short(ref)} from {short(old) or 'no commit'} to {short(new)}"
+
+    def _was_pushed(self, ref: str) -> bool:
+        log = self._new.read(f"logs/{ref}")
+        return b"\tupdate by push" in log[len(self._old.read(f"logs/{ref}")) :]
+
+    def _ref(self, kind: Kind, ref: str, old: str, new: str) -> tuple[Record, str]:
+        verb = "Moved" if old and new else "Created" if new else "Deleted"
+        noun = {"heads": "the branch ", "tags": "the tag "}.get(ref.split("/")[1], "")
+        return self._record(kind, branch=ref, old=old, new=new), f"{verb} {noun}{short(ref)}"
+
+    def _stash(self) -> tuple[Record, str]:
+        was, now = self._old.stash, self._new.stash
+        counts = {"added": len({*now} - {*was}), "dropped": len({*was} - {*now})}
+        what = " and ".join(f"{verb} {number}" for verb, number in counts.items() if number)
+        return self._record("stash", stash=(was, now)), f"Changed the stash: {what}"
+
+    def _left_behind(self, records: list[Record], index: EntryChanges) -> set[str]:
+        """Return the objects that an undo needs and nothing refers to, which git may drop."""
+        tips = {record.old for record in records}
+        tips.update(entry.partition(" ")[0] for entry in {*self._old.stash} - {*self._new.stash})
+        found: set[str] = set()
+        if tips := tips - {""}:
+            how = ("--objects", "--no-object-names", "--ignore-missing", "--missing=allow-any")
+            listed = self._repo.git(
+                "rev-list", *how, "--stdin", "--not", "--all", stdin=_lines(tips)
+            )
+            found.update(listed.decode().split())
+        committed = self._repo.entries(self._old.tip(self._old.head), index)
+        only_staged = (
+            old for name, (old, _) in index.items() if old != committed.get(name, ABSENT)
+        )
+        blobs = (entries.object_of(old) for old in only_staged if not entries.is_submodule(old))
+        return found.union(filter(None, blobs))
+
+    def _dropped(self) -> set[str]:
+        def ids(store: str) -> set[bytes]:
+            alone = {"GIT_OBJECT_DIRECTORY": store, "GIT_ALTERNATE_OBJECT_DIRECTORIES": ""}
+            how = ("--batch-all-objects", "--unordered", "--batch-check=%(objectname)")
+            return set(self._repo.git("cat-file", *how, env=alone).split())
+
+        real = os.path.join(self._repo.disk_shared, "objects")
+        return {name.decode() for name in ids(self._links) - ids(real)}
+
+    def _pack(self, ids: set[str]) -> str:
+        if not ids:
+            return ""
+        limit = int(self._max_bytes)
+        pack = self._repo.git(
+            "pack-objects", "-q", "--stdout", stdin=_lines(ids), limit_bytes=limit + 1
+        )
+        if len(pack) <= limit:
+            return self._repo.view.blobs.put(pack)
+        self.not_covered.append(
+            "The commits that this left on no branch are not saved: they are larger than "
+            "`max_file`. They can be restored only until git drops them."
+        )
+        return ""
+
+    def _found(self, record: Record, summary: str, pack: str) -> Found:
+        repo = self._repo
+        record.pack = pack
+        staged = "".join(f"staged differently: {name}\n" for name in list(record.index)[:200])
+        # The effect's id makes the text, and so the name of any ref that retains a commit, unique.
+        record.show(f"{summary} ({record.effect})\n{staged}", repo.view.blobs)
+        where = (
+            ""
+            if repo.top == repo.stage.paths.roots[0]
+            else f" in {repo.stage.paths.name(repo.top)}"
+        )
+        change = record.change(summary + where, repo.resources((), *record.observed_parts), None)
+        return Found(observed.TOOL, Git.target, change)
+
+
+def _lines(words: Iterable[str]) -> bytes:
+    return "".join(f"{word}\n" for word in words).encode()

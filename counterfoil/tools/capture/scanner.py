@@ -1,0 +1,324 @@
+"""Bringing the baseline up to date with the disk, and noting what differed."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from counterfoil.registry.workspace import Workspace
+from counterfoil.support.errors import Failure
+from counterfoil.support.values import fingerprint, size_text
+from counterfoil.tools.capture.baseline import Baseline
+from counterfoil.tools.capture.differences import Differences
+from counterfoil.tools.capture.entries import Entry, Folder, Kept, Stamp, have_stamps, stamp_of
+from counterfoil.tools.capture.regenerable import Regenerable
+from counterfoil.tools.capture.settings import CaptureSettings
+from counterfoil.tools.files.extension import Node, describe, read_attributes, sqlite_files
+
+_TICK_NS = 20_000_000
+"""A file's time can lag the clock by a tick of the kernel."""
+_COARSE_TICK_NS = 2_100_000_000
+_READS = 3
+_OBJECT = re.compile(r"[0-9a-f]{38,64}|pack-[0-9a-f]+\.(pack|idx|rev|promisor|mtimes)")
+# If a link or a pipe has just taken a file's place, neither follow it nor wait for it.
+_READING = os.O_RDONLY | sum(getattr(os, n, 0) for n in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
+
+class Oversized(Failure):
+    """The roots hold more than a baseline may."""
+
+    def __init__(self, message: str) -> None:
+        hint = "List folders that need no saving under `skip` in [capture], or raise that limit."
+        super().__init__("too_large", message, hint=hint)
+
+
+class _Pending(NamedTuple):
+    path: str
+    needs_listing: bool
+
+
+class Scanner:
+    """One scan. It changes the baseline, and nothing in the roots."""
+
+    def __init__(
+        self,
+        baseline: Baseline,
+        workspace: Workspace,
+        settings: CaptureSettings,
+        regenerable: Regenerable,
+    ) -> None:
+        self._baseline = baseline
+        self._workspace = workspace
+        self._settings = settings
+        self._regenerable = regenerable
+        self._own = set(workspace.protected)
+        self._started_ns = time.time_ns()
+        self._pending: list[_Pending] = []
+        self._undecided: dict[str, os.stat_result] = {}
+        """The folders that may be regenerable. Git is asked about them all at once."""
+        self._adopted: list[str] = []
+        self._is_first = False
+        self._copied_bytes = 0
+        self.differences = Differences(baseline)
+
+    def scan_roots(self) -> None:
+        """Scan everything. The first such scan finds no differences."""
+        self._is_first = not self._baseline.facts.is_complete
+        roots = self._workspace.roots
+        self._pending += [_Pending(root, True) for root in roots if self._is_outermost(root)]
+        self._finish()
+        self._baseline.facts.is_complete = True
+
+    def _is_outermost(self, root: str) -> bool:
+        outer = os.path.dirname(root)
+        return outer == root or self._workspace.root_of(outer) is None
+
+    def scan_paths(self, paths: Iterable[str]) -> None:
+        """Scan these paths, and the folders that lead to them without their other contents."""
+        for path in paths:
+            way = [path]
+            while not self._is_outermost(way[-1]):
+                way.append(os.path.dirname(way[-1]))
+            for step in reversed(way[:-1]):
+                folder = self._baseline.listing(os.path.dirname(step))
+                self._look_at(folder, name := os.path.basename(step), is_database_stale=True)
+                self._decide()
+                if step == path or not ((entry := folder.entries.get(name)) and entry.is_walked):
+                    break
+                if any(pending.needs_listing for pending in self._pending):
+                    # Leave its stamp in doubt, so that the next full scan lists it.
+                    self._baseline.put(folder, name, entry)
+                self._pending.clear()
+            self._finish()
+
+    def _finish(self) -> None:
+        while self._pending or self._decide():
+            self._scan_folder(*self._pending.pop())
+
+    def _scan_folder(self, path: str, needs_listing: bool) -> None:
+        folder = self._baseline.listing(path)
+        try:
+            names = os.listdir(path) if needs_listing else list(folder.entries)
+        except (FileNotFoundError, NotADirectoryError):
+            names = []
+        except PermissionError:
+            # What is in it cannot be seen, which does not mean that it is gone.
+            self.differences.note_unseen(path)
+            return
+        is_same = not needs_listing or folder.entries.keys() == set(names)
+        if is_same and (subfolders := folder.subfolders_if_untouched()) is not None:
+            self._pending += [_Pending(subfolder, False) for subfolder in subfolders]
+            return
+        present = set(names)
+        # In order, so that a database comes before its side files.
+        for name in sorted(present | folder.entries.keys()):
+            known = folder.entries.get(name)
+            if not (known and known.kept is Kept.LINKED and name in present):
+                stale = known and known.kept is Kept.DATABASE and _log_has_moved(folder, name)
+                self._look_at(folder, name, is_database_stale=bool(stale))
+        self._check_size()
+
+    def _look_at(self, folder: Folder, name: str, *, is_database_stale: bool) -> None:
+        path, old = os.path.join(folder.path, name), folder.entries.get(name)
+        try:
+            info = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return self._replace(folder, name, None) if old else None
+        except PermissionError:
+            return self.differences.note_unseen(folder.path)
+        if old and folder.stamps[name] == stamp_of(info):
+            if old.is_walked:
+                return self._pending.append(_Pending(path, False))
+            inner = folder.inner_stamps.get(name, {})
+            may_differ = old.kept is Kept.DATABASE and is_database_stale
+            if not may_differ and have_stamps(list(inner), list(inner.values())):
+                return None
+        node = describe(path, info)
+        if path in self._own:
+            content = "" if node.kind == "folder" else f"{node.size}:{node.mtime_ns}"
+            entry = Entry(node._replace(content=content), Kept.OWN)
+        elif node.kind == "folder":
+            is_new = not (old and old.is_walked)
+            if is_new and ".git" not in path.split(os.sep) and self._regenerable.may_be(path):
+                self._undecided[path] = info
+                return None
+            return self._walk(path, info)
+        elif node.kind == "file":
+            return self._save_file(folder, name, info)
+        else:
+            entry = Entry(node, Kept.DESCRIBED if node.kind == "link" else Kept.SPECIAL)
+        return self._replace(folder, name, entry, self._stamp(info))
+
+    def _stamp(self, info: os.stat_result) -> Stamp:
+        """Return a stamp, or an empty one if a later change could leave the times as they are.
+
+        This is git's rule for racy times: such a path is read again by the next scan.
+        """
+        for at in (info.st_ctime_ns, info.st_mtime_ns):
+            tick = _COARSE_TICK_NS if at % 10_000_000 == 0 else _TICK_NS
+            if self._started_ns - tick <= at <= time.time_ns() + _COARSE_TICK_NS:
+                return ()
+        return stamp_of(info)
+
+    def _walk(self, path: str, info: os.stat_result) -> None:
+        folder, name = self._baseline.listing(os.path.dirname(path)), os.path.basename(path)
+        if (old := folder.entries.get(name)) and old.kept is Kept.REGENERABLE:
+            # What it held was never saved, so its contents must not look as if they were new.
+            self.differences.note(path, old, old._replace(node=old.node._replace(content="")))
+            self._adopted.append(path + os.sep)
+            self._baseline.put(folder, name, None)
+        entry = Entry(_with_attributes(path, describe(path, info)), Kept.DESCRIBED)
+        self._replace(folder, name, entry, self._stamp(info))
+        self._pending.append(_Pending(path, True))
+
+    def _decide(self) -> bool:
+        """Skip or walk each undecided folder. Returns whether any folder is left to scan."""
+        undecided, self._undecided = self._undecided, {}
+        skipped = self._regenerable.among(list(undecided)) if undecided else ()
+        for path, info in undecided.items():
+            if path not in skipped:
+                self._walk(path, info)
+                continue
+            folder, name = self._baseline.listing(os.path.dirname(path)), os.path.basename(path)
+            inner = dict(_folders_in(path))
+            times = [(found.st_mtime_ns, found.st_ino) for found in (info, *inner.values())]
+            node = describe(path, info)._replace(content=fingerprint(sorted(times)))
+            self._replace(folder, name, Entry(node, Kept.REGENERABLE), self._stamp(info))
+            folder.inner_stamps[name] = {at: self._stamp(found) for at, found in inner.items()}
+        return bool(self._pending)
+
+    def _save_file(self, folder: Folder, name: str, info: os.stat_result) -> None:
+        path, old = os.path.join(folder.path, name), folder.entries.get(name)
+        owner = name.rpartition("-")[0] if name.endswith(sqlite_files.SIDE_ENDINGS) else ""
+        kept = Kept.LARGE
+        if ((main := folder.entries.get(owner)) and main.kept is not Kept.COPY) or (
+            old and old.kept is Kept.SIDE_FILE
+        ):
+            kept = Kept.SIDE_FILE
+        elif (store := _store_of(path)) or info.st_size <= self._settings.max_file:
+            try:
+                entry, info = self._linked(store, path, info) if store else self._copied(path)
+                return self._replace(folder, name, entry, self._stamp(info))
+            except FileNotFoundError:
+                return self._replace(folder, name, None) if old else None
+            except _Unreadable:
+                kept = Kept.UNREADABLE
+        node = describe(path, info)
+        if old and kept is Kept.UNREADABLE and _has_same_bytes(old.node, node):
+            entry = old._replace(node=old.node._replace(mode=node.mode))
+        else:
+            entry = Entry(node._replace(content=f"{node.size}:{node.mtime_ns}"), kept)
+        return self._replace(folder, name, entry, self._stamp(info))
+
+    def _linked(self, store: str, path: str, info: os.stat_result) -> tuple[Entry, os.stat_result]:
+        try:
+            kept, was_copied = self._baseline.link(store, path)
+        except PermissionError:
+            raise _Unreadable from None
+        self._copied_bytes += info.st_size * was_copied
+        self._check_size()
+        return Entry(describe(path, info)._replace(content=kept, links=1), Kept.LINKED), info
+
+    def _copied(self, path: str) -> tuple[Entry, os.stat_result]:
+        """Copy a file, and again if it was being written meanwhile."""
+        for _ in range(_READS):
+            try:
+                descriptor = os.open(path, _READING)
+            except FileNotFoundError:
+                raise
+            except OSError:
+                break
+            with open(descriptor, "rb", buffering=0) as source:
+                if not stat.S_ISREG((before := os.fstat(descriptor)).st_mode):
+                    break
+                # Whole pages, and a journal or a log if it is in use: that is a database.
+                is_database = before.st_size % 512 == 0 and source.read(16) == sqlite_files.HEADER
+                if is_database and sqlite_files.is_in_use(path):
+                    return self._copied_database(path, before), before
+                if before.st_size % 512 == 0:
+                    source.seek(0)
+                digest, size = self._baseline.save(source)
+                is_whole = stamp_of(os.fstat(descriptor)) == stamp_of(before)
+            if is_whole and not (is_database and sqlite_files.is_in_use(path)):
+                node = _with_attributes(path, describe(path, before))
+                kept = Kept.DATABASE if is_database else Kept.COPY
+                return Entry(node._replace(content=digest, size=size), kept), before
+        raise _Unreadable
+
+    def _copied_database(self, path: str, info: os.stat_result) -> Entry:
+        try:
+            with sqlite_files.consistent_copy(path) as copy, open(copy, "rb") as source:
+                digest, size = self._baseline.save(source)
+        except OSError:
+            raise _Unreadable from None
+        node = _with_attributes(path, describe(path, info))
+        return Entry(node._replace(content=digest, size=size), Kept.DATABASE)
+
+    def _replace(self, folder: Folder, name: str, new: Entry | None, stamp: Stamp = ()) -> None:
+        path, old = os.path.join(folder.path, name), folder.entries.get(name)
+        if old and old.is_walked and not (new and new.is_walked):
+            for inner, entry in list(self._baseline.under(path)):
+                self._note(inner, entry, None)
+                parent, inner_name = os.path.split(inner)
+                self._baseline.put(self._baseline.listing(parent), inner_name, None)
+        self._note(path, old, new)
+        folder.inner_stamps.pop(name, None)
+        self._baseline.put(folder, name, new, stamp)
+
+    def _note(self, path: str, old: Entry | None, new: Entry | None) -> None:
+        if not (self._is_first or (path + os.sep).startswith(tuple(self._adopted))):
+            self.differences.note(path, old, new)
+
+    def _check_size(self) -> None:
+        settings, roots = self._settings, ", ".join(self._workspace.roots)
+        if self._baseline.entry_count > settings.max_entries:
+            limit = f"{settings.max_entries:,} files and folders (`max_entries`)"
+            raise Oversized(f"{roots} holds more than {limit}.")
+        if self._baseline.size_bytes + self._copied_bytes > settings.max_size:
+            raise Oversized(f"{roots} holds more than {size_text(settings.max_size)} (`max_size`).")
+
+
+class _Unreadable(Exception):
+    """A file may not be read, or never stays still for long enough."""
+
+
+def _has_same_bytes(old: Node, now: Node) -> bool:
+    return (old.inode, old.size, old.mtime_ns) == (now.inode, now.size, now.mtime_ns)
+
+
+def _with_attributes(path: str, node: Node) -> Node:
+    with suppress(OSError):
+        if attributes := read_attributes(path):
+            return node._replace(attributes=attributes)
+    return node
+
+
+def _log_has_moved(folder: Folder, name: str) -> bool:
+    """Whether a database's log has come, gone or changed, as it does with every commit."""
+    log = os.path.join(folder.path, f"{name}-wal")
+    if (stamp := folder.stamps.get(f"{name}-wal")) is None:
+        return os.path.lexists(log)
+    return not have_stamps([log], [stamp])
+
+
+def _store_of(path: str) -> str | None:
+    """If a file is one of git's objects, or one of Git LFS's, return the folder of objects."""
+    top, found, inside = path.rpartition(f"{os.sep}.git{os.sep}")
+    if not found or not _OBJECT.fullmatch(os.path.basename(path)):
+        return None
+    between, objects, _ = (os.sep + inside).rpartition(f"{os.sep}objects{os.sep}")
+    is_ref = f"{os.sep}refs{os.sep}" in between + os.sep
+    return f"{top}{os.sep}.git{between}{os.sep}objects" if objects and not is_ref else None
+
+
+def _folders_in(top: str) -> Iterable[tuple[str, os.stat_result]]:
+    pending = [top]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as items:
+            for item in items:
+                if item.is_dir(follow_symlinks=False):
+                    pending.append(item.path)
+                    yield item.path, os.lstat(item.path)

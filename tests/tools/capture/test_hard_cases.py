@@ -1,0 +1,212 @@
+"""What a scan saves, what it leaves, and how it says so."""
+
+import os
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from counterfoil.tools.capture import entries, scanner
+from tests.harness.hooked import Hooked, picture, shell
+
+
+def summaries(rig):
+    return sorted(row["summary"] for row in rig.cli_json("log", "--limit", "1000")["effects"])
+
+
+def test_a_same_size_rewrite_is_seen_on_a_coarse_clock(rig, hooked, monkeypatch):
+    def coarse(info):
+        return (info.st_ctime_ns // 10**12, info.st_mtime_ns // 10**12, info.st_size, info.st_ino)
+
+    for module in (entries, scanner):
+        monkeypatch.setattr(module, "stamp_of", coarse)
+    monkeypatch.setattr(scanner, "_TICK_NS", 10**12)
+    rig.put("a", "1")
+    hooked.bash("printf 2 1<> a")
+    rig.cli("rollback", "last", "--yes")
+    assert rig.text("a") == "1"
+
+
+def test_a_rewrite_that_puts_the_time_back_is_seen(rig, hooked, monkeypatch):
+    monkeypatch.setattr(scanner, "_TICK_NS", -(10**12))
+    shell(rig.root, "mkdir -p deep/er; printf 1 > deep/er/a; touch -d 2020-01-01 deep/er/a")
+    hooked.bash("sleep 0.02; printf 2 1<> deep/er/a; touch -d 2020-01-01 deep/er/a")
+    assert summaries(rig) == ["Changed deep/er/a"]
+
+
+def test_only_folders_that_are_shown_to_be_regenerable_are_skipped(rig, hooked):
+    folders = ["node_modules", "venv", "build", "kept/node_modules", "plain/__pycache__", "tagged"]
+    shell(
+        rig.root,
+        f"git init -q; for f in {' '.join(folders)}; do mkdir -p $f/in; echo 1 > $f/in/a; done;"
+        "touch venv/pyvenv.cfg tagged/CACHEDIR.TAG;"
+        "printf 'node_modules/\\nbuild/\\n' > .gitignore; git add -f kept tagged",
+    )
+    hooked.bash(f"for f in {' '.join(folders)}; do rm $f/in/a; done")
+    done = rig.cli_json("rollback", "last", "--yes")
+    assert [name for name in folders if not (rig.root / name / "in/a").exists()] == folders[:2]
+    assert [note.partition(": ")[2].split()[0] for note in done["not_covered"]] == folders[:2]
+
+
+def test_a_marker_that_a_command_adds_hides_nothing(rig, hooked):
+    rig.put("data/a", "1")
+    hooked.bash("touch data/CACHEDIR.TAG")
+    hooked.bash("rm data/a")
+    rig.cli("rollback", "last", "--yes")
+    assert os.listdir(rig.root / "data") == ["a"]
+
+
+def test_a_folder_that_stops_being_regenerable_is_not_taken_for_new(rig, hooked):
+    rig.put("env/pyvenv.cfg", "")
+    rig.put("env/precious", "1")
+    hooked.bash("rm env/pyvenv.cfg; touch other")
+    assert "env was changed" in rig.cli("rollback", "last", "--yes").output
+    assert rig.text("env/precious") == "1"
+
+
+def test_a_file_too_large_to_save_is_named_and_never_removed(rig):
+    rig.configure('[capture]\nmax_file = "1kB"')
+    for name in ("grows", "gone", "moved"):
+        rig.put(name, "x" * 2000)
+    Hooked(rig).bash("echo more >> grows; rm gone; mv moved there; seq 1000 > new; touch small")
+    done = rig.cli_json("rollback", "last", "--yes", exits=3)
+    stays = sorted(
+        step["summary"].split(",")[0] for step in done["steps"] if step["action"] == "stays"
+    )
+    assert (done["status"], stays) == (
+        "partly_recovered",
+        ["Changed grows", "Created new", "Deleted gone"],
+    )
+    assert sorted(os.listdir(rig.root)) == ["grows", "moved", "new"]
+
+
+@pytest.mark.parametrize("limit", ['max_size = "10B"', "max_entries = 3", "home"])
+def test_a_tree_that_is_too_much_is_refused_aloud_and_edits_are_still_saved(
+    rig, limit, monkeypatch
+):
+    if limit == "home":
+        monkeypatch.setenv("HOME", str(rig.root))
+    else:
+        rig.configure(f"[capture]\n{limit}")
+    for name in "abcdef":
+        rig.put(name, "123")
+    hooked = Hooked(rig)
+    call = hooked.call("Bash", command="rm a")
+    assert "cannot be undone" in hooked.send("PreToolUse", **call)["systemMessage"]
+    os.unlink(rig.root / "a")
+    hooked.end(call)
+    assert "The last try failed" in rig.cli("status").output
+    assert hooked.write("b", "4") == {}
+    done = rig.cli_json("rollback", "last", "--yes")
+    assert rig.text("b") == "123" and done["not_covered"][0].startswith(
+        "rm a: What it changed is not saved"
+    )
+
+
+def test_unchanged_files_never_reach_the_ledger(rig, hooked):
+    rig.put(".env", "KEY=dummy-secret")
+    hooked.bash("echo 1 > a")
+    assert "dummy-secret" not in rig.cli("export", "-").output
+    assert rig.cli_json("status")["payload_bytes"] < 2000
+
+
+def test_a_damaged_baseline_never_restores_wrong_bytes(rig, hooked):
+    rig.put("a", "original")
+    call = hooked.begin("Bash", command="echo new > a")
+    (path,) = rig.state.glob("baselines/*/baseline.sqlite3")
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE parts SET data = CAST(replace(data, 'original', 'Original') AS BLOB)")
+    rig.put("a", "new")
+    hooked.end(call)
+    assert "is damaged" in rig.cli("rollback", "last", "--yes", exits=3).output
+    assert rig.text("a") == "new"
+
+
+def test_a_lost_baseline_is_a_gap_and_is_made_again(rig, hooked):
+    rig.put("a", "1")
+    call = hooked.begin("Bash", command="rm a")
+    (path,) = rig.state.glob("baselines/*/baseline.sqlite3")
+    path.write_bytes(b"not a database" * 100)
+    hooked.end(call)
+    hooked.bash("rm a")
+    assert (
+        "baseline was lost" in rig.cli("rollback", "last", "--yes").output and rig.text("a") == "1"
+    )
+
+
+def test_our_own_effects_in_a_window_are_not_recorded_twice(rig, hooked):
+    rig.put("shared", "".join(f"{n}\n" for n in range(20)))
+    rig.put("folder/a", "1")
+    before = picture(rig.root)
+    call = hooked.begin("Bash", command="a script that also uses our tools")
+    own = rig.write("new/file", "ours")["run"]
+    rig.edit("shared", "\n3\n", "\nours\n")
+    rig.call("move_file", source="folder", destination="renamed")
+    shell(rig.root, "sed -i s/^17$/theirs/ shared")
+    hooked.end(call)
+    assert len(summaries(rig)) == 4
+    rig.cli("rollback", "last", "--yes")
+    assert "ours" in rig.text("shared") and "theirs" not in rig.text("shared")
+    rig.roll_back(own)
+    assert picture(rig.root) == before
+
+
+def test_a_rollback_during_a_command_is_not_that_commands_work(rig, hooked):
+    shell(rig.root, "git init -q; echo 1 > a; git add a; git commit -qm one")
+    hooked.bash("echo 2 > a; git commit -qam two")
+    run = rig.cli_json("runs")["runs"][0]["run"]
+    hooked.prompt("Undo that")
+    call = hooked.begin("Bash", command="counterfoil rollback last --yes")
+    rig.cli("rollback", run, "--yes")
+    recorded = summaries(rig)
+    hooked.end(call)
+    assert summaries(rig) == recorded
+
+
+def test_a_change_to_what_git_obeys_is_told_at_once_and_can_be_undone(rig, hooked):
+    shell(rig.root, "git init -q; echo {} > .mcp.json")
+    told = hooked.bash("echo 'echo hi' > .git/hooks/pre-commit; rm .mcp.json")["systemMessage"]
+    assert ".git/hooks/pre-commit" in told and ".mcp.json" in told
+    assert rig.call("plan_rollback", target=rig.cli_json("runs")["runs"][0]["run"])[
+        "needs_approval"
+    ]
+    rig.cli("rollback", "last", "--yes")
+    assert (rig.root / ".mcp.json").exists() and not (rig.root / ".git/hooks/pre-commit").exists()
+
+
+def test_a_commit_in_a_linked_working_tree_is_declared(rig, hooked):
+    shell(
+        rig.folder,
+        "git init -q main; cd main; git commit -q --allow-empty -m one;"
+        "git worktree add -q ../project",
+    )
+    hooked.bash("echo 1 > a; git add a; git commit -qm two")
+    assert "outside the project" in rig.cli("log", "last").output
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_series_of_commands_is_undone(rig, hooked, seed):
+    chance = random.Random(seed)
+    names = ["a", "b", "d", "d/a", "d/e", "d/e/f", "'sp ace'", "é", "$(printf 'x\\377')"]
+    forms = [
+        *("seq {n} > {0}", "echo {n} >> {0}", "mkdir -p {0}", "rm -rf {0}", "mv {0} {1}"),
+        *("cp -a {0} {1}", "ln -sfn {0} {1}", "chmod 7{n}0 {0}", "mkfifo -m 600 pipe; rm pipe"),
+    ]
+
+    def script():
+        steps = (
+            chance.choice(forms).format(*chance.sample(names, 2), n=chance.randint(1, 7))
+            for _ in range(4)
+        )
+        return "set +e; " + "; ".join(steps)
+
+    shell(rig.root, ";".join(script() for _ in range(5)), check=False)
+    before = picture(rig.root)
+    for _ in range(6):
+        hooked.bash(script(), check=False)
+    after = picture(rig.root)
+    undone = rig.cli_json("rollback", "last", "--yes")
+    assert picture(rig.root) == before
+    rig.cli("rollback", undone["run"], "--yes")
+    assert picture(rig.root) == after
