@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import (
     calls,
+    capture,
     commits,
     drafts,
     history,
@@ -28,6 +29,7 @@ from benchmarks import (
 GROUPS = {
     "calls": calls.measure,
     "rollback": rollback.measure,
+    "capture": capture.measure,
     "starting": starting.measure,
     "history": history.measure,
     "commits": commits.measure,

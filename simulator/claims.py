@@ -10,9 +10,11 @@ IN_DOUBT = ("in_flight", "unknown")
 REVERSED = ("undone", "compensated")
 
 _EFFECTS = """
-SELECT id, state, undoes, tool, expired,
-    coalesce(json_extract(intent, '$.key'), CAST(data AS TEXT), '')
-FROM effects LEFT JOIN payloads ON digest = json_extract(intent, '$.arguments') ORDER BY seq
+SELECT effects.id, state, undoes, tool, expired, effects.run, coalesce(
+    json_extract(intent, '$.key'), CAST(data AS TEXT), json_extract(observations.body, '$.what'), ''
+)
+FROM effects LEFT JOIN payloads ON digest = json_extract(intent, '$.arguments')
+LEFT JOIN observations ON observations.id = json_extract(intent, '$.observed') ORDER BY seq
 """
 
 
@@ -22,6 +24,7 @@ class Claim(NamedTuple):
     undoes: str | None
     tool: str
     expired: bool
+    run: str
     mark: str | None
 
 
@@ -30,8 +33,8 @@ def read(state, earlier):
     with closing(sqlite3.connect(state / "ledger.sqlite3")) as ledger:
         rows = ledger.execute(_EFFECTS).fetchall()
     known = {claim.effect: claim.mark for claim in earlier}
-    marks = (re.search(r"\bm\d+\b", row[5]) for row in rows)
+    marks = (re.search(r"\bm\d+\b", row[6]) for row in rows)
     return [
-        Claim(*row[:5], mark[0] if mark else known.get(row[0]))
+        Claim(*row[:6], mark[0] if mark else known.get(row[0]))
         for row, mark in zip(rows, marks, strict=True)
     ]

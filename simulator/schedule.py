@@ -6,6 +6,7 @@ from random import Random
 
 from simulator import colleague, writes
 from simulator.claims import IN_DOUBT, NEVER_HAPPENED
+from simulator.commands import Commands
 from simulator.model import Broken, Rights
 from simulator.setting import Setting
 from simulator.stage import LOCAL_FAULTS, Stage
@@ -40,7 +41,8 @@ class Schedule:
         self.half_redone = []
         self.waiting = {}
         """By id, the rights that a person's yes would give."""
-        self._numbers = count(1)
+        self.numbers = count(1)
+        self._commands = Commands(self) if "files" in setting.backends and seed % 3 == 2 else None
         self._oldest_first = seed % 4 >= 2
 
     def play(self):
@@ -59,12 +61,14 @@ class Schedule:
             self.colleague_acts: self.random.choice((0, 2, 5)),
             self.time_passes: 1,
         }
+        if self._commands:
+            moves[self._commands.agent_runs_one] = 10
         self.agent_writes()
         for move in self.random.choices([*moves], [*moves.values()], k=self.random.randint(5, 16)):
             move()
         self.clean_up()
 
-    def _fault(self, boundaries):
+    def fault(self, boundaries):
         if not self.setting.faults or self.random.random() < 0.5:
             return None
         kind = self.random.choice(self.setting.faults)
@@ -86,7 +90,7 @@ class Schedule:
 
     def _new_write(self, run, kinds=None):
         kind = self.random.choice(writes.BY_KIND[self.random.choice(kinds or self.setting.kinds)])
-        write = kind(self.random, f"m{next(self._numbers)}", self.model.cells)
+        write = kind(self.random, f"m{next(self.numbers)}", self.model.cells)
         write.run = run
         if write.tool == "delete_path" and self.setting.holds_deletes:
             write.needs_yes = True
@@ -133,7 +137,7 @@ class Schedule:
         call, had_landed = write.call, bool(write.landed)
         call["arguments"]["run"] = write.run
         name = "write twice" if self.random.random() < 0.1 else "write"
-        answer = self.ask("agent", name, rights, self._fault(8), **call)
+        answer = self.ask("agent", name, rights, self.fault(8), **call)
         if name == "write":
             self.model.check_write(write, answer, had_landed)
         self._note_held(answer, rights)
@@ -172,7 +176,7 @@ class Schedule:
         rights = Rights(make=steps, undo=steps, compensate=True)
         choice = self.random.choice(("rollback", "rollback", "keep"))
         answer = self.ask(
-            "agent", "commit", rights, self._fault(20), draft=draft.id, on_failure=choice
+            "agent", "commit", rights, self.fault(20), draft=draft.id, on_failure=choice
         )
         self._check_committed(answer, steps)
         self._note_held(answer, rights)
@@ -226,6 +230,10 @@ class Schedule:
             choices["keep"] = [effect]
             may, must = ([w for w in each if w is not kept] for each in (may, must))
         who = self.random.choice(("agent", "person"))
+        if who == "person" and self._commands:
+            choices["uncertain"] = True
+        else:
+            may, must = ([w for w in each if not w.is_uncertain] for each in (may, must))
         plan = self.ask(who, "plan", target=target, **choices)
         if "error" in plan:
             return
@@ -237,12 +245,12 @@ class Schedule:
             self._force_and_redo(forceable[0])
         elif self.random.random() < 0.15:
             self.random.choice((self.colleague_acts, self.agent_writes))()
-        self._carry_out(who, self.plans[-1], self._fault(20))
+        self._carry_out(who, self.plans[-1], self.fault(20))
 
     def someone_goes_on(self):
         if self.plans:
             who = self.random.choice(("agent", "person"))
-            self._carry_out(who, self._pick(self.plans), self._fault(20), repeat=True)
+            self._carry_out(who, self._pick(self.plans), self.fault(20), repeat=True)
 
     def _carry_out(self, who, plan, fault=None, *, repeat=False):
         standing = [write for write in plan.must_undo if not write.taken_back]
@@ -296,13 +304,13 @@ class Schedule:
         for write in rights.make:
             write.approved = True
         self._check_committed(
-            self.ask("person", "approve", rights, self._fault(20), id=subject), rights.make
+            self.ask("person", "approve", rights, self.fault(20), id=subject), rights.make
         )
 
     def person_redoes(self):
         if self.undone:
             undone = self.undone.pop()
-            if self._redo(*undone, self._fault(20)).get("status") != "recovered":
+            if self._redo(*undone, self.fault(20)).get("status") != "recovered":
                 self.half_redone.append(undone)
 
     def _redo(self, run, members, fault=None):
@@ -334,7 +342,7 @@ class Schedule:
         in_doubt = any(c.state in IN_DOUBT for c in self.stage.claims) or self.stage.is_asking
         kinds = colleague.BY_KIND[self.random.choice(self.setting.kinds)]
         kind = self.random.choice([k for k in kinds if not (in_doubt and k in colleague.DELETING)])
-        renamed = kind(self.random, self.stage.world, f"p{next(self._numbers)}")
+        renamed = kind(self.random, self.stage.world, f"p{next(self.numbers)}")
         before = self.model.cells
         self.model.colleague_left(self.stage.world.cells(), renamed)
         self.stage.story.append(
@@ -345,7 +353,7 @@ class Schedule:
         self.stage.let_time_pass()
         due = {c.mark for c in self.stage.claims if c.state == "scheduled"}
         if sent := tuple(write for write in self.model.writes if write.mark in due):
-            self.ask("agent", "send due", Rights(make=sent), self._fault(6))
+            self.ask("agent", "send due", Rights(make=sent), self.fault(6))
 
     def clean_up(self):
         """With no more faults, a person settles everything and rolls every run back."""
@@ -360,7 +368,7 @@ class Schedule:
             for run in self.runs if self._oldest_first else reversed(self.runs):
                 live = [w for w in self._effects().values() if w.run == run and not w.taken_back]
                 if any(write.tool != "shop_notify" for write in live):
-                    plan = self.ask("person", "plan", target=run, partial=True)
+                    plan = self.ask("person", "plan", target=run, partial=True, uncertain=True)
                     self._carry_out(
                         "person", Plan(plan["plan"], Rights(undo=tuple(live)), tuple(live))
                     )

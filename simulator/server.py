@@ -14,8 +14,9 @@ from random import Random
 
 import anyio
 
-from counterfoil.app import Setup, open_for_agents, open_for_person
+from counterfoil.app import Setup, open_for_agents, open_for_observing, open_for_person
 from counterfoil.engine.api.approvals import Version
+from counterfoil.engine.api.observations import ClientCall
 from counterfoil.engine.api.rollbacks import Request
 from counterfoil.engine.drafts import commit
 from counterfoil.engine.operations import recovery, scheduled_effects
@@ -51,6 +52,10 @@ async def _twice(api, **call):
     return min(answers, key=lambda answer: "error" in answer)
 
 
+def _command(line):
+    return ClientCall(line, "command", line, "run_command", {"command": line})
+
+
 def _as_it_is(answer, page):
     return answer or {}
 
@@ -61,6 +66,9 @@ CALLS = {
     "end": (lambda api, **given: api.runs.end(**given), unpaged),
     "write": (lambda api, **given: api.tools.call(**given), work_json),
     "write twice": (_twice, _as_it_is),
+    "prompt": (lambda api: api.observations.note_prompt("Work"), _as_it_is),
+    "before": (lambda api, line: api.observations.begin_call(_command(line)), _as_it_is),
+    "after": (lambda api, line: api.observations.end_call(_command(line)), unpaged),
     "stage": (lambda api, **given: api.drafts.stage(**given), draft_json),
     "commit": (lambda api, **given: api.drafts.commit(**given), work_json),
     "approve": (_approve, work_json),
@@ -124,8 +132,13 @@ def _limit_files(size):
 async def _serve(world, line, seed):
     setup = Setup(world.state, "user", world.config, dict(os.environ))
     faults, ids, ahead = _Faults(line), Random(seed), 0
-    async with open_for_agents(setup) as agent, open_for_person(setup) as person:
-        for engine in (agent._engine, person._engine):
+    async with (
+        open_for_agents(setup) as agent,
+        open_for_person(setup) as person,
+        open_for_observing(setup, [str(world.root)]) as hooks,
+    ):
+        apis = {"agent": agent, "person": person, "hook": hooks.in_session("conversation")}
+        for engine in (api._engine for api in apis.values()):
             engine.ledger.clock = lambda: time.time() + ahead
             engine.ledger.new_id = lambda kind: f"{kind}_{ids.getrandbits(48):012x}"
         faults.arm(None)
@@ -138,7 +151,7 @@ async def _serve(world, line, seed):
                 await recovery.recover(agent._engine)
                 await recovery.recover(person._engine)
             faults.arm(fault)
-            answer = await _answer(name, person if who == "person" else agent, arguments)
+            answer = await _answer(name, apis[who], arguments)
             _limit_files(resource.RLIM_INFINITY)
             line.send({**answer, "struck": faults.struck})
 

@@ -34,6 +34,8 @@ class Write:
     hidden_by: tuple = ()
     """The later writes that had replaced some of its work when it was taken back."""
     targeted: bool = False
+    is_uncertain: bool = False
+    """It is a command whose end was not seen in time, so only a person's choice undoes it."""
     first_try: int | None = None
     last_try: int = -1
 

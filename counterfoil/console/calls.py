@@ -26,9 +26,13 @@ _ONE_ID = parameters({"id": ID})
 _ONE_VERSION = parameters({"id": ID, "digest": ID})
 _EFFECTS = parameter("array", items=parameter("string", minLength=1, maxLength=100))
 # This differs from the tool's schema. The page names each effect, of which there can be many more
-# than a model would list, and only a person may ask for `current_definition`.
+# than a model would list, and only a person may ask for the last two.
 _PLAN = parameters(
-    {"target": ID}, keep=_EFFECTS, force=_EFFECTS, current_definition=parameter("boolean")
+    {"target": ID},
+    keep=_EFFECTS,
+    force=_EFFECTS,
+    current_definition=parameter("boolean"),
+    uncertain=parameter("boolean"),
 )
 
 

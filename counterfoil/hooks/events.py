@@ -10,6 +10,9 @@ from counterfoil.engine.api.observations import ClientCall
 from counterfoil.support.values import Json, JsonObject, encodable, fingerprint
 
 _PATH_KEYS = ("file_path", "filePath", "notebook_path", "path", "dirPath", "files")
+_BACKGROUND_KEYS = ("run_in_background", "is_background", "isBackground")
+_QUOTED = re.compile(r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*+"|<<-?\s*['"]?\w.*""")
+_AMPERSAND = re.compile(r"(?<![&<>|])&(?![&>])")
 _IN_A_PATCH = re.compile(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\s*$")
 
 
@@ -49,8 +52,16 @@ def read_event(client: str, raw: JsonObject, folder: str) -> Event | None:
         subagent,
         prompt,
         call,
-        any(given.get(key) for key in ("run_in_background", "is_background", "isBackground")),
+        any(map(given.get, _BACKGROUND_KEYS)) or _detaches(_text(given, "command"), call),
     )
+
+
+def _detaches(command: str, call: ClientCall | None) -> bool:
+    """Whether a command line starts something with `&`, and does not wait for it."""
+    if call is None or call.kind != "command" or "&" not in command:
+        return False
+    bare = _QUOTED.sub("", command)
+    return bool(_AMPERSAND.search(bare)) and not re.search(r"\bwait\b", bare)
 
 
 def _text(raw: JsonObject, *keys: str) -> str:

@@ -14,7 +14,10 @@ def test_the_demo_undoes_the_agents_work_and_keeps_the_persons_line():
     assert "customers: (1, 'pro', 'call back') (2, 'free', None)" in after
     assert "orders: (101, 1) (102, 2) (103, 2)" in after
     assert "reports/summary.csv" in after
-    first, second = done.stdout.partition("A second story")[2].split("\n3. ")
+    earlier, _, shell = done.stdout.partition("A third story")
+    during, _, restored = shell.partition("2. The folder now holds")[2].partition("\n3. ")
+    assert ".env" not in during and ".env (17 bytes)" in restored and "(43 bytes)" in restored
+    first, second = earlier.partition("A second story")[2].split("\n3. ")
     assert first.count("The lookup finds it.") == first.count("outcome_unknown") == 1
     assert second.count("duplicate") == 4 and "1 in /refunds" in done.stdout
     assert list(Path.home().iterdir()) == []

@@ -122,6 +122,25 @@ def test_the_plan_and_the_report_name_what_stays_behind(rig, outbox, page):
     assert outbox.log == ["send hello", "book x", "cancel x"]
 
 
+def test_a_commands_uncertain_change_is_undone_only_when_asked_for(rig, hooked, page):
+    hooked.bash("touch sure", run_in_background=True)
+    call = hooked.begin("Bash", command="make <b>all</b>")
+    rig.put("doubtful", "1")
+    hooked.let_pass(11)
+    hooked.end(call)
+    page.visit(rig.call("list_runs")["runs"][0]["run"])
+    expect(page.get_by_text("make <b>all</b>")).to_be_visible()
+    expect(page.get_by_text("left something running")).to_be_visible()
+    page.get_by_role("link", name="Roll back…").click()
+    expect(page.get_by_role("checkbox", name="Created doubtful")).not_to_be_checked()
+    expect(page.locator("#go")).to_have_text("Roll back 1 effect")
+    page.get_by_label("Also undo the uncertain changes").check()
+    press(page, "Roll back 2 effects")
+    expect(page.get_by_text("Everything that you chose has been undone")).to_be_visible()
+    expect(page.get_by_text("left something running")).to_be_visible()
+    assert list(rig.root.iterdir()) == []
+
+
 def test_pausing_stops_the_agent_until_it_is_lifted(rig, page):
     page.visit()
     press(page, "Pause all writes")

@@ -281,3 +281,21 @@ def test_a_client_that_works_outside_the_named_folders_is_left_alone(rig):
     (elsewhere := rig.folder / "elsewhere").mkdir()
     hooked = Hooked(rig, roots=[str(elsewhere)])
     assert hooked.bash("touch a") == {} and not rig.state.exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "is_left"),
+    [
+        ("npm start &", True),
+        ("nohup serve > log 2>&1 & echo started", True),
+        ("a && b 2>&1 &> log |& tee", False),
+        ("a & b & wait", False),
+        ("curl 'a?b&c' \"d&e\" f\\&g", False),
+        ("cat > a.c <<'END'\nint *p = & q;\nEND", False),
+    ],
+)
+def test_what_a_shell_line_leaves_running_is_declared(rig, hooked, line, is_left):
+    call = hooked.begin("Bash", command=line)
+    rig.put("a", "1")
+    hooked.end(call)
+    assert ("left something running" in rig.cli("log", "last").output) == is_left

@@ -65,7 +65,7 @@ export function sizeText(bytes) {
 const TONES = {
   good: "applied completed recovered committed done reversible restore undone compensated approved",
   bad: "needs_attention failed unknown mismatched irreversible conflict denied blocked",
-  warn: "awaiting_approval partly_recovered abandoned paused scheduled stays compensatable time_bounded compensate",
+  warn: "awaiting_approval partly_recovered abandoned paused scheduled stays uncertain compensatable time_bounded compensate",
 };
 
 export function badge(state) {

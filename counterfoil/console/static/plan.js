@@ -9,6 +9,7 @@ const PLANNED = {
   cancel: "to cancel",
   stays: "that cannot be undone",
   keep: "kept",
+  uncertain: "left as uncertain",
   conflict: "in conflict",
   blocked: "blocked",
 };
@@ -36,7 +37,7 @@ export function stepLine(step) {
       "span.grow",
       said(step.summary),
       " ",
-      el("code.muted", step.tool),
+      el("code.muted", said(step.command ?? step.tool)),
       !quiet && el("div.muted.small", step.detail),
     ),
     badge(step.status ?? step.action),
@@ -48,6 +49,11 @@ export function residueOf(result, title) {
   return (
     result.residue.length > 0 && section(title, stretches(el("ul.residue"), result.residue, line))
   );
+}
+
+export function notCoveredOf({ not_covered: notes = [] }) {
+  const lines = notes.map((each) => el("li", said(each)));
+  return notes.length > 0 && section("Not covered", el("ul.residue", lines));
 }
 
 export function neighboursOf(plan) {
@@ -99,6 +105,7 @@ export function planBody(plan) {
     forced.length > 0 && el("h2", "Every step"),
     stepsOf({ ...plan, steps: plan.steps.map((step) => ({ ...step, diff: null })) }),
     residueOf(plan, "What would stay behind"),
+    notCoveredOf(plan),
     neighboursOf(plan),
   ];
 }
@@ -116,6 +123,7 @@ export function reportPage(report) {
       : el(`p.banner.${tone}`, text, ` ${totalsOf(report, {})}.`),
     report.invariants?.map((each) => el("p.banner.bad", each)),
     residueOf(report, "What stays behind"),
+    notCoveredOf(report),
     el(
       "div.actions",
       again,

@@ -3,9 +3,10 @@
 import { Refusal, action, call, tell, withProgress } from "./api.js";
 import { heft } from "./diff.js";
 import { counted, el, fill, link, origin, said, section, stretches } from "./dom.js";
-import { neighboursOf, residueOf, stepLine, totalsOf, versions } from "./plan.js";
+import { neighboursOf, notCoveredOf, residueOf, stepLine, totalsOf, versions } from "./plan.js";
 
 const UNDOING = ["restore", "compensate", "cancel"];
+const NOT_TO_TICK = ["stays", "uncertain"];
 
 const overwritten = (diff = "") => String(diff.match(/^-.*/gm));
 
@@ -16,6 +17,7 @@ class Choices {
   keep = new Set();
   force = new Set();
   redeclared = false;
+  uncertain = false;
   conflicts = new Map();
   /** By effect, the versions that the person has been shown. */
   shown = new Map();
@@ -41,6 +43,7 @@ class Choices {
       target: this.target,
       keep: [...this.keep],
       current_definition: this.redeclared,
+      uncertain: this.uncertain,
     };
     const force = [...this.force];
     const plan = await call("plan", { ...request, force });
@@ -128,6 +131,19 @@ class Choices {
     );
   }
 
+  /** Changes that may be a person's own are left, unless they ask for those too. */
+  doubting() {
+    const onchange = () => ((this.uncertain = !this.uncertain), this.choose([]));
+    return (
+      (this.plan.totals.uncertain > 0 || this.uncertain) &&
+      el(
+        "label.choice",
+        el("input", { type: "checkbox", id: "uncertain", checked: this.uncertain, onchange }),
+        "Also undo the uncertain changes, which may be someone else's work",
+      )
+    );
+  }
+
   conflictCard(conflict) {
     const { effect, forceable } = conflict;
     const shown = this.shown.get(effect);
@@ -160,8 +176,8 @@ class Choices {
     const box = el("input", {
       type: "checkbox",
       id: `undo-${step.effect}`,
-      checked: !this.keep.has(step.effect) && step.action !== "stays",
-      disabled: step.action === "stays",
+      checked: !this.keep.has(step.effect) && !NOT_TO_TICK.includes(step.action),
+      disabled: NOT_TO_TICK.includes(step.action),
       onchange: () => this.choose([step.effect], box.checked ? null : "keep"),
     });
     return el("li.line", el("label.line.grow", box, stepLine(step)), link(step.effect, "diff"));
@@ -172,7 +188,7 @@ class Choices {
     const focused = document.activeElement?.id;
     const undoing = plan.steps.filter((step) => UNDOING.includes(step.action)).length;
     const everything = plan.steps
-      .filter((step) => step.action !== "stays")
+      .filter((step) => !NOT_TO_TICK.includes(step.action))
       .map((step) => step.effect);
     const go = action(`Roll back ${counted(undoing, "effect")}`, () => this.carryOut(), "primary");
     const open =
@@ -190,11 +206,13 @@ class Choices {
           this.chooser("None", "none", everything, "keep"),
         ),
       ),
+      this.doubting(),
       stretches(el("ol.rows"), this.ordered(), (step) => this.stepRow(step), {
         noun: "effect",
         memory: this.stretch,
       }),
       residueOf(plan, "What would stay behind"),
+      notCoveredOf(plan),
       neighboursOf(plan),
       this.redeclaring(),
       el(

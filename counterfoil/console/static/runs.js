@@ -60,7 +60,7 @@ function effectRow(each, opened) {
     "summary.line",
     { id: each.effect },
     when(each.at),
-    el("span.grow", said(each.summary), " ", el("code.muted", each.tool)),
+    el("span.grow", said(each.summary), " ", el("code.muted", said(each.command ?? each.tool))),
     badge(each.state),
   );
   const details = el("details", head);
@@ -142,6 +142,7 @@ export async function runPage(id, memory) {
       ]),
       Notes: prose(run.notes),
       Summary: run.summary_given && prose(run.summary),
+      "Not covered": run.not_covered?.map((each) => el("div", said(each))),
       Problems: problems.map((each) =>
         el("div", link(each.effect, each.summary), " ", badge(each.state)),
       ),

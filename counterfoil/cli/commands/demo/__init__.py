@@ -5,18 +5,18 @@ from pathlib import Path
 
 import click
 
-from counterfoil.cli.commands.demo import refund, tidy_up
+from counterfoil.cli.commands.demo import refund, shell_command, tidy_up
 from counterfoil.cli.commands.demo.sandbox import Sandbox
 from counterfoil.cli.options import place_options
 from counterfoil.cli.session import ERROR
 
-_STORIES = (tidy_up.tell, refund.tell)
+_STORIES = (tidy_up.tell, refund.tell, shell_command.tell)
 
 
 @click.command("demo")
 @place_options
 def command() -> None:
-    """Watch a rollback, and lost replies being settled, in a temporary folder. Needs no account."""
+    """Watch rollbacks, and lost replies being settled, in a temporary folder. Needs no account."""
     for tell in _STORIES:
         with tempfile.TemporaryDirectory(prefix="counterfoil-demo-") as folder:
             if not tell(Sandbox(Path(folder).resolve())):

@@ -32,8 +32,8 @@ class Sandbox:
         own = {"COUNTERFOIL_STATE": str(folder / "state"), "COUNTERFOIL_CONFIG": str(self.config)}
         self._environment = {**os.environ, **own}
 
-    def command(self, *words: str) -> None:
-        subprocess.run((*_PROGRAM, *words), env=self._environment, check=False)
+    def command(self, *words: str, folder: Path | None = None) -> None:
+        subprocess.run((*_PROGRAM, *words), cwd=folder, env=self._environment, check=False)
 
     @contextmanager
     def server(self, *words: str) -> Iterator[ToolCaller]:

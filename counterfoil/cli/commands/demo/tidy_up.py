@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from counterfoil.cli.commands.demo.folders import contents, fill, listing
 from counterfoil.cli.commands.demo.sandbox import Sandbox, ToolCaller
 from counterfoil.cli.terminal import say
 
@@ -25,13 +26,11 @@ _PERSONS_NOTE = "UPDATE customers SET notes = 'call back' WHERE id = 1"
 
 def tell(sandbox: Sandbox) -> bool:
     project, shop, untouched = (sandbox.folder / name for name in ("project", "shop.db", "twin.db"))
-    for name, data in _FILES.items():
-        (project / name).parent.mkdir(parents=True, exist_ok=True)
-        (project / name).write_bytes(data)
+    fill(project, _FILES)
     _run(shop, _SHOP)
 
     def holdings() -> list[str]:
-        return [*_listing(project), *(f"     shop.db, {table}" for table in _tables(shop))]
+        return [*listing(project), *(f"     shop.db, {table}" for table in _tables(shop))]
 
     say([f"1. A server starts on {project} and a database, which hold:", *holdings(), ""])
     with sandbox.server(str(project), "--sqlite", str(shop)) as call:
@@ -49,7 +48,7 @@ def tell(sandbox: Sandbox) -> bool:
 
     expected = {**_FILES, "settings.ini": _FILES["settings.ini"].replace(*_PERSONS_EDIT)}
     _run(untouched, _SHOP + _PERSONS_NOTE)
-    if _contents(project) != expected or _tables(shop) != _tables(untouched):
+    if contents(project) != expected or _tables(shop) != _tables(untouched):
         say(["They are NOT as they should be."], error=True)
         return False
     say(["Compared byte for byte and row for row: the agent's work is undone, and yours is kept."])
@@ -81,15 +80,6 @@ def _tables(database: Path) -> list[str]:
             f"{name}: {' '.join(map(str, connection.execute(f'SELECT * FROM {name}')))}"
             for name in ("customers", "orders")
         ]
-
-
-def _contents(project: Path) -> dict[str, bytes]:
-    files = sorted(path for path in project.rglob("*") if path.is_file())
-    return {path.relative_to(project).as_posix(): path.read_bytes() for path in files}
-
-
-def _listing(project: Path) -> list[str]:
-    return [f"     {name} ({len(data)} bytes)" for name, data in _contents(project).items()]
 
 
 def _quoted(path: Path) -> list[str]:
