@@ -83,7 +83,11 @@ def test_the_git_example_lands_its_worktree(rig, monkeypatch):
         - set(MOVE)
     ),
 )
-def test_a_command_example_runs(rig, line):
+def test_a_command_example_runs(rig, line, monkeypatch):
+    monkeypatch.chdir(rig.root)
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    rig.put("data/a", "1")
     (Path.home() / "project").mkdir()
     rig.write("a.jpg", "1")
     rig.write("notes.md", "1")
@@ -109,6 +113,8 @@ def test_the_reference_lists_every_tool_command_and_option():
     context = click.Context(main)
     shared = {"--state", "--config", "--json", "--project", "--all-projects"}
     for name in main.list_commands(context):
+        if main.get_command(context, name).hidden:
+            continue
         options = {p.opts[0] for p in main.get_command(context, name).params if p.opts[0][0] == "-"}
         (row,) = re.findall(rf"^\| `{name}\b[^`]*` \|(.*?)\|", commands, re.M)
         assert set(re.findall(r"--[\w-]+", row)) == options - shared
@@ -130,7 +136,9 @@ def test_links_lead_somewhere(page):
         linked = page.parent / target if target else page
         assert linked.exists()
         headings = re.findall(r"^#+ (.*)", text_of(linked), re.M) if anchor else []
-        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+        ]
 
 
 @pytest.mark.parametrize("page", ["docs/architecture.md", "docs/testing.md", "CONTRIBUTING.md"])

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from counterfoil.cli import main
-from counterfoil.clients import jsonc, places, trial
+from counterfoil.clients import hook_trial, jsonc, places, trial
 from counterfoil.clients.places import Machine
 from tests.harness.processes import CHECKOUT, Wire, node_command
 
@@ -40,10 +40,11 @@ def file(rig):
 def unproved(monkeypatch):
     """Starting the server takes seconds, and other tests do it."""
 
-    async def count_tools(entry, inherited):
+    async def count_tools(*given):
         return 0
 
     monkeypatch.setattr(trial, "count_tools", count_tools)
+    monkeypatch.setattr(hook_trial, "prove", lambda *given: None)
 
 
 def servers(file, key="mcpServers"):
@@ -56,7 +57,7 @@ def backups(file):
 
 def test_the_entry_starts_from_any_folder_with_no_variables(rig, file, monkeypatch):
     monkeypatch.chdir(rig.folder)
-    said = rig.cli("install", "project").output
+    said = rig.cli("install", "project", "--no-hooks").output
     assert "Restart Cursor" in said
     entry = servers(file)["counterfoil"]
     assert entry["args"][-4:] == ["serve", str(rig.root), "--state", str(rig.state)]
@@ -163,7 +164,7 @@ def test_repeating_it_keeps_the_folders_and_a_persons_additions(rig, file, unpro
     document["mcpServers"]["counterfoil"].update(command="moved", env={"A": "1"})
     file.write_text(json.dumps(document))
     entry = rig.cli_json("install", "cursor")["entry"]
-    assert (entry["env"], entry["args"][-4:-2]) == ({"A": "1"}, [str(rig.root), "--git"])
+    assert (entry["env"], entry["args"][-5:-3]) == ({"A": "1"}, [str(rig.root), "--git"])
     assert os.path.isabs(entry["command"])
 
 
@@ -184,7 +185,7 @@ def test_vs_code_has_its_own_key_except_in_the_portable_files(rig, unproved):
 def test_mistakes_are_named_and_print_writes_nothing(rig):
     assert "'cursor'" in rig.cli("install", "cusror", exits=2).output
     assert "Name the client" in rig.cli("install", rig.root, exits=2).output
-    assert "Name a folder" in rig.cli("install", "cursor", exits=2).output
+    assert "Name a folder" in rig.cli("install", "claude-desktop", exits=2).output
     printed = json.loads(rig.cli("install", "--print", rig.root).stdout)
     assert str(rig.root) in printed["mcpServers"]["counterfoil"]["args"]
     assert list(Path.home().iterdir()) == []
@@ -250,7 +251,7 @@ def test_an_entry_written_by_hand_keeps_its_ledger(rig, file, unproved, way):
     else:
         with_our_entry(file, {"command": "uvx", "args": ["counterfoil", "--state", ledger, *words]})
     assert CliRunner().invoke(main, ["install", "cursor"]).exit_code == 0
-    assert servers(file)["counterfoil"]["args"][-3:] == [str(rig.root), "--state", ledger]
+    assert servers(file)["counterfoil"]["args"][-4:] == [str(rig.root), "--lean", "--state", ledger]
 
 
 def test_a_ledger_written_with_a_tilde_keeps_the_replaced_server(rig, file, unproved, monkeypatch):

@@ -219,6 +219,7 @@ def test_a_scheduled_mail_is_kept_stopped_or_sent_early_only_as_the_buttons_say(
     expect(page.locator("dialog button")).to_have_text(["Don't send", "Keep it scheduled"])
     picture(page, "dont-send")
     press(page, "Keep it scheduled")
+    expect(page.locator("dialog")).to_have_count(0)
     press(page, "Send now…")
     expect(page.locator("dialog")).to_contain_text("cannot be undone")
     page.keyboard.press("Enter")

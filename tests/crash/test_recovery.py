@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from random import Random
 
 import pytest
 
@@ -110,7 +111,7 @@ async def _delete_large(engine):
 def test_pruning_frees_all_that_a_killed_write_had_saved(tmp_path):
     def arrange(rig):
         for name in "ab":
-            rig.put(f"large/{name}", name * 100 * KB)
+            rig.put(f"large/{name}", Random(name).randbytes(100 * KB))
 
     for killed in every_crash(tmp_path, arrange, _delete_large, only="before (open|replace)"):
         rig = killed.rig

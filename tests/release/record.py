@@ -5,12 +5,14 @@ It adds today's public names to the snapshot, and writes a ledger of today's for
 
 import json
 import shutil
+import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
 
 from counterfoil.ledger.schema import MIGRATIONS
 from tests.harness import postgres
+from tests.harness.hooked import shell
 from tests.harness.processes import CHECKOUT, PROGRAM, Wire
 from tests.harness.repositories import Person
 from tests.harness.rig import Rig, portal, writing
@@ -23,11 +25,16 @@ KEPT = (
     "state/ledger.sqlite3",
     "state/payloads",
     "project",
+    "observed",
     "upstream",
     "shop.db",
     "config.toml",
     "ledger.jsonl",
     "facts.json",
+)
+OBSERVED = (
+    "git init -q --template= -b main; seq 9999 > long.txt; git add .; git commit -qm Start;"
+    "git branch side; echo 0 >> long.txt; git stash -q; echo KEY=dummy > .env"
 )
 _CONFIGURATION = """
 ledger = { host = "release" }
@@ -97,6 +104,15 @@ def _work(server):
     return {"run": run, "rollback": rollback["run"], "draft": draft}
 
 
+def _observe(world):
+    """A command on a repository of its own. The second version of its file is a difference."""
+    script = "cd observed; git stash clear; git branch -D side; rm .env; echo more >> long.txt"
+    run = [*PROGRAM, "run", "--config", "config.toml", "--root", "observed", "sh", "-c", script]
+    shell(FOLDER, f"mkdir observed; cd observed; {OBSERVED}")
+    subprocess.run(run, env=world.environment, cwd=FOLDER, check=True)
+    return command(world, "runs", "--all-projects")["runs"][0]["run"]
+
+
 def _as_nobody(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
@@ -110,6 +126,7 @@ def record_ledger(archive):
             facts = _work(server)
             assert server.hang_up() == 0
         postbox.close()
+        facts["observed"] = _observe(world)
         facts["token"] = command(world, "token", "create", "bot", "--role", "agent")["token"]
         command(world, "export", FOLDER / "ledger.jsonl")
         (FOLDER / "facts.json").write_text(json.dumps({**facts, "records": world.provider.records}))

@@ -1,6 +1,7 @@
 """A ledger that a release wrote, with an effect of every backend, opens and rolls back."""
 
 import json
+import re
 import sys
 import tarfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from counterfoil.app import open_for_person
 from counterfoil.cli.environment import setup_from
 from counterfoil.ledger.schema import MIGRATIONS
+from tests.harness.hooked import shell
 from tests.harness.repositories import Person
 from tests.release.scene import FOLDER, LARGE, NOTES, ROWS, STATEMENTS, scene
 
@@ -65,6 +67,11 @@ def test_it_opens_whole_and_rolls_back(rig, postgres_server, monkeypatch, archiv
         ]
         rig.cli("rollback", facts["rollback"], "--yes")
         rig.cli("commit", facts["draft"])
+        if "observed" in facts:
+            rig.cli("rollback", facts["observed"], "--yes")
+            looking = "cat .env; git status -s; git stash list --format=%s; git branch --list side"
+            found = shell(FOLDER / "observed", f"{looking}; git fsck --no-dangling")
+            assert re.fullmatch(r"KEY=dummy\n\?\? .env\nWIP on main.*\n  side\n", found)
 
         assert person.text("notes.txt") == NOTES.replace("line 4", "mine")
         assert (person.top / "old/large.bin").read_bytes() == LARGE

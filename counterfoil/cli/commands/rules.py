@@ -56,7 +56,7 @@ def command(
 ) -> None:
     """Print instructions that tell an agent how to use the configured tools.
 
-    Give it the folders and flags that you give `serve`.
+    They are for a client without our hooks. Give it the folders and flags that you give `serve`.
     """
     places = setup()
     opening = open_targets(

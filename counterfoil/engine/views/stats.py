@@ -103,7 +103,10 @@ def _count_effects(tx: LedgerTransaction) -> Counter[str]:
             continue
         if effect.id in tried and intent.effect_class in _REMOTE_UNDO:
             counts.update(compensating=1, compensated=effect.state is State.COMPENSATED)
-        if effect.state in HAPPENED:
+        if intent.observed:
+            # It is known only because it was read from the disk.
+            counts.update(writes=1, verified=1)
+        elif effect.state in HAPPENED:
             if context not in verifies:
                 verifies[context] = bool(tx.definition(context)["tool"]["profile"]["verification"])
             counts.update(writes=1, verified=verifies[context] and effect.id not in unverified)

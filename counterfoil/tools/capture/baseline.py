@@ -108,8 +108,8 @@ class Baseline:
         self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
         # A journal, and not a log, so that the first scan's copies are written only once.
         self._db.executescript(
-            "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = TRUNCATE; PRAGMA fullfsync = ON;"
-            f"PRAGMA synchronous = NORMAL; {_TABLES}"
+            "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = TRUNCATE;"
+            f"PRAGMA fullfsync = ON; PRAGMA synchronous = NORMAL; {_TABLES}"
         )
 
     def _load(self) -> None:
@@ -167,9 +167,11 @@ class Baseline:
             self._count(entry, 1)
         self._changed.add(folder.path)
 
-    def save(self, source: BinaryIO) -> tuple[str, int]:
+    def save(self, source: BinaryIO, expected_bytes: int) -> tuple[str, int]:
         """Copy a file in, and return its digest and size."""
-        if len(data := source.read(_PART_BYTES)) < _PART_BYTES:
+        # A read allocates all that it asks for, which would double the cost of a small file.
+        asked = min(expected_bytes + 1, _PART_BYTES)
+        if len(data := source.read(asked)) < asked:
             if (digest := digest_of(data)) not in self._uses:
                 self._insert(bytes.fromhex(digest), 0, data)
             return self._note_saved(digest), len(data)

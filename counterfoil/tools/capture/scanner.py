@@ -240,7 +240,7 @@ class Scanner:
                     return self._copied_database(path, before), before
                 if before.st_size % 512 == 0:
                     source.seek(0)
-                digest, size = self._baseline.save(source)
+                digest, size = self._baseline.save(source, before.st_size)
                 is_whole = stamp_of(os.fstat(descriptor)) == stamp_of(before)
             if is_whole and not (is_database and sqlite_files.is_in_use(path)):
                 node = _with_attributes(path, describe(path, before))
@@ -251,7 +251,7 @@ class Scanner:
     def _copied_database(self, path: str, info: os.stat_result) -> Entry:
         try:
             with sqlite_files.consistent_copy(path) as copy, open(copy, "rb") as source:
-                digest, size = self._baseline.save(source)
+                digest, size = self._baseline.save(source, os.path.getsize(copy))
         except OSError:
             raise _Unreadable from None
         node = _with_attributes(path, describe(path, info))

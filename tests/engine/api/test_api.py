@@ -13,6 +13,7 @@ from counterfoil.engine.api import Api, Result, Role, roles_of
 from counterfoil.support.errors import Failure
 
 FREE_FORM = {
+    "Observations.session_of_own_call.arguments",
     "CommittedStep.result",
     "DrillOutcome.reads",
     "EffectContents.arguments",

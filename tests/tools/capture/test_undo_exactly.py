@@ -175,3 +175,29 @@ class TestADatabase:
         rig.cli("rollback", "last", "--yes")
         with closing(sqlite3.connect(rig.root / "app.db")) as again:
             assert again.execute("SELECT * FROM t").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize("ledger", ["file", pytest.param("server", marks=pytest.mark.on_postgres)])
+def test_observed_effects_can_be_read_moved_and_redone_like_any_other(rig, hooked, project, ledger):
+    before = both(project)
+    hooked.bash(f"rm -rf data; git stash clear; git branch -D side; git commit -qam all; {FORGET}")
+    hooked.write("new.txt", "words")
+    rig.configure("[capture]\n")
+    after, (run,) = both(project), rig.call("list_runs")["runs"]
+    effects = [row["effect"] for row in rig.call("list_effects")["effects"]]
+    assert "+words" in rig.cli("show", effects[0]).output
+    for effect in effects:
+        assert rig.call("show", id=effect)["summary"] in rig.cli("show", effect).output
+    verified = rig.cli_json("stats")["writes_verified"]
+    assert verified["of"] == len(effects) >= 5
+    prompt = rig.portal.call(rig.client.get_prompt, "explain_run", {"run": run["run"]})
+    assert "Deleted data" in prompt.messages[0].content.text
+    for words in (["reconcile"], ["prune"], ["verify"], ["export", rig.folder / "export"]):
+        rig.cli(*words)
+    rig.roll_back(rig.roll_back(run["run"])["run"])
+    assert both(project) == after
+
+    rig.restart()
+    rig.state, rig.ledger = rig.folder / "imported", ""
+    rig.cli("import", rig.folder / "export")
+    assert "rm -rf data" in rig.cli("rollback", "last", "--yes").output and both(project) == before

@@ -139,7 +139,7 @@ def test_two_versions_are_stored_once_however_often_they_are_written(rig):
     sizes = {path: path.stat().st_size for path in rig.state.rglob("*") if path.is_file()}
     del sizes[rig.state / "reserve"]
     assert rig.text("flip.txt") == versions[1]
-    assert 2_000_000 <= sum(sizes.values()) < 3_500_000, sizes
+    assert 1_000_000 <= sum(sizes.values()) < 2_000_000, sizes
 
 
 @pytest.mark.parametrize(
