@@ -1,9 +1,21 @@
 """The failures with which a backend declines an undo."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
+
+
+class Left(NamedTuple):
+    """A part of an effect that its undo leaves in place, or that is in conflict."""
+
+    part: Resource
+    """As `Dividing.parts_of` names it."""
+    reason: str | None = None
+    """The later work that is in the way, as a phrase that follows the name. None if it is kept."""
+    blocks: bool = True
+    """Earlier effects on the part have to wait. If not, each of their undos is judged by itself."""
 
 
 class Conflict(Failure):
@@ -16,6 +28,8 @@ class Conflict(Failure):
         *,
         forceable: bool = True,
         remains: bool = False,
+        parts: Sequence[Left] = (),
+        divisible: bool = False,
     ) -> None:
         super().__init__("conflict", message)
         self.resources = tuple(resources)
@@ -23,6 +37,10 @@ class Conflict(Failure):
         """A person may force the undo despite this conflict."""
         self.remains = remains
         """Some of the effect's work is surely still in place."""
+        self.parts = parts
+        """Every part that conflicts, if the backend can tell the parts apart."""
+        self.divisible = divisible
+        """With `Parts.skips_conflicts`, some other part would be undone."""
 
 
 class Stays(Failure):

@@ -136,6 +136,17 @@ class Lender(Protocol):
 
 
 @runtime_checkable
+class Dividing(Protocol):
+    """A backend whose undos heed `Undo.parts`."""
+
+    def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:
+        """List the files or rows that an effect changed, in the order of its diff. May block.
+
+        With `finest`, an edited text gives the hunks of its diff, each as a resource inside it.
+        """
+
+
+@runtime_checkable
 class Surveying(Protocol):
     async def changed_between(self, start: float, end: float) -> Sequence[Resource]:
         """Return what anyone last wrote between two times, as far as a quick look shows."""
@@ -168,6 +179,7 @@ class Traits:
     lender: Lender | None
     observing: Observing | None
     surveying: Surveying | None
+    dividing: Dividing | None
 
     @classmethod
     def of(cls, backend: Backend) -> "Traits":
@@ -190,4 +202,5 @@ class Traits:
             lender=backend if isinstance(backend, Lender) else None,
             observing=backend if isinstance(backend, Observing) else None,
             surveying=backend if isinstance(backend, Surveying) else None,
+            dividing=backend if isinstance(backend, Dividing) else None,
         )

@@ -15,6 +15,13 @@ Action = Literal[
 UNDOING = ("restore", "compensate", "cancel")
 
 
+class Part(TypedDict):
+    """A file, a hunk or a row of an effect."""
+
+    name: str
+    reason: str
+
+
 class PlanStep(TypedDict):
     """What a plan does with one effect."""
 
@@ -29,10 +36,15 @@ class PlanStep(TypedDict):
     """The undo depends on earlier steps, so it can be checked only once they have run."""
     already_gone: NotRequired[bool]
     """The effect's work is gone, so the undo changes nothing."""
+    left: NotRequired[list[Part]]
+    """If only some of the effect is undone: the first of the parts that stay."""
+    left_count: NotRequired[int]
     diff: NotRequired[str]
     """For a forced step: the diff from the current contents to those that will replace them."""
     status: NotRequired[
-        Literal["undone", "compensated", "cancelled", "failed", "blocked", "skipped"]
+        Literal[
+            "undone", "partly_undone", "compensated", "cancelled", "failed", "blocked", "skipped"
+        ]
     ]
     """Set only in the report of a finished rollback."""
 
@@ -46,6 +58,13 @@ class PlanConflict(TypedDict):
     changed_by: list[str]
     """Later effects on the same resources that the plan leaves in place."""
     forceable: bool
+    parts: NotRequired[list[Part]]
+    """The first of the parts that conflict."""
+    part_count: NotRequired[int]
+    divisible: NotRequired[bool]
+    """If the later work is kept, the rest of the effect can still be undone."""
+    settled: NotRequired[bool]
+    """`Request.leave` names it, so it does not stop the plan."""
 
 
 class Residue(TypedDict):

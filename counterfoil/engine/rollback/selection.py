@@ -26,7 +26,7 @@ MAX_GLOB_CHARACTERS = 5000
 class Request:
     """What to roll back, and the choices that go with it. A plan stores these fields by name.
 
-    `only`, `keep` and `force` hold effect ids, paths or globs.
+    `only`, `keep` and `force` hold effect ids, paths or globs, or `EFFECT#N` for an Nth part.
     """
 
     target: str
@@ -38,6 +38,12 @@ class Request:
     """Undo declared tools as they are declared today. Only a person can ask for this."""
     uncertain: bool = False
     """Also undo the observed changes that may be someone else's. Only a person can ask for this."""
+    leave: Sequence[str] = ()
+    """The ids of the effects whose conflicts are settled by keeping the later work."""
+    since: float | None = None
+    """Undo only what was done from this time on."""
+    other_runs: bool = False
+    """With `since`: cover the project's other runs too. For an agent, those of its conversation."""
 
 
 @dataclass(frozen=True)

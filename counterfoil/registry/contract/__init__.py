@@ -4,6 +4,7 @@
 
 - `blobs`: storage for saved copies that are too large for undo data.
 - `history`: what a step can ask about other effects.
+- `parts`: undoing only some of an effect.
 - `situation`: who is making a call, and how far the engine has got with it.
 - `policy_facts`: what policy should know of a change, besides its size.
 - `relations`: how a change depends on things that it does not write.
@@ -31,6 +32,7 @@ from counterfoil.registry.contract.core import (
 )
 from counterfoil.registry.contract.draft_hints import DraftHints, Shortcut, Ties
 from counterfoil.registry.contract.history import History, Later, Recorded
+from counterfoil.registry.contract.parts import Parts
 from counterfoil.registry.contract.policy_facts import Concern, Implied, PolicyFacts
 from counterfoil.registry.contract.relations import Relations
 from counterfoil.registry.contract.situation import Situation
@@ -49,6 +51,7 @@ __all__ = [
     "Later",
     "LostBlob",
     "Outcome",
+    "Parts",
     "Plugin",
     "PolicyFacts",
     "Reading",

@@ -15,9 +15,11 @@ from counterfoil.registry.contract.attachments import SavedFile
 from counterfoil.registry.contract.blobs import Blobs
 from counterfoil.registry.contract.draft_hints import NO_DRAFT_HINTS, DraftHints
 from counterfoil.registry.contract.history import NO_HISTORY, History, Recorded
+from counterfoil.registry.contract.parts import WHOLE, Parts
 from counterfoil.registry.contract.policy_facts import NO_POLICY_FACTS, Concern, PolicyFacts
 from counterfoil.registry.contract.relations import UNKNOWN_RELATIONS, Relations
 from counterfoil.registry.contract.situation import ORDINARY, Situation
+from counterfoil.registry.errors import Left
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.sections import Section, Today
 from counterfoil.registry.tool import EffectClass, Tool
@@ -53,6 +55,7 @@ class Undo:
     """Overwrite later work, after saving it."""
 
     _: KW_ONLY  # A simple backend ignores the rest.
+    parts: Parts = WHOLE
     history: History = NO_HISTORY
     situation: Situation = ORDINARY
 
@@ -111,6 +114,8 @@ class Change:
     """The change is only a forecast. Once it is applied, the steps after it are prepared again."""
 
     # A simple backend leaves the rest alone.
+    left: Sequence[Left] = ()
+    """For an undo: the parts that it leaves. If there are any, its effect goes on standing."""
     policy: PolicyFacts = NO_POLICY_FACTS
     relations: Relations = UNKNOWN_RELATIONS
     draft_hints: DraftHints = field(default=NO_DRAFT_HINTS, compare=False)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from counterfoil.registry.contract import AlreadyDone, Change, LostBlob
+from counterfoil.registry.contract.parts import WHOLE, Parts
 from counterfoil.registry.errors import Conflict
 from counterfoil.support.errors import Failure
 from counterfoil.support.paths import within
@@ -51,7 +52,9 @@ class Inverse:
         force: bool,
         cache_files: Caches,
         was_removed_by_an_undo: Callable[[str], bool] = lambda folder: False,
+        parts: Parts = WHOLE,
     ) -> None:
+        self._parts = parts
         self._build = build
         self._caches = cache_files
         self._view = build.view

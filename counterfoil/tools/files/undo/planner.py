@@ -47,7 +47,9 @@ class UndoPlanner:
         else:
             checks = IndirectConflicts(self._paths, self._finder, step)
             done, is_forced_past = self._check_indirect_conflicts(checks, done, step, notes)
-            inverse = Inverse(build, done, step.force, self._caches, checks.was_removed_by_an_undo)
+            inverse = Inverse(
+                build, done, step.force, self._caches, checks.was_removed_by_an_undo, step.parts
+            )
             inverse.add_ops()
         self._indexes.undo(build, done)
         build.script.is_loaded = done.is_loaded
