@@ -1,6 +1,6 @@
 // Signing in and out, on a server for a team.
 
-import { Refusal, action, call, tell } from "./api.js";
+import { action, call, Refusal, tell } from "./api.js";
 import { el, fill } from "./dom.js";
 
 export function signInPage() {
@@ -41,6 +41,9 @@ export function showAccount(you) {
   }
   const account = document.getElementById("account");
   if (!you || account.firstChild) return;
-  const leave = action("Sign out", () => (sessionStorage.clear(), location.reload()));
+  const leave = action("Sign out", () => {
+    sessionStorage.clear();
+    location.reload();
+  });
   fill(account, el("span.muted.small", `${you.name} (${you.roles.join(", ")}) `), leave);
 }

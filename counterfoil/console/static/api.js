@@ -1,6 +1,6 @@
 // Calls to the engine, and buttons that make them.
 
-import { Mistake, NO_ANSWER, el, fill } from "./dom.js";
+import { el, fill, Mistake, NO_ANSWER } from "./dom.js";
 
 export class Refusal extends Mistake {
   constructor(body) {

@@ -2,7 +2,7 @@
 
 // Controls, direction marks and all else that would be invisible. A tab, and the selector that
 // makes an emoji colourful, disguise nothing.
-const UNSEEN = /((?![\t\ufe0f])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
+const UNSEEN = /((?!\t|\ufe0f)[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
 const NAMED = { "\n": "\\n", "\r": "\\r" };
 
 function spelt(character) {
@@ -17,9 +17,8 @@ export function fill(element, ...children) {
   for (const child of children.flat(Infinity)) {
     if (child instanceof Node) element.append(child);
     else if (child || child === 0) {
-      String(child)
-        .split(UNSEEN)
-        .forEach((part, at) => element.append(at % 2 ? spelt(part) : part));
+      for (const [at, part] of String(child).split(UNSEEN).entries())
+        element.append(at % 2 ? spelt(part) : part);
     }
   }
   return element;
@@ -90,6 +89,12 @@ export function facts(pairs) {
 
 export const section = (title, ...children) => el("section", el("h2", title), children);
 
+/** The part of a page's memory that has this name. */
+export function within(memory, name) {
+  memory[name] ??= {};
+  return memory[name];
+}
+
 /**
  * A long list, a stretch at a time, so that the page never builds more than a person can read.
  * The `weight` of a stretch's items comes to about `size`.
@@ -149,7 +154,10 @@ export function ask(title, fields, { verb, back = "Go back", submit, wary = fals
       }
     }
     const buttons = el("div.actions", confirm, el("button", leave, back));
-    dialog.onclose = () => (dialog.remove(), resolve());
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve();
+    };
     document.body.append(
       fill(dialog, el("form", { onsubmit }, el("h2", title), fields, problem, buttons)),
     );

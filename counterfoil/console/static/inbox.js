@@ -1,7 +1,7 @@
 // All that waits, and what for.
 
 import { call } from "./api.js";
-import { el, link, origin, said, section, stretches } from "./dom.js";
+import { el, link, origin, said, section, stretches, within } from "./dom.js";
 import { settling } from "./resolve.js";
 import { allowing, reasonOf } from "./waits.js";
 
@@ -44,7 +44,7 @@ export async function inboxPage(_, memory) {
   const inbox = await call("inbox");
   function group([name, title]) {
     const rows = inbox.waiting.filter((each) => each.group === name);
-    const options = { size: 50, memory: (memory[name] ??= {}) };
+    const options = { size: 50, memory: within(memory, name) };
     return rows.length > 0 && section(title, stretches(el("ul.cards"), rows, card, options));
   }
   return [

@@ -62,7 +62,7 @@ function attachment({ name, source, digest, size, excerpt, is_cut }, id) {
 /** `id` is that of the draft or the effect that holds it. */
 export function mail({ headers, body, attachments }, id) {
   const rows = {};
-  for (const [name, value] of headers) (rows[name] ??= []).push(el("div", said(value)));
+  for (const [name, value] of headers) rows[name] = [...(rows[name] ?? []), el("div", said(value))];
   return el(
     "article.mail",
     facts(rows),

@@ -1,7 +1,7 @@
 // Choosing the page for the address, and keeping it current.
 
 import { showAccount, signInPage } from "./account.js";
-import { Refusal, action, call, only, tell } from "./api.js";
+import { action, call, only, Refusal, tell } from "./api.js";
 import { el, fill } from "./dom.js";
 import { draftsPage } from "./drafts.js";
 import { effectPage } from "./effect.js";
@@ -125,7 +125,10 @@ const pause = action("Pause all writes", () => call("pause", { paused: true }).t
 document
   .getElementById("pause")
   .replaceWith(only("operator", Object.assign(pause, { id: "pause" })));
-addEventListener("hashchange", () => (tell(), arrive()));
+addEventListener("hashchange", () => {
+  tell();
+  arrive();
+});
 addEventListener("redraw", () => {
   memory.frozen = null;
   draw();

@@ -1,6 +1,6 @@
 // A draft or a plan, for a person to approve or deny.
 
-import { Refusal, action, call, lacking, only, redraw, tell, withProgress } from "./api.js";
+import { action, call, lacking, only, Refusal, redraw, tell, withProgress } from "./api.js";
 import { heft, plain, unified } from "./diff.js";
 import {
   ask,

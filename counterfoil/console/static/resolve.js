@@ -1,7 +1,7 @@
 // Settling an effect: by evidence, or on a person's word.
 
 import { action, call, only, redraw, tell } from "./api.js";
-import { Mistake, ask, el, reasonField, said, when, words } from "./dom.js";
+import { ask, el, Mistake, reasonField, said, when, words } from "./dom.js";
 
 const VERDICTS = {
   applied: "It happened",
@@ -45,10 +45,10 @@ function resultOf(answer, needs) {
     if (is_number && !Number.isFinite(Number(typed))) throw new Mistake(`Its ${path} is a number.`);
     const names = path.split(".");
     const last = names.pop();
-    const within = (outer, name) =>
-      Object.hasOwn(outer, name) && outer[name] instanceof Object
-        ? outer[name]
-        : (outer[name] = {});
+    const within = (outer, name) => {
+      if (!(Object.hasOwn(outer, name) && outer[name] instanceof Object)) outer[name] = {};
+      return outer[name];
+    };
     if (!(result instanceof Object)) result = {};
     names.reduce(within, result)[last] = (is_number ?? DIGITS.test(typed)) ? Number(typed) : typed;
   }

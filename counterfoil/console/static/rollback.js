@@ -1,8 +1,8 @@
 // Choosing what to roll back. Each choice makes a new plan, and only a plan that was shown runs.
 
-import { Refusal, action, call, tell, withProgress } from "./api.js";
+import { action, call, Refusal, tell, withProgress } from "./api.js";
 import { heft } from "./diff.js";
-import { counted, el, fill, link, origin, said, section, stretches } from "./dom.js";
+import { counted, el, fill, link, origin, said, section, stretches, within } from "./dom.js";
 import { neighboursOf, notCoveredOf, residueOf, stepLine, totalsOf, versions } from "./plan.js";
 
 const UNDOING = ["restore", "compensate", "cancel"];
@@ -35,7 +35,8 @@ class Choices {
     this.body.querySelector("#go")?.setAttribute("disabled", "");
     this.body.querySelector("#totals")?.replaceChildren("Checking…");
     const work = () => turn === this.turn && this.check(turn);
-    return (this.checking = Promise.resolve(this.checking).then(work, work));
+    this.checking = Promise.resolve(this.checking).then(work, work);
+    return this.checking;
   }
 
   async check(turn) {
@@ -108,7 +109,7 @@ class Choices {
       stretches(el("div"), [...this.conflicts.values()], (each) => this.conflictCard(each), {
         size: 40,
         noun: "conflict",
-        memory: (this.stretch.conflicts ??= {}),
+        memory: within(this.stretch, "conflicts"),
         weight: (each) => 2 + heft(this.shown.get(each.effect)?.diff),
       }),
     );
@@ -120,7 +121,10 @@ class Choices {
     const bears =
       steps.some((step) => ["compensate", "stays"].includes(step.action)) ||
       conflicts.some((each) => !each.forceable);
-    const onchange = () => ((this.redeclared = !this.redeclared), this.choose([]));
+    const onchange = () => {
+      this.redeclared = !this.redeclared;
+      this.choose([]);
+    };
     return (
       (bears || this.redeclared) &&
       el(
@@ -133,7 +137,10 @@ class Choices {
 
   /** Changes that may be a person's own are left, unless they ask for those too. */
   doubting() {
-    const onchange = () => ((this.uncertain = !this.uncertain), this.choose([]));
+    const onchange = () => {
+      this.uncertain = !this.uncertain;
+      this.choose([]);
+    };
     return (
       (this.plan.totals.uncertain > 0 || this.uncertain) &&
       el(
@@ -147,6 +154,7 @@ class Choices {
   conflictCard(conflict) {
     const { effect, forceable } = conflict;
     const shown = this.shown.get(effect);
+    if (shown?.diff) shown.drawn ??= versions(shown.diff);
     const option = (choice, label) => {
       const state = {
         type: "radio",
@@ -164,7 +172,7 @@ class Choices {
       "fieldset.conflict",
       el("legend", link(effect, this.plan.steps.find((step) => step.effect === effect)?.summary)),
       el("p", said(conflict.reason)),
-      shown?.diff && (shown.drawn ??= versions(shown.diff)),
+      shown?.drawn,
       option("keep", "Leave it as it is now"),
       forceable
         ? option("force", "Undo it anyway. The later work is overwritten, and saved first.")

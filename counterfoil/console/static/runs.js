@@ -15,7 +15,7 @@ import {
   when,
   words,
 } from "./dom.js";
-import { LIVE, effectDetail } from "./effect.js";
+import { effectDetail, LIVE } from "./effect.js";
 import { listPage } from "./list.js";
 import { settling } from "./resolve.js";
 import { reasonOf } from "./waits.js";
@@ -94,7 +94,8 @@ function effectRow(each, opened) {
 export async function runPage(id, memory) {
   const asked = await call("show", { id });
   const run = asked.checkpoint ? await call("show", { id: asked.run }) : asked;
-  const opened = (memory.opened ??= new Map());
+  memory.opened ??= new Map();
+  const { opened } = memory;
   const events = [...run.effects, ...run.checkpoints].sort((a, b) => (a.at > b.at) - (a.at < b.at));
   const stands = LIVE.some((state) => run.totals[state]);
   const problems = run.effects.filter((each) => TROUBLED.includes(each.state)).slice(0, 20);
