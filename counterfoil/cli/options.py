@@ -1,12 +1,15 @@
 """The options that several commands take."""
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
+
+from counterfoil.support.errors import Failure
 
 _REASON_CHARACTERS = 2000
 
@@ -103,6 +106,25 @@ root_option = click.option(
     multiple=True,
     type=click.Path(file_okay=False),
     help="Watch this folder, and not the project around the current one.",
+)
+
+
+def moment(text: str) -> float:
+    """Read a WHEN, as seconds since the epoch."""
+    # Imported here, because it loads pydantic, and most commands take no WHEN.
+    from counterfoil.support.times import parse_when
+
+    try:
+        return parse_when(text, time.time())
+    except Failure as failure:
+        raise click.BadParameter(f"{failure.message} {failure.hint}".strip()) from None
+
+
+since_option = click.option(
+    "--since",
+    metavar="WHEN",
+    callback=lambda context, option, text: None if text is None else moment(text),
+    help="Only what was done from then on: a duration such as 10m, or a time such as 14:30.",
 )
 
 

@@ -46,7 +46,7 @@ class ResourceIndex:
         parts = [bare]
         if bare != pattern:
             parts += (part for part in index if part.endswith(f"/{bare}"))
-        for glob in {bare, pattern}:
+        for glob in {bare, pattern, pattern.replace("/**/", "/")}:
             if "*" in glob or "?" in glob or "[" in glob:
                 parts += (part for part in index if fnmatchcase(part, glob))
         return found.union(*(index.get(part, ()) for part in parts))

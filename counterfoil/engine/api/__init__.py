@@ -7,13 +7,13 @@ results, and is imported only when it is first used, so that a command loads onl
 An operation returns a typed value or raises `Failure`. An id may be given as any unique prefix.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from counterfoil.engine.api.access import roles_of
-from counterfoil.engine.core import projects
+from counterfoil.engine.core import given_paths, projects
 from counterfoil.engine.core.caller import Caller
 from counterfoil.engine.core.choices import (
     DRAFT_STATUSES,
@@ -99,6 +99,14 @@ class Api:
         project is there and none is required, they are about all projects.
         """
         return Api(await projects.focus_on_project(self._engine, place, required=required))
+
+    async def full_path(self, given: str, folder: str) -> str:
+        """Return the absolute path that a person means, whose current folder is `folder`."""
+        return await self._engine.ledger.read(lambda tx: given_paths.full_path(tx, given, folder))
+
+    async def patterns(self, given: Sequence[str], folder: str) -> list[str]:
+        """Return a person's ids, paths and globs, with relative ones starting at `folder`."""
+        return await self._engine.ledger.read(lambda tx: given_paths.patterns(tx, given, folder))
 
     @property
     def runs(self) -> "Runs":
