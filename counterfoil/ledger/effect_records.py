@@ -61,6 +61,8 @@ class Intent:
     """If another program made the change, and a scan found it: the id of that observation."""
     uncertain: str | None = None
     """Why an observed change may be someone else's work."""
+    left: Sequence[str] = ()
+    """For an undo that leaves some parts of its effect: the first names, and how many more."""
 
 
 @dataclass

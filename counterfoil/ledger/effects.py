@@ -238,6 +238,11 @@ class Effects:
         """Return every attempt to undo an effect, oldest first."""
         return list(self._where("undoes = ? ORDER BY seq", effect))
 
+    def undoing_any(self, ids: Sequence[str]) -> list[Effect]:
+        """Like `undoing`, for many effects."""
+        found = (self._where(f"undoes IN ({marks(chunk)})", *chunk) for chunk in in_chunks(ids))
+        return sorted((undo for undos in found for undo in undos), key=lambda undo: undo.seq)
+
     def undos_that_moved(self, after: int) -> list[Effect]:
         """Return the applied undos with a `seq` above `after` that moved a resource."""
         moved = "seq IN (SELECT effect FROM touches WHERE resource = ? AND effect > ?)"

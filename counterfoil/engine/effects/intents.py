@@ -18,6 +18,7 @@ from counterfoil.registry.contract import Call, Change
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.values import Json, clip
 
+_MOST_NAMES_LEFT = 10
 _KEPT_WHEN_DUE = (
     "key",
     "depends_on",
@@ -111,12 +112,19 @@ def _intent_for(
         attachments=[file.digest for file in request.files] if isinstance(request, Call) else None,
         bears_on=change.relations.bears_on,
         moves=change.relations.moves if original else (),
+        left=_names_left(change),
     )
     if step.scheduled is None:
         return intent
     intent.first_seq = step.scheduled.intent.first_seq or step.scheduled.seq
     kept = {name: getattr(step.scheduled.intent, name) for name in _KEPT_WHEN_DUE}
     return replace(intent, **kept)
+
+
+def _names_left(change: Change) -> list[str]:
+    names = [clip(left.part.name, 200) for left in change.left[:_MOST_NAMES_LEFT]]
+    more = len(change.left) - len(names)
+    return [*names, f"{more:,} more"] if more else names
 
 
 def _worth_of_undo_data(tx: LedgerTransaction, steps: Sequence[Step]) -> list[Worth]:

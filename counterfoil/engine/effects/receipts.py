@@ -154,34 +154,40 @@ def _mark_originals(
 ) -> tuple[dict[str, bool], dict[str, str]]:
     """Mark the effects that these undos have undone or redone.
 
-    Undoing an undo is a redo, so the two alternate down the chain of `undoes` links.
+    Undoing an undo is a redo, so the two alternate down the chain of `undoes` links. Below a
+    link that left some parts, work can come back but is never wholly gone.
 
     Returns two maps. The first says, by run, whether its last mark was "undone". The second gives,
     by the id of each effect whose work was removed, the id of the undo that removed it.
     """
     rolled_back: dict[str, bool] = {}
     removed_by: dict[str, str] = {}
-    # Each pair is a link of a chain, and the new undo at the head of that chain.
-    level = [(undo, undo) for undo in undos]
+    # Each has a link of a chain, the new undo at the head of that chain, and whether it is whole.
+    level = [(undo, undo, not undo.intent.left) for undo in undos]
     is_undoing = True
     while level:
-        ids = [undo.intent.undoes for undo, _ in level if undo.intent.undoes]
+        ids = [undo.intent.undoes for undo, *_ in level if undo.intent.undoes]
         originals = {effect.id: effect for effect in tx.effects.many(ids)}
         moves, below = [], []
-        for undo, head in level:
+        for undo, head, is_whole in level:
             original = originals[str(undo.intent.undoes)]
             no_op = undo.intent.idle and not original.intent.idle
             if no_op and undo is not head and not undo_chain.is_still_hidden(tx, undo):
                 # Someone else had removed the work, so reversing our no-op does not restore it.
                 continue
-            moves.append((original, _event(original, is_undoing), head.id))
-            below.append((original, head))
+            if is_whole or not is_undoing:
+                moves.append((original, _event(original, is_undoing), head.id))
+            below.append((original, head, is_whole))
             if is_undoing and not head.intent.idle:
                 removed_by[original.id] = head.id
         moved = {effect.id for effect in tx.effects.record_reversals(moves)}
-        marked = [(effect, head) for effect, head in below if effect.id in moved]
-        rolled_back.update((effect.run, is_undoing) for effect, _ in marked)
-        level = [(effect, head) for effect, head in marked if effect.intent.undoes]
+        marked = [each for each in below if each[0].id in moved or not each[2]]
+        rolled_back.update((effect.run, is_undoing) for effect, *_ in marked)
+        level = [
+            (effect, head, is_whole and not effect.intent.left)
+            for effect, head, is_whole in marked
+            if effect.intent.undoes
+        ]
         is_undoing = not is_undoing
     return rolled_back, removed_by
 

@@ -64,7 +64,8 @@ class Step:
     @property
     def is_forced(self) -> bool:
         """Whether the step is an undo that may overwrite later work."""
-        return isinstance(self.request, Undo) and self.request.force
+        request = self.request
+        return isinstance(request, Undo) and (request.force or bool(request.parts.forced))
 
     @property
     def is_harmless_to_repeat(self) -> bool:

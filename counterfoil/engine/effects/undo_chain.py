@@ -76,3 +76,17 @@ def uncover(tx: LedgerTransaction, removed_by: Mapping[str, str]) -> list[Effect
                 (call, Event.UNCOVERED_MISMATCHED if was_mismatched else Event.UNCOVERED, by)
             )
     return tx.effects.record_reversals(moves) if moves else []
+
+
+def partial_undos(tx: LedgerTransaction, effects: Sequence[Effect]) -> dict[str, list[Effect]]:
+    """Return, for each effect that has been undone in parts, the undos that still stand whole."""
+    undos = tx.effects.undoing_any([effect.id for effect in effects])
+    divided = {undo.intent.undoes for undo in undos if undo.intent.left}
+    standing = [u for u in undos if u.intent.undoes in divided and u.state is State.APPLIED]
+    redos = tx.effects.undoing_any([undo.id for undo in standing])
+    redone = {redo.intent.undoes for redo in redos if redo.state in STANDING}
+    found: dict[str, list[Effect]] = {}
+    for undo in standing:
+        if undo.id not in redone:
+            found.setdefault(str(undo.intent.undoes), []).append(undo)
+    return found

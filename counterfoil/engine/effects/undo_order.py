@@ -1,8 +1,9 @@
 """The order in which effects are undone, and which undos a failed undo blocks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from counterfoil.ledger.effect_records import Effect
+from counterfoil.registry.errors import Left
 from counterfoil.registry.resources import Footprint
 
 
@@ -25,9 +26,13 @@ class BlockedUndos:
         self._resources = Footprint()
         self._declared: set[str] = set()
 
-    def add(self, effect: Effect) -> None:
-        """Note an effect whose undo failed or is blocked. What it was built on is blocked too."""
-        self._resources.add(effect.intent.resources)
+    def add(self, effect: Effect, parts: Sequence[Left] = ()) -> None:
+        """Note an effect that stays, and so blocks what it was built on.
+
+        If only some `parts` stay, each says whether it blocks the earlier effects on it.
+        """
+        blocking = [left.part for left in parts if left.blocks and left.reason]
+        self._resources.add(blocking if parts else effect.intent.resources)
         self._declared.update(effect.intent.depends_on)
 
     def holds(self, effect: Effect) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from counterfoil.engine.core import alerts, runs
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.policy import approval_requests, permissions
-from counterfoil.engine.rollback.plan import Plan
+from counterfoil.engine.rollback.plan import Plan, undone_in_part
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.projects import Scope
 from counterfoil.ledger.proposals import Proposal
@@ -59,8 +59,8 @@ def lift(
     step had begun.
     """
     proposal = tx.proposals[identifier]
-    states = tx.effects.states(plan.to_undo)
-    stuck = [effect for effect, state in states.items() if state in LIVE]
+    states, in_part = tx.effects.states(plan.to_undo), undone_in_part(tx, proposal, plan)
+    stuck = [effect for effect, state in states.items() if state in LIVE and effect not in in_part]
     decided = {step["effect"] for step in plan.steps}
     plan_runs = (*plan.fenced, *filter(None, [proposal.own_run]))
     needing_attention = [run.id for run in tx.runs.newest_first([RunStatus.NEEDS_ATTENTION])]

@@ -5,9 +5,11 @@ from typing import Literal, NotRequired, TypedDict
 
 from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.proposals import Proposal
-from counterfoil.registry.contract import LostBlob
+from counterfoil.ledger.states import State
+from counterfoil.ledger.transactions import LedgerTransaction
+from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.support.errors import Failure
-from counterfoil.support.values import JsonObject
+from counterfoil.support.values import JsonObject, fingerprint
 
 Action = Literal[
     "restore", "compensate", "cancel", "stays", "keep", "uncertain", "conflict", "blocked"
@@ -74,6 +76,16 @@ class Residue(TypedDict):
     detail: str
 
 
+class ChosenParts(TypedDict):
+    """How an undo that is not simply whole was prepared, so that it is prepared alike again."""
+
+    kept: list[str]
+    forced: list[str]
+    skips_conflicts: bool
+    left: str | None
+    """A digest of the parts that it leaves, if there are any."""
+
+
 class NeighbouringRun(TypedDict):
     """Another run of the same caller at about the same time, which the plan leaves out."""
 
@@ -120,6 +132,12 @@ class Plan:
     """Effects that count as undone, but whose work has reappeared."""
     not_covered: list[str] = field(default_factory=list)
     """Sentences that name what changed during the run, and that no rollback reaches."""
+    parts: dict[str, ChosenParts] = field(default_factory=dict)
+
+    @property
+    def in_part(self) -> set[str]:
+        """The ids of the effects of which the plan undoes only some parts."""
+        return {effect for effect, chosen in self.parts.items() if chosen["left"]}
 
     @property
     def to_undo(self) -> list[str]:
@@ -132,7 +150,8 @@ class Plan:
 
         A `partial` plan is stopped only if its conflicts leave nothing to undo.
         """
-        return bool(self.conflicts) and not (self.request["partial"] and self.to_undo)
+        is_settled = all(conflict.get("settled") for conflict in self.conflicts)
+        return not is_settled and not (self.request["partial"] and self.to_undo)
 
 
 def load(payloads: Payloads, proposal: Proposal) -> Plan:
@@ -141,3 +160,18 @@ def load(payloads: Payloads, proposal: Proposal) -> Plan:
         return Plan(**payloads.get_json(proposal.digest))
     except LostBlob as lost:
         raise Failure("expired", f"{proposal.id} is {lost}.", hint="Make a new plan.") from None
+
+
+def digest_of_left(change: Change) -> str | None:
+    """Return `ChosenParts.left` for a prepared undo."""
+    return fingerprint(sorted(left.part.key for left in change.left)) if change.left else None
+
+
+def undone_in_part(tx: LedgerTransaction, proposal: Proposal, plan: Plan) -> set[str]:
+    """Return those of `plan.in_part` whose undos have been made. Their own state does not tell."""
+    return {
+        str(undo.intent.undoes)
+        for undo in tx.effects.undoing_any(sorted(plan.in_part))
+        if undo.run == proposal.own_run and undo.at >= proposal.created_at
+        if undo.state is State.APPLIED
+    }

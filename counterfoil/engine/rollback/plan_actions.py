@@ -1,5 +1,6 @@
 """Deciding what a plan does with each effect, once the undos have been prepared."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
 
@@ -8,19 +9,21 @@ from counterfoil.engine.effects.step import Step, prepared_undos
 from counterfoil.engine.effects.undo_chain import lineage
 from counterfoil.engine.effects.undo_order import BlockedUndos
 from counterfoil.engine.policy.cases import measures_of
-from counterfoil.engine.rollback.later_effects import LaterEffects
-from counterfoil.engine.rollback.plan import Action, NeighbouringRun, Plan
+from counterfoil.engine.rollback.later_effects import LaterEffects, finds_gone
+from counterfoil.engine.rollback.plan import Action, NeighbouringRun, Part, Plan, digest_of_left
 from counterfoil.engine.rollback.selection import Request, Selection, runs_of
+from counterfoil.engine.rollback.undo_steps import conflict_of
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import STANDING, UNSETTLED, RunKind, State
 from counterfoil.ledger.transactions import LedgerTransaction
-from counterfoil.registry.contract import Change
-from counterfoil.registry.errors import Conflict, Stays
+from counterfoil.registry.contract import Change, Undo
+from counterfoil.registry.errors import Conflict, Left, Stays
 from counterfoil.registry.resources import Footprint
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import clip
 
+_MOST_PARTS = 20
 _NEIGHBOUR_SECONDS = 60 * 60
 _WAS_HIDDEN = (
     "This effect was rolled back while a later one hid it, and undoing the later one restores it."
@@ -42,7 +45,8 @@ class PlanBuilder:
         self._tx = tx
         self._selection = selection
         self._selected = {effect.id for effect in selection.effects}
-        self._later = LaterEffects(tx, self._selected, ruled_out)
+        self._request = request
+        self._later: LaterEffects
         self._commands = cache(tx.observations.command_of)
         run = selection.run
         fenced = runs_of(selection.effects, run.id)
@@ -55,6 +59,9 @@ class PlanBuilder:
         `steps` are the prepared undos. `obstacles` says, by effect, why no undo could be built.
         """
         plan, held, stuck = self._plan, BlockedUndos(), list[Effect]()
+        in_part = {effect.id for effect, change in prepared_undos(steps) if change.left}
+        self._later = LaterEffects(self._tx, self._selected - in_part, plan.bystanders)
+        contested = Footprint()
         by_original = {step.original.id: step for step in steps if step.original}
         for kept in self._selection.kept:
             self._add_step(kept, "keep", "kept, as asked")
@@ -75,16 +82,28 @@ class PlanBuilder:
             elif isinstance(prepared, Stays):
                 self._add_step(effect, "stays", prepared.message)
                 self._add_residue(effect, f"{effect.intent.summary}: {prepared.message}")
-            elif held.holds(effect) and not self._was_redone_after(effect, stuck):
+            elif (
+                held.holds(effect) and not self._was_redone_after(effect, stuck)
+            ) or _may_be_hidden(effect, prepared, contested):
                 self._add_step(effect, "blocked", "a conflicting effect was built on it")
                 held.add(effect)
                 stuck.append(effect)
-            elif isinstance(prepared, Failure):
-                self._add_conflict(effect, prepared)
-                held.add(effect)
+            elif (
+                failure := prepared if isinstance(prepared, Failure) else step and conflict_of(step)
+            ):
+                self._add_conflict(effect, failure)
+                may_go_on = self._request.partial or effect.id in self._request.leave
+                if step and isinstance(prepared, Change) and may_go_on:
+                    self._add_undo(effect, step)
+                else:
+                    self._add_step(effect, "conflict", failure.message)
+                held.add(effect, failure.parts if isinstance(failure, Conflict) else ())
+                contested.add(effect.intent.resources)
                 stuck.append(effect)
-            else:
-                self._add_undo(effect, prepared, forced=step is not None and step.is_forced)
+            elif step:
+                self._add_undo(effect, step)
+                if step.change.left:
+                    held.add(effect, step.change.left)
         self._note_left_out(
             {effect.id for effect, change in prepared_undos(steps) if not change.changes_nothing}
         )
@@ -151,7 +170,8 @@ class PlanBuilder:
         if reason not in self._plan.concerns:
             self._plan.concerns.append(reason)
 
-    def _add_undo(self, effect: Effect, change: Change, *, forced: bool) -> None:
+    def _add_undo(self, effect: Effect, step: Step) -> None:
+        change = step.change
         is_reversible = effect.intent.effect_class is EffectClass.REVERSIBLE
         self._add_step(effect, "restore" if is_reversible else "compensate", change.summary)
         if change.relations.unchecked:
@@ -161,7 +181,8 @@ class PlanBuilder:
         hiding = self._later.hiding(effect, change)
         for detail in (*change.residue, *self._later.residue(change, hiding)):
             self._add_residue(effect, detail)
-        if forced:
+        self._note_parts(effect, step)
+        if step.is_forced:
             self._plan.forced[effect.id] = change.basis
             self._add_concern("overwrites later work")
         if change.policy.protected:
@@ -174,6 +195,20 @@ class PlanBuilder:
         *undos, call = lineage(self._tx, effect)
         if len(undos) % 2:
             self._plan.redone.append(call.id)
+
+    def _note_parts(self, effect: Effect, step: Step) -> None:
+        assert isinstance(step.request, Undo)
+        left, chosen = step.change.left, step.request.parts
+        if left or chosen.kept or chosen.forced:
+            self._plan.parts[effect.id] = {
+                "kept": sorted(chosen.kept),
+                "forced": sorted(chosen.forced),
+                "skips_conflicts": any(part.reason for part in left),
+                "left": digest_of_left(step.change),
+            }
+        if left:
+            self._plan.steps[-1].update({"left": _listed(left), "left_count": len(left)})
+            self._plan.whole = False
 
     def _note_reversal(self, effect: Effect) -> None:
         """Record what policy needs to know of an effect that is to be undone or cancelled."""
@@ -191,7 +226,6 @@ class PlanBuilder:
             names = "; ".join(map(self._later.describe, later))
             reason += f" Changed since by {names}."
         advice = _advice_on_hidden(effect, later) if effect.id in self._selection.hidden else ""
-        self._add_step(effect, "conflict", failure.message)
         self._plan.conflicts.append(
             {
                 "effect": effect.id,
@@ -201,6 +235,12 @@ class PlanBuilder:
                 "forceable": conflict is not None and conflict.forceable,
             }
         )
+        entry = self._plan.conflicts[-1]
+        if conflict and conflict.parts:
+            entry["parts"], entry["part_count"] = _listed(conflict.parts), len(conflict.parts)
+            entry["divisible"] = conflict.divisible
+        if effect.id in self._request.leave:
+            entry["settled"] = True
 
     def _neighbours(self) -> list[NeighbouringRun]:
         """Find the caller's runs from about the same time.
@@ -213,11 +253,27 @@ class PlanBuilder:
             {"run": near.id, "goal": clip(near.goal, 100), "status": near.status}
             for near in tx.runs.around(run.id, reach=5)
             if near.caller == run.caller
+            and near.id not in self._request.runs
             and RunKind.ROLLBACK not in (near.kind, run.kind)
             and near.started_at < ends + _NEIGHBOUR_SECONDS
             and tx.entries.last_at(near.id) > begins - _NEIGHBOUR_SECONDS
             and tx.effects.any_change(near.id, (*STANDING, *UNSETTLED))
         ]
+
+
+def _may_be_hidden(effect: Effect, undo: Change | Failure, contested: Footprint) -> bool:
+    """Whether an undo may find its work gone only because a conflicting effect stays."""
+    is_gone = isinstance(undo, Change) and finds_gone(effect, undo)
+    return is_gone and contested.overlaps(effect.intent.resources)
+
+
+def _listed(parts: Sequence[Left]) -> list[Part]:
+    """Describe the first parts, with those in conflict ahead of those that are kept."""
+    first = sorted(parts, key=lambda left: left.reason is None)[:_MOST_PARTS]
+    return [
+        {"name": clip(left.part.name, 200), "reason": clip(left.reason or "is kept", 200)}
+        for left in first
+    ]
 
 
 def _advice_on_hidden(effect: Effect, later: list[Effect]) -> str:

@@ -80,6 +80,7 @@ async def report(engine: Engine, given: str) -> RollbackResult:
         if proposal.status is ProposalStatus.AWAITING_APPROVAL:
             return replace(preview_of(tx, proposal, plan), run=proposal.own_run)
         states = tx.effects.states(plan.to_undo)
+        states.update(dict.fromkeys(plans.undone_in_part(tx, proposal, plan), State.UNDONE))
         if proposal.status in (ProposalStatus.DONE, ProposalStatus.FAILED):
             return _final_report(tx, payloads, proposal, plan, states)
         undone = sum(state in REVERSED for state in states.values())
@@ -114,7 +115,7 @@ def _final_report(
     status = RunStatus.RECOVERED
     if is_unfinished or broken:
         status = RunStatus.NEEDS_ATTENTION
-    elif any(step["action"] not in (*UNDOING, "keep") for step in plan.steps):
+    elif plan.conflicts or any(step["action"] not in (*UNDOING, "keep") for step in plan.steps):
         status = RunStatus.PARTLY_RECOVERED
     can_redo, changed = _what_it_did(tx, proposal)
     return RollbackReport(
@@ -123,7 +124,7 @@ def _final_report(
         run=proposal.own_run,
         target=plan.request["target"],
         invariants=broken,
-        can_redo=can_redo if "undone" in totals else None,
+        can_redo=can_redo if totals.keys() & {"undone", "partly_undone"} else None,
         changed=changed or "cancelled" in totals,
         totals=totals,
         steps=steps,
@@ -150,7 +151,8 @@ def _with_status(
         return {**step, "status": "skipped"}
     # A finished plan reports what it did, even if that has been redone since.
     if finished or states[effect] in REVERSED:
-        return {**step, "status": _STATUS_WHEN_DONE[step["action"]]}
+        status = _STATUS_WHEN_DONE[step["action"]]
+        return {**step, "status": "partly_undone" if "left" in step else status}
     if effect in problems:
         return {**step, "status": "failed", "detail": clip(problems[effect], 600)}
     reason = "an undo that had to come first failed" if problems else "the rollback was interrupted"

@@ -23,7 +23,12 @@ from counterfoil.engine.rollback.plan import Plan
 from counterfoil.engine.rollback.plan_report import RollbackResult, report
 from counterfoil.engine.rollback.planner import settled_selection
 from counterfoil.engine.rollback.selection import Request
-from counterfoil.engine.rollback.undo_steps import expiry_failure, mark_forced, undo_steps
+from counterfoil.engine.rollback.undo_steps import (
+    choose_parts,
+    expiry_failure,
+    mark_forced,
+    undo_steps,
+)
 from counterfoil.ledger.effect_records import Effect, Receipt
 from counterfoil.ledger.states import REVERSED, Event, ProposalStatus, RunStatus, State
 from counterfoil.ledger.transactions import LedgerTransaction
@@ -209,9 +214,16 @@ class _Attempt:
         steps = [step for step in steps if step.original and step.original.id not in stuck]
         for step in steps:
             step.mark_admitted()
-            if step.original and step.original.id in self._plan.forced:
-                mark_forced(step)
+            self._choose_as_planned(step)
         return steps, held
+
+    def _choose_as_planned(self, step: Step) -> None:
+        assert step.original is not None
+        if chosen := self._plan.parts.get(step.original.id):
+            keys = {"kept": set(chosen["kept"]), "forced": set(chosen["forced"])}
+            choose_parts(step, **keys, skips_conflicts=chosen["skips_conflicts"])
+        if step.original.id in self._plan.forced and not step.is_forced:
+            mark_forced(step)
 
     async def _remaining_effects(self, request: Request) -> list[Effect]:
         """Select again, and return the effects still to undo. Raises if the plan is stale."""
@@ -243,7 +255,10 @@ class _Attempt:
                 f"The effects have changed since {self._id} was made, {min(changed)} among them.",
                 hint=_REPLAN,
             )
-        effects = [effect for effect in selection.effects if effect.id in self._planned]
+        to_undo = self._planned - await engine.ledger.read(
+            lambda tx: plans.undone_in_part(tx, tx.proposals[self._id], plan)
+        )
+        effects = [effect for effect in selection.effects if effect.id in to_undo]
         self._scheduled = [effect for effect in effects if effect.state is State.SCHEDULED]
         cancels = {step["effect"] for step in plan.steps if step["action"] == "cancel"}
         if sent := (cancels & found) - {effect.id for effect in self._scheduled}:
@@ -268,6 +283,10 @@ class _Attempt:
                 raise Failure(step.prepared.code, message, hint=_REPLAN)
             if self._plan.forced.get(effect, step.change.basis) != step.change.basis:
                 message = f"What forcing {effect} would overwrite has changed since the plan."
+                raise Failure("stale", message, hint=_REPLAN)
+            chosen = self._plan.parts.get(effect)
+            if (chosen and chosen["left"]) != plans.digest_of_left(step.change):
+                message = f"The parts of {effect} that would stay have changed since the plan."
                 raise Failure("stale", message, hint=_REPLAN)
             needs_approval = step.change.policy.protected and not self._is_persons_own
             if needs_approval and self._plan.protected.get(effect) != step.change.basis:
@@ -299,7 +318,7 @@ class _Attempt:
             receipts.record(tx, [(effect, Event.CANCELLED, receipt) for effect in self._scheduled])
             for run in {effect.run for effect in self._scheduled}:
                 runs.change(tx, tx.runs[run], rolled_back=True)
-        later = LaterEffects(tx, self._planned, self._plan.bystanders)
+        later = LaterEffects(tx, self._planned - self._plan.in_part, self._plan.bystanders)
         for step in steps:
             assert step.original is not None
             if hiding := later.hiding(step.original, step.change):

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from functools import partial
 
 from anyio import to_thread
 
@@ -14,27 +15,26 @@ from counterfoil.engine.policy import admission
 from counterfoil.engine.policy.cases import measures_of
 from counterfoil.engine.policy.permissions import name_if_foreign
 from counterfoil.engine.rollback import coverage, open_windows, plan_policy
+from counterfoil.engine.rollback.forcing import prepare_with_force
 from counterfoil.engine.rollback.later_effects import LaterEffects, finds_gone
+from counterfoil.engine.rollback.patterns import Divisions, divisions_of
 from counterfoil.engine.rollback.plan_actions import PlanBuilder
 from counterfoil.engine.rollback.plan_preview import PlanPreview, preview_of
 from counterfoil.engine.rollback.reappeared_effects import shows_work
 from counterfoil.engine.rollback.selection import (
     Request,
     Selection,
-    complete_target,
-    full_id,
+    candidates_for,
+    completed,
     runs_of,
     select,
 )
-from counterfoil.engine.rollback.undo_steps import mark_forced, undo_steps
+from counterfoil.engine.rollback.undo_steps import choose_parts, undo_steps
 from counterfoil.ledger.effect_records import Effect
-from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import STANDING, UNSETTLED
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import AlreadyDone, Change
-from counterfoil.registry.errors import Conflict
-from counterfoil.registry.resources import ResourceIndex
 from counterfoil.support.errors import Failure
 
 _MAX_HIDERS_TO_PREVIEW = 200
@@ -45,8 +45,7 @@ async def plan_rollback(engine: Engine, request: Request) -> PlanPreview:
     if request.uncertain and not engine.caller.is_person:
         raise Failure("denied", "Only a person can undo what may be someone else's work.")
     await open_windows.close_before_rollback(engine, request.target)
-    target = await engine.ledger.read(lambda tx: complete_target(engine, tx, request.target))
-    request = replace(request, target=target)
+    request = await engine.ledger.read(partial(completed, engine, request=request))
     selection, reappeared = await _select_with_reappeared(engine, request)
     selection, steps, obstacles, diffs = await _prepare_selection(engine, request, selection)
     ruled_out = await _rule_out_hiders(engine, request, steps)
@@ -55,7 +54,9 @@ async def plan_rollback(engine: Engine, request: Request) -> PlanPreview:
     )
     if plan.is_stopped and not request.partial:
         _refuse_if_rate_limited(steps)
-    plan.not_covered = await coverage.not_covered(engine, selection.run)
+    others = await engine.ledger.read(lambda tx: [tx.runs[run] for run in request.runs])
+    for run in {run.id: run for run in (selection.run, *others)}.values():
+        plan.not_covered += await coverage.not_covered(engine, run)
     plan.returned = sorted(reappeared.intersection(step["effect"] for step in plan.steps))
     for step in plan.steps:
         if step["effect"] in plan.forced:
@@ -94,7 +95,7 @@ def _refuse_if_rate_limited(steps: Sequence[Step]) -> None:
 
 async def forced_diffs(engine: Engine, request: Request) -> dict[str, str]:
     """Return the diff that each forced undo would apply now, by effect. No plan is stored."""
-    request = replace(request, target=await full_id(engine, request.target))
+    request = await engine.ledger.read(partial(completed, engine, request=request))
     selection, _ = await _select_with_reappeared(engine, request)
     return (await _prepare_selection(engine, request, selection))[-1]
 
@@ -147,7 +148,11 @@ async def _prepare_selection(
     while True:
         effects = [effect for effect in selection.effects if effect.id not in left_out]
         steps, obstacles = await undo_steps(engine, effects, request)
-        diffs = await _prepare_with_force(engine, steps, request.force)
+        # Each undo goes as far as it can, so that the steps after it show their own conflicts.
+        for step in steps:
+            kept = selection.kept_parts.get(step.original.id, ()) if step.original else ()
+            choose_parts(step, kept=frozenset(kept), skips_conflicts=True)
+        diffs = await prepare_with_force(engine, steps, request.force, selection.forced)
         changing = (
             {effect.id for effect, change in prepared_undos(steps) if not change.changes_nothing}
             if hidden
@@ -176,7 +181,7 @@ async def _rule_out_hiders(
         return {}
 
     def find(tx: LedgerTransaction) -> dict[str, list[Effect]]:
-        later = LaterEffects(tx, {effect.id for effect, _ in changes}, {})
+        later = LaterEffects(tx, {effect.id for effect, undo in changes if not undo.left}, {})
         return {effect.id: later.hiding(effect, change) for effect, change in gone}
 
     hiders_of = await engine.ledger.read(find)
@@ -213,8 +218,12 @@ async def settled_selection(
     def pending(tx: LedgerTransaction) -> set[str]:
         return {effect.id for effect in tx.effects.in_doubt() if effect.state in UNSETTLED}
 
+    divisions: Divisions = {}
+    if patterns := [*request.only, *request.keep, *request.force]:
+        candidates = await engine.ledger.read(partial(candidates_for, request=request))
+        divisions = await divisions_of(engine, candidates, patterns)
     selection, unsettled = await engine.ledger.read(
-        lambda tx: (select(tx, request, reappeared), pending(tx))
+        lambda tx: (select(tx, request, divisions, reappeared), pending(tx))
     )
     involved = set(runs_of(selection.effects, selection.run.id))
     selected = {effect.id for effect in selection.effects}
@@ -226,46 +235,4 @@ async def settled_selection(
         return selection
     await reconcile.wait_for(engine, matters)
     await reconcile.settle(engine, matters)
-    return await engine.ledger.read(lambda tx: select(tx, request, reappeared))
-
-
-async def _prepare_with_force(
-    engine: Engine, steps: list[Step], patterns: Sequence[str]
-) -> dict[str, str]:
-    """Prepare the steps, forcing the conflicts that `patterns` match.
-
-    Returns the diff of each forced step, by the effect that it undoes.
-    """
-    given = set(patterns)
-    prefixes = tuple(pattern for pattern in given if kind_of(pattern) == "effect")
-
-    def to_force() -> list[Step]:
-        conflicts = [
-            (step, step.original.id, step.prepared.resources or step.original.intent.resources)
-            for step in (steps if given else ())
-            if isinstance(step.prepared, Conflict) and step.prepared.forceable
-            if step.original and not step.is_forced
-        ]
-        index = ResourceIndex(resource for *_, resources in conflicts for resource in resources)
-        covered = {resource for pattern in given for resource in index.matching(pattern)}
-        return [
-            step
-            for step, effect, resources in conflicts
-            if effect.startswith(prefixes) or (resources and covered.issuperset(resources))
-        ]
-
-    views = await check(engine, steps)
-    # Forcing a step changes the state that the remaining undos find, so they are prepared again.
-    while newly_forced := to_force():
-        for step in newly_forced:
-            mark_forced(step)
-        views = await check(engine, steps)
-
-    def diffs() -> dict[str, str]:
-        return {
-            step.original.id: step.backend.diff(step.prepared.undo, views[step.backend])
-            for step in steps
-            if step.is_forced and step.original and isinstance(step.prepared, Change)
-        }
-
-    return await to_thread.run_sync(diffs) if patterns else {}
+    return await engine.ledger.read(lambda tx: select(tx, request, divisions, reappeared))

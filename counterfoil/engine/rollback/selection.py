@@ -1,25 +1,20 @@
 """Choosing the effects that a rollback covers."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.projects import last_run
 from counterfoil.engine.effects.undo_chain import hidden_from, lineage
 from counterfoil.engine.effects.undo_order import undo_order
 from counterfoil.engine.rollback import coverage
+from counterfoil.engine.rollback.patterns import Divisions, Picks, matching, others
 from counterfoil.engine.rollback.reappeared_effects import may_have_reappeared
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import LIVE, REVERSED, State
 from counterfoil.ledger.transactions import LedgerTransaction
-from counterfoil.registry.resources import Resource, ResourceIndex
-from counterfoil.support.errors import Failure
-from counterfoil.support.values import clip
-
-MAX_GLOBS = 100
-MAX_GLOB_CHARACTERS = 5000
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,8 @@ class Request:
     """Undo only what was done from this time on."""
     other_runs: bool = False
     """With `since`: cover the project's other runs too. For an agent, those of its conversation."""
+    runs: Sequence[str] = ()
+    """What `other_runs` came to when the plan was made."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +62,9 @@ class Selection:
     """For each effect that was rolled back while hidden, the selected effects that hide it."""
     maybe_reappeared: list[Effect]
     """Effects that were marked undone without any change, so their work may be in place again."""
+    kept_parts: Mapping[str, set[str]]
+    """For each effect that `only` or `keep` divides, the keys of the parts that stay."""
+    forced: Picks
 
 
 def complete_target(engine: Engine, tx: LedgerTransaction, given: str, *also: str) -> str:
@@ -84,19 +84,28 @@ def complete_run(engine: Engine, tx: LedgerTransaction, given: str) -> str:
     return last_run(engine, tx) if given == "last" else tx.complete(given, "run")
 
 
+def _run_of(tx: LedgerTransaction, target: str) -> Run:
+    match kind_of(target):
+        case "effect":
+            return tx.runs[tx.effects[target].run]
+        case "draft":
+            return tx.runs[tx.proposals[target].run]
+        case "checkpoint":
+            return tx.runs[tx.runs.checkpoint(target).run]
+    return tx.runs[target]
+
+
 def scope(tx: LedgerTransaction, target: str) -> tuple[Run, list[Effect]]:
     """Return a target's run, and the target's effects in every state."""
-    kind = kind_of(target)
-    if kind == "effect":
-        effect = tx.effects[target]
-        return tx.runs[effect.run], _with_observed(tx, effect.run, [effect])
-    if kind == "draft":
-        run = tx.proposals[target].run
-        return tx.runs[run], _with_observed(tx, run, tx.effects.of_draft(target))
-    if kind == "checkpoint":
-        checkpoint = tx.runs.checkpoint(target)
-        return tx.runs[checkpoint.run], tx.effects.since(checkpoint.run, checkpoint.after)
-    return tx.runs[target], tx.effects.of_run(target)
+    run = _run_of(tx, target)
+    match kind_of(target):
+        case "effect":
+            return run, _with_observed(tx, run.id, [tx.effects[target]])
+        case "draft":
+            return run, _with_observed(tx, run.id, tx.effects.of_draft(target))
+        case "checkpoint":
+            return run, tx.effects.since(run.id, tx.runs.checkpoint(target).after)
+    return run, tx.effects.of_run(target)
 
 
 def _with_observed(tx: LedgerTransaction, run: str, effects: list[Effect]) -> list[Effect]:
@@ -107,24 +116,69 @@ def _with_observed(tx: LedgerTransaction, run: str, effects: list[Effect]) -> li
     return [*effects, *(effect for effect in found if effect.intent.observed in windows)]
 
 
-def select(tx: LedgerTransaction, request: Request, reappeared: Container[str] = ()) -> Selection:
+def completed(engine: Engine, tx: LedgerTransaction, request: Request) -> Request:
+    """Return the request with its target's full id, and with the other runs that it covers."""
+    target = complete_target(engine, tx, request.target)
+    if request.since is None or not request.other_runs:
+        return replace(request, target=target, runs=())
+    runs = _runs_since(engine, tx, _run_of(tx, target), request.since)
+    return replace(request, target=target, runs=runs)
+
+
+def _runs_since(engine: Engine, tx: LedgerTransaction, run: Run, since: float) -> list[str]:
+    """Return the runs of a run's project, or of an agent's conversation, that made recent calls."""
+    project, caller = replace(tx.focus, projects=[run.project or ""]), engine.caller
+    recent = tx.effects.newest_first(since=since, scope=project)
+    runs = map(tx.runs.__getitem__, {effect.run for effect in recent if not effect.intent.undoes})
+    own = caller.conversation.runs if caller.conversation else ()
+
+    def is_own(other: Run) -> bool:
+        if other.session or run.session:
+            return other.session == run.session
+        return other.id in own or (not own and other.caller == run.caller)
+
+    return sorted(other.id for other in runs if caller.is_person or is_own(other))
+
+
+def candidates_for(tx: LedgerTransaction, request: Request) -> list[Effect]:
+    """Return the effects, in every state, from which a request chooses."""
+    run, effects = scope(tx, request.target)
+    if request.since is None:
+        return effects
+    effects += (
+        each for other in request.runs if other != run.id for each in tx.effects.of_run(other)
+    )
+    return [effect for effect in effects if effect.at >= request.since]
+
+
+def select(
+    tx: LedgerTransaction, request: Request, divisions: Divisions, reappeared: Container[str] = ()
+) -> Selection:
     """Choose the effects for a request, whose target must be a full id.
 
     The effects in `reappeared` count as undone in the ledger, but are treated as applied.
     """
-    run, candidates = scope(tx, request.target)
+    run, candidates = _run_of(tx, request.target), candidates_for(tx, request)
     for effect in candidates:
         if effect.id in reappeared and effect.state is State.UNDONE:
             effect.state = State.APPLIED
-    live = [effect for effect in candidates if effect.state in LIVE]
-    wanted = matching(request.only, candidates, "only") if request.only else None
-    asked = [effect for effect in candidates if wanted is None or effect.id in wanted]
+    everything = candidates if request.since is None else tx.effects.of_run(run.id)
+    live = [effect for effect in everything if effect.state in LIVE]
+    wanted = matching(request.only, candidates, divisions, "only")
+    asked = [effect for effect in candidates if not request.only or effect.id in wanted]
     chosen = {effect.id: effect for effect in asked if effect.state in LIVE}
     hidden = _add_dependents(tx, asked, chosen)
     known = [*candidates, *chosen.values()]
-    to_keep = matching(request.keep, known, "keep")
-    matching(request.force, known, "force", within=True)
-    kept = [chosen.pop(effect) for effect in list(chosen) if effect in to_keep]
+    to_keep = matching(request.keep, known, divisions, "keep")
+    forced = matching(request.force, known, divisions, "force")
+    kept_parts = {
+        effect: others(divisions[effect], keys) for effect, keys in wanted.items() if keys
+    }
+    kept = []
+    for named in chosen.keys() & to_keep:
+        keys = kept_parts[named] = kept_parts.get(named, set()) | (to_keep[named] or set())
+        if to_keep[named] is None or not others(divisions[named], keys):
+            kept.append(chosen.pop(named))
     doubted = {} if request.uncertain else coverage.doubts(tx, undo_order(chosen.values()))
     uncertain = [(chosen.pop(effect), why) for effect, why in doubted.items()]
     whole = request.target == run.id and all(effect.id in chosen for effect in live)
@@ -134,7 +188,17 @@ def select(tx: LedgerTransaction, request: Request, reappeared: Container[str] =
         effect for effect in asked if effect.id not in chosen and may_have_reappeared(tx, effect)
     ]
     ordered = (undo_order(chosen.values()), undo_order(kept))
-    return Selection(run, *ordered, uncertain, whole, already_undone, hidden, maybe_reappeared)
+    return Selection(
+        run,
+        *ordered,
+        uncertain,
+        whole,
+        already_undone,
+        hidden,
+        maybe_reappeared,
+        kept_parts,
+        forced,
+    )
 
 
 def _add_dependents(
@@ -170,53 +234,6 @@ def _add_dependents(
         frontier = [effect for effect in pulled.values() if effect.id not in chosen]
         chosen.update(pulled)
     return hidden
-
-
-def matching(
-    patterns: Sequence[str], effects: Sequence[Effect], option: str, *, within: bool = False
-) -> set[str]:
-    """Return the ids of the effects that the patterns match.
-
-    A pattern that matches nothing is probably a mistake, and is refused. With `within`, a glob may
-    match nothing. `option` names the argument in errors.
-    """
-    _check_globs(patterns, option)
-    picked: set[str] = set()
-    ids = {effect.id for effect in effects} if patterns else set()
-    touching: dict[Resource, list[str]] = {}
-    for effect in effects if patterns else ():
-        for resource in effect.intent.resources:
-            touching.setdefault(resource, []).append(effect.id)
-    index = ResourceIndex(touching)
-    for pattern in dict.fromkeys(patterns):
-        found = ids & {pattern} or {
-            effect_id for resource in index.matching(pattern) for effect_id in touching[resource]
-        }
-        if pattern not in ids and kind_of(pattern) == "effect":
-            found.update(effect_id for effect_id in ids if effect_id.startswith(pattern))
-        if len(found) > 1 and any(effect_id.startswith(pattern) for effect_id in found):
-            raise Failure("invalid_arguments", f"Several effects' ids start with '{pattern}'.")
-        # A glob for `force` may be meant for a file inside a folder that an effect names.
-        if not found and not (within and "*" in pattern):
-            raise Failure(
-                "not_found",
-                f"'{clip(pattern, 200)}', given for {option}, matches no effect of the target.",
-                hint="Give an effect's id, or a path or glob as the effects' summaries spell it.",
-            )
-        picked |= found
-    return picked
-
-
-def _check_globs(patterns: Sequence[str], option: str) -> None:
-    """Limit the globs, since each is compared with every resource while other reads wait."""
-    globs = {pattern for pattern in patterns if "*" in pattern or "?" in pattern}
-    if len(globs) > MAX_GLOBS or sum(map(len, globs)) > MAX_GLOB_CHARACTERS:
-        raise Failure(
-            "too_large",
-            f"{option} takes at most {MAX_GLOBS} globs, of {MAX_GLOB_CHARACTERS:,} characters in "
-            "all.",
-            hint="Give wider globs, or plain paths.",
-        )
 
 
 def runs_of(effects: Iterable[Effect], run: str) -> list[str]:

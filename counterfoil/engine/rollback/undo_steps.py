@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from anyio import to_thread
 
@@ -9,16 +10,17 @@ from counterfoil.engine.core.engine import Engine, recorded_with_blobs, sources_
 from counterfoil.engine.effects.history import RollbackFacts, UndoHistory
 from counterfoil.engine.effects.later_calls import LaterCalls
 from counterfoil.engine.effects.step import Step, context_for
-from counterfoil.engine.effects.undo_chain import undo_summaries
+from counterfoil.engine.effects.undo_chain import partial_undos, undo_summaries
 from counterfoil.engine.rollback.renamed_paths import current_keys
 from counterfoil.engine.rollback.selection import Request
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import UNSETTLED, State
-from counterfoil.registry.contract import LostBlob, Undo
+from counterfoil.registry.contract import Change, LostBlob, Parts, Undo
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.loaded_backend import LoadedBackend
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
+from counterfoil.support.values import counted
 
 
 async def undo_steps(
@@ -31,13 +33,14 @@ async def undo_steps(
     """
     planned = {effect.id for effect in effects}
     oldest = min((effect.seq for effect in effects), default=2**62)
-    sources, summaries, in_doubt, moved, later_calls = await engine.ledger.read(
+    sources, summaries, in_doubt, moved, later_calls, in_part = await engine.ledger.read(
         lambda tx: (
             sources_of(tx, effects),
             undo_summaries(tx, effects),
             tx.effects.in_doubt(),
             current_keys(tx, effects),
             LaterCalls(tx, planned, after=oldest),
+            partial_undos(tx, effects),
         )
     )
     backends = engine.backends.find(sources)
@@ -75,11 +78,16 @@ async def undo_steps(
             else:
                 try:
                     recorded, blobs = recorded_with_blobs(effect, payloads, now)
+                    undone = [
+                        recorded_with_blobs(undo, payloads, now)[0]
+                        for undo in in_part.get(effect.id, ())
+                        if not undo.expired
+                    ]
                 except LostBlob as lost:
                     obstacles[effect.id] = Conflict(f"Its undo data is {lost}.", forceable=False)
                 else:
-                    history = UndoHistory(rollback, effect)
-                    undo = Undo(recorded, engine.ledger.new_id("e"), history=history)
+                    history, parts = UndoHistory(rollback, effect), Parts(undone=undone)
+                    undo = Undo(recorded, engine.ledger.new_id("e"), parts=parts, history=history)
                     source, summary = sources[effect.intent.source], summaries[effect.id]
                     steps.append(Step(undo, backend, source, context, effect, blobs, summary))
 
@@ -118,3 +126,21 @@ def mark_forced(step: Step) -> None:
     """Let an undo overwrite later work the next time that it is prepared."""
     assert isinstance(step.request, Undo)
     step.request = replace(step.request, force=True)
+
+
+def choose_parts(step: Step, **choices: Any) -> None:
+    """Change some fields of an undo's `Parts`, for the next time that it is prepared."""
+    assert isinstance(step.request, Undo)
+    if step.backend.traits.dividing:
+        step.request = replace(step.request, parts=step.request.parts._replace(**choices))
+
+
+def conflict_of(step: Step) -> Conflict | None:
+    """Return what keeps a prepared undo from being made, or from being made whole."""
+    if not isinstance(step.prepared, Change):
+        return step.prepared if isinstance(step.prepared, Conflict) else None
+    if not (parts := [left for left in step.prepared.left if left.reason]):
+        return None
+    more = f" The same goes for {counted(len(parts) - 1, 'other part')}." * (len(parts) > 1)
+    message = f"{parts[0].part.name} {str(parts[0].reason).removesuffix('.')}.{more}"
+    return Conflict(message, [left.part for left in parts], parts=parts, divisible=True)
