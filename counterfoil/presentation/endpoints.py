@@ -16,7 +16,10 @@ from counterfoil.engine.api import (
     Role,
     roles_of,
 )
+from counterfoil.engine.api.changes import Work
+from counterfoil.engine.api.overview import RunSearch
 from counterfoil.engine.api.rollbacks import Request
+from counterfoil.presentation.changes import history_json, net_change_json, rows_json
 from counterfoil.presentation.details import details_json
 from counterfoil.presentation.json_form import to_json
 from counterfoil.presentation.lists import drafts_json, runs_json
@@ -89,15 +92,54 @@ def _patterns(description: str) -> JsonObject:
     return parameter("array", description, items=pattern, maxItems=1000)
 
 
+def _searched(given: dict[str, Json], page: Page) -> JsonObject:
+    search = RunSearch(*(given.pop(name, None) for name in ("search", "path", "project")))
+    return listed({**given, "search": search}, page)
+
+
+def _with_work(given: dict[str, Json], page: Page) -> JsonObject:
+    work = Work(given.pop("target"), only=given.pop("only", ()))
+    return {**given, "work": work}
+
+
+_PATH = parameter("string", minLength=1, maxLength=4096)
+
 LIST_RUNS = Endpoint(
     lambda api: api.overview.runs,
     parameters(
         status=parameter("string", enum=RUN_STATUSES),
         label=parameter("string", "A label's value, or name=value."),
+        search=parameter("string", "Words in a goal or a path.", maxLength=500),
+        path=parameter("string", "A file or folder it touched.", maxLength=4096),
+        project=parameter("string", maxLength=4096),
         **PAGING,
     ),
     runs_json,
-    listed,
+    _searched,
+)
+NET_CHANGE = Endpoint(
+    lambda api: api.changes.net,
+    parameters({"target": ID}, only=_patterns("Just these paths, tables or globs."), **PAGING),
+    net_change_json,
+    _with_work,
+)
+CHANGED_ROWS = Endpoint(
+    lambda api: api.changes.rows,
+    parameters({"target": ID}, table=_PATH, plan=ID, **PAGING),
+    rows_json,
+    lambda given, page: {**_with_work(given, page), "span": page.span},
+)
+PICTURE = Endpoint(
+    lambda api: api.changes.picture,
+    parameters(
+        {"target": ID, "path": _PATH, "side": parameter("string", enum=["before", "after"])}
+    ),
+    # Its bytes are sent as they are, so nothing presents them.
+    lambda *_: {},
+    _with_work,
+)
+FILE_HISTORY = Endpoint(
+    lambda api: api.changes.history, parameters({"path": _PATH}, **PAGING), history_json, listed
 )
 LIST_DRAFTS = Endpoint(
     lambda api: api.overview.drafts,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from counterfoil.registry.comparison import Comparison
 from counterfoil.registry.contract import Backend, Blobs, Call, Outcome, Recorded, SavedFile
 from counterfoil.registry.findings import Finding
 from counterfoil.registry.inquiry import Inquiry
@@ -147,6 +148,17 @@ class Dividing(Protocol):
 
 
 @runtime_checkable
+class Comparing(Protocol):
+    def compare(
+        self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
+    ) -> Comparison:
+        """Work out what these effects, oldest first, changed in all. May block.
+
+        What others did between them is left out. So are the files and tables that are not `wanted`.
+        """
+
+
+@runtime_checkable
 class Surveying(Protocol):
     async def changed_between(self, start: float, end: float) -> Sequence[Resource]:
         """Return what anyone last wrote between two times, as far as a quick look shows."""
@@ -178,6 +190,7 @@ class Traits:
     messaging: Messaging | None
     lender: Lender | None
     observing: Observing | None
+    comparing: Comparing | None
     surveying: Surveying | None
     dividing: Dividing | None
 
@@ -201,6 +214,7 @@ class Traits:
             messaging=backend if isinstance(backend, Messaging) else None,
             lender=backend if isinstance(backend, Lender) else None,
             observing=backend if isinstance(backend, Observing) else None,
+            comparing=backend if isinstance(backend, Comparing) else None,
             surveying=backend if isinstance(backend, Surveying) else None,
             dividing=backend if isinstance(backend, Dividing) else None,
         )

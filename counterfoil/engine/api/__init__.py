@@ -29,6 +29,7 @@ from counterfoil.ledger.tokens import Role
 
 if TYPE_CHECKING:
     from counterfoil.engine.api.approvals import Approvals
+    from counterfoil.engine.api.changes import Changes
     from counterfoil.engine.api.checks import Checks
     from counterfoil.engine.api.details import DetailViews
     from counterfoil.engine.api.drafts import Drafts
@@ -177,6 +178,13 @@ class Api:
         from counterfoil.engine.api.details import DetailViews
 
         return DetailViews(self._engine)
+
+    @property
+    def changes(self) -> "Changes":
+        """Net changes, changed rows, and the history of a file."""
+        from counterfoil.engine.api.changes import Changes
+
+        return Changes(self._engine)
 
     @property
     def tokens(self) -> "Tokens":

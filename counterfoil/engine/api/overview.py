@@ -11,6 +11,7 @@ from counterfoil.engine.policy.approval_requests import ApprovalTally
 from counterfoil.engine.rollback.selection import full_id
 from counterfoil.engine.views import lists, status
 from counterfoil.engine.views.lists import DraftRow, EffectFilter, IdKind, RunRow
+from counterfoil.engine.views.run_search import ANY_RUN, RunSearch
 from counterfoil.engine.views.status import Pulse, Status, WaitingRow
 from counterfoil.engine.views.waits import Group, Wait
 
@@ -24,6 +25,7 @@ __all__ = [
     "Overview",
     "Pulse",
     "RunRow",
+    "RunSearch",
     "Status",
     "Wait",
     "WaitingRow",
@@ -39,12 +41,13 @@ class Overview(Operations):
         status: str | None = None,
         label: str | None = None,
         *,
+        search: RunSearch = ANY_RUN,
         before: str | None = None,
         limit: int | None = None,
     ) -> Listing[RunRow]:
         """List the project's runs. `label` is a label's name or value, or `name=value`."""
         await recovery.recover(self._engine)
-        return await lists.list_runs(self._engine, status, label, before, limit)
+        return await lists.list_runs(self._engine, status, label, search, before, limit)
 
     @allowed_for(*ANY_ROLE)
     async def effects(

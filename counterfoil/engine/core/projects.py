@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import FieldGroup
+from counterfoil.engine.core.run_titles import title_of
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.projects import EVERY_RUN, Project, Scope
 from counterfoil.ledger.runs import Run
@@ -41,7 +42,7 @@ class SeveralProjects(Failure):
 
     def __init__(self, tx: LedgerTransaction, runs: Sequence[Run]) -> None:
         self.choices = [
-            ProjectChoice(tx.projects.name_of(run.project), run.id, clip(run.goal, 100))
+            ProjectChoice(tx.projects.name_of(run.project), run.id, clip(title_of(tx, run), 100))
             for run in runs
         ]
         listed = (f'  {run} "{goal}" in {project}' for project, run, goal in self.choices)

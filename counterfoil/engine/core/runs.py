@@ -8,6 +8,7 @@ from typing import Any
 from counterfoil.engine.core.caller import CallerName
 from counterfoil.engine.core.engine import Engine, Job
 from counterfoil.engine.core.results import Result
+from counterfoil.engine.core.run_titles import UNNAMED
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.observations import Session
 from counterfoil.ledger.runs import Checkpoint, Run
@@ -116,7 +117,7 @@ def join(
 
 def _start_automatic(engine: Engine, tx: LedgerTransaction) -> Run:
     if (session := _session_of(engine, tx)) is None:
-        return start(engine, tx, RunKind.AUTOMATIC, "Changes made outside a named run")
+        return start(engine, tx, RunKind.AUTOMATIC, UNNAMED)
     run = start(engine, tx, RunKind.AUTOMATIC, session.goal, session=session.id)
     tx.observations.put_session(replace(session, run=run.id))
     return run

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from counterfoil.engine.core import runs
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import Result
+from counterfoil.engine.core.run_titles import NO_PROMPT
 from counterfoil.engine.effects.observing import Observed, Turn, Watch
 from counterfoil.engine.policy import admission
 from counterfoil.engine.policy.admission import Work, WorkKind
@@ -21,7 +22,6 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import JsonObject, clip, fingerprint
 
 LEASE_SECONDS = 10 * 60
-NO_PROMPT = "Changes made before any prompt was seen"
 _MAY_LIVE_ON = "It left something running, whose later changes are not recorded. Stop that first."
 _UNSEEN_START = "What it changed is not saved: its start was not seen."
 _SLOW_START = (

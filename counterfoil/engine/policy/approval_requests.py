@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from counterfoil.engine.core import alerts
 from counterfoil.engine.core.caller import CallerName
 from counterfoil.engine.core.results import FieldGroup
+from counterfoil.engine.core.run_titles import title_of
 from counterfoil.engine.policy.evaluation import ApprovalNeed
 from counterfoil.ledger.proposals import Approval, Proposal
 from counterfoil.ledger.states import PENDING, Move, ProposalStatus
@@ -162,7 +163,7 @@ def parties(tx: LedgerTransaction, proposal: Proposal) -> Parties:
     """Report who made a proposal, the goal of its run, and who denied it."""
     return Parties(
         agent=CallerName.parse(proposal.caller).user,
-        goal=clip(tx.runs[proposal.run].goal, 300),
+        goal=clip(title_of(tx, tx.runs[proposal.run]), 300),
         denied_by=proposal.denied_by or None,
     )
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from counterfoil.engine.core import alerts, runs
 from counterfoil.engine.core.engine import Engine
+from counterfoil.engine.core.run_titles import rollback_title
 from counterfoil.engine.policy import approval_requests, permissions
 from counterfoil.engine.rollback.plan import Plan, undone_in_part
 from counterfoil.ledger.ids import kind_of
@@ -38,8 +39,7 @@ def own_run(engine: Engine, tx: LedgerTransaction, identifier: str, plan: Plan) 
         run = next((run for run in unfinished if run.target == target and not run.fence), None)
         # The run belongs to the plan's requester, even if an approver carries the plan out.
         requester = replace(engine, caller=replace(engine.caller, name=proposal.caller))
-        redo = tx.runs[plan.run].kind is RunKind.ROLLBACK
-        goal = f"{'Reverse the rollback' if redo else 'Roll back'} {target}"
+        goal = rollback_title(tx, tx.runs[plan.run])
         details = {"target": target, "closed": True, "project": tx.runs[plan.run].project}
         run = run or runs.start(requester, tx, RunKind.ROLLBACK, goal, **details)
         proposal = tx.proposals.update(proposal, own_run=run.id)

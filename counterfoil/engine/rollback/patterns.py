@@ -78,7 +78,7 @@ def matching(
     """
     if not patterns:
         return {}
-    _check_globs(patterns, option)
+    check_globs(patterns, option)
     ids, owners = {effect.id for effect in effects}, _owners(effects, divisions)
     index, keys = ResourceIndex(owners), dict[str, set[str | None]]()
     for given in dict.fromkeys(patterns):
@@ -140,7 +140,7 @@ def _numbered(effect: str, number: int | None, divisions: Divisions) -> str | No
     return parts[number - 1].key if parts and number else None
 
 
-def _check_globs(patterns: Sequence[str], option: str) -> None:
+def check_globs(patterns: Sequence[str], option: str) -> None:
     """Limit the globs, since each is compared with every resource while other reads wait."""
     globs = {pattern for pattern in patterns if "*" in pattern or "?" in pattern}
     if len(globs) > MAX_GLOBS or sum(map(len, globs)) > MAX_GLOB_CHARACTERS:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from functools import cache
 
 from counterfoil.engine.core.engine import Engine
+from counterfoil.engine.core.run_titles import title_of
 from counterfoil.engine.effects.step import Step, prepared_undos
 from counterfoil.engine.effects.undo_chain import lineage
 from counterfoil.engine.effects.undo_order import BlockedUndos
@@ -50,7 +51,9 @@ class PlanBuilder:
         self._commands = cache(tx.observations.command_of)
         run = selection.run
         fenced = runs_of(selection.effects, run.id)
-        self._plan = Plan(asdict(request), run.id, clip(run.goal, 200), selection.whole, fenced)
+        self._plan = Plan(
+            asdict(request), run.id, clip(title_of(tx, run), 200), selection.whole, fenced
+        )
         self._plan.bystanders, self._plan.undoes_others_work = ruled_out, False
 
     def decide(self, steps: list[Step], obstacles: dict[str, Failure]) -> Plan:
@@ -250,7 +253,7 @@ class PlanBuilder:
         tx, run = self._tx, self._selection.run
         begins, ends = run.started_at, tx.entries.last_at(run.id)
         return [
-            {"run": near.id, "goal": clip(near.goal, 100), "status": near.status}
+            {"run": near.id, "goal": clip(title_of(self._tx, near), 100), "status": near.status}
             for near in tx.runs.around(run.id, reach=5)
             if near.caller == run.caller
             and near.id not in self._request.runs

@@ -9,6 +9,7 @@ import anyio
 from counterfoil.engine.core import runs
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import WHOLE, FieldGroup, Result, Span
+from counterfoil.engine.core.run_titles import title_of
 from counterfoil.engine.drafts.preview import DraftPreview, preview
 from counterfoil.engine.effects import reconcile
 from counterfoil.engine.effects.effect_row import EffectRow, effect_row
@@ -168,7 +169,7 @@ def _run(engine: Engine, tx: LedgerTransaction, identifier: str) -> RunDetails:
     windows = tx.observations.of_run(identifier)
     commands = {window.id: window.what for window in windows}
     return RunDetails(
-        row=replace(run_row(tx, run), goal=run.goal),
+        row=replace(run_row(tx, run), goal=title_of(tx, run)),
         notes=run.notes,
         summary_given=bool(run.summary),
         owner=run.owner,

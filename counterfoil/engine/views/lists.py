@@ -9,11 +9,13 @@ from typing import Literal, NamedTuple
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.projects import Origin, origin_of
 from counterfoil.engine.core.results import FieldGroup, Listing, Result, Span, take
+from counterfoil.engine.core.run_titles import rollback_title, title_of
 from counterfoil.engine.effects.draft_status import latest_effects, totals_of
 from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.policy import approval_requests
 from counterfoil.engine.policy.approval_requests import Parties
 from counterfoil.engine.rollback.selection import complete_run
+from counterfoil.engine.views.run_search import RunSearch, matcher
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.projects import EVERY_RUN
@@ -81,7 +83,7 @@ def run_row(tx: LedgerTransaction, run: Run) -> RunRow:
     return RunRow(
         run=run.id,
         kind=run.kind,
-        goal=clip(run.goal, 300),
+        goal=clip(title_of(tx, run), 300),
         status=run.status,
         started_at=utc_time(run.started_at),
         caller=run.caller,
@@ -92,7 +94,12 @@ def run_row(tx: LedgerTransaction, run: Run) -> RunRow:
 
 
 async def list_runs(
-    engine: Engine, status: str | None, label: str | None, before: str | None, limit: int | None
+    engine: Engine,
+    status: str | None,
+    label: str | None,
+    search: RunSearch,
+    before: str | None,
+    limit: int | None,
 ) -> Listing[RunRow]:
     def has_label(run: Run) -> bool:
         spellings = ((name, value, f"{name}={value}") for name, value in run.labels.items())
@@ -101,7 +108,8 @@ async def list_runs(
     def query(tx: LedgerTransaction) -> Listing[RunRow]:
         start = before and tx.complete(before, "run")
         found = tx.runs.newest_first([status] if status else [], start, tx.focus)
-        wanted, has_more = take(filter(has_label, found), Span(limit=limit))
+        matching = filter(matcher(tx, search), filter(has_label, found))
+        wanted, has_more = take(matching, Span(limit=limit))
         return Listing([run_row(tx, run) for run in wanted], has_more)
 
     return await engine.ledger.read(query)
@@ -175,7 +183,7 @@ def _draft_row(tx: LedgerTransaction, draft: Proposal) -> DraftRow:
 def summary_of(tx: LedgerTransaction, proposal: Proposal) -> str:
     """Say in one line what a draft or a plan does."""
     if kind_of(proposal.id) == "plan":
-        return f'Roll back work of "{clip(tx.runs[proposal.run].goal, 200)}"'
+        return clip(rollback_title(tx, tx.runs[proposal.run]), 200)
     made = latest_effects(tx, proposal.id) if proposal.status is not ProposalStatus.DONE else {}
     # A step that needs approval, or that is still to run, says more than the first step does.
     steps = tx.steps.of(proposal.id) if proposal.reasons or made else tx.steps.at(proposal.id, [0])
@@ -203,7 +211,7 @@ async def recent_ids(engine: Engine, kinds: Sequence[IdKind]) -> dict[str, str]:
 
     def find(tx: LedgerTransaction) -> dict[str, str]:
         found = {
-            "run": ((run.id, run.goal) for run in tx.runs.newest_first(scope=tx.focus)),
+            "run": ((run.id, title_of(tx, run)) for run in tx.runs.newest_first(scope=tx.focus)),
             "effect": ((effect.id, effect.intent.summary) for effect in tx.effects.newest_first()),
             "proposal": (
                 (proposal.id, proposal.status) for proposal in tx.proposals.newest_first(PENDING)

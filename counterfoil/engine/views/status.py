@@ -11,6 +11,7 @@ from counterfoil.engine.core.caller import CallerName
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.projects import Origin, origin_of
 from counterfoil.engine.core.results import Result
+from counterfoil.engine.core.run_titles import title_of
 from counterfoil.engine.effects import quota
 from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.effects.quota import Usage
@@ -144,7 +145,7 @@ def _capture(tx: LedgerTransaction) -> list[CaptureRow]:
 
 def waiting_row(tx: LedgerTransaction, item: Waiting) -> WaitingRow:
     run, identifier = tx.runs[item.run], item.wait.id
-    goal = clip(run.goal, 300)
+    goal = clip(title_of(tx, run), 300)
     row = WaitingRow(
         id=identifier,
         group=item.group,

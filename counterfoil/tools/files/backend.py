@@ -1,12 +1,13 @@
 """The files backend, and the plugin that opens it."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from anyio import CapacityLimiter, to_thread
 
-from counterfoil.registry.contract import Backend, Blobs, Call, Reading, SavedFile
+from counterfoil.registry.comparison import Comparison
+from counterfoil.registry.contract import Backend, Blobs, Call, Reading, Recorded, SavedFile
 from counterfoil.registry.findings import Finding
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.sections import Section, Today, parse
@@ -18,6 +19,7 @@ from counterfoil.support.settings import Settings
 from counterfoil.support.values import Json
 from counterfoil.tools.files import diagnostics, diffs, recent_changes
 from counterfoil.tools.files.access.paths import Paths, portable
+from counterfoil.tools.files.comparing.differences import compare_scripts
 from counterfoil.tools.files.definitions import TOOLS
 from counterfoil.tools.files.reading.dispatch import run_read
 from counterfoil.tools.files.script import Script
@@ -100,3 +102,9 @@ class Files:
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return diffs.script_diff(Script.from_json(undo), blobs)
+
+    def compare(
+        self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
+    ) -> Comparison:
+        scripts = {effect.effect: Script.from_json(effect.undo) for effect in effects}
+        return compare_scripts(scripts, Paths(self._workspace, View(blobs)), wanted)

@@ -32,12 +32,17 @@ def unified(path: str, old: bytes, new: bytes) -> str:
     not_compared = f"{header}Not compared: {len(old):,} bytes before, {len(new):,} after.\n"
     if before is None or after is None:
         return not_compared
-    skipped, first, second = _differing_parts(before[0], after[0])
+    body = differing_lines(before[0], after[0])
+    return not_compared if body is None else encodable(header + body.replace("\r\n", "\n"))
+
+
+def differing_lines(old: str, new: str) -> str | None:
+    """Return the hunks of a unified diff, or `None` if there are too many lines to compare."""
+    skipped, first, second = _differing_parts(old, new)
     if max(first.count("\n"), second.count("\n")) > MAX_COMPARED_LINES:
-        return not_compared
+        return None
     lines = split_lines(first)
-    body = "".join(_sections(lines, hunks(lines, split_lines(second)), skipped))
-    return encodable(header + body.replace("\r\n", "\n"))
+    return "".join(_sections(lines, hunks(lines, split_lines(second)), skipped))
 
 
 def _differing_parts(old: str, new: str) -> tuple[int, str, str]:
@@ -98,12 +103,12 @@ def script_diff(script: Script, blobs: Blobs) -> str:
     compare = len(script.ops) <= _MAX_COMPARED_FILES
     staged = (f"restore git's index for {n}\n" for names in script.restaged.values() for n in names)
     subjects = set(script.subjects) if compare else set()
-    shown = (_show_op(op, blobs, compare, _is_masked(op, script, subjects)) for op in script.ops)
+    shown = (_show_op(op, blobs, compare, needs_mask(op, script, subjects)) for op in script.ops)
     modes = (f"change mode of {n} from {a:o} to {b:o}\n" for n, (a, b) in script.chmods.items())
     return encodable("".join((*shown, *modes, *staged)))
 
 
-def _is_masked(op: Op, script: Script, subjects: set[str]) -> bool:
+def needs_mask(op: Op, script: Script, subjects: set[str]) -> bool:
     """Whether to hide credentials in the diff of one op.
 
     `subjects` are the paths that the call itself named. A person must see all that the agent wrote

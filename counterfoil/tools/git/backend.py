@@ -1,13 +1,15 @@
 """The git backend, which extends the files backend, and the plugin that opens it."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Annotated
 
 from anyio import to_thread
 from pydantic import Field
 
-from counterfoil.registry.contract import Backend, Blobs, Call, Reading, SavedFile
+from counterfoil.registry.comparison import Comparison
+from counterfoil.registry.contract import Backend, Blobs, Call, Reading, Recorded, SavedFile
 from counterfoil.registry.findings import Finding
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.sections import Section, Today, parse
@@ -102,6 +104,15 @@ class Git:
         record = Record.from_json(undo)
         with self._stage() as stage:
             return commits.as_made(stage, record) or record.preview(blobs)
+
+    def compare(
+        self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
+    ) -> Comparison:
+        """Compare the working trees. The file tools' effects are taken too."""
+        own = {effect.effect for effect in effects if "script" in effect.undo}
+        scripts = [replace(each, undo=each.undo.get("script", each.undo)) for each in effects]
+        found = self._files.compare(scripts, blobs, wanted)
+        return found._replace(unexplained={*own, *found.unexplained})
 
     @contextmanager
     def _stage(self, blobs: Blobs | None = None) -> Iterator[Stage]:

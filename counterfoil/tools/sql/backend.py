@@ -8,6 +8,7 @@ from typing import TypeVar
 import anyio
 from anyio import to_thread
 
+from counterfoil.registry.comparison import Comparison
 from counterfoil.registry.contract import (
     Blobs,
     Call,
@@ -22,7 +23,7 @@ from counterfoil.registry.findings import Finding
 from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
-from counterfoil.tools.sql import commit_status, reads
+from counterfoil.tools.sql import commit_status, net_rows, reads
 from counterfoil.tools.sql.adapter import Adapter
 from counterfoil.tools.sql.definitions import tools
 from counterfoil.tools.sql.merge import UndoOptions
@@ -99,6 +100,11 @@ class Database:
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return UndoRecord.load(undo).show()
+
+    def compare(
+        self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
+    ) -> Comparison:
+        return net_rows.compare(effects, blobs, self.whole, wanted)
 
 
 class _Unit:

@@ -1,0 +1,1 @@
+"""The net change of a series of scripts: following each file, and writing its patch."""
