@@ -159,6 +159,14 @@ class Comparing(Protocol):
 
 
 @runtime_checkable
+class Netting(Protocol):
+    """A backend that can take back several effects on one resource at once."""
+
+    def is_self_contained(self, effect: Recorded) -> bool:
+        """Whether an effect's undo depends on nothing outside the effect's own resources."""
+
+
+@runtime_checkable
 class Surveying(Protocol):
     async def changed_between(self, start: float, end: float) -> Sequence[Resource]:
         """Return what anyone last wrote between two times, as far as a quick look shows."""
@@ -193,6 +201,7 @@ class Traits:
     comparing: Comparing | None
     surveying: Surveying | None
     dividing: Dividing | None
+    netting: Netting | None
 
     @classmethod
     def of(cls, backend: Backend) -> "Traits":
@@ -217,4 +226,5 @@ class Traits:
             comparing=backend if isinstance(backend, Comparing) else None,
             surveying=backend if isinstance(backend, Surveying) else None,
             dividing=backend if isinstance(backend, Dividing) else None,
+            netting=backend if isinstance(backend, Netting) else None,
         )

@@ -1,7 +1,7 @@
 """Planning a rollback, and carrying the plan out.
 
 Planning starts in `planner`. `selection` picks the effects, and `patterns` the parts of them that a
-person names. `undo_steps` builds their undos, `forcing` prepares those, and
+person names. `undo_steps` builds their undos, `chains` orders them, `forcing` prepares those, and
 `plan_actions` decides what to do with each effect. `plan` is the stored result, `plan_preview`
 shows it, and `plan_policy` describes it to the policy rules.
 

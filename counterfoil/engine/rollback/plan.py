@@ -133,6 +133,8 @@ class Plan:
     not_covered: list[str] = field(default_factory=list)
     """Sentences that name what changed during the run, and that no rollback reaches."""
     parts: dict[str, ChosenParts] = field(default_factory=dict)
+    joined: list[str] = field(default_factory=list)
+    """The effects that one write undoes together with the next effect on their resources."""
 
     @property
     def in_part(self) -> set[str]:

@@ -185,6 +185,8 @@ class PlanBuilder:
         for detail in (*change.residue, *self._later.residue(change, hiding)):
             self._add_residue(effect, detail)
         self._note_parts(effect, step)
+        if change.joins:
+            self._plan.joined.append(effect.id)
         if step.is_forced:
             self._plan.forced[effect.id] = change.basis
             self._add_concern("overwrites later work")

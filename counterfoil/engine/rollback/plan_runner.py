@@ -32,7 +32,7 @@ from counterfoil.engine.rollback.undo_steps import (
 from counterfoil.ledger.effect_records import Effect, Receipt
 from counterfoil.ledger.states import REVERSED, Event, ProposalStatus, RunStatus, State
 from counterfoil.ledger.transactions import LedgerTransaction
-from counterfoil.registry.contract import Verdict
+from counterfoil.registry.contract import Undo, Verdict
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import counted
 
@@ -107,6 +107,7 @@ class _Attempt:
         self._id = identifier
         self._plan = plan
         self._planned = set(plan.to_undo)
+        self._joined = set(plan.joined)
         self._steps: list[Step] = []
         self._scheduled: list[Effect] = []
         self._obstacles: dict[str, Failure] = {}
@@ -218,7 +219,9 @@ class _Attempt:
         return steps, held
 
     def _choose_as_planned(self, step: Step) -> None:
-        assert step.original is not None
+        assert step.original is not None and isinstance(step.request, Undo)
+        if step.request.chained and step.original.id not in self._joined:
+            step.request = replace(step.request, chained=False)
         if chosen := self._plan.parts.get(step.original.id):
             keys = {"kept": set(chosen["kept"]), "forced": set(chosen["forced"])}
             choose_parts(step, **keys, skips_conflicts=chosen["skips_conflicts"])

@@ -11,6 +11,7 @@ from counterfoil.engine.effects.history import RollbackFacts, UndoHistory
 from counterfoil.engine.effects.later_calls import LaterCalls
 from counterfoil.engine.effects.step import Step, context_for
 from counterfoil.engine.effects.undo_chain import partial_undos, undo_summaries
+from counterfoil.engine.rollback.chains import in_chains
 from counterfoil.engine.rollback.renamed_paths import current_keys
 from counterfoil.engine.rollback.selection import Request
 from counterfoil.ledger.effect_records import Effect
@@ -92,7 +93,8 @@ async def undo_steps(
                     steps.append(Step(undo, backend, source, context, effect, blobs, summary))
 
     await to_thread.run_sync(build)
-    return steps, obstacles
+    is_repeated = len({tuple(effect.intent.resources) for effect in effects}) < len(effects)
+    return await to_thread.run_sync(in_chains, steps) if is_repeated else steps, obstacles
 
 
 def _as_declared_today(

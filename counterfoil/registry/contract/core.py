@@ -56,6 +56,8 @@ class Undo:
 
     _: KW_ONLY  # A simple backend ignores the rest.
     parts: Parts = WHOLE
+    chained: bool = False
+    """The step before this one undoes the next effect on the same resources. See `Change.joins`."""
     history: History = NO_HISTORY
     situation: Situation = ORDINARY
 
@@ -105,9 +107,11 @@ class Change:
     `None` means that the undo data may be the only copy of something that the change removes.
     """
 
-    # Which steps are applied together. `engine/effects/batches.py` acts on these three.
+    # Which steps are applied together. `engine/effects/batches.py` acts on these four.
     waits: bool = False
     """Start a new batch: every earlier step of the unit gets its receipt first."""
+    joins: bool = False
+    """For a `chained` undo: it and the step before it are made by one write, in the same batch."""
     atomic: bool = False
     """The unit's steps are one transaction, so `apply` gets all of them at once."""
     ends_unit: bool = False

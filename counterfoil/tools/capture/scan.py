@@ -63,7 +63,9 @@ class Scan:
     async def compare(self, named: Sequence[str], own: Sequence[Recorded], *, whole: bool) -> None:
         for undo in (effect.undo for effect in own):
             if "ops" in undo:
-                self._own_scripts.append(Script.from_json(undo))
+                script = Script.from_json(undo).on_disk()
+                # One write that makes several undos is counted once.
+                self._own_scripts += [script] * (script.effect == undo["effect"])
             elif "script" in undo:
                 self._own_records.append(record := Record.from_json(undo))
                 self._own_scripts.append(record.script)

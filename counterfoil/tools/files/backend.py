@@ -23,6 +23,7 @@ from counterfoil.tools.files.comparing.differences import compare_scripts
 from counterfoil.tools.files.definitions import TOOLS
 from counterfoil.tools.files.reading.dispatch import run_read
 from counterfoil.tools.files.script import Script
+from counterfoil.tools.files.undo import chains
 from counterfoil.tools.files.unit import Unit
 from counterfoil.tools.files.view import View
 
@@ -99,6 +100,9 @@ class Files:
     async def check(self) -> Sequence[Finding]:
         findings = diagnostics.findings(Paths(self._workspace, View()))
         return await to_thread.run_sync(lambda: list(findings), abandon_on_cancel=True)
+
+    def is_self_contained(self, effect: Recorded) -> bool:
+        return chains.is_self_contained(effect.undo)
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return diffs.script_diff(Script.from_json(undo), blobs)

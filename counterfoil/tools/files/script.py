@@ -54,6 +54,15 @@ class Restaged(NamedTuple):
     """The digest of the saved copy of the new entry's contents, if git does not have them yet."""
 
 
+class Net(NamedTuple):
+    """The one write that carries out several undos of a file."""
+
+    op: Op
+    effect: str
+    """The undo that makes the write."""
+    undos: int
+
+
 @dataclass
 class Script:
     """The ops of one effect, in order. Its undo is a script of the opposite ops, last first.
@@ -79,6 +88,8 @@ class Script:
     """What an undo changes in git's index, by working tree and then by git's name for the path."""
     caches: list[str] = field(default_factory=list)
     """The cache files that an undo also removes. A redo does not restore them."""
+    net: Net | None = None
+    """If set, this is what happens on the disk, and `ops` is only the undo's share in it."""
 
     # The next fields describe the surroundings, so that an undo can tell what has changed since.
     checkouts: dict[str, Checkout] = field(default_factory=dict)
@@ -96,6 +107,12 @@ class Script:
     """A sample of the words or names in what is moved, by destination. `None` for a binary file."""
     is_loaded: bool = False
     """Whether the script was known, when prepared, to change a file that a program would run."""
+
+    def on_disk(self) -> "Script":
+        """Return the script that is really applied, which may stand for other effects too."""
+        if self.net is None:
+            return self
+        return replace(self, effect=self.net.effect, ops=[self.net.op], net=None)
 
     def scratch(self, index: int) -> str:
         """Return the temporary path at which an op builds its node.
@@ -141,7 +158,8 @@ class Script:
 
     def blobs(self) -> tuple[str, ...]:
         """Return the digests of all the saved copies that the script refers to."""
-        nodes = (node for op in self.ops if op.source is None for node in (op.before, op.after))
+        ops = [*self.ops, self.net.op] if self.net else self.ops
+        nodes = (node for op in ops if op.source is None for node in (op.before, op.after))
         files = (node.content for node in nodes if node and node.kind == "file")
         staged = (change.saved for changes in self.restaged.values() for change in changes.values())
         return tuple(dict.fromkeys((*files, *filter(None, staged))))
@@ -175,6 +193,7 @@ class Script:
             emptied=list(map(to, self.emptied)),
             originals={to(copy): to(original) for copy, original in self.originals.items()},
             samples=rekeyed(self.samples),
+            net=None,
         )
 
     def to_json(self) -> Json:
@@ -186,13 +205,17 @@ class Script:
     def from_json(cls, data: Json) -> "Script":
         check_format(data["format"], FORMAT)
         script = cls(**{name: data[name] for name in cls.__dataclass_fields__ if name in data})
-        script.ops = [
-            Op(path, before and Node(*before), after and Node(*after), *rest)
-            for path, before, after, *rest in data["ops"]
-        ]
+        script.ops = [_op_from(*stored) for stored in data["ops"]]
+        if script.net:
+            op, *rest = data["net"]
+            script.net = Net(_op_from(*op), *rest)
         script.checkouts = {top: Checkout(*stored) for top, stored in script.checkouts.items()}
         script.restaged = {
             top: {name: Restaged(*stored) for name, stored in changes.items()}
             for top, changes in script.restaged.items()
         }
         return script
+
+
+def _op_from(path: str, before: Json, after: Json, *rest: str | None) -> Op:
+    return Op(path, before and Node(*before), after and Node(*after), *rest)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Protocol
 
 from anyio import to_thread
@@ -88,6 +89,8 @@ class Unit:
         self._small_write: str | None = None
         """The effect that is prepared and applied on the event loop, if there is one."""
         self._undos: list[Undo] = []
+        self._joining: dict[str, Change] = {}
+        """The undos that have been prepared ahead, with the first undo of their series."""
 
     async def prepare(self, steps: Sequence[Call | Undo]) -> Sequence[Change | Failure]:
         self._undos += (step for step in steps if isinstance(step, Undo))
@@ -138,13 +141,19 @@ class Unit:
         return UndoPlanner(self._paths, self._undos)
 
     def _prepare_file_step(self, step: Call | Undo) -> Change:
+        if joining := self._joining.pop(step.effect, None):
+            return joining
         call = step if isinstance(step, Call) else None
         build = Builder(step.effect, self._paths, call)
-        with self._paths.view.attempt():
-            if isinstance(step, Undo):
-                change = self._undo_planner.prepare(build, step)
-            else:
-                change = self._with_concerns(self._prepare_call(build, step), build.script)
+        if isinstance(step, Undo) and (netted := self._undo_planner.prepare_chain(step)):
+            build.script, (change, *others) = netted
+            self._joining.update((other.effect, other) for other in others)
+        else:
+            with self._paths.view.attempt():
+                if isinstance(step, Undo):
+                    change = self._undo_planner.prepare(build, step)
+                else:
+                    change = self._with_concerns(self._prepare_call(build, step), build.script)
         self._paths.protection.forget_after(build.script.ops)
         self._paths.loaded.forget_after(build.script.ops)
         if not all(node.kind == "file" for op in build.script.ops for node in op[1:3] if node):
@@ -236,22 +245,31 @@ class Unit:
         return await to_thread.run_sync(self._apply, changes)
 
     def _apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
-        prepared = [self._prepared.pop(change.effect) for change in changes]
+        prepared = [self._prepared.pop(change.effect) for change in changes if not change.joins]
         scripts = [script for script, _ in prepared]
         outcomes = index_writer.apply_with_index(self._paths, scripts, self._blobs)
         for at, (script, reader) in enumerate(prepared):
             if outcomes[at].verdict is Verdict.APPLIED:
                 self._paths.last_seen.note_applied(reader, script.ops)
                 outcomes[at] = undo_context.with_new_folders(script, outcomes[at])
-        return outcomes
+        return [outcomes[count - 1] for count in accumulate(not each.joins for each in changes)]
 
     async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:
-        return await to_thread.run_sync(lambda: [self._probe(intent) for intent in intents])
+        by_write: dict[str, Outcome] = {}
+
+        def probe_once(intent: Recorded) -> Outcome:
+            """Undos that one write makes are judged alike, since a probe clears evidence away."""
+            write = net[1] if (net := intent.undo.get("net")) else intent.effect
+            if write not in by_write:
+                by_write[write] = self._probe(intent)
+            return by_write[write]
+
+        return await to_thread.run_sync(lambda: list(map(probe_once, intents)))
 
     def _probe(self, intent: Recorded) -> Outcome:
         if self._extension and self._extension.owns(intent.tool):
             return self._extension.probe(intent)
-        script = Script.from_json(intent.undo)
+        script = Script.from_json(intent.undo).on_disk()
         try:
             for root in filter(None, map(self._paths.root_of, script.subjects)):
                 # Otherwise a volume that is not mounted would look as if nothing had been created.

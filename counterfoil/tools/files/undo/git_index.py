@@ -54,6 +54,18 @@ class Indexes:
                     "commit would too. `git add` on the same paths takes it out."
                 )
 
+    def may_hold(self, done: Script) -> bool:
+        """Whether any version of a script's files may have been staged since it was applied."""
+        for top, then in done.checkouts.items():
+            if (now := self._paths.checkouts.at(top)) and now.index_stamp != then.index_stamp:
+                index, names = (
+                    self._index_of(top),
+                    (entries.name_in(top, op.path) for op in done.ops),
+                )
+                if index is None or any(map(index.is_staged, names)):
+                    return True
+        return False
+
     def _index_of(self, top: str) -> "_Index | None":
         if top not in self._by_top:
             try:
@@ -94,6 +106,9 @@ class _Index:
             if (new := self._entry(name)) != old
         }
         return changes, self._unresolved
+
+    def is_staged(self, name: str | None) -> bool:
+        return name in self._staged
 
     def _entry(self, name: str) -> str:
         return self._staged.get(name, self._head.get(name, ABSENT))

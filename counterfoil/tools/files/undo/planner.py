@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from counterfoil.registry.contract import Change, Undo
+from counterfoil.registry.contract import AlreadyDone, Change, LostBlob, Undo
 from counterfoil.registry.errors import Conflict
+from counterfoil.support.errors import Failure
 from counterfoil.support.values import fingerprint
 from counterfoil.tools.files.access.loaded_files import CLIENT_CODE
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.disk.evidence import in_place
 from counterfoil.tools.files.script import Script
 from counterfoil.tools.files.undo import other_branch
 from counterfoil.tools.files.undo.caches import Caches
+from counterfoil.tools.files.undo.chains import chains_in
 from counterfoil.tools.files.undo.conflicts import IndirectConflicts
 from counterfoil.tools.files.undo.finder import Finder
 from counterfoil.tools.files.undo.git_index import Indexes
@@ -30,6 +34,43 @@ class UndoPlanner:
         self._finder = Finder(paths, since)
         self._caches = Caches(paths.view)
         self._indexes = Indexes(paths)
+        self._chains = chains_in(steps)
+
+    def prepare_chain(self, step: Undo) -> tuple[Script, list[Change]] | None:
+        """Stage as one write the series of undos that a step begins, and describe each of them.
+
+        It gives None, and stages nothing, unless all of their work is there and comes out cleanly.
+        They are then prepared one by one, so that each has its own conflict or residue.
+        """
+        chain = self._chains.pop(step.effect, None)
+        if (
+            chain is None
+            or chain.edits[0].step is not step
+            or not self._may_be_netted(chain.oldest)
+        ):
+            return None
+        build = Builder(step.effect, self._paths)
+        with suppress(Failure, LostBlob), self._paths.view.attempt():
+            change = self.prepare(build, chain.as_one())
+            is_plain = not (change.left or change.residue or change.policy.protected)
+            if not (is_plain and change.already_done is AlreadyDone.NO):
+                raise Conflict("The edits have to be undone one by one.")
+            return build.script, list(chain.shares_of(change, build.script))
+        return None
+
+    def _may_be_netted(self, oldest: Script) -> bool:
+        """A version from the middle of a series may be staged, or be on another branch."""
+        path, at = oldest.ops[0].path, self._paths.checkouts.at
+        node = self._paths.view.node(path)
+        return (
+            node is not None
+            and node.kind == "file"
+            and not in_place(path, node)
+            and all(
+                (now := at(top)) and now.head == then.head for top, then in oldest.checkouts.items()
+            )
+            and not self._indexes.may_hold(oldest)
+        )
 
     def prepare(self, build: Builder, step: Undo) -> Change:
         """Stage one undo in the builder, and describe it. Raises `Conflict`."""
