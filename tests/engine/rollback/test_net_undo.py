@@ -114,7 +114,7 @@ def test_each_file_is_written_once(rig, monkeypatch):
 def test_one_of_the_undos_can_be_redone_alone(rig):
     run, effects = edit_often(rig)
     rig.roll_back(run)
-    (undo,) = rig.call("show", id=effects[2])["undone_by"]
+    (undo,) = rig.call("show", id=effects[2])["links"]["undone_by"]
     rig.roll_back(undo)
     assert rig.text("a").splitlines()[:9:4] == ["a line 0.", "a changed.", "a line 8."]
     assert [effect for effect in effects if rig.state_of(effect) == "applied"] == [effects[2]]
