@@ -21,6 +21,7 @@ from benchmarks import (
     proxy,
     replies,
     rollback,
+    series,
     sql,
     starting,
     team,
@@ -29,6 +30,7 @@ from benchmarks import (
 GROUPS = {
     "calls": calls.measure,
     "rollback": rollback.measure,
+    "series": series.measure,
     "capture": capture.measure,
     "starting": starting.measure,
     "history": history.measure,

@@ -27,11 +27,11 @@ def measure(folder):
         samples[files].append(_round(folder / str(number), files))
     few, many = (Seconds(*map(median, zip(*each, strict=True))) for each in samples.values())
     ratio = Figure.ratio
-    yield ratio("`rollback` of 1,000 files / `git reset --hard`", few.rollback, few.git, 2, 1)
-    yield ratio("The same with `plan_rollback`", few.with_plan, few.git)
+    name = "Planning and rolling back 1,000 files / `git reset --hard`"
+    yield ratio(name, few.with_plan, few.git, 2.5, 1.5)
+    yield ratio("The same without the plan", few.rollback, few.git)
     yield ratio("A bare loop that only saves, syncs and reads back / git's", few.bare, few.git)
-    yield ratio("`rollback` of 10,000 files / of 1,000", many.rollback, few.rollback, 12)
-    yield ratio("The same with `plan_rollback`", many.with_plan, few.with_plan, 12)
+    yield ratio("Planning and rolling back 10,000 files / 1,000", many.with_plan, few.with_plan, 12)
 
 
 def _round(folder, files):

@@ -93,6 +93,7 @@ def _effect(effect: EffectDetails) -> Iterator[str]:
             "tool": row.tool,
             "class": effect.effect_class,
             "state": row.state,
+            "still_stands": effect.still_stands,
             "uncertain": row.uncertain,
             "at": local_time(row.at),
             **to_json(effect.intent),

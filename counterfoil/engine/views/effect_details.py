@@ -10,12 +10,13 @@ from counterfoil.engine.core import runs
 from counterfoil.engine.core.engine import Engine, recorded, sources_of
 from counterfoil.engine.core.results import Result
 from counterfoil.engine.effects.effect_row import EffectRow, effect_row
+from counterfoil.engine.effects.undo_chain import partial_undos
 from counterfoil.engine.operations import resolution
 from counterfoil.engine.views import waits
 from counterfoil.engine.views.waits import Wait
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.entries import RESOLVED_IN_FORMAT_1, ChainEntry
-from counterfoil.ledger.states import NEVER_HAPPENED, UNSETTLED
+from counterfoil.ledger.states import NEVER_HAPPENED, STANDING, UNSETTLED
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.inquiry import Inquiry
@@ -96,6 +97,8 @@ class EffectDetails(Result):
     receipt: ReceiptDetails | None
     links: Links
     history: Sequence[HistoryEntry]
+    still_stands: Sequence[str] = ()
+    """If the effect has been undone in part: the parts that its latest undo left."""
     inquiry: Inquiry | None = None
     """For an effect that a person can resolve: where to look, and what its undo lacks."""
     withheld: str | None = None
@@ -141,6 +144,7 @@ def _without_contents(engine: Engine, tx: LedgerTransaction, effect: Effect) -> 
     intent, receipt, run = effect.intent, effect.receipt, tx.runs[effect.run]
     context, source = tx.definition(intent.context), tx.definition(intent.source)
     entries = tx.entries.of(effect.run, effect.id)
+    undos = partial_undos(tx, [effect]).get(effect.id)
     history = [_history_entry(entry) for entry in entries if entry.kind != RESOLVED_IN_FORMAT_1]
     return EffectDetails(
         row=effect_row(effect),
@@ -161,6 +165,7 @@ def _without_contents(engine: Engine, tx: LedgerTransaction, effect: Effect) -> 
         ),
         links=_links(tx, effect),
         history=history[-_MAX_LISTED:],
+        still_stands=undos[-1].intent.left if undos and effect.state in STANDING else (),
         waits=waits.of(engine, tx, effect.id),
     )
 

@@ -53,12 +53,14 @@ class LoadedFiles:
         self._view = view
         self._real_path = real_path
         self._links: dict[str, list[tuple[str, str]]] = {}
+        self._links_above: dict[str, list[tuple[str, str]]] = {}
         self._scripts: dict[str, list[_Place]] = {}
         self._present: dict[str, list[str]] = {}
 
     def forget(self) -> None:
         self._present.clear()
         self._links.clear()
+        self._links_above.clear()
         self._scripts.clear()
 
     def forget_after(self, ops: Sequence[Op]) -> None:
@@ -186,10 +188,13 @@ class LoadedFiles:
         return self._present[folder]
 
     def _links_around(self, path: str) -> list[tuple[str, str]]:
-        for folder in (folders := self._folders_around(path)):
-            if folder not in self._links:
-                self._links[folder] = [(fold(real), name) for real, name in self._linked(folder)]
-        return [link for folder in folders for link in self._links[folder]]
+        if (parent := os.path.dirname(path)) not in self._links_above:
+            for folder in (folders := self._folders_around(path)):
+                if folder not in self._links:
+                    linked = self._linked(folder)
+                    self._links[folder] = [(fold(real), name) for real, name in linked]
+            self._links_above[parent] = [link for each in folders for link in self._links[each]]
+        return self._links_above[parent]
 
     def _linked(self, folder: str) -> Iterator[tuple[str, str]]:
         """Yield `(real path, name)` for each of a folder's client files that is reached by a link.
