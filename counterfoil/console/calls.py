@@ -2,16 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from counterfoil.engine.api import RESOLUTIONS, Api, Progress, Role
 from counterfoil.engine.api.approvals import Review, Version
+from counterfoil.engine.api.rollbacks import RollbackContext
 from counterfoil.presentation import endpoints
 from counterfoil.presentation.commits import commit_json
 from counterfoil.presentation.details import details_json
-from counterfoil.presentation.endpoints import ID, Endpoint, page_asked_for, unpaged
-from counterfoil.presentation.json_form import to_json
+from counterfoil.presentation.endpoints import (
+    GLOB_CHARACTERS,
+    ID,
+    Endpoint,
+    page_asked_for,
+    unpaged,
+)
+from counterfoil.presentation.json_form import plain, to_json
 from counterfoil.presentation.paging import EVERYTHING, FIRST_PAGE, Page
 from counterfoil.presentation.stats import figures
 from counterfoil.presentation.writes import work_json
@@ -24,13 +31,17 @@ _ROWS = Page(limit=50, budget_characters=None)
 _REASON = parameter("string", pattern=r"\S", maxLength=2000)
 _ONE_ID = parameters({"id": ID})
 _ONE_VERSION = parameters({"id": ID, "digest": ID})
-_EFFECTS = parameter("array", items=parameter("string", minLength=1, maxLength=100))
+_EFFECTS = parameter("array", items=parameter("string", minLength=1, maxLength=GLOB_CHARACTERS))
 # This differs from the tool's schema. The page names each effect, of which there can be many more
-# than a model would list, and only a person may ask for the last two.
+# than a model would list, and only a person may ask for some of this.
 _PLAN = parameters(
     {"target": ID},
     keep=_EFFECTS,
+    only=_EFFECTS,
     force=_EFFECTS,
+    leave=_EFFECTS,
+    since=parameter("number"),
+    other_runs=parameter("boolean"),
     current_definition=parameter("boolean"),
     uncertain=parameter("boolean"),
 )
@@ -42,6 +53,10 @@ def _by_id(given: dict[str, Json], page: Page) -> JsonObject:
 
 def _review_json(review: Review, page: Page) -> JsonObject:
     return to_json(review, shown={"shown": details_json(review.shown, page)})
+
+
+def _context_json(context: RollbackContext, page: Page) -> JsonObject:
+    return to_json(context, request={"request": context.request and asdict(context.request)})
 
 
 _PULSE = Endpoint(lambda api: api.overview.pulse, parameters(), unpaged)
@@ -85,10 +100,21 @@ _PAUSE = Endpoint(
     unpaged,
 )
 _COMPARE = Endpoint(
-    lambda api: api.rollbacks.forced_diffs,
+    lambda api: api.rollbacks.overwrites,
     _PLAN,
-    lambda diffs, page: diffs,
+    lambda found, page: {effect: plain(each) for effect, each in found.items()},
     endpoints.PLAN_ROLLBACK.keywords,
+)
+_CONTEXT = Endpoint(
+    lambda api: api.rollbacks.context,
+    parameters({"id": ID}, with_resources=parameter("boolean")),
+    _context_json,
+    _by_id,
+)
+_PARTS = Endpoint(
+    lambda api: api.rollbacks.parts,
+    parameters({"effect": ID}),
+    lambda names, page: {"parts": names},
 )
 
 CALLS: dict[str, Endpoint[Any]] = {
@@ -108,6 +134,8 @@ CALLS: dict[str, Endpoint[Any]] = {
     "resolve": _RESOLVE,
     "pause": _PAUSE,
     "plan": replace(endpoints.PLAN_ROLLBACK, schema=_PLAN),
+    "context": _CONTEXT,
+    "parts": _PARTS,
     "compare": _COMPARE,
     "rollback": endpoints.ROLLBACK,
 }

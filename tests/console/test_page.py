@@ -86,7 +86,7 @@ def test_a_rollback_goes_through_its_conflicts_and_spares_what_is_unticked(rig, 
     row.get_by_label("Undo it anyway").check()
     page.get_by_role("checkbox", name="wanted.txt").uncheck()
     press(page, "Roll back 2 effects")
-    expect(page.get_by_text("Everything that you chose has been undone")).to_be_visible()
+    expect(page.get_by_text("The rest still stands")).to_be_visible()
     assert {each.name: each.read_text() for each in rig.root.iterdir()} == {
         "mine.txt": "person\n",
         "wanted.txt": "agent\n",
@@ -221,6 +221,7 @@ def test_a_conflict_goes_with_its_cause(rig, page):
     run = rig.write("a", "1\n")["run"]
     later = rig.write("a", "2\n")["effect"]
     page.visit(f"rollback/{run}")
+    press(page, "2 changes")
     page.locator(f"#undo-{later}").uncheck()
     expect(page.locator(".conflict")).to_be_visible()
     page.locator(f"#undo-{later}").check()
@@ -241,7 +242,7 @@ def test_a_stuck_undo_is_explained_and_trying_again_spares_what_was_spared(rig, 
     expect(page.get_by_text("A rollback did not finish").first).to_be_visible()
     page.go_back()
     outbox.heal("refuse-cancel-x")
-    page.get_by_role("link", name="Roll back again…").click()
+    page.get_by_role("link", name="Finish the rollback…").click()
     press(page, "Roll back 1 effect")
     expect(page.locator("h1")).to_have_text("Rollback recovered")
     assert (rig.text("wanted.txt"), outbox.log[-1]) == ("1", "cancel x")
@@ -364,7 +365,9 @@ def test_looking_at_a_diff_does_not_lose_the_choices(rig, page):
     run = rig.write("wanted.txt", "1")["run"]
     page.visit(f"rollback/{run}")
     page.get_by_role("checkbox").uncheck()
-    page.get_by_role("link", name="diff").click()
+    press(page, "diff")
     expect(page.locator(".added")).to_be_visible()
+    page.get_by_role("link", name="Open this effect").click()
+    expect(page.locator("h1")).to_contain_text("Create wanted.txt")
     page.go_back()
     expect(page.get_by_role("checkbox")).not_to_be_checked()

@@ -1,6 +1,7 @@
 // A backend's diff, as one column or as the two versions side by side.
 
 import { el, stretches } from "./dom.js";
+import { concealed, holdsSecret, isSecretName } from "./secrets.js";
 
 // A line weighs about as many as it would fill. A character that is spelt out fills much more.
 const filled = ({ text }) => (text.length + 20 * (text.match(/\p{C}/gu)?.length ?? 0)) / 120;
@@ -33,9 +34,44 @@ const cell = (line) => el(`div.${line?.kind ?? "gap"}`, line?.text || " ");
 /** What a diff's first stretch adds to the weight of the item that holds it: up to ten. */
 export const heft = (diff) => Math.min((diff?.length ?? 0) / 1000, 10);
 
-export function unified(diff) {
-  return diff && el("div.diff", stretches(el("div.lines"), linesOf(diff), cell, LINES));
+/** The paths in the two lines that head a file's hunks. */
+const FILE_HEAD = /^--- "?([^\t\n]*?)"?(?:\t.*)?\n\+\+\+ "?([^\t\n]*?)"?(?:\t.*)?\n(?=@@)/gm;
+
+export const isOfFiles = (diff) =>
+  /^(--- .*\n\+\+\+ |(create|rewrite|remove) (file|dir|link)|move )/m.test(diff);
+
+/** Draws a diff, with the hunks of each file that looks like a secret folded away. */
+function guarded(diff, draw) {
+  const heads = [...diff.matchAll(FILE_HEAD)];
+  if (heads.length === 0) return holdsSecret(diff) ? concealed(null, () => draw(diff)) : draw(diff);
+  const pieces = [];
+  let drawn = 0;
+  for (const [at, head] of heads.entries()) {
+    const byName = head.slice(1).find(isSecretName);
+    const end = hunksEnd(diff, head, heads[at + 1]);
+    const text = diff.slice(head.index, end);
+    if (!byName && !holdsSecret(text)) continue;
+    if (head.index > drawn) pieces.push(draw(diff.slice(drawn, head.index)));
+    const name = (byName ?? head[2]).split(/[\\/]/).pop();
+    pieces.push(concealed(name, () => draw(text)));
+    drawn = end;
+  }
+  return drawn < diff.length ? [pieces, draw(diff.slice(drawn))] : pieces;
 }
+
+/** Where a file's hunks end: before any lines that introduce the next file. */
+function hunksEnd(diff, head, next) {
+  let end = next?.index ?? diff.length;
+  for (;;) {
+    const start = diff.lastIndexOf("\n", end - 2) + 1;
+    if (start <= head.index || /[-+ @\\]/.test(diff[start])) return end;
+    end = start;
+  }
+}
+
+const column = (diff) => el("div.diff", stretches(el("div.lines"), linesOf(diff), cell, LINES));
+
+export const unified = (diff) => diff && guarded(diff, column);
 
 /** A text in which no line is an addition or a removal, whatever it starts with. */
 export function plain(text, look = "typed") {
@@ -43,7 +79,13 @@ export function plain(text, look = "typed") {
   return el(`div.diff.${look}`, stretches(el("div.lines"), lines, cell, LINES));
 }
 
-export function sideBySide(diff, left, right) {
+export const sideBySide = (diff, left, right) =>
+  el(
+    "div",
+    guarded(diff, (part) => columns(part, left, right)),
+  );
+
+function columns(diff, left, right) {
   const rows = [];
   let removed = [];
   let added = [];

@@ -64,11 +64,12 @@ export function sizeText(bytes) {
 const TONES = {
   good: "applied completed recovered committed done reversible restore undone compensated approved",
   bad: "needs_attention failed unknown mismatched irreversible conflict denied blocked",
-  warn: "awaiting_approval partly_recovered abandoned paused scheduled stays uncertain compensatable time_bounded compensate",
+  warn: "awaiting_approval partly_recovered partly_undone abandoned paused scheduled stays uncertain compensatable time_bounded compensate",
 };
 
-export function badge(state) {
-  const tone = Object.keys(TONES).find((each) => TONES[each].split(" ").includes(state));
+const toneOf = (state) => Object.keys(TONES).find((each) => TONES[each].split(" ").includes(state));
+
+export function badge(state, tone = toneOf(state)) {
   return el(`span.badge.${tone ?? "plain"}`, words(state));
 }
 

@@ -1,11 +1,13 @@
 // One effect: its receipt, its diff and its links, and what a person can do about it.
 
 import { call, lacking, only, redraw } from "./api.js";
-import { unified } from "./diff.js";
+import { isOfFiles, unified } from "./diff.js";
 import { badge, el, facts, link, said, when, words } from "./dom.js";
+import { disclosure } from "./folds.js";
 import { mail } from "./mail.js";
 import { acknowledging, completing, resolving, settling } from "./resolve.js";
 import { scheduling } from "./scheduled.js";
+import { concealed, holdsSecret, namesSecret } from "./secrets.js";
 import { waitBanner } from "./waits.js";
 
 export const LIVE = ["applied", "mismatched", "unknown", "scheduled"];
@@ -22,27 +24,49 @@ const LINKS = {
 const json = (value) =>
   value != null && el("code", typeof value === "string" ? value : JSON.stringify(value));
 
-export function effectDetail(shown) {
+/** What an effect changed. */
+export const effectChange = (shown) =>
+  shown.message
+    ? mail(shown.message, shown.effect)
+    : (unified(shown.diff) ?? (shown.withheld && el("p.muted", shown.withheld)));
+
+/** The tool's arguments and result. For a file they only repeat the diff, so they are folded. */
+function callOf(shown, memory) {
+  const given = {
+    Arguments: !shown.message && shown.intent.arguments,
+    Result: shown.receipt?.result,
+  };
+  if (!given.Arguments && given.Result == null) return null;
+  const draw = () =>
+    facts({ Arguments: json(given.Arguments || null), Result: json(given.Result) });
+  const isSecret = shown.intent.resources.some(namesSecret) || holdsSecret(JSON.stringify(given));
+  const guarded = () => (isSecret ? concealed(null, draw) : draw());
+  if (!isOfFiles(shown.diff ?? "")) return guarded();
+  return disclosure(`call-${shown.effect}`, "Arguments and result", guarded, memory);
+}
+
+/** `more` are facts to list ahead of the usual ones. */
+export function effectDetail(shown, memory, more = {}) {
   const links = Object.entries(LINKS).map(([name, label]) => [
     label,
     [shown.links[name] ?? []].flat().map((id) => [link(id), " "]),
   ]);
   return [
+    effectChange(shown, memory),
     facts({
+      ...more,
       Class: badge(shown.class),
       Target: said(shown.intent.target),
       Receipt: shown.receipt && said(shown.receipt.evidence),
       Residue: shown.receipt?.residue.map((each) => el("div", each)),
-      Result: json(shown.receipt?.result),
-      Contents: shown.withheld,
       ...Object.fromEntries(links),
     }),
-    shown.message ? mail(shown.message, shown.effect) : unified(shown.diff),
+    callOf(shown, memory),
   ];
 }
 
 export async function effectPage(id, memory) {
-  const shown = await call("show", { id });
+  const [shown, context] = await Promise.all([call("show", { id }), call("context", { id })]);
   // Redrawn only when it has moved on, so that a long diff keeps its place.
   const standing = (each) => JSON.stringify([each.state, each.waits, each.inquiry]);
   memory.frozen = async () => standing(await call("show", { id })) !== standing(shown) && redraw();
@@ -56,7 +80,11 @@ export async function effectPage(id, memory) {
   const undo = LIVE.includes(shown.state) &&
     !shown.message &&
     shown.state !== "scheduled" && [
-      el("a.button", { href: `#/rollback/${shown.effect}` }, "Undo this…"),
+      el(
+        "a.button",
+        { href: `#/rollback/${shown.effect}` },
+        context.redoes ? "Redo this…" : "Undo this…",
+      ),
       shown.state !== "unknown" && lacking("operator", "Undoing it"),
     ];
   const cancel =
@@ -68,14 +96,12 @@ export async function effectPage(id, memory) {
     waitBanner(shown.waits),
     completing(shown),
     el("div.actions", undo, cancel, actions[shown.state], acknowledging(shown)),
-    facts({
+    effectDetail(shown, memory, {
       Tool: el("code", shown.tool),
-      Arguments: !shown.message && json(shown.intent.arguments),
       "Due at": shown.due_at && when(shown.due_at),
       Project: shown.project && said(shown.project),
       By: said([shown.intent.caller, shown.intent.client].filter(Boolean).join(", through ")),
       History: shown.history.map((each) => el("div", when(each.at), " ", words(each.event))),
     }),
-    effectDetail(shown),
   ];
 }

@@ -3,6 +3,7 @@
 import { action, bytesOf } from "./api.js";
 import { plain } from "./diff.js";
 import { el, facts, said, sizeText } from "./dom.js";
+import { concealed, holdsSecret, isSecretName } from "./secrets.js";
 
 // Told by its first bytes, since the agent chose its name. None of these can run in the page.
 const SIGNATURES = {
@@ -42,7 +43,11 @@ function opened(bytes, name) {
 }
 
 function attachment({ name, source, digest, size, excerpt, is_cut }, id) {
-  const view = el("div", excerpt && plain(excerpt));
+  const isSecret = isSecretName(source ?? name) || holdsSecret(excerpt ?? "");
+  const view = el(
+    "div",
+    excerpt && (isSecret ? concealed(name, () => plain(excerpt)) : plain(excerpt)),
+  );
   const open = action(excerpt ? "Show all of it" : "Open", async () =>
     view.replaceChildren(opened(await bytesOf("attachment", { id, digest }), name)),
   );

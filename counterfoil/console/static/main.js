@@ -5,7 +5,10 @@ import { action, call, only, Refusal, tell } from "./api.js";
 import { el, fill } from "./dom.js";
 import { draftsPage } from "./drafts.js";
 import { effectPage } from "./effect.js";
+import { focusIn, refocus } from "./focus.js";
+import { unfolded } from "./folds.js";
 import { inboxPage } from "./inbox.js";
+import { enter, leave } from "./place.js";
 import { proposalPage } from "./proposal.js";
 import { rollbackPage } from "./rollback.js";
 import { runPage, runsPage } from "./runs.js";
@@ -22,22 +25,26 @@ const NAMED = {
 };
 const BY_PREFIX = { r_: runPage, c_: runPage, e_: effectPage, d_: proposalPage, p_: proposalPage };
 
-// A page may set `frozen` while a person decides on it, and keeps there what a redraw must not lose.
+// A page keeps here, as JSON, what a redraw, Back or a reload must not lose. It may set `frozen` to
+// a function that is called in place of a redraw when the ledger changes.
 let memory = {};
+/** While a page is arrived at: where it is to be scrolled to, and what is to have the focus. */
+let arrival;
 let drawn = 0;
 let version;
 
 const isSignedOut = (error) => error.code === "unauthorized";
 
-async function draw({ arriving = false } = {}) {
+async function draw() {
   const turn = ++drawn;
-  const [name, subject] = (location.hash.slice(2) || "inbox").split("/");
+  const focused = focusIn(main);
+  const [name, subject, ...more] = (location.hash.slice(2) || "inbox").split("/");
   const page = Object.hasOwn(NAMED, name)
     ? NAMED[name]
     : (BY_PREFIX[name.slice(0, 2)] ?? inboxPage);
   let content;
   try {
-    content = await page(subject ?? name, memory);
+    content = await page(subject ?? name, memory, ...more);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     content = isSignedOut(error)
@@ -45,23 +52,21 @@ async function draw({ arriving = false } = {}) {
       : [el("h1", "This cannot be shown"), el("p", error.message)];
   }
   if (turn !== drawn) return;
-  const focused = main.contains(document.activeElement) && signature(document.activeElement);
+  const wanted = focusIn(main) ?? focused;
   main.replaceChildren(fill(document.createDocumentFragment(), content));
   document.title = `${main.querySelector("h1").textContent} · Counterfoil`;
   for (const each of document.querySelectorAll("nav a"))
     each.ariaCurrent = each.hash === `#/${name}` ? "page" : null;
-  if (arriving) scrollTo(0, 0);
-  const again =
-    focused &&
-    !arriving &&
-    [...main.querySelectorAll("a, button, select, summary")].find(
-      (each) => signature(each) === focused,
-    );
-  if (arriving || focused) (again || main).focus({ preventScroll: true });
+  if (!arrival) return wanted && refocus(main, wanted);
+  if (arrival.scroll) await unfolded();
+  if (turn !== drawn) return;
+  scrollTo(0, arrival.scroll);
+  refocus(main, arrival.focus);
+  arrival = null;
 }
 
-const signature = (element) =>
-  element.id || `${element.tagName} ${element.hash ?? element.textContent.split("(")[0]}`;
+const savePlace = () =>
+  leave({ memory, ...(arrival ?? { scroll: scrollY, focus: focusIn(main) }) });
 
 async function arrive() {
   const given = new URLSearchParams(location.hash.slice(1));
@@ -71,8 +76,8 @@ async function arrive() {
     const session = await call("session", {}, given.get("token")).catch(() => null);
     if (session) localStorage.token = session.token;
   }
-  memory = {};
-  await draw({ arriving: true });
+  ({ memory, ...arrival } = enter() ?? { memory: {}, scroll: 0 });
+  await draw();
 }
 
 function showPauses(pauses) {
@@ -126,9 +131,12 @@ document
   .getElementById("pause")
   .replaceWith(only("operator", Object.assign(pause, { id: "pause" })));
 addEventListener("hashchange", () => {
+  savePlace();
   tell();
   arrive();
 });
+addEventListener("pagehide", savePlace);
+history.scrollRestoration = "manual";
 addEventListener("redraw", () => {
   memory.frozen = null;
   draw();

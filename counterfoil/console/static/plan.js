@@ -1,7 +1,19 @@
-// The parts of a rollback plan, and the report of carrying one out.
+// The parts of a rollback plan, as a preview and a report show them.
 
 import { heft, sideBySide } from "./diff.js";
-import { badge, el, link, said, section, stretches, words } from "./dom.js";
+import {
+  badge,
+  counted,
+  el,
+  link,
+  linked,
+  said,
+  section,
+  stretches,
+  within,
+  words,
+} from "./dom.js";
+import { disclosure } from "./folds.js";
 
 const PLANNED = {
   restore: "to restore",
@@ -12,12 +24,6 @@ const PLANNED = {
   uncertain: "left as uncertain",
   conflict: "in conflict",
   blocked: "blocked",
-};
-const ENDINGS = {
-  recovered: ["good", "Everything that you chose has been undone."],
-  partly_recovered: ["warn", "Part of it has been undone. The rest still stands."],
-  needs_attention: ["bad", "It did not finish. Once the cause is gone, roll back again."],
-  running: ["plain", "It is still running."],
 };
 
 export const versions = (diff) => sideBySide(diff, "As it is now", "After the undo");
@@ -30,6 +36,33 @@ export function totalsOf(result, names = PLANNED) {
   );
 }
 
+export function tallyOf(steps) {
+  const totals = {};
+  for (const { status, action } of steps)
+    totals[status ?? action] = (totals[status ?? action] ?? 0) + 1;
+  return totalsOf({ totals }, steps[0].status ? {} : PLANNED);
+}
+
+/** Gathers the steps that change the same thing. `resources` names that thing for each effect. */
+export function byResource(steps, resources) {
+  const groups = new Map();
+  for (const step of steps) {
+    const name = resources[step.effect];
+    const key = name ? `of ${name}` : step.effect;
+    if (!groups.has(key)) groups.set(key, { name, steps: [] });
+    groups.get(key).steps.push(step);
+  }
+  return [...groups.values()];
+}
+
+/** The first files, hunks or rows out of `count`, each with the reason why it stays. */
+export const partsOf = (parts, count) =>
+  el(
+    "ul.parts.small",
+    parts.map(({ name, reason }) => el("li", el("code", said(name)), " ", said(reason))),
+    count > parts.length && el("li.muted", `and ${(count - parts.length).toLocaleString()} more`),
+  );
+
 export function stepLine(step) {
   const quiet = step.detail === step.action || ["keep", "conflict"].includes(step.action);
   return [
@@ -39,6 +72,7 @@ export function stepLine(step) {
       " ",
       el("code.muted", said(step.command ?? step.tool)),
       !quiet && el("div.muted.small", step.detail),
+      step.left && el("div.small", `Leaves ${counted(step.left_count, "part")} in place`),
     ),
     badge(step.status ?? step.action),
   ];
@@ -73,25 +107,56 @@ const stepRow = (step) =>
     step.diff && versions(step.diff),
   );
 
-function stepsOf(result) {
-  return [
-    stretches(
-      el("div"),
-      result.conflicts ?? [],
-      (each) => el("p.banner.bad", "Conflict in ", link(each.effect), ": ", said(each.reason)),
-      { size: 20, noun: "conflict" },
-    ),
-    stretches(el("ol.rows"), result.steps, stepRow, {
-      noun: "step",
-      weight: (each) => 1 + 4 * heft(each.diff),
-    }),
-  ];
+function resourceRow({ name, steps }, memory) {
+  if (steps.length === 1) return stepRow(steps[0]);
+  const list = (own) => stretches(el("ol.rows"), steps, stepRow, { noun: "step", memory: own });
+  const label = counted(steps.length, "change");
+  const [button, panel] = disclosure(`changes-${name}`, label, list, memory, tallyOf(steps));
+  const states = [...new Set(steps.map((step) => step.status ?? step.action))];
+  const line = el(
+    "div.line",
+    el("span.grow", said(name)),
+    states.map((each) => badge(each)),
+    button,
+  );
+  return el("li", line, panel);
 }
 
-export function planBody(plan) {
+export function stepsOf(steps, resources, memory) {
+  const rows = byResource(
+    steps.map((step) => ({ ...step, diff: null })),
+    resources,
+  );
+  return stretches(el("ol.rows"), rows, (each) => resourceRow(each, memory), {
+    noun: "step",
+    memory: within(memory, "steps"),
+  });
+}
+
+function conflictsOf(plan) {
+  const draw = (each) =>
+    el(
+      `div.banner.${each.settled ? "warn" : "bad"}`,
+      "Conflict in ",
+      link(each.effect),
+      ": ",
+      linked(each.reason),
+      each.part_count > 1 && partsOf(each.parts, each.part_count),
+    );
+  return stretches(el("div"), plan.conflicts, draw, { size: 20, noun: "conflict" });
+}
+
+export function planBody(plan, context, memory) {
   const forced = plan.steps.filter((step) => "diff" in step);
   return [
-    el("p.muted", totalsOf(plan), ". Nothing has changed yet."),
+    el("p.muted", totalsOf(plan), ". This plan has not been carried out."),
+    context.overtaken &&
+      el(
+        "p.banner.warn",
+        "Another rollback has worked on ",
+        link(plan.run, "this run"),
+        " since this plan was made, so it may be out of date.",
+      ),
     // Among thousands of steps, these would be far out of sight.
     forced.length > 0 &&
       section(
@@ -103,32 +168,10 @@ export function planBody(plan) {
         }),
       ),
     forced.length > 0 && el("h2", "Every step"),
-    stepsOf({ ...plan, steps: plan.steps.map((step) => ({ ...step, diff: null })) }),
+    conflictsOf(plan),
+    stepsOf(plan.steps, context.resources, memory),
     residueOf(plan, "What would stay behind"),
     notCoveredOf(plan),
     neighboursOf(plan),
-  ];
-}
-
-export function reportPage(report) {
-  const [tone, text] = ENDINGS[report.status];
-  const again =
-    report.status === "needs_attention" &&
-    el("a.button.primary", { href: `#/rollback/${report.plan}` }, "Roll back again…");
-  return [
-    el("p.crumbs", "Plan ", el("code", report.plan), " for ", link(report.target)),
-    el("h1", "Rollback ", badge(report.status)),
-    report.changed === false && report.status !== "needs_attention"
-      ? el("p.banner.warn", report.next)
-      : el(`p.banner.${tone}`, text, ` ${totalsOf(report, {})}.`),
-    report.invariants?.map((each) => el("p.banner.bad", each)),
-    residueOf(report, "What stays behind"),
-    notCoveredOf(report),
-    el(
-      "div.actions",
-      again,
-      report.run && el("a.button", { href: `#/${report.run}` }, "See the rollback's own run"),
-    ),
-    stepsOf(report),
   ];
 }

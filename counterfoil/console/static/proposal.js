@@ -17,10 +17,19 @@ import {
 } from "./dom.js";
 import { LIVE } from "./effect.js";
 import { mail } from "./mail.js";
-import { planBody, reportPage } from "./plan.js";
+import { planBody } from "./plan.js";
+import { reportPage } from "./report.js";
 import { settling } from "./resolve.js";
 import { scheduling } from "./scheduled.js";
+import { concealed, holdsSecret, namesSecret } from "./secrets.js";
 import { allowing, announce, finishing, waitBanner } from "./waits.js";
+
+/** A step that is not checked yet has no diff, but its arguments. */
+function stepChange({ unchecked, diff, summary }) {
+  if (!unchecked) return unified(diff);
+  const isSecret = namesSecret(summary) || namesSecret(diff.slice(0, 2000)) || holdsSecret(diff);
+  return isSecret ? concealed(null, () => plain(diff)) : plain(diff);
+}
 
 function draftStep(step, draft) {
   const delay = step.delay_seconds && ` · waits ${counted(step.delay_seconds, "second")} first`;
@@ -51,9 +60,7 @@ function draftStep(step, draft) {
         step.unchecked && " · checked only when its turn comes",
         step.effect && [" · ", link(step.effect)],
       ),
-      step.message
-        ? mail(step.message, draft.draft)
-        : (step.unchecked ? plain : unified)(step.diff),
+      step.message ? mail(step.message, draft.draft) : stepChange(step),
     ),
   ];
 }
@@ -129,7 +136,7 @@ function decision(seen) {
       tell("Your approval is recorded. It waits for someone else's too.");
     else if (!result.plan) announce(result);
   }
-  const stopped = shown.status === "open" && shown.conflicts?.length;
+  const stopped = shown.status === "open" && shown.stopped;
   // Another yes changes nothing while a pause or an unknown outcome holds it up.
   const heldUp = shown.status === "approved" && shown.waits?.for !== "start";
   const look = seen.you_approved && shown.status !== "approved" ? "plain" : "primary";
@@ -148,6 +155,11 @@ function decision(seen) {
 
 /** With a digest if it still waits for an answer. */
 async function look(id) {
+  const seen = await review(id);
+  return seen.shown.plan ? { ...seen, context: await call("context", { id }) } : seen;
+}
+
+function review(id) {
   return call("review", { id }).catch(async (error) => {
     if (!(error instanceof Refusal)) throw error;
     return { id, shown: await call("show", { id }) };
@@ -156,13 +168,13 @@ async function look(id) {
 
 export async function proposalPage(id, memory) {
   const seen = await look(id);
-  const { shown } = seen;
+  const { shown, context } = seen;
   const changed = el("div");
   if (seen.digest) {
     // What is about to be approved must not change under the person's eyes.
     memory.frozen = async () => {
       const now = await look(id);
-      const given = (each) => JSON.stringify([each.shown.status, each.shown.waits]);
+      const given = (each) => JSON.stringify([each.shown.status, each.shown.waits, each.context]);
       if (!now.digest || (now.digest === seen.digest && given(now) !== given(seen))) redraw();
       else if (now.digest !== seen.digest && !changed.firstChild) {
         changed.append(
@@ -179,9 +191,11 @@ export async function proposalPage(id, memory) {
     // Redrawn only when it has moved on, so that a long list or diff keeps its place.
     memory.frozen = async () => JSON.stringify(await look(id)) !== JSON.stringify(seen) && redraw();
   }
-  if (shown.plan && !("needs_approval" in shown)) return reportPage(shown);
+  const { resources } = shown.plan ? await call("context", { id, with_resources: true }) : {};
+  if (shown.plan && !("needs_approval" in shown))
+    return reportPage(shown, { ...context, resources }, memory);
   const title = shown.plan
-    ? ["Roll back: ", said(shown.goal)]
+    ? [context.redoes ? "Redo: " : "Roll back: ", said(context.goal)]
     : `Draft of ${counted(shown.steps.length, "step")}`;
   return [
     el(
@@ -212,7 +226,7 @@ export async function proposalPage(id, memory) {
     !seen.digest &&
       shown.approved_by?.length > 0 &&
       el("p.muted", "Approved by ", said(shown.approved_by.join(" and ")), "."),
-    shown.plan ? planBody(shown) : draftBody(shown),
+    shown.plan ? planBody(shown, { ...context, resources }, memory) : draftBody(shown),
     seen.digest && shown.waits?.for !== "dismissal"
       ? [decision(seen), shown.status !== "approved" && allowing(shown.allow_with)]
       : shown.draft && afterwards(shown),

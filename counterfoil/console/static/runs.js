@@ -6,7 +6,6 @@ import {
   counted,
   el,
   facts,
-  fill,
   link,
   origin,
   prose,
@@ -16,6 +15,7 @@ import {
   words,
 } from "./dom.js";
 import { effectDetail, LIVE } from "./effect.js";
+import { fold } from "./folds.js";
 import { listPage } from "./list.js";
 import { settling } from "./resolve.js";
 import { reasonOf } from "./waits.js";
@@ -55,7 +55,7 @@ function checkpointRow(each) {
   );
 }
 
-function effectRow(each, opened) {
+function effectRow(each, memory) {
   const head = el(
     "summary.line",
     { id: each.effect },
@@ -63,39 +63,34 @@ function effectRow(each, opened) {
     el("span.grow", said(each.summary), " ", el("code.muted", said(each.command ?? each.tool))),
     badge(each.state),
   );
-  const details = el("details", head);
-  const earlier = opened.get(each.effect);
-  async function load() {
-    const body = el("div.detail");
-    opened.set(each.effect, { state: each.state, body });
-    details.append(body);
-    const shown = await call("show", { id: each.effect });
-    fill(
-      body,
-      effectDetail(shown),
-      el(
-        "div.actions",
-        link(each.effect, "Open this effect"),
-        each.state === "unknown" && settling(each),
-      ),
-    );
-  }
-  if (earlier?.state === each.state) details.append(earlier.body);
-  details.open = Boolean(earlier);
-  details.ontoggle = () => {
-    if (details.open) return details.children.length > 1 || load();
-    opened.delete(each.effect);
-    details.replaceChildren(head);
-    head.focus();
-  };
-  return el("li", details);
+  const load = async (own) => [
+    effectDetail(await call("show", { id: each.effect }), own),
+    el(
+      "div.actions",
+      link(each.effect, "Open this effect"),
+      each.state === "unknown" && settling(each),
+    ),
+  ];
+  return el("li", fold(head, load, memory, each.state));
+}
+
+/** A rollback that stopped short is finished by its own plan. Its run's undo would be a redo. */
+function waysBack(run, { redoes }, unfinished, stands) {
+  const button = (subject, label) =>
+    el("a.button.primary", { href: `#/rollback/${subject}` }, label);
+  if (unfinished)
+    return button(unfinished.plan, `Finish the ${unfinished.redoes ? "redo" : "rollback"}…`);
+  return stands && button(run.run, redoes ? "Redo…" : "Roll back…");
 }
 
 export async function runPage(id, memory) {
   const asked = await call("show", { id });
   const run = asked.checkpoint ? await call("show", { id: asked.run }) : asked;
-  memory.opened ??= new Map();
-  const { opened } = memory;
+  const context = await call("context", { id: run.run });
+  const unfinished = context.unfinished && {
+    ...(await call("context", { id: context.unfinished })),
+    plan: context.unfinished,
+  };
   const events = [...run.effects, ...run.checkpoints].sort((a, b) => (a.at > b.at) - (a.at < b.at));
   const stands = LIVE.some((state) => run.totals[state]);
   const problems = run.effects.filter((each) => TROUBLED.includes(each.state)).slice(0, 20);
@@ -105,7 +100,7 @@ export async function runPage(id, memory) {
       "operator",
       action("Pause this run", () => call("pause", { paused: true, run: run.run }).then(redraw)),
     );
-  const draw = (each) => (each.checkpoint ? checkpointRow(each) : effectRow(each, opened));
+  const draw = (each) => (each.checkpoint ? checkpointRow(each) : effectRow(each, memory));
   return [
     el(
       "p.crumbs",
@@ -125,13 +120,8 @@ export async function runPage(id, memory) {
     ),
     el(
       "div.actions",
-      stands &&
-        el(
-          "a.button.primary",
-          { href: `#/rollback/${run.run}` },
-          run.rolls_back ? "Reverse this rollback…" : "Roll back…",
-        ),
-      stands && lacking("operator", "Rolling back"),
+      waysBack(run, context, unfinished, stands),
+      (stands || unfinished) && lacking("operator", "Rolling back"),
       pause,
     ),
     facts({

@@ -1,6 +1,6 @@
 """Planning a rollback, and carrying the plan out."""
 
-from counterfoil.engine.api.access import Operations, allowed_for
+from counterfoil.engine.api.access import PEOPLE, Operations, allowed_for
 from counterfoil.engine.core.results import Progress
 from counterfoil.engine.operations import recovery
 from counterfoil.engine.rollback import plan_report, plan_runner, planner
@@ -8,6 +8,7 @@ from counterfoil.engine.rollback.plan import PlanConflict, PlanStep, Residue
 from counterfoil.engine.rollback.plan_preview import PlanPreview
 from counterfoil.engine.rollback.plan_report import RollbackProgress, RollbackReport, RollbackResult
 from counterfoil.engine.rollback.selection import Request
+from counterfoil.engine.views.rollback_context import RollbackContext, context_of, part_names
 from counterfoil.ledger.tokens import Role
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "PlanStep",
     "Request",
     "Residue",
+    "RollbackContext",
     "RollbackProgress",
     "RollbackReport",
     "RollbackResult",
@@ -35,7 +37,25 @@ class Rollbacks(Operations):
     @allowed_for(Role.OPERATOR)
     async def forced_diffs(self, request: Request) -> dict[str, str]:
         """Show what each forced undo would overwrite, by the effect's id. No plan is stored."""
-        return await planner.forced_diffs(self._engine, request)
+        return {effect: each.diff for effect, each in (await self.overwrites(request)).items()}
+
+    @allowed_for(Role.OPERATOR)
+    async def overwrites(self, request: Request) -> dict[str, planner.Overwrite]:
+        """Like `forced_diffs`, with a digest that tells whether a later plan overwrites more."""
+        return await planner.overwrites(self._engine, request)
+
+    @allowed_for(*PEOPLE)
+    async def context(self, identifier: str, *, with_resources: bool = False) -> RollbackContext:
+        """Say whose work a target or a plan is about, and how earlier rollbacks of it stand."""
+        await recovery.recover(self._engine)
+        return await self._engine.ledger.read(
+            lambda tx: context_of(self._engine, tx, identifier, with_resources=with_resources)
+        )
+
+    @allowed_for(*PEOPLE)
+    async def parts(self, effect: str) -> list[str]:
+        """Name an effect's files, rows or hunks, in the order in which `EFFECT#N` counts them."""
+        return await part_names(self._engine, effect)
 
     @allowed_for(Role.AGENT, Role.OPERATOR)
     async def carry_out(self, plan: str, progress: Progress | None = None) -> RollbackResult:

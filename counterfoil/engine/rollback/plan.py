@@ -43,6 +43,8 @@ class PlanStep(TypedDict):
     left_count: NotRequired[int]
     diff: NotRequired[str]
     """For a forced step: the diff from the current contents to those that will replace them."""
+    overwrites: NotRequired[str]
+    """For a forced step: a digest of all the later work, of which `diff` may show only samples."""
     status: NotRequired[
         Literal[
             "undone", "partly_undone", "compensated", "cancelled", "failed", "blocked", "skipped"

@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from anyio import to_thread
 
@@ -61,6 +62,7 @@ async def plan_rollback(engine: Engine, request: Request) -> PlanPreview:
     for step in plan.steps:
         if step["effect"] in plan.forced:
             step["diff"] = diffs[step["effect"]]
+            step["overwrites"] = plan.forced[step["effect"]]
 
     def store(tx: LedgerTransaction) -> PlanPreview:
         head = (engine.ledger.new_id("p"), plan.run, engine.caller.name, tx.now)
@@ -93,11 +95,23 @@ def _refuse_if_rate_limited(steps: Sequence[Step]) -> None:
             )
 
 
-async def forced_diffs(engine: Engine, request: Request) -> dict[str, str]:
-    """Return the diff that each forced undo would apply now, by effect. No plan is stored."""
+class Overwrite(NamedTuple):
+    """What a forced undo would overwrite, as in `PlanStep.diff` and `PlanStep.overwrites`."""
+
+    diff: str
+    digest: str
+
+
+async def overwrites(engine: Engine, request: Request) -> dict[str, Overwrite]:
+    """Return what each forced undo would overwrite now, by effect. No plan is stored."""
     request = await engine.ledger.read(partial(completed, engine, request=request))
     selection, _ = await _select_with_reappeared(engine, request)
-    return (await _prepare_selection(engine, request, selection))[-1]
+    _, steps, _, diffs = await _prepare_selection(engine, request, selection)
+    return {
+        effect.id: Overwrite(diffs[effect.id], change.basis)
+        for effect, change in prepared_undos(steps)
+        if effect.id in diffs
+    }
 
 
 async def _select_with_reappeared(engine: Engine, request: Request) -> tuple[Selection, set[str]]:

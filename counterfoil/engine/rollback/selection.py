@@ -84,7 +84,8 @@ def complete_run(engine: Engine, tx: LedgerTransaction, given: str) -> str:
     return last_run(engine, tx) if given == "last" else tx.complete(given, "run")
 
 
-def _run_of(tx: LedgerTransaction, target: str) -> Run:
+def run_of(tx: LedgerTransaction, target: str) -> Run:
+    """Return the run that a target is in, or that it is."""
     match kind_of(target):
         case "effect":
             return tx.runs[tx.effects[target].run]
@@ -97,7 +98,7 @@ def _run_of(tx: LedgerTransaction, target: str) -> Run:
 
 def scope(tx: LedgerTransaction, target: str) -> tuple[Run, list[Effect]]:
     """Return a target's run, and the target's effects in every state."""
-    run = _run_of(tx, target)
+    run = run_of(tx, target)
     match kind_of(target):
         case "effect":
             return run, _with_observed(tx, run.id, [tx.effects[target]])
@@ -121,7 +122,7 @@ def completed(engine: Engine, tx: LedgerTransaction, request: Request) -> Reques
     target = complete_target(engine, tx, request.target)
     if request.since is None or not request.other_runs:
         return replace(request, target=target, runs=())
-    runs = _runs_since(engine, tx, _run_of(tx, target), request.since)
+    runs = _runs_since(engine, tx, run_of(tx, target), request.since)
     return replace(request, target=target, runs=runs)
 
 
@@ -158,7 +159,7 @@ def select(
 
     The effects in `reappeared` count as undone in the ledger, but are treated as applied.
     """
-    run, candidates = _run_of(tx, request.target), candidates_for(tx, request)
+    run, candidates = run_of(tx, request.target), candidates_for(tx, request)
     for effect in candidates:
         if effect.id in reappeared and effect.state is State.UNDONE:
             effect.state = State.APPLIED

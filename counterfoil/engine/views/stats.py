@@ -33,6 +33,7 @@ _GONE_WRONG = (
     RunStatus.COMPENSATING,
 )
 _UNTROUBLED = (RunStatus.ACTIVE, RunStatus.PAUSED, RunStatus.COMPLETED)
+_BEGUN = (ProposalStatus.RUNNING, ProposalStatus.DONE, ProposalStatus.FAILED)
 _ROLLED_BACK = (RunStatus.RECOVERED, RunStatus.PARTLY_RECOVERED)
 
 
@@ -145,11 +146,19 @@ def _seconds_to_safe_state(tx: LedgerTransaction) -> Iterator[float]:
     rollbacks: set[str] = set()
     flagged: set[str] = set()
     since: dict[str, float] = {}
+    fences: dict[str, str | None] = {}
+    not_begun = [status for status in ProposalStatus if status not in _BEGUN]
+    refused = {proposal.id for proposal in tx.proposals.newest_first(not_begun)}
     for entry in tx.entries.of_kind("run"):
         run, body = entry.run, entry.body
+        if "fence" in body:
+            fences[run] = body["fence"]
         if body.get("kind") == RunKind.ROLLBACK:
             rollbacks.add(run)
         if run in rollbacks or (status := body.get("status")) is None:
+            continue
+        if fences.get(run) in refused:
+            # The plan held the run only while it was checked, and changed nothing.
             continue
         cleared = run in flagged and status in _UNTROUBLED
         if status in _GONE_WRONG:

@@ -86,3 +86,12 @@ def test_a_write_that_failed_its_verification_is_not_verified(rig):
 
     rig.portal.call(rig.engine.ledger.write, mismatch)
     assert rig.cli_json("stats")["writes_verified"]["basis"] == "0 of 1 writes made"
+
+
+def test_a_plan_that_is_refused_after_another_has_run_is_not_counted(rig):
+    run = rig.write("a", "1")["run"]
+    late = rig.call("plan_rollback", target=run)["plan"]
+    rig.roll_back(run)
+    before = rig.cli_json("stats")
+    assert rig.refused("rollback", plan=late).code == "stale"
+    assert rig.cli_json("stats") == before

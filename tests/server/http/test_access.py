@@ -13,6 +13,7 @@ TOOLS = {
     "operator": LOOKING | {"plan_rollback", "rollback", "reconcile", "discard_draft"},
 }
 READING = {"pulse", "inbox", "stats", "runs", "drafts", "show", "review", "attachment"}
+READING |= {"context", "parts"}
 CALLS = {
     "agent": set(),
     "approver": READING | {"approve", "deny"},
