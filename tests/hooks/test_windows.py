@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from counterfoil.tools.capture.baseline import Baseline
 from tests.harness.hooked import Hooked, shell
 
 
@@ -299,3 +300,15 @@ def test_what_a_shell_line_leaves_running_is_declared(rig, hooked, line, is_left
     rig.put("a", "1")
     hooked.end(call)
     assert ("left something running" in rig.cli("log", "last").output) == is_left
+
+
+def test_a_closing_scan_that_fails_is_made_up_for_by_the_next(rig, hooked, monkeypatch):
+    rig.put("a", "1")
+    call = hooked.begin("Bash", command="rm a")
+    os.unlink(rig.root / "a")
+    with monkeypatch.context() as patch:
+        patch.setattr(Baseline, "begin", lambda baseline: os.stat(rig.root / "a"))
+        assert "systemMessage" in hooked.end(call)
+    assert actions(rig) == {"Deleted a": "uncertain"}
+    rig.cli("rollback", "last", "--yes", "--uncertain")
+    assert rig.text("a") == "1"

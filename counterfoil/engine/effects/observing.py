@@ -84,7 +84,7 @@ class Watch:
     async def advance(self, turn: Turn) -> Observed:
         """Scan, record what the open windows did, and open and close windows as `turn` says.
 
-        If the scan fails, every window is closed with a note of the gap, and the failure is raised.
+        If the scan fails, the gap is recorded, and the failure is raised.
         """
         try:
             return await self._advance(turn)
@@ -193,9 +193,14 @@ class Watch:
     def _note_gap(self, tx: LedgerTransaction, turn: Turn, failure: Failure) -> None:
         note = f"What it changed is not saved. {failure.message}"
         for window in filter(None, (*tx.observations.open_in(self.project), turn.opens)):
+            ends = window.id in turn.ends
             # An edit's paths may be scanned although the whole project cannot be.
-            if window.kind == "command" or window is turn.opens or window.id in turn.ends:
+            is_lost = failure.code == "too_large" and (ends or window.kind == "command")
+            if is_lost or window is turn.opens:
                 tx.observations.put(replace(_noting(window, [note]), ended_at=tx.now))
+            elif ends:
+                # The baseline has not moved on, so the next scan that works still finds it all.
+                tx.observations.put(replace(window, is_late=True, process=None, lease_until=0))
         self._note_health(tx, f"{failure.message} {failure.hint}".strip())
 
     def _note_health(self, tx: LedgerTransaction, problem: str | None) -> None:
