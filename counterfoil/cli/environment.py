@@ -41,6 +41,11 @@ def _user() -> str:
         return "user"
 
 
+def allows_colour() -> bool:
+    """Whether the person has not turned colour off."""
+    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def current_folder() -> str:
     """Return the current folder, even if it has been deleted, perhaps by the run to be undone."""
     try:

@@ -15,6 +15,7 @@ EXAMPLES = {
     "runs": "runs --status needs_attention",
     "drafts": "drafts --status awaiting_approval",
     "log": "log last",
+    "diff": "diff --since 10m --stat",
     "show": "show e_m2vf",
     "stats": "stats --json",
     "rollback": "rollback last --keep notes.md",

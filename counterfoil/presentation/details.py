@@ -3,6 +3,8 @@
 import json
 from dataclasses import replace
 
+from counterfoil.engine.api import Span
+from counterfoil.engine.api.changes import ChangeInFull
 from counterfoil.engine.api.details import (
     CheckpointDetails,
     Details,
@@ -12,13 +14,19 @@ from counterfoil.engine.api.details import (
     PlanDetails,
     RunDetails,
 )
+from counterfoil.presentation.change_text import row_lines, text_for_a_model
 from counterfoil.presentation.drafts import draft_json
 from counterfoil.presentation.json_form import to_json
 from counterfoil.presentation.paging import Page
 from counterfoil.presentation.rollbacks import rollback_json
-from counterfoil.support.values import Json, JsonObject, canonical, clip
+from counterfoil.support.values import Json, JsonObject, canonical, clip, encodable
 
 _DIFF_CHARACTERS = 12_000
+_FIRST_NET_CHARACTERS = 6000
+"""How much of a net change comes with the first page of effects."""
+_SHORTEST_ROW_CHARACTERS = 12
+_IN_DIFF = "diff:"
+"""Starts a cursor that is a position in a net change, and not in a list."""
 _VALUE_CHARACTERS = 2000
 _WHILE_A_DRAFT_WAITS = {
     "start": "To make what is left of it, call commit_draft(draft='{}').",
@@ -30,10 +38,13 @@ _WHILE_A_DRAFT_WAITS = {
 
 def details_json(details: Details, page: Page) -> JsonObject:
     match details:
+        case RunDetails() | CheckpointDetails() if details.net and _is_in_diff(page):
+            return {**to_json(details.row), **_net_diff(details.net, page, "next_cursor")}
         case RunDetails():
             return _run_json(details, page)
         case CheckpointDetails():
-            return to_json(details, effects=page.cut(effects=details.effects))
+            diff = _net_diff(details.net, page, "diff_cursor")
+            return to_json(details, effects=page.cut(effects=details.effects), net=diff)
         case DraftDetails():
             document = to_json(details, preview=draft_json(details.preview, page))
             if details.waits and (text := _WHILE_A_DRAFT_WAITS.get(details.waits.awaited)):
@@ -46,7 +57,7 @@ def details_json(details: Details, page: Page) -> JsonObject:
 
 
 def _run_json(run: RunDetails, page: Page) -> JsonObject:
-    head = to_json(run, effects={}, checkpoints={}, troubled_effects={})
+    head = to_json(run, effects={}, checkpoints={}, troubled_effects={}, net={})
     effects, checkpoints = run.effects, run.checkpoints
     if not page.is_everything:
         # A model may read only the first page, so the problems come first.
@@ -55,7 +66,50 @@ def _run_json(run: RunDetails, page: Page) -> JsonObject:
         page = replace(page, budget_characters=page.budget_characters - len(canonical(head)))
         # Showing a checkpoint itself gives its notes in full.
         checkpoints = [replace(row, notes=_shortened(row.notes)) for row in checkpoints]
-    return {**head, **page.cut(effects=effects, checkpoints=checkpoints)}
+    return {
+        **head,
+        **page.cut(effects=effects, checkpoints=checkpoints),
+        **_net_diff(run.net, page, "diff_cursor"),
+    }
+
+
+def wanted_by(page: Page) -> JsonObject:
+    """Return the arguments of `show` that load what a page needs."""
+    if page.is_everything:
+        return {"steps": page.span}
+    is_in_diff = _is_in_diff(page)
+    end = _position(page) + _DIFF_CHARACTERS
+    return {
+        "steps": Span(limit=0) if is_in_diff else page.span,
+        "rows": Span(limit=end // _SHORTEST_ROW_CHARACTERS + 1),
+        "with_net_change": is_in_diff or not page.cursor,
+    }
+
+
+def _is_in_diff(page: Page) -> bool:
+    return (page.cursor or "").startswith(_IN_DIFF)
+
+
+def _position(page: Page) -> int:
+    return replace(page, cursor=(page.cursor or "").removeprefix(_IN_DIFF)).start
+
+
+def _net_diff(net: ChangeInFull | None, page: Page, cursor_key: str) -> JsonObject:
+    """Give a page of a net change as text, with the cursor of the rest under the given key."""
+    if net is None:
+        return {}
+    start, room = _position(page), _DIFF_CHARACTERS if page.cursor else _FIRST_NET_CHARACTERS
+    rest = encodable(text_for_a_model(*net))[start:]
+    if (length := _fitting_length(rest, room)) >= len(rest):
+        return {"diff": rest}
+    length = rest.rfind("\n", 0, length) + 1 or length
+    return {"diff": rest[:length], cursor_key: f"{_IN_DIFF}{start + length}"}
+
+
+def whole_diff(contents: EffectContents) -> str:
+    """Return an effect's diff, with those of its rows that were loaded."""
+    rows = row_lines(contents.rows) if contents.rows else ()
+    return contents.diff + "".join(f"{line}\n" for line in rows)
 
 
 def _effect_json(effect: EffectDetails, page: Page) -> JsonObject:
@@ -64,7 +118,7 @@ def _effect_json(effect: EffectDetails, page: Page) -> JsonObject:
     shown: dict[str, Json] = {}
     if page.is_everything and contents.message:
         shown["message"] = contents.message.to_json()
-    rest = contents.diff[page.start :]
+    rest = whole_diff(contents)[page.start :]
     length = len(rest) if page.is_everything else _fitting_length(rest, _DIFF_CHARACTERS)
     shown["diff"] = rest[:length]
     if length < len(rest):

@@ -20,7 +20,7 @@ from counterfoil.engine.api.changes import Work
 from counterfoil.engine.api.overview import RunSearch
 from counterfoil.engine.api.rollbacks import Request
 from counterfoil.presentation.changes import history_json, net_change_json, rows_json
-from counterfoil.presentation.details import details_json
+from counterfoil.presentation.details import details_json, wanted_by
 from counterfoil.presentation.json_form import to_json
 from counterfoil.presentation.lists import drafts_json, runs_json
 from counterfoil.presentation.paging import Page
@@ -155,7 +155,7 @@ SHOW = Endpoint(
         **PAGING,
     ),
     details_json,
-    lambda given, page: {"identifier": given.pop("id"), **given, "steps": page.span},
+    lambda given, page: {"identifier": given.pop("id"), **given, **wanted_by(page)},
 )
 DISCARD_DRAFT = Endpoint(lambda api: api.drafts.discard, parameters({"draft": ID}), unpaged)
 RECONCILE = Endpoint(
@@ -170,6 +170,11 @@ PLAN_ROLLBACK = Endpoint(
         only=_patterns("Undo just these: effect ids, or paths and globs."),
         keep=_patterns("Leave these in place."),
         force=_patterns("Overwrite later edits to these. Needs a person."),
+        since=parameter(
+            "string",
+            "Only work since then: 10m, or a time. With last, all your runs.",
+            maxLength=100,
+        ),
         partial=parameter("boolean", "Undo all that is independent of the conflicts."),
     ),
     rollback_json,

@@ -69,3 +69,5 @@ class Comparison(NamedTuple):
     tables: Sequence[TableDifference] = ()
     unexplained: Collection[str] = ()
     """The ids of the effects that did more than change files and rows."""
+    caption: str = ""
+    """If just one effect was compared, and it changed rows: its diff without any of them."""

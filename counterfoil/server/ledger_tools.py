@@ -7,7 +7,7 @@ from typing import Any
 from counterfoil.engine.api import EFFECT_STATES, Api
 from counterfoil.engine.api.drafts import CommitReport
 from counterfoil.engine.api.overview import EffectFilter
-from counterfoil.engine.api.rollbacks import RollbackResult
+from counterfoil.engine.api.rollbacks import Request, RollbackResult
 from counterfoil.presentation import endpoints
 from counterfoil.presentation.commits import commit_json
 from counterfoil.presentation.drafts import draft_json
@@ -145,6 +145,10 @@ _LIST_EFFECTS = Endpoint(
     effects_json,
     lambda given, page: listed({"where": EffectFilter(**given)}, page),
 )
+_PLAN_ROLLBACK = replace(
+    endpoints.PLAN_ROLLBACK,
+    keywords=lambda given, page: {"when": given.pop("since", None), "request": Request(**given)},
+)
 OPEN_REVIEW = Endpoint(
     # The engine only expands the id. The handler then opens the page at it.
     lambda api: api.overview.full_id,
@@ -203,7 +207,7 @@ LEDGER_TOOLS = (
         "Work out how to undo a run, a draft, an effect or all since a checkpoint, keeping "
         "other people's later edits. Lists conflicts and what would stay behind. To redo, name "
         "a rollback's own run.",
-        endpoints.PLAN_ROLLBACK,
+        _PLAN_ROLLBACK,
     ),
     LedgerTool(
         "rollback",
@@ -235,7 +239,8 @@ LEDGER_TOOLS = (
     ),
     LedgerTool(
         "show",
-        "Show a run, effect, checkpoint, draft or plan: intent, receipt, diff, notes and links.",
+        "Show a run, effect, checkpoint, draft or plan: intent, receipt, diff, notes and links. "
+        "A run has its net diff: for more, pass diff_cursor as cursor.",
         endpoints.SHOW,
     ),
 )

@@ -5,6 +5,7 @@ from counterfoil.cli.options import place_options, project_options
 from counterfoil.cli.render.details import details_lines
 from counterfoil.cli.session import ask
 from counterfoil.cli.terminal import emit
+from counterfoil.engine.api import WHOLE
 from counterfoil.presentation.details import details_json
 from counterfoil.presentation.paging import EVERYTHING
 
@@ -15,5 +16,5 @@ from counterfoil.presentation.paging import EVERYTHING
 @place_options
 def command(identifier: str) -> None:
     """Show a run, a checkpoint, a draft, a plan, or an effect with its diff."""
-    details = ask(lambda api: api.details.show(identifier))
-    emit(details_json(details, EVERYTHING), details_lines(details))
+    details = ask(lambda api: api.details.show(identifier, rows=WHOLE))
+    emit(details_json(details, EVERYTHING), details_lines(details), paged=True)

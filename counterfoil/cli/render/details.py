@@ -11,7 +11,7 @@ from counterfoil.cli.render.phrases import (
     waiting_for,
 )
 from counterfoil.cli.render.rollbacks import rollback_lines
-from counterfoil.cli.terminal import local_time
+from counterfoil.cli.terminal import coloured, local_time
 from counterfoil.engine.api.details import (
     CheckpointDetails,
     CheckpointRow,
@@ -22,7 +22,8 @@ from counterfoil.engine.api.details import (
     RunDetails,
 )
 from counterfoil.engine.api.overview import EffectRow
-from counterfoil.presentation.details import shortened_arguments
+from counterfoil.presentation.change_text import lines_of
+from counterfoil.presentation.details import shortened_arguments, whole_diff
 from counterfoil.presentation.json_form import to_json
 from counterfoil.support.values import counted
 
@@ -109,5 +110,5 @@ def _effect(effect: EffectDetails) -> Iterator[str]:
         if effect.waits or inquiry.undo_needs:
             yield inquiry.where
         yield from undo_needs_lines(row.effect, inquiry.undo_needs)
-    if contents and contents.diff:
-        yield from ("", *contents.diff.removesuffix("\n").split("\n"))
+    if contents and (diff := whole_diff(contents)):
+        yield from ("", *coloured(lines_of(diff)))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from counterfoil.cli.terminal import local_time, table
+from counterfoil.cli.terminal import coloured, local_time, table
 from counterfoil.engine.api import Origin
 from counterfoil.engine.api.overview import ApprovalTally, EffectRow, Wait
 from counterfoil.registry.inquiry import ResultField
@@ -68,7 +68,7 @@ def list_total(noun: str, ids: Sequence[str], *, has_more: bool) -> str:
 
 def quoted_diff(diff: str | None) -> Iterator[str]:
     if diff:
-        yield from (f"     | {line}" for line in diff.removesuffix("\n").split("\n"))
+        yield from coloured(diff.removesuffix("\n").split("\n"), "     | ")
 
 
 def fact_table(facts: Mapping[str, object]) -> Iterator[str]:

@@ -5,8 +5,8 @@ from typing import Literal
 from counterfoil.engine.api.access import ANY_ROLE, PEOPLE, Operations, allowed_for
 from counterfoil.engine.core.results import WHOLE, Listing, Span
 from counterfoil.engine.operations import recovery
-from counterfoil.engine.views import net_change
-from counterfoil.engine.views.changed_rows import ChangedRow, ChangedRows, changed_rows
+from counterfoil.engine.views import changed_rows, net_change
+from counterfoil.engine.views.changed_rows import ChangedRow, ChangedRows, ChangeInFull
 from counterfoil.engine.views.file_history import FileEvent, file_history
 from counterfoil.engine.views.net_change import (
     ChangeTotals,
@@ -18,6 +18,7 @@ from counterfoil.engine.views.net_change import (
 )
 
 __all__ = [
+    "ChangeInFull",
     "ChangeTotals",
     "ChangedRow",
     "ChangedRows",
@@ -41,11 +42,17 @@ class Changes(Operations):
         return (await net_change.compare(self._engine, work)).change
 
     @allowed_for(*ANY_ROLE)
+    async def in_full(self, work: Work, rows: Span = WHOLE) -> ChangeInFull:
+        """Like `net`, with a span of the changed rows."""
+        await recovery.recover(self._engine)
+        return await changed_rows.in_full(self._engine, work, rows)
+
+    @allowed_for(*ANY_ROLE)
     async def rows(
         self, work: Work, table: str | None = None, plan: str | None = None, span: Span = WHOLE
     ) -> ChangedRows:
         """List the rows that some work changed. Those that conflict in `plan` come first."""
-        return await changed_rows(self._engine, work, table, plan, span)
+        return await changed_rows.changed_rows(self._engine, work, table, plan, span)
 
     @allowed_for(*PEOPLE)
     async def picture(self, work: Work, path: str, side: Literal["before", "after"]) -> bytes:

@@ -1,5 +1,7 @@
 """Planning a rollback, and carrying the plan out."""
 
+from dataclasses import replace
+
 from counterfoil.engine.api.access import PEOPLE, Operations, allowed_for
 from counterfoil.engine.core.results import Progress
 from counterfoil.engine.operations import recovery
@@ -29,8 +31,18 @@ class Rollbacks(Operations):
     """Operations that undo work. To redo it, roll back the rollback's own run."""
 
     @allowed_for(Role.AGENT, Role.OPERATOR)
-    async def plan(self, request: Request) -> PlanPreview:
-        """Work out how to undo a target, and store that as a plan. Nothing outside changes."""
+    async def plan(self, request: Request, when: str | None = None) -> PlanPreview:
+        """Work out how to undo a target, and store that as a plan. Nothing outside changes.
+
+        `when` gives the request's `since` as a duration or a time. For `last` it then covers the
+        caller's other runs too.
+        """
+        if when is not None:
+            # Imported here, because it loads pydantic, which a person's commands do without.
+            from counterfoil.support.times import parse_when
+
+            since = parse_when(when, self._engine.ledger.clock())
+            request = replace(request, since=since, other_runs=request.target == "last")
         await recovery.recover(self._engine)
         return await planner.plan_rollback(self._engine, request)
 

@@ -34,9 +34,11 @@ def rollback_title(tx: LedgerTransaction, run: Run) -> str:
 def _first_changes(tx: LedgerTransaction, run: Run) -> str:
     states = (*HAPPENED, *UNSETTLED, State.SCHEDULED, State.CANCELLED)
     effects = tx.effects.many(lookups.first_changes(tx.sql, run.id, states, _EFFECTS_READ))
-    summaries: dict[object, str] = {}
+    named: list[str] = []
     for effect in effects:
-        summaries.setdefault(tuple(effect.intent.resources), clip(effect.intent.summary, 80))
-    named = list(dict.fromkeys(summaries.values()))
+        told = f" {' '.join(named)} "
+        resources, summary = effect.intent.resources, clip(effect.intent.summary, 80)
+        is_told = resources and all(f" {resource.name} " in told for resource in resources)
+        named += [] if is_told or summary in named else [summary]
     has_more = len(named) > _NAMED_CHANGES
     return "; ".join(named[:_NAMED_CHANGES]) + ("; and more" if has_more else "")

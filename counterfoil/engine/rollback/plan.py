@@ -137,6 +137,8 @@ class Plan:
     parts: dict[str, ChosenParts] = field(default_factory=dict)
     joined: list[str] = field(default_factory=list)
     """The effects that one write undoes together with the next effect on their resources."""
+    conflicting_parts: dict[str, str] = field(default_factory=dict)
+    """The reason for each, by name. It has many more than the conflicts list."""
 
     @property
     def in_part(self) -> set[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
+from itertools import islice
 
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.run_titles import title_of
@@ -25,6 +26,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import clip
 
 _MOST_PARTS = 20
+_MOST_NAMED_PARTS = 10_000
 _NEIGHBOUR_SECONDS = 60 * 60
 _WAS_HIDDEN = (
     "This effect was rolled back while a later one hid it, and undoing the later one restores it."
@@ -244,6 +246,8 @@ class PlanBuilder:
         if conflict and conflict.parts:
             entry["parts"], entry["part_count"] = _listed(conflict.parts), len(conflict.parts)
             entry["divisible"] = conflict.divisible
+            reasons = ((at.part.name, clip(at.reason, 200)) for at in conflict.parts if at.reason)
+            self._plan.conflicting_parts.update(islice(reasons, _MOST_NAMED_PARTS))
         if effect.id in self._request.leave:
             entry["settled"] = True
 

@@ -1,7 +1,9 @@
 """Every row that some work changed, with its old and new values."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from anyio import to_thread
 
@@ -9,8 +11,11 @@ from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import Listing, Result, Span
 from counterfoil.engine.rollback import plan as plans
 from counterfoil.engine.views import net_change
-from counterfoil.engine.views.net_change import TableChange, Work
+from counterfoil.engine.views.net_change import NetChange, TableChange, Work
+from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.states import PENDING
 from counterfoil.registry.comparison import RowAction, RowDifference, TableDifference
+from counterfoil.support.errors import Failure
 
 
 class ChangedRow(Result):
@@ -40,6 +45,13 @@ class ChangedRows(Result):
     rows: Listing[ChangedRow]
 
 
+class ChangeInFull(NamedTuple):
+    """A net change, and the rows of its tables."""
+
+    change: NetChange
+    rows: ChangedRows
+
+
 async def changed_rows(
     engine: Engine, work: Work, table: str | None, plan: str | None, span: Span
 ) -> ChangedRows:
@@ -50,11 +62,28 @@ async def changed_rows(
     return await to_thread.run_sync(rows_of, tables, conflicts, span)
 
 
-async def _conflicts(engine: Engine, given: str) -> dict[str, str]:
+async def in_full(engine: Engine, work: Work, span: Span) -> ChangeInFull:
+    """Return a net change with its rows. Those that conflict in the run's open plan come first."""
+    change, found = await net_change.compare(engine, work)
+    conflicts = await latest_conflicts(engine, change.run) if change.run and found.tables else {}
+    return ChangeInFull(change, await to_thread.run_sync(rows_of, found.tables, conflicts, span))
+
+
+async def latest_conflicts(engine: Engine, run: str) -> Mapping[str, str]:
+    """Return the reasons, by name, for the parts that conflict in a run's latest plan, if open."""
+    proposals = await engine.ledger.read(lambda tx: tx.proposals.of_run(run))
+    made = (proposal for proposal in proposals if kind_of(proposal.id) == "plan")
+    latest = max(made, key=lambda proposal: proposal.created_at, default=None)
+    with suppress(Failure):
+        if latest and latest.status in PENDING:
+            return await _conflicts(engine, latest.id)
+    return {}
+
+
+async def _conflicts(engine: Engine, given: str) -> Mapping[str, str]:
     proposal = await engine.ledger.read(lambda tx: tx.proposals[tx.complete(given, "plan")])
     plan = await to_thread.run_sync(plans.load, engine.ledger.payloads(), proposal)
-    parts = (part for conflict in plan.conflicts for part in conflict.get("parts", ()))
-    return {part["name"]: part["reason"] for part in parts}
+    return plan.conflicting_parts
 
 
 def rows_of(

@@ -20,6 +20,7 @@ from counterfoil.engine.rollback.coverage import notes_of
 from counterfoil.engine.rollback.plan_preview import preview_of
 from counterfoil.engine.rollback.plan_report import RollbackResult
 from counterfoil.engine.views import waits
+from counterfoil.engine.views.changed_rows import ChangeInFull
 from counterfoil.engine.views.effect_details import EffectDetails, effect_details
 from counterfoil.engine.views.lists import RunRow, run_row, summary_of
 from counterfoil.engine.views.status import waiting_row
@@ -72,6 +73,8 @@ class RunDetails(Result):
     """The ids of the effects that are in doubt, or that a rollback failed to undo."""
     not_covered: Sequence[str] = ()
     """What the run's commands and calls did that has no effect."""
+    net: ChangeInFull | None = None
+    """Its net change, if that was asked for."""
 
 
 class CheckpointDetails(Result):
@@ -79,6 +82,7 @@ class CheckpointDetails(Result):
 
     row: CheckpointRow
     effects: Sequence[EffectRow]
+    net: ChangeInFull | None = None
 
 
 class DraftDetails(Result):
@@ -122,8 +126,10 @@ def _is_busy(tx: LedgerTransaction, identifier: str) -> bool:
     return kind == "run" and (is_writing or tx.runs[identifier].fence is not None)
 
 
-async def details_of(engine: Engine, identifier: str, steps: Span = WHOLE) -> Details:
-    """Describe whatever a full id names. Of a draft, only the given span of steps is loaded."""
+async def details_of(
+    engine: Engine, identifier: str, steps: Span = WHOLE, rows: Span | None = None
+) -> Details:
+    """Describe whatever a full id names, with only the given spans of steps and of rows."""
     match kind_of(identifier):
         case "run":
             return await engine.ledger.read(lambda tx: _run(engine, tx, identifier))
@@ -134,7 +140,7 @@ async def details_of(engine: Engine, identifier: str, steps: Span = WHOLE) -> De
         case "plan":
             return await _plan(engine, identifier)
         case _:
-            return await effect_details(engine, identifier)
+            return await effect_details(engine, identifier, rows)
 
 
 def _draft(engine: Engine, tx: LedgerTransaction, identifier: str, steps: Span) -> DraftDetails:

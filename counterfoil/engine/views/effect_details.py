@@ -1,22 +1,25 @@
 """All that the ledger holds about one effect."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 import anyio
 
 from counterfoil.engine.core import runs
 from counterfoil.engine.core.engine import Engine, recorded, sources_of
-from counterfoil.engine.core.results import Result
+from counterfoil.engine.core.given_paths import is_file
+from counterfoil.engine.core.results import Result, Span
 from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.effects.undo_chain import partial_undos
 from counterfoil.engine.operations import resolution
 from counterfoil.engine.views import waits
+from counterfoil.engine.views.changed_rows import ChangedRows, latest_conflicts, rows_of
 from counterfoil.engine.views.waits import Wait
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.entries import RESOLVED_IN_FORMAT_1, ChainEntry
-from counterfoil.ledger.states import NEVER_HAPPENED, STANDING, UNSETTLED
+from counterfoil.ledger.states import HAPPENED, NEVER_HAPPENED, STANDING, UNSETTLED
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.inquiry import Inquiry
@@ -83,6 +86,8 @@ class EffectContents(Result):
     message: Message | None
     """The message that the effect sends, if it sends one. `diff` then has it as text."""
     diff: str
+    rows: ChangedRows | None = None
+    """The rows that it changed, if they were asked for. `diff` then has none of them."""
 
 
 class EffectDetails(Result):
@@ -107,7 +112,9 @@ class EffectDetails(Result):
     waits: Wait | None = None
 
 
-async def effect_details(engine: Engine, identifier: str) -> EffectDetails:
+async def effect_details(
+    engine: Engine, identifier: str, rows: Span | None = None
+) -> EffectDetails:
     def gather(tx: LedgerTransaction) -> tuple[Effect, EffectDetails, LoadedBackend | Failure]:
         effect = tx.effects[identifier]
         backend = engine.backends.find(sources_of(tx, [effect]))[effect.intent.source]
@@ -123,6 +130,10 @@ async def effect_details(engine: Engine, identifier: str) -> EffectDetails:
         details = replace(details, inquiry=await resolution.inquiry(engine, effect))
     try:
         contents = await anyio.to_thread.run_sync(_load_contents, engine, effect, backend)
+        if rows is not None and effect.state in HAPPENED:
+            conflicts = await latest_conflicts(engine, effect.run)
+            more = partial(_with_rows, engine, effect, backend, contents, conflicts, rows)
+            contents = await anyio.to_thread.run_sync(more)
     except LostBlob as lost:
         return replace(details, withheld=f"Its saved data is {lost}.")
     return replace(details, contents=contents)
@@ -138,6 +149,26 @@ def _load_contents(engine: Engine, effect: Effect, backend: LoadedBackend) -> Ef
         message=messaging.message(record.undo, payloads) if messaging else None,
         diff=backend.diff(record.undo, payloads),
     )
+
+
+def _with_rows(
+    engine: Engine,
+    effect: Effect,
+    backend: LoadedBackend,
+    contents: EffectContents,
+    conflicts: Mapping[str, str],
+    span: Span,
+) -> EffectContents:
+    # The diff of files is whole already.
+    if (comparing := backend.traits.comparing) is None or any(
+        map(is_file, effect.intent.resources)
+    ):
+        return contents
+    payloads = engine.ledger.scratch()
+    found = comparing.compare([recorded(effect, payloads)], payloads, lambda resource: True)
+    if not found.tables:
+        return contents
+    return replace(contents, diff=found.caption, rows=rows_of(found.tables, conflicts, span))
 
 
 def _without_contents(engine: Engine, tx: LedgerTransaction, effect: Effect) -> EffectDetails:

@@ -40,7 +40,7 @@ class FileEvent(Result):
     moved_from: str | None = None
 
 
-def locations_of(tx: LedgerTransaction, path: str) -> list[str]:
+def _locations_of(tx: LedgerTransaction, path: str) -> list[str]:
     """Return the keys that a path may mean: itself if absolute, or else one under each root."""
     if os.path.isabs(path):
         return [_key(path)]
@@ -65,12 +65,26 @@ async def file_history(
         raise Failure("invalid_arguments", "A path cannot hold a null character.")
 
     def query(tx: LedgerTransaction) -> Listing[FileEvent]:
-        events = _Walk(engine, tx).history(locations_of(tx, path))
+        events = _Walk(engine, tx).history(_locations_of(tx, path))
         if last := before and tx.complete(before, "effect"):
             events = islice(dropwhile(lambda event: event.row.effect != last, events), 1, None)
         return take(events, Span(limit=limit))
 
     return await engine.ledger.read(query)
+
+
+def path_test(engine: Engine, tx: LedgerTransaction, path: str) -> Callable[[str], bool]:
+    """Return a test of whether the run with an id touched a file or a folder."""
+    if not (keys := _locations_of(tx, path)):
+        return lambda run: False
+    surely, perhaps = lookups.runs_within(tx.sql, keys), lookups.effects_around(tx.sql, keys)
+    walk = _Walk(engine, tx)
+
+    def touches(run: str) -> bool:
+        around = tx.effects.many(perhaps.get(run, ()))
+        return run in surely or any(walk.event(effect, keys) for effect in around)
+
+    return touches
 
 
 class _Walk:
@@ -103,7 +117,7 @@ class _Walk:
             effects = tx.effects.many(ids)
             for effect in reversed(effects) if backward else effects:
                 seq = effect.seq
-                if not (found := self._event(effect, keys)):
+                if not (found := self.event(effect, keys)):
                     continue
                 yield effect, *found
                 if backward:
@@ -115,7 +129,7 @@ class _Walk:
                     keys = names
                     break
 
-    def _event(
+    def event(
         self, effect: Effect, keys: Sequence[str]
     ) -> tuple[FileEvent, list[tuple[str, str]]] | None:
         """Return what an effect did to these paths, if anything, and the moves that it made."""

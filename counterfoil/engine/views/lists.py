@@ -15,7 +15,7 @@ from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.policy import approval_requests
 from counterfoil.engine.policy.approval_requests import Parties
 from counterfoil.engine.rollback.selection import complete_run
-from counterfoil.engine.views.run_search import RunSearch, matcher
+from counterfoil.engine.views.run_search import RunSearch, matching
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.projects import EVERY_RUN
@@ -108,8 +108,8 @@ async def list_runs(
     def query(tx: LedgerTransaction) -> Listing[RunRow]:
         start = before and tx.complete(before, "run")
         found = tx.runs.newest_first([status] if status else [], start, tx.focus)
-        matching = filter(matcher(tx, search), filter(has_label, found))
-        wanted, has_more = take(matching, Span(limit=limit))
+        found = matching(engine, tx, search, filter(has_label, found))
+        wanted, has_more = take(found, Span(limit=limit))
         return Listing([run_row(tx, run) for run in wanted], has_more)
 
     return await engine.ledger.read(query)

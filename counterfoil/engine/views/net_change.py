@@ -21,7 +21,7 @@ from counterfoil.ledger.states import LIVE, REVERSED, STANDING, UNSETTLED, State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.comparison import FileAction, FileDifference, TableDifference
 from counterfoil.registry.contract import LostBlob
-from counterfoil.registry.resources import Resource
+from counterfoil.registry.resources import Resource, ResourceIndex
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import clip, size_text, utc_time
 
@@ -144,6 +144,11 @@ async def compare(engine: Engine, work: Work) -> Compared:
     named = [effect for effect in series.effects if effect.id.startswith(tuple(ids))]
     patterns += [resource.key for effect in named for resource in effect.intent.resources]
 
+    touched = ResourceIndex(each for effect in series.effects for each in effect.intent.resources)
+    if stray := next((pattern for pattern in patterns if _misses(pattern, touched)), None):
+        message = f"'{clip(stray, 200)}' matches nothing that this work touched."
+        raise Failure("not_found", message, hint="Give a path, a glob, a table or an effect's id.")
+
     def wanted(resource: Resource) -> bool:
         return not work.only or any(map(resource.matches, patterns))
 
@@ -158,6 +163,11 @@ async def compare(engine: Engine, work: Work) -> Compared:
         and (not work.only or effect in named or any(map(wanted, effect.intent.resources)))
     ]
     return Compared(_net_change(work, series, found, others), found)
+
+
+def _misses(pattern: str, touched: ResourceIndex) -> bool:
+    # A glob may be meant for a file inside a folder that an effect names.
+    return "*" not in pattern and not touched.matching(pattern)
 
 
 def _names_an_effect(pattern: str, effects: Sequence[Effect]) -> bool:

@@ -48,7 +48,8 @@ def compare(
             if changes:
                 tables.setdefault(name, _NetTable(database)).take(effect.effect, changes)
     differences = (tables[name].difference() for name in sorted(tables))
-    return Comparison((), [table for table in differences if table.counts], unexplained)
+    caption = record.show(with_samples=False) if len(effects) == 1 else ""
+    return Comparison((), [table for table in differences if table.counts], unexplained, caption)
 
 
 def _changes(record: UndoRecord, blobs: Blobs) -> list[RowChange]:

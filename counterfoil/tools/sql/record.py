@@ -263,7 +263,7 @@ class UndoRecord(BaseModel):
                 lines.append(f"{what}: {', '.join(part.strip() for part in (*gone, *new))}")
         return lines
 
-    def show(self) -> str:
+    def show(self, *, with_samples: bool = True) -> str:
         """Return the text of a preview: the summary, the statement and sample rows."""
         lines = [self.summary]
         if self.does:
@@ -275,7 +275,7 @@ class UndoRecord(BaseModel):
         lines.append(self.statement)
         if self.params:
             lines.append(f"params: {compact(self.params)}")
-        for touched in self.touched:
+        for touched in self.touched if with_samples else ():
             if not touched.table.index_of:
                 lines += _samples(touched)
         return "\n".join(lines) + "\n"
