@@ -2,6 +2,7 @@
 
 import os
 import random
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 from tests.harness.trees import snapshot
+from tests.test_docs import blocks
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="It needs modes, links or a pty.")
 LINES = "".join(f"line {number}\n" for number in range(1, 31))
@@ -250,3 +252,11 @@ def test_a_terminal_gets_colour_a_pager_and_no_control_characters(rig):
     rig.write("long.txt", LINES)
     shown = at_a_terminal(rig, "diff", PAGER="sed s/^/paged:/", NO_COLOR="1")
     assert "paged:+line 30" in shown and "\x1b" not in shown
+
+
+def test_the_manuals_examples_run(rig, monkeypatch):
+    rig.write("notes.md", "one\n")
+    monkeypatch.chdir(rig.root)
+    (examples,) = blocks("sh", "docs/reviewing.md")
+    for line in examples.splitlines():
+        assert "notes.md" in rig.cli(*shlex.split(line, comments=True)[1:]).output

@@ -16,6 +16,7 @@ from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.states import NEVER_HAPPENED
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.comparison import FileAction, FileDifference
+from counterfoil.registry.loaded_backend import LoadedBackend
 from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import clip
@@ -93,6 +94,7 @@ class _Walk:
     def __init__(self, engine: Engine, tx: LedgerTransaction) -> None:
         self._engine = engine
         self._tx = tx
+        self._backends: dict[str, LoadedBackend | Failure] = {}
         self._goal: Callable[[str], str] = cache(lambda run: clip(title_of(tx, tx.runs[run]), 300))
 
     def history(self, keys: list[str]) -> Iterator[FileEvent]:
@@ -136,7 +138,9 @@ class _Walk:
         if effect.intent.idle or effect.state in NEVER_HAPPENED:
             return None
         near = Footprint(Resource(key, key) for key in keys)
-        backends = backends_of(self._engine, self._tx, [effect])
+        if effect.intent.source not in self._backends:
+            self._backends.update(backends_of(self._engine, self._tx, [effect]))
+        backends = {effect.intent.source: self._backends[effect.intent.source]}
         found = differences(self._engine, [effect], backends, lambda each: near.overlaps([each]))
         moves = [move for file in found.files for key in keys for move in _moves(file, key)]
         files = [

@@ -144,7 +144,7 @@ class _Tracker:
                 track.origin, track.stretches = track.path, track.stretches[-1:]
         gone = {(t.origin, t.kind == "folder"): t for t in tracks if t.origin and not t.exists}
         kept = []
-        for track in (track for track in tracks if track.exists):
+        for track in [track for track in tracks if track.exists]:
             # A new file in the place of a deleted one, as after an atomic save, is a change to it.
             key = track.path, track.kind == "folder"
             kept.append(
