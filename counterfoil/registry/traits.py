@@ -149,7 +149,7 @@ class Dividing(Protocol):
 
 @runtime_checkable
 class Comparing(Protocol):
-    def compare(
+    def net_change_of(
         self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
     ) -> Comparison:
         """Work out what these effects, oldest first, changed in all. May block.

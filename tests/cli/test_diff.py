@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import pytest
 
+from tests.harness.rig import writing
 from tests.harness.trees import snapshot
 from tests.test_docs import blocks
 
@@ -199,6 +200,10 @@ def test_each_kind_of_target_and_only_narrow_it(rig, monkeypatch):
     assert list(files_of(rig, "--only", "two.md")) == ["src/two.md"]
     assert list(files_of(rig, "--only", "*.py")) == ["src/one.py"]
     assert "matches nothing" in rig.cli("diff", "--only", "../three.md", exits=1).output
+    draft = rig.stage(writing("staged.txt", "1"), run=run)["draft"]
+    assert "not been committed" in rig.cli("diff", draft, exits=1).output
+    rig.call("commit_draft", draft=draft)
+    assert list(files_of(rig, draft)) == ["staged.txt"]
     assert "No run" in rig.cli("diff", "r_none", exits=1).output
 
 
@@ -213,6 +218,8 @@ def test_what_a_patch_cannot_hold_is_told_in_comments(rig, hooked):
     rig.put(".mcp.json", rig.text(".mcp.json").replace('"a": 1', '"a": 2'))
     rig.put("wide.txt", "two\n".encode("utf-16"))
     rig.put("logo.png", b"\x89PNG\0new!")
+    rig.put(".cursor/mcp.json", f'{{"token": "{token}"}}\n')
+    rig.put("opencode.json", f'{{"token": "{token}"}}\n')
     rig.put("plain.txt", "plain\n")
     hooked.end(call)
     before = as_git_sees(start)
@@ -222,6 +229,16 @@ def test_what_a_patch_cannot_hold_is_told_in_comments(rig, hooked):
     assert "# changed logo.png. It is binary or too large to compare: 8 bytes to 9 bytes." in text
     change = rig.cli_json("diff")
     assert token not in f"{text} {change} {rig.call('show', id=change['run'])}"
+
+
+def test_credentials_in_a_large_deleted_folder_are_masked(rig):
+    rig.put("old/.git/config", "[remote]\nurl = https://me:hunter2pass@example.com/x\n")
+    for number in range(60):
+        rig.put(f"old/{number}.txt", "x\n")
+    if rig.call("delete_path", path="old", recursive=True)["status"] != "applied":
+        rig.approve()
+    text = rig.cli("diff").output
+    assert "https://me:[credential removed]@" in text and "hunter2pass" not in text
 
 
 def at_a_terminal(rig, *words, **environment):

@@ -59,7 +59,12 @@ def differences(
                 found.others[effect.id] = f"Its saved data is {lost}."
     for backend, series in records.items():
         assert backend.traits.comparing is not None
-        comparison = backend.traits.comparing.compare(series, payloads, wanted)
+        try:
+            comparison = backend.traits.comparing.net_change_of(series, payloads, wanted)
+        except Failure as failure:
+            # A newer release may have written a record. The other backends' work is still shown.
+            found.others.update((record.effect, failure.message) for record in series)
+            continue
         found.files += comparison.files
         found.tables += comparison.tables
         found.others.update(dict.fromkeys(comparison.unexplained))

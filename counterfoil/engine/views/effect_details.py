@@ -165,7 +165,7 @@ def _with_rows(
     ):
         return contents
     payloads = engine.ledger.scratch()
-    found = comparing.compare([recorded(effect, payloads)], payloads, lambda resource: True)
+    found = comparing.net_change_of([recorded(effect, payloads)], payloads, lambda resource: True)
     if not found.tables:
         return contents
     return replace(contents, diff=found.caption, rows=rows_of(found.tables, conflicts, span))

@@ -182,6 +182,9 @@ def _series(engine: Engine, tx: LedgerTransaction, work: Work) -> _Series:
     else:
         target = selection.complete_target(engine, tx, work.target or "last")
         run, effects = selection.scope(tx, target)
+        if kind_of(target) == "draft" and not effects:
+            message = f"{target} has not been committed, so it has changed nothing."
+            raise Failure("not_found", message, hint="Use show to see what it would change.")
         effects = [effect for effect in effects if since is None or effect.at >= since]
     ids = {effect.id for effect in effects}
     # An undo of one of the others shows in that one's state.

@@ -107,7 +107,7 @@ class Files:
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return diffs.script_diff(Script.from_json(undo), blobs)
 
-    def compare(
+    def net_change_of(
         self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
     ) -> Comparison:
         scripts = {effect.effect: Script.from_json(effect.undo) for effect in effects}

@@ -105,13 +105,13 @@ class Git:
         with self._stage() as stage:
             return commits.as_made(stage, record) or record.preview(blobs)
 
-    def compare(
+    def net_change_of(
         self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
     ) -> Comparison:
         """Compare the working trees. The file tools' effects are taken too."""
         own = {effect.effect for effect in effects if "script" in effect.undo}
         scripts = [replace(each, undo=each.undo.get("script", each.undo)) for each in effects]
-        found = self._files.compare(scripts, blobs, wanted)
+        found = self._files.net_change_of(scripts, blobs, wanted)
         return found._replace(unexplained={*own, *found.unexplained})
 
     @contextmanager

@@ -101,7 +101,7 @@ class Database:
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return UndoRecord.load(undo).show()
 
-    def compare(
+    def net_change_of(
         self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
     ) -> Comparison:
         return net_rows.compare(effects, blobs, self.whole, wanted)

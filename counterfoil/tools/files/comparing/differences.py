@@ -9,7 +9,7 @@ from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.resources import Resource
 from counterfoil.support.values import size_text
 from counterfoil.tools.files import diffs
-from counterfoil.tools.files.access import credentials
+from counterfoil.tools.files.access import credentials, masking
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.comparing.patches import Side, git_mode, section
 from counterfoil.tools.files.comparing.secret_files import looks_secret
@@ -148,7 +148,7 @@ class _File:
         media_type = _PICTURES.get(os.path.splitext(track.path)[1].lower())
         ends = track.stretches[0].before, track.stretches[-1].after
         saved = [node.content if node and node.kind == "file" else None for node in ends]
-        is_shown = any(saved) and not (track.is_masked or track.is_settings)
+        is_shown = any(saved) and not track.is_masked
         return Picture(media_type, *saved) if media_type and is_shown else None
 
     def _sections(self, pairs: Sequence[Pair]) -> Iterator[str]:
@@ -190,14 +190,12 @@ class _File:
 
     def _masked(self, old: bytes, new: bytes) -> tuple[bytes, bytes] | None:
         """Return the contents as they may be shown, or `None` if they are too large to mask."""
-        track = self._track
-        if not (track.is_masked or track.is_settings):
+        if not (self._track.is_masked or masking.applies(self._paths, self._track.path)):
             return old, new
         if max(len(old), len(new)) > credentials.MAX_MASKED_BYTES:
             return None
         hidden = credentials.masked(old), credentials.masked(new)
-        # A person must see all that an agent wrote into settings that held no credentials.
-        if hidden == (old, new) or (not track.is_masked and hidden[0] == old):
+        if hidden == (old, new):
             return old, new
         self._is_exact = False
         self._notes.append("Its credentials are masked.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from counterfoil.support.paths import within
 from counterfoil.tools.files import diffs
-from counterfoil.tools.files.access import client_files, credentials
+from counterfoil.tools.files.access import credentials
 from counterfoil.tools.files.nodes import Node, same_contents
 from counterfoil.tools.files.script import Op, Script
 
@@ -34,8 +34,6 @@ class Track:
     effects: dict[str, None] = field(default_factory=dict)
     is_masked: bool = False
     """Credentials are hidden in whatever is shown of it."""
-    is_settings: bool = False
-    """Credentials that it held before a change are hidden."""
 
     def extend(self, before: Node | None, after: Node | None) -> None:
         if self.stretches and same_contents(self.stretches[-1].after, before):
@@ -56,7 +54,7 @@ def follow(scripts: Mapping[str, Script]) -> list[Track]:
         for op in script.ops:
             for track in tracker.take(op) if op.path not in caches else ():
                 track.effects[effect] = None
-                _note_masking(track, op, script, subjects)
+                track.is_masked |= _needs_mask(op, script, subjects)
         for path, (old, new) in script.chmods.items():
             if changed := tracker.for_mode(path, script):
                 changed.change_mode(old, new)
@@ -64,13 +62,9 @@ def follow(scripts: Mapping[str, Script]) -> list[Track]:
     return tracker.finish()
 
 
-def _note_masking(track: Track, op: Op, script: Script, subjects: set[str]) -> None:
-    is_linked = script.is_loaded and client_files.could_be_settings(
-        os.path.basename(op.path).lower()
-    )
-    is_named = any(map(credentials.is_credential_file, filter(None, (op.path, track.origin))))
-    track.is_masked |= diffs.needs_mask(op, script, subjects)
-    track.is_settings |= is_linked or is_named
+def _needs_mask(op: Op, script: Script, subjects: set[str]) -> bool:
+    is_named = any(map(credentials.is_credential_file, filter(None, (op.path, op.source))))
+    return is_named or (op.source is None and diffs.needs_mask(op, script, subjects))
 
 
 class _Tracker:
@@ -162,5 +156,4 @@ def _joined(deleted: Track, created: Track) -> Track:
     deleted.new_mode = created.new_mode
     deleted.effects |= created.effects
     deleted.is_masked |= created.is_masked
-    deleted.is_settings |= created.is_settings
     return deleted
