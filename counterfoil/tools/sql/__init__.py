@@ -10,8 +10,9 @@ which the ledger stores before the COMMIT. If the COMMIT gets no reply, `commit_
 what happened.
 
 Undo: `statement_undo` compares the saved images with the rows as they are now (`merge`), and has
-the adapter write back only what the statement changed. `migration_undo` reverses DDL. An undo is
-captured like a statement, so it can be redone.
+the adapter write back only what the statement changed. If some rows are kept or in conflict,
+`row_undo` undoes the others, and `row_groups` says which rows cannot be parted. `migration_undo`
+reverses DDL. An undo is captured like a statement, so it can be redone.
 
 The other files:
 

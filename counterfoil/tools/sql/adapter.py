@@ -117,6 +117,12 @@ class DroppedObject(NamedTuple):
     column: str | None = None
 
 
+class ForeignKey(NamedTuple):
+    columns: list[str]
+    parent: str
+    parent_columns: list[str]
+
+
 class RowCount(NamedTuple):
     """How much data a table or a column holds."""
 
@@ -220,6 +226,9 @@ class Catalog(Protocol):
 
     def parents(self, name: str) -> list[str]:
         """Return the tables that this table has a foreign key to."""
+
+    def foreign_keys(self, name: str) -> list[ForeignKey]:
+        """Return a table's own foreign keys."""
 
     def partition_root(self, name: str) -> str:
         """Return the name under which a table's rows are recorded. A partition uses its root's."""
@@ -334,6 +343,11 @@ class Adapter(Protocol):
 
     def current_rows(self, changes: Sequence[RowChange]) -> list[Row | None]:
         """Return, for each change, the row that has its key now, or `None`."""
+
+    def rows_to_undo(
+        self, changes: Sequence[RowChange], saved: Captured, options: UndoOptions
+    ) -> list[Row | None]:
+        """Like `current_rows`, but finds rows without a key as `restore` would."""
 
     def restore(self, captured: Captured, options: UndoOptions) -> Captured:
         """Undo row changes, and return what the undo itself changed. Raises `Conflict`."""

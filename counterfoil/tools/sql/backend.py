@@ -25,9 +25,11 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
 from counterfoil.tools.sql import commit_status, net_rows, reads
 from counterfoil.tools.sql.adapter import Adapter
+from counterfoil.tools.sql.changes import row_resource
 from counterfoil.tools.sql.definitions import tools
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.record import UndoRecord
+from counterfoil.tools.sql.rows import unpack
 from counterfoil.tools.sql.transaction import Transaction
 
 T = TypeVar("T")
@@ -97,6 +99,23 @@ class Database:
             finally:
                 with anyio.CancelScope(shield=True):
                     await to_thread.run_sync(unit.close)
+
+    def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:
+        """List the rows that a statement changed. A migration has no parts."""
+        record = UndoRecord.load(effect.undo)
+        if record.migration or record.escaped:
+            return ()
+        saved = record.captured(blobs)
+        tables = {touched.table.name: touched.table for touched in saved.touched}
+        if saved.packed:
+            # Importing APSW is slow, so a server that needs no SQLite does not.
+            from counterfoil.tools.sql.sqlite import changesets
+
+            changes = changesets.decode(saved.data, tables)
+        else:
+            changes = unpack(saved.data, tables)
+        rows = (row_resource(self.whole, change) for change in changes if not change.table.index_of)
+        return list(dict.fromkeys(rows))
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return UndoRecord.load(undo).show()

@@ -14,12 +14,13 @@ from counterfoil.registry.contract import (
     Ties,
     Undo,
 )
+from counterfoil.registry.errors import Left
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.values import clip, counted
 from counterfoil.tools.sql.losses import Losses
 from counterfoil.tools.sql.record import UndoRecord
-from counterfoil.tools.sql.rows import label
+from counterfoil.tools.sql.rows import RowChange, label
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Prepared:
     """See `Captured.unsupported`."""
     losses: Losses = field(default_factory=Losses)
     ties: Ties | None = None
+    left: Sequence[Left] = ()
 
 
 def describe(
@@ -50,10 +52,12 @@ def describe(
 ) -> Change:
     """Return the `Change` for a step. A `provisional` one is prepared again once admitted."""
     record = prepared.record
+    is_forced = isinstance(step, Undo) and (step.force or step.parts.forced)
+    is_gone = record.changes_nothing and not prepared.left
     return Change(
         step.effect,
         EffectClass.IRREVERSIBLE if record.escaped else EffectClass.REVERSIBLE,
-        _summary(step, record, database),
+        _summary(step, prepared, database),
         resources_of(record, database),
         record.model_dump(),
         blobs=record.blobs,
@@ -61,9 +65,10 @@ def describe(
         basis=prepared.basis,
         measures={"rows": record.total + max(prepared.losses.values.values(), default=0)},
         concerns=_concerns(prepared),
-        already_done=AlreadyDone.of(wholly=record.changes_nothing, partly=prepared.partly_undone),
-        supersedes=None if isinstance(step, Undo) and step.force else record.supersedes,
+        already_done=AlreadyDone.of(wholly=is_gone, partly=prepared.partly_undone),
+        supersedes=None if is_forced else record.supersedes,
         atomic=True,
+        left=prepared.left,
         policy=PolicyFacts(
             unmeasured=("rows",) if prepared.unmeasured else (), provisional=provisional
         ),
@@ -76,7 +81,8 @@ def describe(
     )
 
 
-def _summary(step: Call | Undo, record: UndoRecord, database: Resource) -> str:
+def _summary(step: Call | Undo, prepared: Prepared, database: Resource) -> str:
+    record = prepared.record
     if isinstance(step, Call) and record.does:
         return f"{database.name}: {record.summary}"
     if isinstance(step, Call):
@@ -85,7 +91,7 @@ def _summary(step: Call | Undo, record: UndoRecord, database: Resource) -> str:
     if record.untried:
         return f"not tried beforehand, since {record.untried}"
     if record.changes_nothing:
-        return "already as it was"
+        return "restore no row" if prepared.left else "already as it was"
     return record.summary if record.outline else f"restore {counted(record.total, 'row')}"
 
 
@@ -106,6 +112,11 @@ def inside(database: Resource, *parts: str) -> Resource:
     """Return the resource for a table, or for one of its rows, in a database."""
     path = "".join("/" + part.replace("/", "%2F") for part in parts)
     return Resource(database.key + path, database.name + path)
+
+
+def row_resource(database: Resource, change: RowChange) -> Resource:
+    """Return the resource for a changed row, which is a part of its statement."""
+    return inside(database, change.table.label, change.table.name_of(change.row))
 
 
 def resources_of(record: UndoRecord, database: Resource) -> tuple[Resource, ...]:

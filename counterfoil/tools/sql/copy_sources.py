@@ -213,6 +213,19 @@ def _count(
     return SourceCounts(rows=rows, filled=filled, copied=list(map(len, copied)))
 
 
+def recounted(db: Adapter, sources: Sequence[CopySource], some: Captured) -> list[CopySource]:
+    """Count a statement's sources again, for only some of the rows that it wrote."""
+    written, found = _WrittenValues(db, some), []
+    for source in sources if written.tables else ():
+        census = None
+        if source.census and (table := db.catalog.table(source.table)):
+            with suppress(Refused), db.savepoint():
+                row_filter = _row_filter(source.key, written)
+                census = _count(db, table, source.columns, row_filter, written, source.limit)
+        found.append(source.model_copy(update={"census": census}))
+    return found
+
+
 def source_loss(
     db: Adapter, source: CopySource, saved: Captured, options: UndoOptions
 ) -> str | None:
@@ -264,6 +277,10 @@ def _table_loss(
             now = _count(db, table, columns, row_filter, written, source.limit)
     except Refused:
         return f"{table.label} can no longer be read as it was"
+    if source.key and source.key[1:] == (table.name, source.key[0]) and len(table.key) == 1:
+        # Each row was its own source, so a deleted row took its copy with it.
+        filled = [min(now.rows, cells) if cells == then.rows else cells for cells in then.filled]
+        then = SourceCounts(rows=now.rows, filled=filled, copied=then.copied)
     # Whether every row that was counted is one that the statement copied.
     all_copied = not source.limit and (bool(source.key) or len(written.changes) >= then.rows)
     if now.rows < then.rows and (all_copied or not now.rows):

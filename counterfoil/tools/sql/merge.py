@@ -4,13 +4,23 @@ It decides cell by cell what an undo may write without overwriting later work, a
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from counterfoil.registry.errors import Conflict
 from counterfoil.support.values import counted
-from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, Table, TableChanges, label, same
+from counterfoil.tools.sql.rows import (
+    UNSEEN,
+    Overwritten,
+    Row,
+    RowChange,
+    Table,
+    TableChanges,
+    label,
+    same,
+)
 from counterfoil.tools.sql.values import compact
 
 
@@ -65,19 +75,49 @@ def append_only_advice(tables: Iterable[str]) -> str:
     )
 
 
+class Obstacle(NamedTuple):
+    """Something that has happened to a row since the effect."""
+
+    change: RowChange
+    reason: str
+    """A phrase that follows the row's name."""
+    cells: Row = ()
+    """The later values that a force would overwrite."""
+    sentence: str = ""
+
+    @property
+    def message(self) -> str:
+        return self.sentence or f"{_row_name(self.change)} {self.reason}."
+
+
+class RowVerdict(NamedTuple):
+    """What `merge` finds for one row."""
+
+    writes: bool
+    conflicts: Sequence[Obstacle]
+    already_undone: Sequence[Obstacle]
+
+
 @dataclass
 class MergeResult:
     """What an undo has to write, and what it found in its way."""
 
     writes: list[RowChange] = field(default_factory=list)
     """The changes from each row as it is now to what it should be."""
-    conflicts: list[str] = field(default_factory=list)
+    conflicts: list[Obstacle] = field(default_factory=list)
     kept: Counter[str] = field(default_factory=Counter)
     """By volatile column, the number of rows that keep a later value."""
-    already_undone: list[str] = field(default_factory=list)
-    """A message for each change that someone else has undone."""
+    already_undone: list[Obstacle] = field(default_factory=list)
+    """The changes that someone else has undone."""
     consumed: set[str] = field(default_factory=set)
     """The tables from which someone has removed rows that triggers added."""
+
+    @property
+    def overwrote(self) -> list[Overwritten]:
+        return [
+            Overwritten(each.message, (each.change.table.key_of(each.change.row), each.cells))
+            for each in self.conflicts
+        ]
 
     @property
     def residue(self) -> list[str]:
@@ -99,6 +139,29 @@ def merge(found: Iterable[tuple[RowChange, Row | None]], options: UndoOptions) -
     `found` pairs each of the effect's changes with its row as it is now.
     """
     merged = MergeResult()
+    merged.writes = [write for write in _decide(found, merged, options) if write]
+    if options.interdependent and merged.writes:
+        merged.conflicts += merged.already_undone
+    if merged.conflicts and not options.force:
+        raise Conflict(conflict_message([each.message for each in merged.conflicts]))
+    return merged
+
+
+def judge(
+    found: Iterable[tuple[RowChange, Row | None]], options: UndoOptions
+) -> Iterator[RowVerdict]:
+    """Like `merge`, but give each row a verdict of its own."""
+    merged = MergeResult()
+    for write in _decide(found, merged, options):
+        yield RowVerdict(write is not None, tuple(merged.conflicts), tuple(merged.already_undone))
+        merged.conflicts.clear()
+        merged.already_undone.clear()
+
+
+def _decide(
+    found: Iterable[tuple[RowChange, Row | None]], merged: MergeResult, options: UndoOptions
+) -> Iterator[RowChange | None]:
+    """Yield each row's write, if it needs one, and note in `merged` what is in its way."""
     volatile: dict[str, set[int]] = {}
     for change, now in found:
         table = change.table
@@ -106,13 +169,7 @@ def merge(found: Iterable[tuple[RowChange, Row | None]], options: UndoOptions) -
             volatile[table.name] = options.volatile_in(table)
         decide = _undo_update if change.kind == "updated" else _undo_insert_or_delete
         target = decide(change, now, volatile[table.name], merged, options)
-        if target is not now:
-            merged.writes.append(RowChange(table, now, target))
-    if options.interdependent and merged.writes:
-        merged.conflicts += merged.already_undone
-    if merged.conflicts and not options.force:
-        raise Conflict(_conflict_message(merged.conflicts))
-    return merged
+        yield None if target is now else RowChange(table, now, target)
 
 
 def any_in_place(found: Iterable[tuple[RowChange, Row | None]], options: UndoOptions) -> bool:
@@ -137,7 +194,7 @@ def any_in_place(found: Iterable[tuple[RowChange, Row | None]], options: UndoOpt
     return False
 
 
-def _conflict_message(conflicts: Sequence[str]) -> str:
+def conflict_message(conflicts: Sequence[str]) -> str:
     more = f" ({len(conflicts) - 3:,} more like it.)" if len(conflicts) > 3 else ""
     return " ".join(conflicts[:3]) + more
 
@@ -165,9 +222,9 @@ def _undo_insert_or_delete(
     table = change.table
     if now is None:
         if change.kind == "inserted" and not table.key:
-            merged.conflicts.append(f"{_row_name(change)} has been changed or deleted since.")
+            merged.conflicts.append(Obstacle(change, "has been changed or deleted since"))
         elif change.kind == "inserted" and table.name not in options.appended:
-            merged.already_undone.append(f"{_row_name(change)} has been deleted since.")
+            merged.already_undone.append(Obstacle(change, "has been deleted since"))
         elif change.kind == "inserted" and not table.index_of:
             merged.consumed.add(table.label)
         return change.before
@@ -175,14 +232,15 @@ def _undo_insert_or_delete(
     cells = ", ".join(
         f"{table.columns[pos]} is {table.show_cell(now, pos)}" for pos in differing[:5]
     )
+    later = tuple([(pos, now[pos]) for pos in differing])
     if change.kind == "inserted":
         if differing:
-            merged.conflicts.append(f"{_row_name(change)} has been edited since: {cells}.")
+            merged.conflicts.append(Obstacle(change, f"has been edited since: {cells}", later))
         return None
     if differing:
-        merged.conflicts.append(f"{_row_name(change)} is now another row, whose {cells}.")
+        merged.conflicts.append(Obstacle(change, f"is now another row, whose {cells}", later))
         return change.before
-    merged.already_undone.append(f"{_row_name(change)} has been put back since.")
+    merged.already_undone.append(Obstacle(change, "has been put back since"))
     return now
 
 
@@ -200,7 +258,7 @@ def _undo_update(
     if now is None:
         if not volatile.issuperset(cells):
             fate = "changed or deleted" if table.keyless else "deleted, or given another key,"
-            merged.conflicts.append(f"{_row_name(change)} has been {fate} since.")
+            merged.conflicts.append(Obstacle(change, f"has been {fate} since"))
         # The later delete removed more than these cells, so not even a force restores the row.
         return None
     # A timestamp belongs to the row's latest edit, even if that fell in the same second.
@@ -211,14 +269,16 @@ def _undo_update(
         automatic = pos in volatile or f"{table.label}.{column}" in options.auto_updated
         if same(now[pos], before[pos]):
             if not automatic:
-                merged.already_undone.append(f"{column} of {_row_name(change)} has been set back.")
+                sentence = f"{column} of {_row_name(change)} has been set back."
+                reason = f"has had its {column} set back"
+                merged.already_undone.append(Obstacle(change, reason, sentence=sentence))
         elif automatic and ((edited and pos in volatile) or not same(now[pos], after[pos])):
             merged.kept[f"{table.label}.{column}"] += 1
         else:
             if not same(now[pos], after[pos]):
-                merged.conflicts.append(
-                    f"{column} of {_row_name(change)} is now {table.show_cell(now, pos)}, "
-                    f"not {table.show_cell(after, pos)} as it was written."
-                )
+                values = f"{table.show_cell(now, pos)}, not {table.show_cell(after, pos)}"
+                sentence = f"{column} of {_row_name(change)} is now {values} as it was written."
+                reason = f"has been edited since: {column} is {values}"
+                merged.conflicts.append(Obstacle(change, reason, (now[pos],), sentence))
             target[pos] = before[pos]
     return tuple(target) if _differences(tuple(target), now, set()) else now

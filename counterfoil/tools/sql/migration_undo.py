@@ -10,7 +10,7 @@ from counterfoil.tools.sql.adapter import Adapter, SchemaObject
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.migrations import TABLES, Irreversible, Outline
 from counterfoil.tools.sql.record import Migration, UndoRecord
-from counterfoil.tools.sql.rows import Captured, Row, RowChange, label, pack
+from counterfoil.tools.sql.rows import Captured, Overwritten, Row, RowChange, label, pack
 from counterfoil.tools.sql.tokens import quoted
 
 
@@ -112,7 +112,7 @@ class _Reversal:
             message = f"The schema of {label(name)} has changed since, at: {line}"
             raise Conflict(message, forceable=False)
 
-    def _overwritten(self, rows: list[RowChange], where: str) -> list[str]:
+    def _overwritten(self, rows: list[RowChange], where: str) -> list[Overwritten]:
         """Raise if dropping `rows` would destroy later data. If forced, return their digest."""
         contents = migrations.digest_of(rows)
         if not rows or contents == self._migration.contents:
@@ -123,7 +123,7 @@ class _Reversal:
                 f"{where} now holds data that dropping it would destroy, "
                 f"in {counted(len(rows), 'row')} such as ({sample})."
             )
-        return [contents]
+        return [Overwritten(f"{where} holds data in {counted(len(rows), 'row')}.", contents)]
 
     def drop(self) -> Reversed:
         present = {

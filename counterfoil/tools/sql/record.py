@@ -14,10 +14,22 @@ from counterfoil.registry.contract import Blobs, Recorded
 from counterfoil.registry.errors import check_format
 from counterfoil.support.values import Json, clip, counted
 from counterfoil.tools.sql.adapter import Definition, Origin, SchemaObject
-from counterfoil.tools.sql.rows import Captured, TableChanges, label, pack_rowids, unpack_rowids
+from counterfoil.tools.sql.row_groups import writes_row_by_row
+from counterfoil.tools.sql.rows import (
+    Captured,
+    Overwritten,
+    TableChanges,
+    digest,
+    label,
+    pack_rowids,
+    unpack_rowids,
+)
+from counterfoil.tools.sql.statements import from_sql
+from counterfoil.tools.sql.tokens import Dialect
 from counterfoil.tools.sql.values import compact
 
 FORMAT = 2
+_SHOWN_OVERWRITTEN = 20
 
 _APPENDED_IN_FORMAT_1 = re.compile(r"The rows that triggers added to (.+) stay\.")
 """Format 1 names such tables only in its residue, in exactly these words."""
@@ -107,6 +119,12 @@ class UndoRecord(BaseModel):
     """See `UndoOptions.auto_updated`."""
     orphans: list[list[Json]] = []
     """See `UndoOptions.broken_references`."""
+    by_row: bool | None = None
+    """Some of its rows can be undone without the rest. `None` in format 1."""
+    taken: list[tuple[int, int]] | None = None
+    """For an undo of only some rows: their positions among the effect's changes, as ranges."""
+    overwrote: list[str] = []
+    """For a forced undo: lines that tell a person what later work it overwrites."""
     rehearsed: bool = True
     """False if it runs only at the commit, because it may act outside the transaction."""
     untried: str | None = None
@@ -131,6 +149,23 @@ class UndoRecord(BaseModel):
         # If the clock has been set back, the time says nothing about which server was running.
         sent_at = effect.sent_at if effect.sent_at <= effect.now else 0.0
         return Origin(self.identity, self.witness, sent_at)
+
+    def is_by_row(self, dialect: Dialect) -> bool:
+        """Return `by_row`. Format 1 does not say what triggers did, so they rule it out."""
+        if self.by_row is not None:
+            return self.by_row
+        is_tied = self.triggered or self.began_loose or self.migration
+        return not is_tied and writes_row_by_row(from_sql(self.statement, dialect), self.touched)
+
+    def note_overwritten(self, overwritten: Sequence[Overwritten]) -> str:
+        """Describe what a forced undo overwrites, and return a digest of all of it."""
+        contents = digest(overwritten)
+        self.overwrote = [clip(each.description, 1000) for each in overwritten[:_SHOWN_OVERWRITTEN]]
+        if overwritten:
+            # Two previews differ whenever the work does, even where it is not listed or is cut.
+            changes = counted(len(overwritten), "later change")
+            self.overwrote.append(f"In all {changes}, with the fingerprint {contents[:16]}.")
+        return contents
 
     def store_captured(self, captured: Captured, blobs: Blobs) -> None:
         """Take over what was captured, and save its rows as blobs."""
@@ -275,6 +310,8 @@ class UndoRecord(BaseModel):
         lines.append(self.statement)
         if self.params:
             lines.append(f"params: {compact(self.params)}")
+        if self.overwrote:
+            lines += ["@@ later work that is overwritten", *(f"- {it}" for it in self.overwrote)]
         for touched in self.touched if with_samples else ():
             if not touched.table.index_of:
                 lines += _samples(touched)

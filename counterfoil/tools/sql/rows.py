@@ -49,6 +49,10 @@ class Table(BaseModel):
         """Return a row's key, or the whole row if the table has no key."""
         return tuple([row[pos] for pos in self.key]) if self.key else row
 
+    def name_of(self, row: Row) -> str:
+        """Return the last part of a row's name as a resource. Without a key, it is a digest."""
+        return ",".join(map(str, self.key_of(row)))[:100] if self.key else digest([row])[:8]
+
     def declared(self, row: Row) -> Row:
         """Return a row without its rowid, which is not part of its data."""
         return row[len(self.key) :] if self.keyless else row
@@ -108,6 +112,14 @@ class RowidChange(NamedTuple):
     """`None` if the row was deleted."""
 
 
+class Overwritten(NamedTuple):
+    """Later work that a forced undo overwrites."""
+
+    description: str
+    contents: object = None
+    """All that is lost, which the description may cut short."""
+
+
 def appended_residue(table: str) -> str:
     """Return the residue for an append-only table that keeps its new rows."""
     return f"The rows that triggers added to {label(table)} stay."
@@ -147,7 +159,7 @@ class TableChanges(BaseModel):
         if self.keys is None or self.table.keyless or len(self.keys) == NAMED_ROWS:
             self.keys = None
         else:
-            self.keys.append(",".join(map(str, self.table.key_of(change.row)))[:100])
+            self.keys.append(self.table.name_of(change.row))
 
     def reversed(self) -> "TableChanges":
         """Return the summary of the opposite changes."""
@@ -189,6 +201,8 @@ class Captured:
     triggered: bool = False
     reads_other_rows: bool = False
     """See `Impact.reads_other_rows`. SQLite tells which code runs only as it runs the statement."""
+    triggers_add_own_rows: bool = False
+    """A trigger may insert into the statement's own table."""
     rowids: list[RowidChange] = field(default_factory=list)
     unsaved: list[str] = field(default_factory=list)
     """The tables that it wrote to besides those in `touched`."""
@@ -206,7 +220,7 @@ class Captured:
     """A forced undo may leave that constraint unmet."""
     returned: Json = None
     """The result of a RETURNING clause."""
-    overwrote: list[str] = field(default_factory=list)
+    overwrote: list[Overwritten] = field(default_factory=list)
     """For a forced undo: the later work that it overwrote. The undo's basis is a digest of this."""
     partly_undone: bool = False
     """For an undo: some rows or cells had been restored already."""

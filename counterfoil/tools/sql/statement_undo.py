@@ -1,17 +1,23 @@
 """Undoing one statement inside a transaction, either for real or as a trial."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from counterfoil.registry.contract import Parts
 from counterfoil.registry.errors import Conflict
+from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
 from counterfoil.tools.sql import copy_sources, migration_undo
 from counterfoil.tools.sql.adapter import Adapter, Refused
 from counterfoil.tools.sql.merge import UndoOptions, any_in_place, append_only_advice
 from counterfoil.tools.sql.record import UndoRecord
+from counterfoil.tools.sql.row_undo import RowUndo, Undone, Write
 from counterfoil.tools.sql.rows import (
     Captured,
+    Overwritten,
     Row,
+    TableChanges,
     appended_residue,
     pack,
 )
@@ -65,8 +71,20 @@ def undo(
     options: UndoOptions,
     record: UndoRecord,
     later: LaterRecords,
-) -> Captured:
-    """Undo an effect, keeping later work, and return the rows that changed. Raises `Conflict`."""
+    *,
+    parts: Parts,
+    database: Resource,
+    may_stay_unmet: bool,
+) -> Undone:
+    """Undo an effect, or the rows that `parts` chooses, keeping later work. Raises `Conflict`."""
+
+    def write(rows: Captured, options: UndoOptions) -> Captured:
+        with db.savepoint():
+            made = reverse(db, original, rows, options, record)
+            if made.unmet_constraint and not may_stay_unmet:
+                raise Conflict(made.unmet_constraint, forceable=made.forceable)
+        return made
+
     options = _with_auto_columns(options, [original])
     lost = _lost_source(db, original, saved, options, later)
     if unsaved := [name for name in original.unsaved_appends if not options.is_append_only(name)]:
@@ -77,21 +95,43 @@ def undo(
             )
         options = replace(options, append_only=[*options.append_only, *map(str.lower, unsaved)])
     try:
-        done = reverse(db, original, saved, options, record)
+        done = _undo_rows(db, original, saved, options, later, parts, database, write)
     except Conflict as conflict:
-        if original.migration or not conflict.forceable:
-            raise
-        # An insert does not show which columns triggers set automatically, but a later update does.
-        informed = _with_auto_columns(options, later(None))
-        if informed == options:
-            raise
-        done = reverse(db, original, saved, informed, record)
-    if lost and (done.touched or record.outline):
+        if lost and not options.force:
+            # Neither leaving some rows nor forcing them gets past the lost source.
+            raise Conflict(conflict.message, forceable=conflict.forceable) from None
+        raise
+    if lost and (done.made.touched or record.outline):
         reason = f"What it wrote may be the only copy of its data: {lost}."
         if not options.force:
             raise Conflict(reason)
-        done.overwrote = [*done.overwrote, reason]
+        done.made.overwrote = [*done.made.overwrote, Overwritten(reason)]
     return done
+
+
+def _undo_rows(
+    db: Adapter,
+    original: UndoRecord,
+    saved: Captured,
+    options: UndoOptions,
+    later: LaterRecords,
+    parts: Parts,
+    database: Resource,
+    write: Write,
+) -> Undone:
+    """Undo an effect whole if that is asked for and it works, and otherwise go by row."""
+    if original.migration or not saved.touched:
+        return Undone(write(saved, options), saved)
+    if not (parts.kept or parts.undone):
+        with suppress(Conflict):
+            return Undone(write(saved, options), saved)
+    # An insert does not show which columns triggers set automatically, but a later update does.
+    options = _for_effect(_with_auto_columns(options, later(None)), original)
+    _refuse_changed_schema(db, [each for each in saved.touched if not options.keeps_rows(each)])
+    try:
+        return RowUndo(db, original, saved, options, parts, database, write).run()
+    except Refused as refusal:
+        raise _refused(refusal) from None
 
 
 def remains(
@@ -135,6 +175,22 @@ def _with_auto_columns(options: UndoOptions, records: Iterable[UndoRecord]) -> U
     return replace(options, volatile={*options.volatile, *auto_columns})
 
 
+def _for_effect(options: UndoOptions, original: UndoRecord) -> UndoOptions:
+    """Add the facts that an effect's record holds."""
+    rekeyed = any({"inserted", "deleted"} <= touched.counts.keys() for touched in original.touched)
+    return replace(
+        options,
+        interdependent=original.triggered or rekeyed,
+        appended=[touched.table.name for touched in original.touched if touched.appended],
+        auto_updated=original.stamped,
+        broken_references=[tuple(violation) for violation in original.orphans],
+    )
+
+
+def _refused(refusal: Refused) -> Conflict:
+    return Conflict(f"The database refuses the undo. {refusal.message}", forceable=False)
+
+
 def reverse(
     db: Adapter, original: UndoRecord, saved: Captured, options: UndoOptions, record: UndoRecord
 ) -> Captured:
@@ -142,23 +198,15 @@ def reverse(
 
     Fills in the schema's part of `record`.
     """
-    rekeyed = any({"inserted", "deleted"} <= touched.counts.keys() for touched in original.touched)
-    options = replace(
-        options,
-        interdependent=original.triggered or rekeyed,
-        appended=[touched.table.name for touched in original.touched if touched.appended],
-        auto_updated=original.stamped,
-        broken_references=[tuple(violation) for violation in original.orphans],
-    )
+    options = _for_effect(options, original)
     try:
         if original.migration:
             return migration_undo.undo(db, original, saved, options, record)
         rest, append_only = _without_append_only(db, saved, options)
-        _refuse_changed_schema(db, rest)
+        _refuse_changed_schema(db, rest.touched)
         done = db.restore(rest, options)
     except Refused as refusal:
-        message = f"The database refuses the undo. {refusal.message}"
-        raise Conflict(message, forceable=False) from None
+        raise _refused(refusal) from None
     return replace(done, residue=[*done.residue, *map(appended_residue, append_only)])
 
 
@@ -174,8 +222,8 @@ def _without_append_only(
     return replace(saved, touched=touched, data=rest.data, packed=False), append_only
 
 
-def _refuse_changed_schema(db: Adapter, saved: Captured) -> None:
-    for table in (touched.table for touched in saved.touched):
+def _refuse_changed_schema(db: Adapter, changed: Sequence[TableChanges]) -> None:
+    for table in (touched.table for touched in changed):
         now = db.catalog.table(table.name)
         if now is None:
             raise Conflict(f"{table.label} has been renamed or dropped since.", forceable=False)

@@ -22,16 +22,16 @@ from counterfoil.registry.contract import (
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
-from counterfoil.support.values import fingerprint
 from counterfoil.tools.sql import (
     auto_columns,
     copy_sources,
     forecasts,
     migrations,
+    row_groups,
     statement_undo,
     statements,
 )
-from counterfoil.tools.sql.adapter import Adapter, Refused, RetryTransaction, WouldBlock
+from counterfoil.tools.sql.adapter import Adapter, Impact, Refused, RetryTransaction, WouldBlock
 from counterfoil.tools.sql.basis import BasisTracker
 from counterfoil.tools.sql.changes import Prepared, describe, inside, resources_of
 from counterfoil.tools.sql.draft_dependencies import DependencyFinder
@@ -238,9 +238,8 @@ class Transaction:
             raise Failure("rejected", problem, hint=hint)
         record.store_captured(captured, self._blobs)
         if not record.escaped:
-            self._record_undo_facts(
-                call, record, captured, began_unmet or bool(captured.unmet_constraint)
-            )
+            is_unmet = began_unmet or bool(captured.unmet_constraint)
+            self._record_undo_facts(call, record, captured, impact, is_unmet)
         if record.escaped:
             record.does, record.lost = lost.actions, record.lost or lost.rows
         record.residue = captured.residue
@@ -266,12 +265,22 @@ class Transaction:
         return prepared
 
     def _record_undo_facts(
-        self, call: Call, record: UndoRecord, captured: Captured, constraint_unmet: bool
+        self,
+        call: Call,
+        record: UndoRecord,
+        captured: Captured,
+        impact: Impact,
+        constraint_unmet: bool,
     ) -> None:
         """Record what a statement's undo will need to know, and try the undo if it is in doubt."""
         db, options = self._db, self._options
         record.sources = copy_sources.find_sources(db, record.statement, captured, options)
         record.stamped = auto_columns.auto_updated(db, record.statement, captured)
+        # Code that reads other rows, or adds to the same table, hides which row caused what.
+        is_mixed = impact.reads_other_rows or (captured.triggered and captured.reads_other_rows)
+        record.by_row = not (
+            is_mixed or captured.triggers_add_own_rows or constraint_unmet or record.migration
+        ) and row_groups.writes_row_by_row(record.statement, db.dialect, captured.touched)
         if captured.needs_trial:
             if call.effect not in self._trials:
                 self._trials[call.effect] = statement_undo.trial(
@@ -294,27 +303,34 @@ class Transaction:
             self._options, volatile={*self._options.volatile, *self._auto_columns}, force=undo.force
         )
         record = UndoRecord(statement=original.undo_statement)
-        captured = statement_undo.undo(
-            self._db, original, saved, options, record, partial(self._later_records, undo, original)
+        done = statement_undo.undo(
+            *(self._db, original, saved, options, record),
+            partial(self._later_records, undo, original),
+            parts=undo.parts,
+            database=self._database,
+            may_stay_unmet=may_stay_unmet and original.began_loose,
         )
-        if captured.unmet_constraint and not (may_stay_unmet and original.began_loose):
-            raise Conflict(captured.unmet_constraint, forceable=captured.forceable)
+        captured = done.made
         record.store_captured(
             replace(captured, triggered=captured.triggered or original.triggered), self._blobs
         )
         record.inherit(original, captured.auto_columns)
+        record.by_row, record.taken = original.is_by_row(self._db.dialect), done.taken
+        if done.chosen is not saved:
+            record.sources_of_redo = copy_sources.recounted(self._db, original.sources, done.chosen)
         self._auto_columns.update(record.stamps)
-        logged = sum(
-            touched.counts["inserted"]
-            for touched in original.touched
-            if options.keeps_rows(touched)
+        expected = sum(
+            sum(touched.counts.values())
+            for touched in done.chosen.touched
+            if not (touched.table.index_of or options.keeps_rows(touched))
         )
         return Prepared(
             record,
-            fingerprint(captured.overwrote),
+            record.note_overwritten(captured.overwrote),
             list(dict.fromkeys((*original.residue, *captured.residue))),
             captured.unmet_constraint,
-            captured.partly_undone or record.total < original.total - logged,
+            captured.partly_undone or record.total < expected,
+            left=done.left,
         )
 
     def _remains(self, undo: Undo, conflict: Conflict) -> bool:

@@ -320,7 +320,12 @@ class PostgresAdapter:
         return {name: self._relation(name) for name in {change.table.name for change in changes}}
 
     def current_rows(self, changes: Sequence[RowChange]) -> list[Row | None]:
-        return restore.current_rows(self._session, self._relations(changes), changes, UndoOptions())
+        return self.rows_to_undo(changes, Captured(), UndoOptions())
+
+    def rows_to_undo(
+        self, changes: Sequence[RowChange], saved: Captured, options: UndoOptions
+    ) -> list[Row | None]:
+        return restore.current_rows(self._session, self._relations(changes), changes, options)
 
     def restore(self, captured: Captured, options: UndoOptions) -> Captured:
         changes = self.changes(captured)

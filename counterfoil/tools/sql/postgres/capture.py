@@ -24,6 +24,7 @@ from counterfoil.tools.sql.rows import (
     pack,
 )
 from counterfoil.tools.sql.statements import Statement
+from counterfoil.tools.sql.tokens import words
 
 T = TypeVar("T")
 
@@ -288,6 +289,13 @@ def _to_captured(observed: Observed, direct: Collection[str], options: UndoOptio
             observed.why_irreversible = cannot_remove_rows(name)
     relations = observed.relations.values()
     captured.triggered = any(relation.triggers for relation in relations)
+    own = {words(name, "postgresql")[-1] for name in direct}
+    code = (words(source, "postgresql") for relation in relations for source in relation.triggers)
+    captured.triggers_add_own_rows = any(
+        word == "into" and not own.isdisjoint(found[pos + 1 : pos + 4 : 2])
+        for found in code
+        for pos, word in enumerate(found)
+    )
     captured.needs_trial = captured.triggered or any(
         relation.may_refuse_undo or _may_swap_unique_values(relation, observed.changes)
         for relation in relations

@@ -5,7 +5,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from counterfoil.tools.sql.adapter import Definition, DroppedObject, Refused, RowCount, SchemaObject
+from counterfoil.tools.sql.adapter import (
+    Definition,
+    DroppedObject,
+    ForeignKey,
+    Refused,
+    RowCount,
+    SchemaObject,
+)
 from counterfoil.tools.sql.postgres import definitions, drop_impact
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.rows import Row, Table
@@ -115,6 +122,17 @@ WHERE indrelid = $1::text::regclass AND indisprimary AND indnkeyatts = 1
 _PARENTS = f"""
 SELECT {NAME} FROM {RELATIONS}
 WHERE c.oid IN (SELECT confrelid FROM pg_constraint WHERE conrelid = $1::regclass)
+"""
+_FOREIGN_KEYS = f"""
+SELECT (SELECT json_agg(attname ORDER BY at) FROM pg_attribute
+        JOIN unnest(conkey) WITH ORDINALITY key(attnum, at) USING (attnum)
+        WHERE attrelid = conrelid),
+  {NAME},
+  (SELECT json_agg(attname ORDER BY at) FROM pg_attribute
+   JOIN unnest(confkey) WITH ORDINALITY key(attnum, at) USING (attnum) WHERE attrelid = confrelid)
+FROM pg_constraint, {RELATIONS}
+WHERE conrelid = ANY ($1::regclass::oid || ARRAY(SELECT relid::oid FROM pg_partition_tree($1)))
+  AND conparentid = 0 AND c.oid = coalesce(pg_partition_root(confrelid), confrelid)
 """
 
 
@@ -273,6 +291,12 @@ class PostgresCatalog:
 
     def parents(self, name: str) -> list[str]:
         return [row[0] for row in self._session.run(_PARENTS, name)]
+
+    def foreign_keys(self, name: str) -> list[ForeignKey]:
+        return [
+            ForeignKey(json.loads(columns), parent, json.loads(referenced))
+            for columns, parent, referenced in self._session.run(_FOREIGN_KEYS, name)
+        ]
 
     def partition_root(self, name: str) -> str:
         query = f"SELECT {NAME} FROM {RELATIONS} WHERE c.oid = pg_partition_root(to_regclass($1))"

@@ -285,7 +285,7 @@ class Restorer:
             captured,
             residue=residue,
             unmet_constraint=unmet_constraint,
-            overwrote=merged.conflicts,
+            overwrote=merged.overwrote,
             partly_undone=bool(merged.already_undone),
             auto_columns=self._auto_columns,
         )

@@ -222,6 +222,11 @@ class SqliteAdapter:
     def current_rows(self, changes: Sequence[RowChange]) -> list[Row | None]:
         return changesets.current_rows(self._connection, changes)
 
+    def rows_to_undo(
+        self, changes: Sequence[RowChange], saved: Captured, options: UndoOptions
+    ) -> list[Row | None]:
+        return self._restorer.rows_to_undo(changes, saved, options)
+
     def restore(self, captured: Captured, options: UndoOptions) -> Captured:
         return self._restorer.restore(captured, options)
 

@@ -93,6 +93,7 @@ def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement
         )
     captured.triggered, captured.returned = write_set.triggered, returned
     captured.reads_other_rows = any(map(catalog.reads_other_rows, write_set.code))
+    captured.triggers_add_own_rows = write_set.direct in write_set.filled
     captured.why_irreversible = captured.why_irreversible or _why_incomplete(
         connection, catalog, write_set, unkeyed
     )

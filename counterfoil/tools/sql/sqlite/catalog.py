@@ -6,7 +6,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import groupby
 
-from counterfoil.tools.sql.adapter import Definition, DroppedObject, Refused, RowCount, SchemaObject
+from counterfoil.tools.sql.adapter import (
+    Definition,
+    DroppedObject,
+    ForeignKey,
+    Refused,
+    RowCount,
+    SchemaObject,
+)
 from counterfoil.tools.sql.named_rows import trigger_reads_rows
 from counterfoil.tools.sql.rows import Row, Table, TableChanges
 from counterfoil.tools.sql.sqlite.connection import Connection
@@ -226,6 +233,18 @@ class SqliteCatalog:
     def parents(self, name: str) -> list[str]:
         named = self._run('SELECT DISTINCT "table" FROM pragma_foreign_key_list(?)', [name])
         return list(filter(None, (self.resolve(quoted(parent)) for (parent,) in named)))
+
+    def foreign_keys(self, name: str) -> list[ForeignKey]:
+        listed = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id, seq'
+        primary = "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk"
+        found = []
+        for _, pairs in groupby(self._run(listed, [name]), lambda row: row[0]):
+            _, (written, *_), columns, referenced = map(list, zip(*pairs, strict=True))
+            if parent := self.resolve(quoted(written)):
+                if None in referenced:
+                    referenced = [column for (column,) in self._run(primary, [parent])]
+                found.append(ForeignKey(columns, parent, referenced))
+        return found
 
     def reads_other_rows(self, name: str) -> bool:
         """Whether a trigger may depend on more than the row that fires it. A view always does."""

@@ -47,6 +47,8 @@ class WriteSet:
     """The table that the statement itself names."""
     triggered: bool = False
     """A trigger writes too."""
+    filled: set[str] = field(default_factory=set)
+    """The tables that triggers insert into."""
     code: set[str] = field(default_factory=set)
     """The names of the triggers and views that it runs."""
     rowids: set[str] = field(default_factory=set)
@@ -274,6 +276,8 @@ def _authorize(
         write_set.tables.setdefault(name, set()).add(action)
         write_set.direct = write_set.direct or name
         write_set.triggered = write_set.triggered or by is not None
+        if by is not None and action == apsw.SQLITE_INSERT:
+            write_set.filled.add(name)
         write_set.updated.add((detail or "").lower())
         if detail == "ROWID":
             write_set.rowids.add(name)

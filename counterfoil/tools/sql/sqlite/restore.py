@@ -48,6 +48,18 @@ class Restorer:
         self._check_references(done, options)
         return done
 
+    def rows_to_undo(
+        self, changes: Sequence[RowChange], saved: Captured, options: UndoOptions
+    ) -> list[Row | None]:
+        """Find each change's row. One that has moved is given under the rowid that it had."""
+        with self._connection.with_stub_collations():
+            moved = self._relocated(list(changes), saved, options)
+            rows = changesets.current_rows(self._connection, moved)
+        return [
+            (change.row[0], *row[1:]) if row and change.table.keyless else row
+            for change, row in zip(changes, rows, strict=True)
+        ]
+
     def _invert(self, saved: Captured) -> Captured | None:
         """The fast path for many untouched rows: apply the inverted changeset, or return `None`."""
         tables = [touched.table for touched in saved.touched]
@@ -104,7 +116,7 @@ class Restorer:
             done,
             rowids=[change for restorer in restorers.values() for change in restorer.made()],
             residue=[*residue, *(f"The index of {name} was rebuilt." for name in outdated)],
-            overwrote=merged.conflicts,
+            overwrote=merged.overwrote,
             partly_undone=bool(merged.already_undone),
         )
 
