@@ -245,6 +245,8 @@ class Adapter(Protocol):
     """
 
     dialect: Dialect
+    file_mark: str | None
+    """After a commit: a text that names the database's state until its next write, if one can."""
 
     @property
     def catalog(self) -> Catalog: ...
@@ -287,7 +289,7 @@ class Adapter(Protocol):
 
     @property
     def provisional(self) -> bool:
-        """Whether the transaction needs a lock that it may keep only once it is admitted."""
+        """Whether the transaction has left out a lock or a write until it is admitted."""
 
     def identify(self) -> tuple[Json, Json]:
         """Return the database's identity, and the part of it that survives a restart."""

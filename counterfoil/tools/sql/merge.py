@@ -48,6 +48,9 @@ class UndoOptions:
     """
     broken_references: Sequence[Row] = ()
     """On SQLite, the foreign key violations that existed before the effect."""
+    file_mark: str | None = None
+    """If the undo is only previewed: the effect's mark. While that holds, nothing need be written.
+    """
 
     def is_append_only(self, table: str) -> bool:
         name = label(table).replace('"', "").lower()

@@ -14,7 +14,7 @@ from counterfoil.registry.contract import Blobs, Recorded
 from counterfoil.registry.errors import check_format
 from counterfoil.support.values import Json, clip, counted
 from counterfoil.tools.sql.adapter import Definition, Origin, SchemaObject
-from counterfoil.tools.sql.row_groups import writes_row_by_row
+from counterfoil.tools.sql.row_groups import is_plain_write
 from counterfoil.tools.sql.rows import (
     Captured,
     Overwritten,
@@ -138,6 +138,8 @@ class UndoRecord(BaseModel):
     witness: Json = None
     """See `Origin.witness`."""
     identity: Json = None
+    file_mark: str | None = None
+    """See `Adapter.file_mark`. Only a large change has one, if it was its transaction's last."""
 
     @classmethod
     def load(cls, undo: Json) -> "UndoRecord":
@@ -155,7 +157,7 @@ class UndoRecord(BaseModel):
         if self.by_row is not None:
             return self.by_row
         is_tied = self.triggered or self.began_loose or self.migration
-        return not is_tied and writes_row_by_row(from_sql(self.statement, dialect), self.touched)
+        return not is_tied and is_plain_write(from_sql(self.statement, dialect), self.touched)
 
     def note_overwritten(self, overwritten: Sequence[Overwritten]) -> str:
         """Describe what a forced undo overwrites, and return a digest of all of it."""

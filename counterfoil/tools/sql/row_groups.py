@@ -9,14 +9,22 @@ from contextlib import suppress
 from itertools import pairwise
 
 from counterfoil.tools.sql import lineage
-from counterfoil.tools.sql.adapter import Catalog, ForeignKey
-from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, Table, TableChanges
+from counterfoil.tools.sql.adapter import Catalog, ForeignKey, Impact
+from counterfoil.tools.sql.rows import UNSEEN, Captured, Row, RowChange, Table, TableChanges
 from counterfoil.tools.sql.statements import Statement
 
 _WRITES = ("insert", "replace", "update", "delete", "merge")
 
 
-def writes_row_by_row(statement: Statement, touched: Sequence[TableChanges]) -> bool:
+def is_by_row(statement: Statement, impact: Impact, captured: Captured) -> bool:
+    """Whether all that a statement has just done can be traced to single rows of it."""
+    # Code that reads other rows, or adds to the same table, hides which row caused what.
+    reads = impact.reads_other_rows or (captured.triggered and captured.reads_other_rows)
+    is_traceable = not (reads or captured.triggers_add_own_rows)
+    return is_traceable and is_plain_write(statement, captured.touched)
+
+
+def is_plain_write(statement: Statement, touched: Sequence[TableChanges]) -> bool:
     """Whether a statement is one plain write to one table, which gives no row another key.
 
     A function, a block or a WITH query that writes may move data from one row to another.

@@ -152,7 +152,8 @@ class RowUndo:
 
     def _is_kept(self, group: _Group) -> bool:
         parts = self._parts
-        return bool(parts.kept) and any(parts.keeps(self._part(pos)) for pos in group.rows)
+        rows = [self._part(pos) for pos in group.rows] if parts.kept else []
+        return any(map(parts.keeps, rows)) and not any(row.key in parts.named for row in rows)
 
     def _blamed(self, group: _Group) -> list[int]:
         """Return a group's conflicting rows. A refusal does not say which row caused it."""

@@ -31,7 +31,7 @@ from counterfoil.tools.sql import (
     statement_undo,
     statements,
 )
-from counterfoil.tools.sql.adapter import Adapter, Impact, Refused, RetryTransaction, WouldBlock
+from counterfoil.tools.sql.adapter import Adapter, Refused, RetryTransaction, WouldBlock
 from counterfoil.tools.sql.basis import BasisTracker
 from counterfoil.tools.sql.changes import Prepared, describe, inside, resources_of
 from counterfoil.tools.sql.draft_dependencies import DependencyFinder
@@ -68,6 +68,7 @@ class Transaction:
         self._strict: set[int] = set()
         """The positions of the undos that may not leave a deferred constraint unmet."""
         self._trials: dict[str, Trial] = {}
+        self._previews_one_step = False
         self._auto_columns: set[str] = set()
         """The auto-updated columns that this transaction's undos have found."""
 
@@ -123,6 +124,7 @@ class Transaction:
         """
         self._db.begin(admitted=all(step.situation.admitted for step in steps))
         self._deferred, self._blocked = {}, None
+        self._previews_one_step = len(steps) == 1 and not steps[0].situation.admitted
         tracker = BasisTracker(self._db, self._options)
         for effect in earlier:
             record = UndoRecord.load(effect.undo)
@@ -239,7 +241,8 @@ class Transaction:
         record.store_captured(captured, self._blobs)
         if not record.escaped:
             is_unmet = began_unmet or bool(captured.unmet_constraint)
-            self._record_undo_facts(call, record, captured, impact, is_unmet)
+            is_by_row = row_groups.is_by_row(statement, impact, captured)
+            self._record_undo_facts(call, record, captured, is_by_row, is_unmet)
         if record.escaped:
             record.does, record.lost = lost.actions, record.lost or lost.rows
         record.residue = captured.residue
@@ -269,18 +272,14 @@ class Transaction:
         call: Call,
         record: UndoRecord,
         captured: Captured,
-        impact: Impact,
+        is_by_row: bool,
         constraint_unmet: bool,
     ) -> None:
         """Record what a statement's undo will need to know, and try the undo if it is in doubt."""
         db, options = self._db, self._options
         record.sources = copy_sources.find_sources(db, record.statement, captured, options)
         record.stamped = auto_columns.auto_updated(db, record.statement, captured)
-        # Code that reads other rows, or adds to the same table, hides which row caused what.
-        is_mixed = impact.reads_other_rows or (captured.triggered and captured.reads_other_rows)
-        record.by_row = not (
-            is_mixed or captured.triggers_add_own_rows or constraint_unmet or record.migration
-        ) and row_groups.writes_row_by_row(record.statement, db.dialect, captured.touched)
+        record.by_row = is_by_row and not (constraint_unmet or record.migration)
         if captured.needs_trial:
             if call.effect not in self._trials:
                 self._trials[call.effect] = statement_undo.trial(
@@ -302,6 +301,8 @@ class Transaction:
         options = replace(
             self._options, volatile={*self._options.volatile, *self._auto_columns}, force=undo.force
         )
+        if self._previews_one_step:
+            options = replace(options, file_mark=original.file_mark)
         record = UndoRecord(statement=original.undo_statement)
         done = statement_undo.undo(
             *(self._db, original, saved, options, record),
@@ -362,7 +363,12 @@ class Transaction:
         outcome = self._finish(records)
         if outcome.verdict is not Verdict.APPLIED:
             return [outcome] * len(changes)
-        return [replace(outcome, result=record.result) for record in records.values()]
+        outcomes = [replace(outcome, result=record.result) for record in records.values()]
+        last = records[changes[-1].effect]
+        if last.packed and not last.began_loose and (mark := self._db.file_mark):
+            last.file_mark = mark
+            outcomes[-1] = replace(outcomes[-1], undo=last.model_dump(), blobs=last.blobs)
+        return outcomes
 
     def _finish(self, records: dict[str, UndoRecord]) -> Outcome:
         """Run the deferred statements, and send the COMMIT."""

@@ -73,6 +73,7 @@ class PostgresAdapter:
     """Has one connection that writes, and opens a second, the observer, when a write needs it."""
 
     dialect: Dialect = "postgresql"
+    file_mark: str | None = None
 
     def __init__(self, address: Address, limits: Limits) -> None:
         self._address = address

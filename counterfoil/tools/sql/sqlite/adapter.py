@@ -22,7 +22,7 @@ from counterfoil.tools.sql.rows import (
     Table,
     check_size,
 )
-from counterfoil.tools.sql.sqlite import capture, changesets, hidden_rowids, memory
+from counterfoil.tools.sql.sqlite import capture, changesets, file_marks, hidden_rowids, memory
 from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
 from counterfoil.tools.sql.sqlite.connection import Connection
 from counterfoil.tools.sql.sqlite.restore import Restorer, decode_captured
@@ -36,7 +36,7 @@ class SqliteAdapter:
     """Has one connection. A write holds the database's write lock from `begin` to its end."""
 
     dialect: Dialect = "sqlite"
-    provisional = False
+    file_mark: str | None = None
 
     def __init__(self, path: str, limits: Limits) -> None:
         self._connection = Connection(path, limits)
@@ -44,6 +44,7 @@ class SqliteAdapter:
         self.catalog = SqliteCatalog(self._connection)
         self._restorer = Restorer(self._connection, self.catalog)
         self._admitted = False
+        self._commits: int | None = None
         self._violations_before: dict[str, int] = {}
         """For each table that refers to a dropped one, its foreign key violations before the drop.
         """
@@ -88,10 +89,15 @@ class SqliteAdapter:
         self._admitted = admitted
         memory.allow(self._connection, memory.OWN_BYTES)
         self._run(f"{'ROLLBACK; ' if self._db.in_transaction else ''}BEGIN IMMEDIATE")
+        self._commits = file_marks.commits(self._connection)
         # A large write that outgrows the cache spills to the file before it is done.
         self._run(f"PRAGMA cache_size = -{_WRITE_CACHE_KIB}")
         self._restorer = Restorer(self._connection, self.catalog)
         self._violations_before = {}
+
+    @property
+    def provisional(self) -> bool:
+        return self._restorer.has_skipped_writes
 
     def release_locks(self) -> None:
         self._run(f"{'ROLLBACK; ' if self._db.in_transaction else ''}BEGIN")
@@ -246,6 +252,8 @@ class SqliteAdapter:
             if isinstance(error, apsw.FullError):
                 return Outcome(Verdict.REJECTED, cause)
             return Outcome(Verdict.UNKNOWN, f"The COMMIT failed part-way. {cause}")
+        # Counted under the lock, so that a write just after ours cannot pass as part of it.
+        self.file_mark = file_marks.mark(self._connection, self._commits and self._commits + 1)
         return Outcome(Verdict.APPLIED, "Its rows were read in the transaction, which committed.")
 
     def transaction_status(self, witness: Json) -> tuple[Outcome | None, bool]:

@@ -10,7 +10,7 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.tools.sql.adapter import Refused
 from counterfoil.tools.sql.merge import MergeResult, UndoOptions, merge
 from counterfoil.tools.sql.rows import UNSEEN, Captured, Row, RowChange, Table, unpack
-from counterfoil.tools.sql.sqlite import capture, changesets, hidden_rowids, keyless_tables
+from counterfoil.tools.sql.sqlite import capture, changesets, file_marks, hidden_rowids, keyless_tables
 from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
 from counterfoil.tools.sql.sqlite.connection import Connection
 from counterfoil.tools.sql.sqlite.hidden_rowids import RowidRestorer
@@ -30,6 +30,8 @@ class Restorer:
     def __init__(self, connection: Connection, catalog: SqliteCatalog) -> None:
         self._connection = connection
         self._catalog = catalog
+        self.has_skipped_writes = False
+        """An undo was only worked out, so the transaction must not be committed."""
         self.dangling: dict[str, Counter[Row]] = {}
         """For each table that an undo may leave with broken references, its violations before that.
         """
@@ -38,7 +40,7 @@ class Restorer:
         """Undo the saved changes, and return what the undo itself changed. Raises `Conflict`."""
         without_triggers = self._connection.with_option(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
         with without_triggers, self._connection.with_stub_collations():
-            done = self._invert(saved) or self._merge(saved, options)
+            done = self._invert(saved, options.file_mark) or self._merge(saved, options)
         appended = {touched.table.name for touched in saved.touched if not touched.direct}
         for touched in done.touched:
             touched.direct, touched.numbering = (
@@ -60,7 +62,7 @@ class Restorer:
             for change, row in zip(changes, rows, strict=True)
         ]
 
-    def _invert(self, saved: Captured) -> Captured | None:
+    def _invert(self, saved: Captured, file_mark: str | None) -> Captured | None:
         """The fast path for many untouched rows: apply the inverted changeset, or return `None`."""
         tables = [touched.table for touched in saved.touched]
         # SQLite compares by each column's collation, and obeys ON CONFLICT without reporting it.
@@ -77,7 +79,11 @@ class Restorer:
         ):
             return None
         inverse = apsw.Changeset.invert(saved.data)
-        if self._apply(inverse, [table.name for table in tables]):
+        connection = self._connection
+        if file_mark and file_mark == file_marks.mark(connection, file_marks.commits(connection)):
+            # The rows are as the effect left them, and an undo in doubt was tried back then.
+            self.has_skipped_writes = True
+        elif self._apply(inverse, [table.name for table in tables]):
             return None
         return Captured([touched.reversed() for touched in saved.touched], inverse, packed=True)
 
