@@ -104,7 +104,7 @@ def _bulk(folder):
         name = f"SQLite, {verb} of {ROWS:,} rows"
         yield Figure.ratio(f"{name}: capture / plain", capturing, bare, 4, 3)
         yield Figure.ratio(f"{name}: `rollback` / plain", undoing, bare, 4, 3)
-        yield Figure.ratio("The same with `plan_rollback`", both, bare)
+        yield Figure.ratio("The same with `plan_rollback`", both, bare, 4.5, 3)
     yield Figure("Peak resident during those", peak, " MiB", 300)
 
 

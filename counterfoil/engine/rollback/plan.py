@@ -82,6 +82,7 @@ class ChosenParts(TypedDict):
     """How an undo that is not simply whole was prepared, so that it is prepared alike again."""
 
     kept: list[str]
+    named: list[str]
     forced: list[str]
     skips_conflicts: bool
     left: str | None

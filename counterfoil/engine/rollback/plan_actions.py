@@ -209,6 +209,7 @@ class PlanBuilder:
         if left or chosen.kept or chosen.forced:
             self._plan.parts[effect.id] = {
                 "kept": sorted(chosen.kept),
+                "named": sorted(chosen.named),
                 "forced": sorted(chosen.forced),
                 "skips_conflicts": any(part.reason for part in left),
                 "left": digest_of_left(step.change),

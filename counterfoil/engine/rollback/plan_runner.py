@@ -224,6 +224,7 @@ class _Attempt:
             step.request = replace(step.request, chained=False)
         if chosen := self._plan.parts.get(step.original.id):
             keys = {"kept": set(chosen["kept"]), "forced": set(chosen["forced"])}
+            keys["named"] = set(chosen["named"])
             choose_parts(step, **keys, skips_conflicts=chosen["skips_conflicts"])
         if step.original.id in self._plan.forced and not step.is_forced:
             mark_forced(step)

@@ -165,7 +165,10 @@ async def _prepare_selection(
         # Each undo goes as far as it can, so that the steps after it show their own conflicts.
         for step in steps:
             kept = selection.kept_parts.get(step.original.id, ()) if step.original else ()
-            choose_parts(step, kept=frozenset(kept), skips_conflicts=True)
+            named = step.original and selection.named_parts.get(step.original.id)
+            choose_parts(
+                step, kept=frozenset(kept), named=frozenset(named or ()), skips_conflicts=True
+            )
         diffs = await prepare_with_force(engine, steps, request.force, selection.forced)
         changing = (
             {effect.id for effect, change in prepared_undos(steps) if not change.changes_nothing}

@@ -64,6 +64,8 @@ class Selection:
     """Effects that were marked undone without any change, so their work may be in place again."""
     kept_parts: Mapping[str, set[str]]
     """For each effect that `only` or `keep` divides, the keys of the parts that stay."""
+    named_parts: Picks
+    """What `only` names of the effects that `keep` does not. See `Parts.named`."""
     forced: Picks
 
 
@@ -198,6 +200,7 @@ def select(
         hidden,
         maybe_reappeared,
         kept_parts,
+        {effect: keys for effect, keys in wanted.items() if effect not in to_keep},
         forced,
     )
 

@@ -21,6 +21,8 @@ class Parts(NamedTuple):
     """Leave the parts that conflict, and undo the rest. With no rest, it is still a `Conflict`."""
     undone: Sequence[Recorded] = ()
     """Earlier undos that took back some parts, oldest first. Those parts are someone else's now."""
+    named: Set[str] = frozenset()
+    """The keys of the only parts asked for. What belongs with one goes too, even if in `kept`."""
 
     def keeps(self, part: Resource) -> bool:
         return _holds(self.kept, part)

@@ -45,6 +45,7 @@ class _Group:
     obstacles: dict[int, list[Obstacle]] = field(default_factory=dict)
     refusal: Conflict | None = None
     """Why a trial of its undo failed."""
+    was_tried_alone: bool = True
     is_kept: bool = False
     is_forced: bool = False
     writes: bool = False
@@ -184,7 +185,7 @@ class RowUndo:
                     batches += (batch[: len(batch) // 2], batch[len(batch) // 2 :])
                     continue
                 for group in batch:
-                    group.refusal = refusal
+                    group.refusal, group.was_tried_alone = refusal, len(batch) == 1
 
     def _rows_of(self, groups: Sequence[_Group]) -> Captured:
         """Return the saved changes of some groups."""
@@ -229,7 +230,8 @@ class RowUndo:
         for group in stuck:
             for pos in self._blamed(group):
                 if group.refusal:
-                    reason = f"cannot be restored: {group.refusal.message.removesuffix('.')}"
+                    which = "" if group.was_tried_alone else "is among rows that "
+                    reason = f"{which}cannot be restored: {group.refusal.message.removesuffix('.')}"
                 else:
                     reason = group.obstacles[pos][0].reason
                 part = self._part(pos)

@@ -1,7 +1,6 @@
 """Undoing one statement inside a transaction, either for real or as a trial."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from counterfoil.registry.contract import Parts
@@ -122,16 +121,21 @@ def _undo_rows(
     """Undo an effect whole if that is asked for and it works, and otherwise go by row."""
     if original.migration or not saved.touched:
         return Undone(write(saved, options), saved)
+    of_the_whole = None
     if not (parts.kept or parts.undone):
-        with suppress(Conflict):
+        try:
             return Undone(write(saved, options), saved)
+        except Conflict as conflict:
+            of_the_whole = conflict
     # An insert does not show which columns triggers set automatically, but a later update does.
     options = _for_effect(_with_auto_columns(options, later(None)), original)
     _refuse_changed_schema(db, [each for each in saved.touched if not options.keeps_rows(each)])
     try:
-        return RowUndo(db, original, saved, options, parts, database, write).run()
+        with db.savepoint():
+            return RowUndo(db, original, saved, options, parts, database, write).run()
     except Refused as refusal:
-        raise _refused(refusal) from None
+        # The rows cannot be read, so they cannot be told apart.
+        raise of_the_whole or _refused(refusal) from None
 
 
 def remains(

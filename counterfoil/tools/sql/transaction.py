@@ -365,7 +365,8 @@ class Transaction:
             return [outcome] * len(changes)
         outcomes = [replace(outcome, result=record.result) for record in records.values()]
         last = records[changes[-1].effect]
-        if last.packed and not last.began_loose and (mark := self._db.file_mark):
+        is_large_statement = last.packed and last.result is not None
+        if is_large_statement and not last.began_loose and (mark := self._db.file_mark):
             last.file_mark = mark
             outcomes[-1] = replace(outcomes[-1], undo=last.model_dump(), blobs=last.blobs)
         return outcomes

@@ -10,7 +10,13 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.tools.sql.adapter import Refused
 from counterfoil.tools.sql.merge import MergeResult, UndoOptions, merge
 from counterfoil.tools.sql.rows import UNSEEN, Captured, Row, RowChange, Table, unpack
-from counterfoil.tools.sql.sqlite import capture, changesets, file_marks, hidden_rowids, keyless_tables
+from counterfoil.tools.sql.sqlite import (
+    capture,
+    changesets,
+    file_marks,
+    hidden_rowids,
+    keyless_tables,
+)
 from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
 from counterfoil.tools.sql.sqlite.connection import Connection
 from counterfoil.tools.sql.sqlite.hidden_rowids import RowidRestorer
