@@ -29,7 +29,6 @@ from counterfoil.tools.sql.changes import row_resource
 from counterfoil.tools.sql.definitions import tools
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.record import UndoRecord
-from counterfoil.tools.sql.rows import unpack
 from counterfoil.tools.sql.transaction import Transaction
 
 T = TypeVar("T")
@@ -105,15 +104,7 @@ class Database:
         record = UndoRecord.load(effect.undo)
         if record.migration or record.escaped:
             return ()
-        saved = record.captured(blobs)
-        tables = {touched.table.name: touched.table for touched in saved.touched}
-        if saved.packed:
-            # Importing APSW is slow, so a server that needs no SQLite does not.
-            from counterfoil.tools.sql.sqlite import changesets
-
-            changes = changesets.decode(saved.data, tables)
-        else:
-            changes = unpack(saved.data, tables)
+        changes = record.changes(blobs)
         rows = (row_resource(self.whole, change) for change in changes if not change.table.index_of)
         return list(dict.fromkeys(rows))
 

@@ -13,7 +13,7 @@ from counterfoil.registry.contract import Blobs, LostBlob, Recorded
 from counterfoil.registry.resources import Resource
 from counterfoil.tools.sql.changes import inside
 from counterfoil.tools.sql.record import UndoRecord
-from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, Table, same, unpack
+from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, Table, same
 
 _VALUE_CHARACTERS = 500
 
@@ -39,7 +39,7 @@ def compare(
             if not touched.table.index_of and wanted(inside(database, touched.table.label))
         }
         try:
-            for change in _changes(record, blobs) if by_table else ():
+            for change in record.changes(blobs) if by_table else ():
                 if change.table.name in by_table:
                     by_table[change.table.name].append(change)
         except LostBlob:
@@ -50,17 +50,6 @@ def compare(
     differences = (tables[name].difference() for name in sorted(tables))
     caption = record.show(with_samples=False) if len(effects) == 1 else ""
     return Comparison((), [table for table in differences if table.counts], unexplained, caption)
-
-
-def _changes(record: UndoRecord, blobs: Blobs) -> list[RowChange]:
-    captured = record.captured(blobs)
-    tables = {touched.table.name: touched.table for touched in captured.touched}
-    if not captured.packed:
-        return unpack(captured.data, tables)
-    # Imported here, so that a server without a SQLite database never loads its library.
-    from counterfoil.tools.sql.sqlite import changesets
-
-    return changesets.decode(captured.data, tables)
 
 
 @dataclass(slots=True)
@@ -166,8 +155,7 @@ class _NetTable:
         )
 
     def _resource(self, row: _NetRow) -> Resource:
-        key = ",".join(map(str, row.table.key_of(row.image)))[:100]
-        return inside(self.database, row.table.label, key)
+        return inside(self.database, row.table.label, row.table.name_of(row.image))
 
     def _shown(self, action: RowAction, row: _NetRow) -> RowDifference:
         table = row.table

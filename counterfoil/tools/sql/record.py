@@ -18,10 +18,12 @@ from counterfoil.tools.sql.row_groups import is_plain_write
 from counterfoil.tools.sql.rows import (
     Captured,
     Overwritten,
+    RowChange,
     TableChanges,
     digest,
     label,
     pack_rowids,
+    unpack,
     unpack_rowids,
 )
 from counterfoil.tools.sql.statements import from_sql
@@ -202,6 +204,17 @@ class UndoRecord(BaseModel):
             with blobs.open(self.rowids) as source:
                 captured.rowids = unpack_rowids(source.read())
         return captured
+
+    def changes(self, blobs: Blobs) -> list[RowChange]:
+        """Load and decode the saved rows, without a connection."""
+        captured = self.captured(blobs)
+        tables = {touched.table.name: touched.table for touched in captured.touched}
+        if not captured.packed:
+            return unpack(captured.data, tables)
+        # Imported here, so that a server without a SQLite database never loads its library.
+        from counterfoil.tools.sql.sqlite import changesets
+
+        return changesets.decode(captured.data, tables)
 
     @property
     def counts(self) -> dict[str, dict[str, int]]:
