@@ -46,9 +46,11 @@ def totals_line(change: NetChange) -> str:
 
 def row_lines(found: ChangedRows) -> Iterator[str]:
     """Give each row a heading, and its old and new values as a removed and an added line."""
+    has_one_database = len({each.table.partition("/")[0] for each in found.tables}) == 1
     for row in found.rows.items:
+        table = row.table.partition("/")[2] if has_one_database else row.table
         conflict = f" conflict: {row.conflict}" if row.conflict else ""
-        yield visible(f"@@ {row.table.partition('/')[2]} ({row.key}){conflict}")
+        yield visible(f"@@ {table} ({row.key}){conflict}")
         yield from (_cells(*side) for side in (("-", row.before), ("+", row.after)) if side[1])
     if more := found.total - found.start - len(found.rows.items):
         yield f"@@ and {counted(more, 'more row')}"

@@ -46,6 +46,9 @@ def test_it_opens_whole_and_rolls_back(rig, postgres_server, monkeypatch, archiv
         effects = [each["effect"] for each in rig.cli_json("show", facts["run"])["effects"]]
         assert len(effects) == 12
         assert not any("withheld" in rig.cli_json("show", each) for each in effects)
+        change = rig.cli_json("diff", facts["run"])
+        assert "notes.txt" in [file["path"] for file in change["files"]]
+        assert len(change["tables"]) == 4 and change["rows"] and change["others"]
         assert rig.cli_json("stats")["rollbacks_with_residue"]["of"] == 1
         assert rig.portal.call(holder, rig.state, facts["token"]) == "bot"
 

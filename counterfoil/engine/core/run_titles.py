@@ -1,6 +1,7 @@
 """What a run is called when it is shown."""
 
 from counterfoil.ledger import lookups
+from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import HAPPENED, UNSETTLED, RunKind, State
 from counterfoil.ledger.transactions import LedgerTransaction
@@ -19,7 +20,7 @@ def title_of(tx: LedgerTransaction, run: Run) -> str:
     if run.target:
         return rollback_title(tx, tx.runs[tx.run_of(run.target)])
     if run.kind is RunKind.AUTOMATIC and run.goal in (UNNAMED, NO_PROMPT):
-        return _first_changes(tx, run) or run.goal
+        return _first_changes(tx, run) or _first_staged(tx, run) or run.goal
     return run.goal
 
 
@@ -42,3 +43,9 @@ def _first_changes(tx: LedgerTransaction, run: Run) -> str:
         named += [] if is_told or summary in named else [summary]
     has_more = len(named) > _NAMED_CHANGES
     return "; ".join(named[:_NAMED_CHANGES]) + ("; and more" if has_more else "")
+
+
+def _first_staged(tx: LedgerTransaction, run: Run) -> str:
+    drafts = (each.id for each in tx.proposals.of_run(run.id) if kind_of(each.id) == "draft")
+    steps = (step for draft in drafts for step in tx.steps.at(draft, [0]))
+    return next((f"Staged: {clip(step.summary, 80)}" for step in steps), "")

@@ -11,6 +11,8 @@ from counterfoil.server.truncation import MAX_CHARACTERS
 from counterfoil.support.errors import Failure
 from tests.harness.databases import Postgres, Sqlite
 from tests.harness.hooked import shell
+from tests.harness.repositories import Person, set_up_git
+from tests.harness.rig import writing
 
 LEDGERS = ["sqlite", pytest.param("postgres", marks=pytest.mark.on_postgres)]
 
@@ -101,6 +103,19 @@ def test_a_commit_is_listed_beside_the_files(rig, hooked):
     change = rig.cli_json("diff")
     assert [(file["path"], file["added"]) for file in change["files"]] == [("a", 1)]
     assert change["others"] and not any("withheld" in other for other in change["others"])
+
+
+def test_the_git_tools_changes_to_files_are_netted_with_the_file_tools(rig, monkeypatch):
+    set_up_git(monkeypatch)
+    person = Person.starting(rig.root)
+    person.on_branch("other", {"merged.txt": "theirs\n"})
+    rig.configure("[git]\n")
+    rig.call("git_merge", branch="other")
+    rig.write("merged.txt", "theirs\nmore\n")
+    change = rig.cli_json("diff")
+    listed = [(file["path"], file["action"], file["added"]) for file in change["files"]]
+    assert listed == [("merged.txt", "created", 2)]
+    assert [other["tool"] for other in change["others"]] == ["git_merge"]
 
 
 def test_an_agent_pages_through_a_runs_diff_without_its_secrets(rig):
@@ -197,6 +212,11 @@ def test_runs_are_titled_and_found_by_words_path_and_project(rig, ledger, monkey
     monkeypatch.chdir(rig.root / "docs")
     listed = rig.cli_json("runs", "fix", "--path", "refunds.md")["runs"]
     assert [run["run"] for run in listed] == [named]
+
+
+def test_an_unnamed_run_with_only_a_draft_is_titled_by_that(rig):
+    rig.stage(writing("a.txt", "1"))
+    assert [run["goal"] for run in rig.call("list_runs")["runs"]] == ["Staged: Create a.txt"]
 
 
 def test_a_rollbacks_run_is_titled_by_the_original_goal(rig):
