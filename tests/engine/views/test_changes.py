@@ -6,6 +6,7 @@ import pytest
 
 from counterfoil.app import open_for_person
 from counterfoil.cli.environment import setup_from
+from counterfoil.engine.api import Span
 from counterfoil.engine.api.changes import Work
 from counterfoil.server.truncation import MAX_CHARACTERS
 from counterfoil.support.errors import Failure
@@ -64,6 +65,16 @@ def test_every_updated_row_is_shown_in_order_with_the_conflicting_ones_first(rig
     assert whole_diff(rig, done["run"]) == "500 rows in 1 table.\n" + "".join(rows)
     assert rig.cli("show", done["effect"]).output.endswith(caption + "".join(rows))
 
+    db.run("UPDATE people SET age = -1 WHERE id > 470")
+    plan = rig.call("plan_rollback", target=done["run"])["plan"]
+    found = as_a_person(rig, lambda api: api.changes.rows(Work(), None, plan, Span(28, 4)))
+    listed = [(row.key, bool(row.conflict)) for row in found.rows.items]
+    assert listed == [("id=499", True), ("id=500", True), ("id=1", False), ("id=2", False)]
+    assert (found.total, found.rows.has_more) == (500, True)
+    assert rig.call("show", id=done["effect"])["diff"].startswith(
+        f"{caption}@@ people (id=471) conflict: "
+    )
+
 
 def test_rows_are_netted_and_a_persons_values_are_not_the_agents(rig, db):
     people(db, 5)
@@ -94,6 +105,13 @@ def test_equal_rows_without_a_key_are_counted_and_a_migration_is_listed(rig, db)
     change = rig.cli_json("diff")
     assert sorted(row["after"]["word"] for row in change["rows"]) == ['"c"', '"z"', '"z"']
     assert ["table tags appears" in other["summary"] for other in change["others"]] == [True]
+
+
+def test_an_undone_part_is_left_out(rig, db):
+    people(db, 3)
+    run = db.execute("UPDATE people SET age = 1")["run"]
+    rig.roll_back(run, only=["shop/people/2"])
+    assert [row["key"] for row in rig.cli_json("diff", run)["rows"]] == ["id=1", "id=3"]
 
 
 def test_a_commit_is_listed_beside_the_files(rig, hooked):
