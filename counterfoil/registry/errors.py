@@ -16,6 +16,7 @@ class Left(NamedTuple):
     """The later work that is in the way, as a phrase that follows the name. None if it is kept."""
     blocks: bool = True
     """Earlier effects on the part have to wait. If not, each of their undos is judged by itself."""
+    forceable: bool = True
 
 
 class Conflict(Failure):

@@ -145,4 +145,5 @@ def conflict_of(step: Step) -> Conflict | None:
         return None
     more = f" The same goes for {counted(len(parts) - 1, 'other part')}." * (len(parts) > 1)
     message = f"{parts[0].part.name} {str(parts[0].reason).removesuffix('.')}.{more}"
-    return Conflict(message, [left.part for left in parts], parts=parts, divisible=True)
+    resources, forceable = [left.part for left in parts], any(left.forceable for left in parts)
+    return Conflict(message, resources, forceable=forceable, parts=parts, divisible=True)

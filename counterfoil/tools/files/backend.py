@@ -23,7 +23,7 @@ from counterfoil.tools.files.comparing.differences import compare_scripts
 from counterfoil.tools.files.definitions import TOOLS
 from counterfoil.tools.files.reading.dispatch import run_read
 from counterfoil.tools.files.script import Script
-from counterfoil.tools.files.undo import chains
+from counterfoil.tools.files.undo import chains, layout
 from counterfoil.tools.files.unit import Unit
 from counterfoil.tools.files.view import View
 
@@ -103,6 +103,10 @@ class Files:
 
     def is_self_contained(self, effect: Recorded) -> bool:
         return chains.is_self_contained(effect.undo)
+
+    def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:
+        paths = Paths(self._workspace, View())
+        return layout.parts_of(paths, Script.from_json(effect.undo), blobs, finest=finest)
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
         return diffs.script_diff(Script.from_json(undo), blobs)

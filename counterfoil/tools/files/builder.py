@@ -57,6 +57,12 @@ class Builder:
                 content = self.view.digest(path) if node.kind == "file" else node.content
                 self._relied_on.append((path, node.kind, content))
 
+    def start_again(self) -> None:
+        """Discard all that has been built, and take it out of the view."""
+        self.view.unstage()
+        self.script, self.residue = Script(self.script.effect), []
+        self._writable.clear()
+
     def add_subjects(self, *subjects: str) -> None:
         """Add paths to the script's subjects."""
         self.script.subjects += [path for path in subjects if path not in self.script.subjects]

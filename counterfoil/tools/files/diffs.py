@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from rapidfuzz.distance import Postfix, Prefix
 
 from counterfoil.registry.contract import Blobs, LostBlob
+from counterfoil.registry.resources import enclosing
 from counterfoil.support.values import encodable
 from counterfoil.tools.files.access import client_files, credentials
+from counterfoil.tools.files.access.paths import portable
 from counterfoil.tools.files.merging.three_way import MAX_MERGE_BYTES
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.script import Op, Script
@@ -38,11 +40,27 @@ def unified(path: str, old: bytes, new: bytes) -> str:
 
 def differing_lines(old: str, new: str) -> str | None:
     """Return the hunks of a unified diff, or `None` if there are too many lines to compare."""
+    compared = _compared(old, new)
+    return "".join(_shown(*compared)) if compared else None
+
+
+def sections(old: str, new: str) -> list[list[Hunk]]:
+    """Return the differences under each `@@` of a diff. Texts too long to compare have none."""
+    _, groups, skipped = _compared(old, new) or ([], [], 0)
+    return [[Hunk(a + skipped, b + skipped, lines) for a, b, lines in group] for group in groups]
+
+
+def _compared(old: str, new: str) -> tuple[list[str], list[list[Hunk]], int] | None:
+    """Return some of the old lines, their grouped differences, and how many lines come before."""
     skipped, first, second = _differing_parts(old, new)
     if max(first.count("\n"), second.count("\n")) > MAX_COMPARED_LINES:
         return None
-    lines = split_lines(first)
-    return "".join(_sections(lines, hunks(lines, split_lines(second)), skipped))
+    lines, groups = split_lines(first), list[list[Hunk]]()
+    for hunk in hunks(lines, split_lines(second)):
+        if not groups or hunk.start - groups[-1][-1].end > 2 * _CONTEXT_LINES:
+            groups.append([])
+        groups[-1].append(hunk)
+    return lines, groups, skipped
 
 
 def _differing_parts(old: str, new: str) -> tuple[int, str, str]:
@@ -68,12 +86,7 @@ def fenced(path: str, old: bytes, new: bytes) -> str:
     return f"{fence}diff\n{diff}{fence}\n\n"
 
 
-def _sections(lines: list[str], found: list[Hunk], skipped: int) -> Iterator[str]:
-    groups: list[list[Hunk]] = []
-    for hunk in found:
-        if not groups or hunk.start - groups[-1][-1].end > 2 * _CONTEXT_LINES:
-            groups.append([])
-        groups[-1].append(hunk)
+def _shown(lines: list[str], groups: list[list[Hunk]], skipped: int) -> Iterator[str]:
     shift = 0
     for group in groups:
         start = position = max(group[0].start - _CONTEXT_LINES, 0)
@@ -103,9 +116,20 @@ def script_diff(script: Script, blobs: Blobs) -> str:
     compare = len(script.ops) <= _MAX_COMPARED_FILES
     staged = (f"restore git's index for {n}\n" for names in script.restaged.values() for n in names)
     subjects = set(script.subjects) if compare else set()
-    shown = (_show_op(op, blobs, compare, needs_mask(op, script, subjects)) for op in script.ops)
+    # However many ops there are, later work that is overwritten must be seen, so it comes first.
+    tops = set() if compare else set(map(portable, script.overwritten))
+    forced = [op for op in script.ops if tops and _is_among(portable(op.path), tops)]
+    first = {op.path for op in forced[:_MAX_COMPARED_FILES]}
+    shown = (
+        _show_op(op, blobs, compare or op.path in first, needs_mask(op, script, subjects))
+        for op in sorted(script.ops, key=lambda op: op.path not in first)
+    )
     modes = (f"change mode of {n} from {a:o} to {b:o}\n" for n, (a, b) in script.chmods.items())
     return encodable("".join((*shown, *modes, *staged)))
+
+
+def _is_among(key: str, tops: set[str]) -> bool:
+    return key in tops or not tops.isdisjoint(enclosing(key))
 
 
 def needs_mask(op: Op, script: Script, subjects: set[str]) -> bool:

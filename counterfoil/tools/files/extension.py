@@ -39,7 +39,7 @@ from counterfoil.tools.files.nodes import (
 from counterfoil.tools.files.paging import PAGE_CHARACTERS
 from counterfoil.tools.files.script import Op, Restaged, Script
 from counterfoil.tools.files.shared_state import enable_index_undo
-from counterfoil.tools.files.undo.inverse import undo_script
+from counterfoil.tools.files.undo.by_parts import undo_script
 from counterfoil.tools.files.undo_context import note_moved
 from counterfoil.tools.files.unit import Extension, Unit
 from counterfoil.tools.files.view import View

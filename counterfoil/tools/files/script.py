@@ -90,6 +90,11 @@ class Script:
     """The cache files that an undo also removes. A redo does not restore them."""
     net: Net | None = None
     """If set, this is what happens on the disk, and `ops` is only the undo's share in it."""
+    overwritten: list[str] = field(default_factory=list)
+    """The paths at which a forced undo overwrites later work."""
+    taken: list[list[int]] = field(default_factory=list)
+    """If an effect is undone in parts: each path that this undo took back, as its index in
+    `Layout.paths`, followed by the numbers of the hunks if it took only those."""
 
     # The next fields describe the surroundings, so that an undo can tell what has changed since.
     checkouts: dict[str, Checkout] = field(default_factory=dict)

@@ -293,12 +293,16 @@ class View:
         try:
             yield
         except BaseException:
-            for reverse in reversed(self._reversals):
-                reverse()
-            self._folders.clear()
+            self.unstage()
             raise
         finally:
             self._reversals.clear()
+
+    def unstage(self) -> None:
+        """Remove the ops that the present attempt has staged."""
+        while self._reversals:
+            self._reversals.pop()()
+        self._folders.clear()
 
 
 def _identity(node: Node) -> object:

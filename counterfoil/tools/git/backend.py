@@ -100,6 +100,12 @@ class Git:
 
         return await to_thread.run_sync(work, abandon_on_cancel=True)
 
+    def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:
+        """Divide the file tools' effects. Git's own are undone whole."""
+        return (
+            () if GitSteps.owns(effect.tool) else self._files.parts_of(effect, blobs, finest=finest)
+        )
+
     def diff(self, undo: Json, blobs: Blobs) -> str:
         record = Record.from_json(undo)
         with self._stage() as stage:

@@ -49,7 +49,8 @@ class GitSteps:
         self._restaged: dict[str, dict[str, Restaged]] = {}
         """What the prepared undos of files change in each index. The next git step stages it."""
 
-    def owns(self, tool: str) -> bool:
+    @staticmethod
+    def owns(tool: str) -> bool:
         return tool in _WRITES or tool in READS or tool == observed.TOOL
 
     def finish_staging(self) -> None:

@@ -258,3 +258,31 @@ def test_a_switch_back_does_not_bring_back_unasked_a_file_that_was_deleted_since
     assert not (rig.root / "a.txt").exists()
     recover(rig, force=[effect])
     assert person.text("a.txt") == LINES
+
+
+def test_what_is_kept_stays_in_the_index_and_the_rest_leaves_it(rig):
+    person = starting(rig, with_git=True)
+    old = "".join(f"row {number}\n" for number in range(40))
+    rig.put("rows.txt", old)
+    commit_all(person)
+    edit = rig.write("rows.txt", f"top\n{old}end\n")
+    rig.call("delete_path", path="docs", recursive=True)
+    person.git("add", "-A")
+    rig.cli("rollback", "last", "--keep", f"{edit['effect']}#2", "--keep", "docs/y.md", "--yes")
+    assert rig.text("rows.txt") == f"{old}end\n"
+    assert person.git("status", "--short").splitlines() == ["D  docs/y.md", "M  rows.txt"]
+    rig.cli("rollback", edit["run"], "--yes")
+    assert not person.git("status", "--short")
+
+
+def test_work_that_was_formatted_and_staged_leaves_the_index(rig):
+    person = starting(rig, with_git=True)
+    rig.put("old.py", "a = 1\n")
+    commit_all(person)
+    rig.write("old.py", "a = 'one'\n")
+    rig.write("new.py", "b='two'\n")
+    rig.put("old.py", 'a = "one"\n')
+    rig.put("new.py", 'b = "two"\n')
+    person.git("add", "-A")
+    recover(rig)
+    assert not person.git("status", "--short")

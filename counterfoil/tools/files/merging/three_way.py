@@ -1,13 +1,20 @@
 """Three-way merging of text files. Edits on adjacent lines merge, and any doubt is a conflict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from counterfoil.tools.files.merging.block_merge import merge_by_blocks
 from counterfoil.tools.files.merging.blocks import Lines
+from counterfoil.tools.files.merging.formatting import Formatting, Source
 from counterfoil.tools.files.merging.landmarks import merge_apart
+from counterfoil.tools.files.merging.languages import reader_for
+from counterfoil.tools.files.merging.languages.tokens import Reader, Unreadable
+from counterfoil.tools.files.merging.regions import most_that_fit, separate_edits
 from counterfoil.tools.files.merging.siblings import Clash
 from counterfoil.tools.files.text.encodings import decode_losslessly, split_lines
+from counterfoil.tools.files.text.hunks import Hunk, apply, hunks
 
 MAX_MERGE_BYTES = 16 * 1024 * 1024
 
@@ -34,20 +41,45 @@ class _Text(NamedTuple):
     """Whether the last line ends with a line break."""
 
 
-def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
+def merge(base: bytes, ours: bytes, theirs: bytes, *, path: str = "") -> bytes:
     """Apply both the change from `base` to `ours` and the change from `base` to `theirs`.
 
     In an undo, `base` is what the effect wrote, `ours` is what it replaced, and `theirs` is the
-    file as it is now. Raises `Unmergeable`.
+    file as it is now. If `path` shows the language, mere formatting of theirs gives way to our
+    change. Raises `Unmergeable`.
     """
-    decoded = [
-        result for result in map(decode_losslessly, (base, ours, theirs)) if result is not None
-    ]
-    if len(decoded) < 3:
+    return _merged(_merge_code, (base, ours, theirs), path)
+
+
+def overrule(base: bytes, ours: bytes, theirs: bytes, *, path: str = "") -> bytes:
+    """Like `merge`, but drop those of their edits that clash. Only what is not text raises."""
+    return _merged(_overrule_code, (base, ours, theirs), path)
+
+
+def differs_only_in_format(one: bytes, other: bytes, path: str) -> bool:
+    """Whether two versions of a file are the same code. `path` shows the language."""
+    with suppress(Unmergeable, Unreadable):
+        if read := reader_for(path):
+            first, second = (Source(read, text.lines) for text in _texts((one, other)))
+            return first.words == second.words
+    return False
+
+
+def _texts(versions: Sequence[bytes]) -> list[_Text]:
+    decoded = [result for result in map(decode_losslessly, versions) if result is not None]
+    if len(decoded) < len(versions):
         raise Unmergeable("it is not text")
     uniform = all(text.count("\r\n") in (0, text.count("\n")) for text, _ in decoded)
-    old, our, their = (_parse(text, encoding, uniform) for text, encoding in decoded)
-    text = "".join(_merge_lines(old.lines, our.lines, their.lines))
+    return [_parse(text, encoding, uniform) for text, encoding in decoded]
+
+
+def _merged(
+    combine: Callable[[Lines, Lines, Lines, Reader | None], Sequence[str]],
+    versions: Sequence[bytes],
+    path: str,
+) -> bytes:
+    old, our, their = _texts(versions)
+    text = "".join(combine(old.lines, our.lines, their.lines, reader_for(path)))
     if not _pick(old.closed, our.closed, their.closed):
         text = text.removesuffix("\n")
     ending = _pick(old.ending, our.ending or old.ending, their.ending or old.ending)
@@ -61,12 +93,17 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
         raise Unmergeable("its encoding differs") from None
 
 
-def lacks(text: bytes, old: bytes, new: bytes) -> bool:
+def lacks(text: bytes, old: bytes, new: bytes, *, path: str = "") -> bool:
     """Whether some of the change from `old` to `new` is, or may be, missing from a text."""
-    try:
-        return merge(old, new, text) != text
-    except Unmergeable:
-        return True
+    with suppress(Unmergeable):
+        if merge(old, new, text) == text:
+            return False
+    with suppress(Unmergeable, Unreadable):
+        if read := reader_for(path):
+            sides = Formatting(*(Source(read, each.lines) for each in _texts((new, old, text))))
+            plain = sides.theirs.lines
+            return tuple(_merge_lines(sides.ours.lines, sides.base.lines, plain)) != plain
+    return True
 
 
 def _parse(text: str, encoding: str, uniform: bool) -> _Text:
@@ -91,3 +128,51 @@ def _merge_lines(base: Lines, ours: Lines, theirs: Lines) -> Sequence[str]:
         return merge_by_blocks(base, ours, theirs)
     except Clash as clash:
         raise Unmergeable(clash.reason.format(line=clash.at + 1)) from None
+
+
+def _merge_code(base: Lines, ours: Lines, theirs: Lines, read: Reader | None) -> Sequence[str]:
+    # A formatter's comma or semicolon matters to the next line, so close edits are read as code.
+    if read and len({base, ours, theirs}) == 3:
+        if (merged := merge_apart(base, ours, theirs)) is not None:
+            return merged
+        with suppress(Unreadable):
+            return _apart_from_formatting(_merge_lines, (base, ours, theirs), read)
+    return _merge_lines(base, ours, theirs)
+
+
+def _overrule_code(base: Lines, ours: Lines, theirs: Lines, read: Reader | None) -> Sequence[str]:
+    with suppress(Unreadable, Unmergeable):
+        if read:
+            return _apart_from_formatting(_overrule_lines, (base, ours, theirs), read)
+    return _overrule_lines(base, ours, theirs)
+
+
+def _apart_from_formatting(
+    combine: Callable[[Lines, Lines, Lines], Sequence[str]], versions: Sequence[Lines], read: Reader
+) -> Lines:
+    base, ours, theirs = (Source(read, lines) for lines in versions)
+    if base.words != ours.words == theirs.words:
+        return theirs.lines
+    sides = Formatting(base, ours, theirs)
+    merged = combine(sides.base.lines, sides.ours.lines, sides.theirs.lines)
+    if sides.is_cut_off(merged):
+        raise Unmergeable("the line before one that has to come back now ends differently")
+    return sides.put_back(merged)
+
+
+def _overrule_lines(base: Lines, ours: Lines, theirs: Lines) -> Sequence[str]:
+    def with_only(edits: list[list[Hunk]]) -> Sequence[str]:
+        return _merge_lines(base, ours, tuple(apply(base, sorted(chain(*edits)))))
+
+    def fits(edits: list[list[Hunk]]) -> bool:
+        with suppress(Unmergeable):
+            with_only(edits)
+            return True
+        return False
+
+    touched = {at for hunk in hunks(base, ours) for at in range(hunk.start, hunk.end + 1)}
+    far, near = list[list[Hunk]](), list[list[Hunk]]()
+    for edit in separate_edits(base, theirs):
+        is_far = all(touched.isdisjoint(range(hunk.start, hunk.end + 1)) for hunk in edit)
+        (far if is_far else near).append(edit)
+    return with_only(most_that_fit([far, near], fits, len(base)))

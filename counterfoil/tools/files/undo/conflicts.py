@@ -1,7 +1,7 @@
 """Conflicts that make an undo wrong even though nothing at its own paths is in the way.
 
-Each check returns a `Conflict` or `None`, and none of them changes the view. `done` is always the
-script of the effect that is being undone.
+Each check yields the conflicts that it finds, and none of them changes the view. `done` is always
+the script of the effect that is being undone.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,6 +21,9 @@ from counterfoil.tools.files.undo import caches
 from counterfoil.tools.files.undo.finder import Finder
 
 _LATER_FIRST = "Roll the later effect back first."
+
+Found = Iterator[tuple[str, Conflict]]
+"""Conflicts, each with the path that it is about. Its message starts with that path's name."""
 
 
 class IndirectConflicts:
@@ -64,7 +67,7 @@ class IndirectConflicts:
         found = self._view.identity(folder)
         return found == identity or (found is None and self._view.kind(folder) == "folder")
 
-    def superseded_file(self, done: Script) -> Conflict | None:
+    def superseded_file(self, done: Script) -> Found:
         """Detect a written file that a later effect has moved away or replaced.
 
         Undoing the write in whatever now has the name would leave the written file itself
@@ -79,11 +82,11 @@ class IndirectConflicts:
             if (place := self._moved_to(op.path, later)) != op.path:
                 message = f"{name} has been moved to {self._name(place)}. {_LATER_FIRST}"
                 forceable = op.before is not None or self._view.kind(place) is None
-                return self._conflict(message, op.path, place, forceable=forceable)
+                yield op.path, self._conflict(message, op.path, place, forceable=forceable)
+                continue
             if self._view.kind(op.path) and any(later_op.after is None for _, later_op in later):
                 message = f"{name} has been replaced by another file. {_LATER_FIRST}"
-                return self._conflict(message, op.path)
-        return None
+                yield op.path, self._conflict(message, op.path)
 
     def _moved_to(self, path: str, later: list[tuple[float, Op]], since: float = 0) -> str:
         for at, op in later:
@@ -94,7 +97,7 @@ class IndirectConflicts:
                 return self._moved_to(place, list(self._later_ops(place)), at)
         return path
 
-    def moved_file(self, done: Script) -> Conflict | None:
+    def moved_file(self, done: Script) -> Found:
         """Detect a created file that is missing only because it was renamed."""
         duplicates = set(done.duplicates)
         for op in done.ops:
@@ -114,10 +117,10 @@ class IndirectConflicts:
                         f"{self._name(op.path)} seems to have been moved to {self._name(place)}. "
                         "Move it back, delete it, or keep this effect."
                     )
-                    return self._conflict(message, op.path, forceable=False)
-        return None
+                    yield op.path, self._conflict(message, op.path, forceable=False)
+                    break
 
-    def edited_elsewhere(self, done: Script, undone: Callable[[str], bool]) -> Conflict | None:
+    def edited_elsewhere(self, done: Script, undone: Callable[[str], bool]) -> Found:
         """Detect a created file that was renamed and then edited.
 
         `undone` says whether an effect of this rollback wrote a path.
@@ -135,10 +138,10 @@ class IndirectConflicts:
                             f"{self._name(op.path)} is gone, but much of its text is in "
                             f"{self._name(place)}, so it may have been renamed and edited."
                         )
-                        return self._conflict(message, op.path)
-        return None
+                        yield op.path, self._conflict(message, op.path)
+                        break
 
-    def only_copy(self, done: Script) -> Conflict | None:
+    def only_copy(self, done: Script) -> Found:
         """Detect a copy whose original is gone, so that removing the copy would lose data."""
         for copy, original in done.originals.items():
             for op in done.ops:
@@ -158,8 +161,8 @@ class IndirectConflicts:
                     f"{self._name(op.path)} may now be the only copy: its original, "
                     f"{self._name(source)}, has been {how}."
                 )
-                return self._conflict(message, op.path, *[source] * bool(later), remains=True)
-        return None
+                concerned = op.path, *[source] * bool(later)
+                yield op.path, self._conflict(message, *concerned, remains=True)
 
     def _survives(self, done: Script, source: str, copy: str, copied: Node) -> bool:
         """Whether the original of a copy still exists, perhaps edited or moved."""
@@ -176,7 +179,7 @@ class IndirectConflicts:
         others = self._finder.files_like(copied, source, self._step.of.sent_at)
         return any(not within(other, top) for other in others for top in done.originals)
 
-    def replaced(self, done: Script) -> Conflict | None:
+    def replaced(self, done: Script) -> Found:
         """Detect a move whose destination no longer holds what was moved there."""
         for op in done.ops:
             if op.source is None or op.after is None:
@@ -192,7 +195,8 @@ class IndirectConflicts:
             )
             if any(later_op.before is None or later_op.after is None for later_op in later):
                 message = f"{name} is no longer what was moved there. {_LATER_FIRST}"
-                return self._conflict(message, op.path, forceable=False)
+                yield op.path, self._conflict(message, op.path, forceable=False)
+                continue
             last = later[-1].after if later else None
             if last and last.kind == "file" and last.content == self._view.digest(op.path):
                 continue
@@ -201,8 +205,7 @@ class IndirectConflicts:
                     f"{name} has been replaced or changed since, and may not be what was moved "
                     f"there from {self._name(op.source)}."
                 )
-                return self._conflict(message, op.path)
-        return None
+                yield op.path, self._conflict(message, op.path)
 
     def _is_same(self, done: Script, op: Op, current: Node) -> bool:
         assert op.after is not None

@@ -13,7 +13,14 @@ from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.diffs import saved_contents
 from counterfoil.tools.files.git.queries import blob_id
-from counterfoil.tools.files.merging.three_way import MAX_MERGE_BYTES, Unmergeable, lacks, merge
+from counterfoil.tools.files.merging.languages import reader_for
+from counterfoil.tools.files.merging.three_way import (
+    MAX_MERGE_BYTES,
+    Unmergeable,
+    differs_only_in_format,
+    lacks,
+    merge,
+)
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.script import Op, Restaged, Script
 from counterfoil.tools.files.text import encodings, similarity
@@ -127,7 +134,7 @@ class _Index:
         elif not staged or self._matches(head, after):
             return
         elif before is None:
-            if self._matches(staged, after):
+            if self._matches(staged, after) or self._is_formatted(name, after):
                 self._set(name, head)
             elif not head:
                 self._unresolved.append(name)
@@ -136,19 +143,31 @@ class _Index:
         elif not self._matches(staged, before):
             self._merge_out(name, before, after)
 
+    def _is_formatted(self, name: str, created: Node) -> bool:
+        """Whether what is staged differs from a created file only in its formatting."""
+        if created.kind != "file" or created.size > MAX_MERGE_BYTES or not reader_for(name):
+            return False
+        written = saved_contents(created, self._view.blobs)
+        return differs_only_in_format(written, self._blob(self._staged[name]), name)
+
     def _merge_out(self, name: str, before: Node, after: Node) -> None:
         if max(before.size, after.size) > MAX_MERGE_BYTES:
             raise Unmergeable("it is too large to merge")
         entry, head = self._staged[name], self._head.get(name, ABSENT)
         old, new = saved_contents(before, self._view.blobs), saved_contents(after, self._view.blobs)
         staged, committed = self._blob(entry), self._blob(head) if head else None
-        if committed is not None and not lacks(committed, old, new):
+        if committed is not None and not lacks(committed, old, new, path=name):
             return
         if staged == new:
             self._set(name, self._new_entry(entry, old))
-        elif (merged := merge(new, old, staged)) != staged:
+        elif (merged := merge(new, old, staged, path=name)) != staged:
             # If only part of the change is staged, the rest must not appear as a change from HEAD.
-            if committed and lacks(staged, old, new) and merge(new, old, committed) != committed:
+            is_partly_staged = committed and lacks(staged, old, new, path=name)
+            if (
+                committed
+                and is_partly_staged
+                and merge(new, old, committed, path=name) != committed
+            ):
                 raise Unmergeable("it is unclear how much of the change is staged")
             self._set(name, self._new_entry(entry, merged))
 

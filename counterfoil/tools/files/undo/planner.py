@@ -16,12 +16,14 @@ from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.disk.evidence import in_place
 from counterfoil.tools.files.script import Script
 from counterfoil.tools.files.undo import other_branch
+from counterfoil.tools.files.undo.by_parts import UndoByParts
 from counterfoil.tools.files.undo.caches import Caches
 from counterfoil.tools.files.undo.chains import chains_in
 from counterfoil.tools.files.undo.conflicts import IndirectConflicts
+from counterfoil.tools.files.undo.division import Division
 from counterfoil.tools.files.undo.finder import Finder
 from counterfoil.tools.files.undo.git_index import Indexes
-from counterfoil.tools.files.undo.inverse import Inverse, check_reach
+from counterfoil.tools.files.undo.inverse import Clash, check_reach
 
 
 class UndoPlanner:
@@ -75,33 +77,35 @@ class UndoPlanner:
     def prepare(self, build: Builder, step: Undo) -> Change:
         """Stage one undo in the builder, and describe it. Raises `Conflict`."""
         done, notes = Script.from_json(step.of.undo), []
-        is_forced_past = False
         if keys := step.history.moved:
             moved = {os.path.normpath(old): os.path.normpath(to) for old, to in keys.items()}
             done = done.relocated(moved)
             name = self._paths.name(next(iter(moved.values())))
             notes.append(f"at {name}, where a rollback has moved it")
         check_reach(self._paths, done)
-        if elsewhere := other_branch.conflict(self._paths, done):
-            inverse = Inverse(build, done, False, self._caches)
+        division = Division(self._paths, done, step.parts)
+        if elsewhere := other_branch.conflict(self._paths, division.remaining()):
+            division.chosen = step.parts._replace(forced=frozenset(), skips_conflicts=False)
+            inverse = UndoByParts(build, division, False, self._caches)
             _undo_on_another_branch(inverse, elsewhere, force=step.force)
         else:
             checks = IndirectConflicts(self._paths, self._finder, step)
-            done, is_forced_past = self._check_indirect_conflicts(checks, done, step, notes)
-            inverse = Inverse(
-                build, done, step.force, self._caches, checks.was_removed_by_an_undo, step.parts
+            division = self._follow_moved_folders(checks, division, step, notes)
+            clashes = self._indirect_clashes(checks, division, step, notes)
+            inverse = UndoByParts(
+                build, division, step.force, self._caches, checks.was_removed_by_an_undo
             )
-            inverse.add_ops()
-        self._indexes.undo(build, done)
+            inverse.add_ops(clashes)
+        self._indexes.undo(build, inverse.undone)
         build.script.is_loaded = done.is_loaded
         change = inverse.change()
-        is_adjusted = bool(keys) or is_forced_past
+        is_adjusted = bool(notes)
         if inverse.changes_protected or self._puts_code_in_place(
             build.script, is_adjusted=is_adjusted
         ):
             basis = fingerprint([change.basis, self._contents_moved(build.script)])
             change = replace(change, policy=change.policy._replace(protected=1), basis=basis)
-        if step.force:
+        if step.force or step.parts.forced:
             change = replace(change, supersedes=None)
         return replace(change, summary=", ".join((change.summary, *notes))) if notes else change
 
@@ -143,22 +147,27 @@ class UndoPlanner:
         scripts = (Script.from_json(undo) for undo in undos if undo and "ops" in undo)
         return {op.path for script in scripts for op in script.ops if op.writes_file}
 
-    def _check_indirect_conflicts(
-        self, checks: IndirectConflicts, done: Script, step: Undo, notes: list[str]
-    ) -> tuple[Script, bool]:
-        """Raise the first indirect conflict that force does not overrule.
-
-        Returns the script to undo, and whether force has moved it or overruled a check on a file.
-        """
-        is_forced_past = False
-        for folder, place, conflict in list(checks.moved_folders(done)):
+    def _follow_moved_folders(
+        self, checks: IndirectConflicts, division: Division, step: Undo, notes: list[str]
+    ) -> Division:
+        """Raise if the effect's folder has been moved. With force, undo the effect there."""
+        for folder, place, conflict in list(checks.moved_folders(division.remaining())):
             if not step.force:
                 raise conflict
             if self._paths.view.kind(folder) is None:
-                done = done.relocated({folder: place})
-                check_reach(self._paths, done)
+                division = division.relocated(folder, place)
+                check_reach(self._paths, division.done)
                 notes.append(f"in {self._paths.name(place)}, where its folder has been moved")
-                is_forced_past = True
+        return division
+
+    def _indirect_clashes(
+        self, checks: IndirectConflicts, division: Division, step: Undo, notes: list[str]
+    ) -> dict[str, Clash]:
+        """Return the indirect conflicts that force does not overrule, and note those that it does.
+
+        If the effect has only one part, the first is raised.
+        """
+        done, clashes = division.remaining(), dict[str, Clash]()
         for check, overruled in (
             (checks.superseded_file, "in whatever now has its name"),
             (checks.moved_file, ""),
@@ -166,15 +175,19 @@ class UndoPlanner:
             (checks.replaced, "moving back what is there now"),
             (checks.only_copy, "removing what may be the only copy (which is saved)"),
         ):
-            if found := check(done):
-                if not (step.force and found.forceable):
+            for path, found in check(done):
+                if found.forceable and (step.force or division.forces(path)):
+                    notes += [overruled] * (overruled not in notes)
+                    continue
+                if len(division.layout.parts) == 1:
                     raise found
-                notes.append(overruled)
-                is_forced_past = True
-        return done, is_forced_past
+                reason = found.message.removeprefix(self._paths.name(path)).strip(" .")
+                clash = Clash(reason, found.forceable, found.remains, involves=found.resources)
+                clashes.setdefault(path, clash)
+        return clashes
 
 
-def _undo_on_another_branch(inverse: Inverse, conflict: Conflict, *, force: bool) -> None:
+def _undo_on_another_branch(inverse: UndoByParts, conflict: Conflict, *, force: bool) -> None:
     """Raise the conflict, unless force is on and all of the work is on this branch too.
 
     That is the case after a squashed merge, for example.

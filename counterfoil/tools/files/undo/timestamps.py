@@ -4,11 +4,13 @@ A restored file keeps its old time, unless it is text and takes the place of a n
 build tool, that is a rewrite.
 """
 
+import os
 import time
 from contextlib import suppress
 
 from counterfoil.registry.contract import Blobs
 from counterfoil.tools.files.nodes import Node, exists, has_contents, node_at
+from counterfoil.tools.files.script import Script
 from counterfoil.tools.files.text import encodings
 from counterfoil.tools.files.view import View
 
@@ -37,6 +39,23 @@ def after_move(view: View, top: str) -> dict[str, int]:
             if is_text and _hides_newer(path, node._replace(content=view.digest(path))):
                 dates[path] = now
     return dates
+
+
+def restore_folder_dates(view: View, original: Script, undo: Script) -> None:
+    """Have an undo give the folders that it restores their old times."""
+    touched = {os.path.dirname(op.path) for op in undo.ops}
+    removed = {op.path for op in original.ops if op.after is None}
+    for path, mtime_ns in original.prior_dates.items():
+        node = view.node(path)
+        if node is None or node.kind != "folder":
+            continue
+        # A folder that someone has recreated and filled is not the old one, and keeps its time.
+        # A folder that an interrupted deletion never reached is still the old one.
+        inside = (os.path.join(path, name) for name in view.listing(path))
+        if path in removed and not removed.issuperset(inside):
+            continue
+        if node.mtime_ns != mtime_ns or path in touched:
+            undo.dates[path] = mtime_ns
 
 
 def _hides_newer(path: str, node: Node) -> bool:

@@ -1,0 +1,162 @@
+"""Setting a formatter's work aside while two edits are merged, and putting it back afterwards."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from counterfoil.tools.files.merging.blocks import Lines, indentation
+from counterfoil.tools.files.merging.languages.tokens import (
+    OPENERS,
+    STATEMENT,
+    Reader,
+    Token,
+    Unreadable,
+)
+from counterfoil.tools.files.text.hunks import Hunk, apply, hunks
+
+MAX_CHARACTERS = 1024 * 1024
+_CONTINUING = tuple(".?:|&+-*")
+
+
+class Source:
+    """A text with its tokens. Making one raises `Unreadable`."""
+
+    def __init__(self, read: Reader, lines: Sequence[str]) -> None:
+        if len(text := "".join(lines)) > MAX_CHARACTERS:
+            raise Unreadable
+        self.read = read
+        self.lines = tuple(lines)
+        self.tokens = read(text)
+        self.words = [token.text for token in self.tokens]
+
+    def gap_before(self, index: int) -> range | None:
+        """Return the blank lines before a token, or `None` if it does not start a line."""
+        start = self.tokens[index - 1].last + 1 if index else 0
+        end = self.tokens[index].first if index < len(self.tokens) else len(self.lines)
+        return range(start, end) if start <= end else None
+
+    def rewritten(self, lines: Sequence[str]) -> "Source":
+        """Return the same code in other lines. Raises `Unreadable` if it is not the same."""
+        other = self if tuple(lines) == self.lines else Source(self.read, lines)
+        if other.words != self.words:
+            raise Unreadable
+        return other
+
+    def statements(self) -> Iterator[tuple[int, Token]]:
+        """Yield the depth and the token that open each line whose indentation has meaning."""
+        for before, token in pairwise((Token("", -1, -1), *self.tokens)):
+            if token.text.startswith(STATEMENT) and before.last < token.first:
+                yield int(token.text), token
+
+
+class Formatting:
+    """What a formatter did between a base and their version, apart from any real edits."""
+
+    def __init__(self, base: Source, ours: Source, theirs: Source) -> None:
+        base, self.ours = (_indented_like(theirs, each, base) for each in (base, ours))
+        self.base, self._read = base, base.read
+        undoing, self._redoing, growth = [], [], 0
+        for was, now in _same_code(base, theirs):
+            old, new = base.lines[was.start : was.stop], theirs.lines[now.start : now.stop]
+            if old != new:
+                undoing.append(Hunk(now.start, now.stop, old))
+                self._redoing.append(Hunk(now.start + growth, now.start + growth + len(old), new))
+                growth += len(old) - len(new)
+        self.theirs = theirs.rewritten(apply(theirs.lines, undoing))
+        """Their version with only its real edits."""
+
+    def is_cut_off(self, merged: Sequence[str]) -> bool:
+        """Whether a line of ours now comes after an ending that parts it from the line above."""
+        ours, added = set(self.ours.lines), set(merged) - set(self.theirs.lines)
+        above = {
+            line: before.rstrip() for before, line in pairwise(self.ours.lines) if line in added
+        }
+        for before, line in pairwise(merged):
+            if line in above and before not in ours and (now := before.rstrip()):
+                lost_comma = above[line].endswith(",") and not now.endswith((",", *OPENERS))
+                if lost_comma or (now.endswith(";") and line.lstrip().startswith(_CONTINUING)):
+                    return True
+        return False
+
+    def put_back(self, merged: Sequence[str]) -> Lines:
+        """Format again whatever a merge has kept of their version. Raises `Unreadable`."""
+        code, changes = Source(self._read, merged), hunks(self.theirs.lines, merged)
+        try:
+            return code.rewritten(self._formatted(changes, margin=0)).lines
+        except Unreadable:
+            # The line before may need the comma, or must not have the semicolon, that it had.
+            return code.rewritten(self._formatted(changes, margin=1)).lines
+
+    def _formatted(self, changes: list[Hunk], margin: int) -> list[str]:
+        """Apply a merge's changes, and the formatting that is `margin` lines away from them."""
+        replaced = {at for start, end, _ in changes for at in range(start - margin, end + margin)}
+        gaps = {at for start, end, _ in changes for at in range(start, end + 1)}
+        clear = (
+            hunk
+            for hunk in self._redoing
+            if replaced.isdisjoint(inside := range(hunk.start, hunk.end))
+            and gaps.isdisjoint(inside[1:] if inside else [hunk.start])
+        )
+        return apply(self.theirs.lines, sorted((*changes, *clear)))
+
+
+def _indented_like(theirs: Source, source: Source, base: Source) -> Source:
+    """Give a text their step of indentation, if they have changed it throughout."""
+    indents = {(depth, indentation(theirs.lines[at.first])) for depth, at in theirs.statements()}
+    step = next((indent for depth, indent in sorted(indents) if depth == 1), None)
+    if step is None or any(indent != step * depth for depth, indent in indents):
+        return source
+    if all(indentation(base.lines[at.first]) == step * depth for depth, at in base.statements()):
+        return source
+    lines, starts = list(source.lines), {at.first: depth for depth, at in source.statements()}
+    strings = (token for token in source.tokens if token.text.startswith('"'))
+    in_strings = {at for token in strings for at in range(token.first + 1, token.last + 1)}
+    old = new = ""
+    for at, line in enumerate(lines):
+        if at in starts:
+            old, new = indentation(line), step * starts[at]
+        if line.strip() and line.startswith(old) and at not in in_strings:
+            lines[at] = new + line[len(old) :]
+    return source.rewritten(lines)
+
+
+def _same_code(base: Source, theirs: Source) -> Iterator[tuple[range, range]]:
+    """Yield, in order, the shortest runs of whole lines that have the same tokens in both texts."""
+    cuts, end = sorted(set(_cuts(base, theirs))), (len(base.words), len(theirs.words))
+    same = [
+        old < old_end and base.words[old:old_end] == theirs.words[new:new_end]
+        for (old, new), (old_end, new_end) in pairwise(cuts)
+    ]
+    last = None
+    for at, (old, new) in enumerate(cuts):
+        was, now = base.gap_before(old), theirs.gap_before(new)
+        assert was is not None and now is not None
+        follows = same[at - 1] if at else (old, new) == (0, 0)
+        if last and follows:
+            yield range(last[0].stop, was.start), range(last[1].stop, now.start)
+        # Blank lines beside a real edit are part of that edit.
+        if follows and (same[at] if at < len(same) else (old, new) == end):
+            yield was, now
+        last = was, now
+
+
+def _cuts(base: Source, theirs: Source) -> Iterator[tuple[int, int]]:
+    """Yield, in order, the pairs of token indexes that match and that start a line in each text."""
+    size = len(base.words)
+    changes = hunks(base.words, theirs.words) if base.words != theirs.words else []
+    start = shift = 0
+    reached = 0, 0
+
+    def is_same(at: int) -> bool:
+        return base.words[at : at + 1] == theirs.words[at + shift : at + shift + 1]
+
+    for change in (*changes, Hunk(size, size, ())):
+        old = max(start, reached[0], reached[1] - shift)
+        # Where tokens repeat, the ends of a change are arbitrary, so a match may reach into it.
+        while old > max(reached[0], reached[1] - shift) and is_same(old - 1):
+            old -= 1
+        for at in range(old, size + 1) if old <= change.start else ():
+            if base.gap_before(at) is not None and theirs.gap_before(at + shift) is not None:
+                yield (reached := (at, at + shift))
+            if not is_same(at):
+                break
+        start, shift = change.end, shift + len(change.lines) - (change.end - change.start)

@@ -1,0 +1,177 @@
+"""Formatting alone gives way to an undo. Anything that may mean something does not."""
+
+import ast
+import subprocess
+import sys
+from random import Random
+
+import pytest
+
+from counterfoil.tools.files.merging.three_way import (
+    Unmergeable,
+    differs_only_in_format,
+    merge,
+    overrule,
+)
+from tests.tools.files.scenes import recover, seeds
+
+
+def is_formatting(suffix, one, other):
+    return differs_only_in_format(one.encode(), other.encode(), f"file.{suffix}")
+
+
+def undo(suffix, before, written, now, how=merge):
+    return how(written.encode(), before.encode(), now.encode(), path=f"file.{suffix}").decode()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "one", "other"),
+    [
+        ("py", "x='it\\'s' #why", 'x = "it\'s"  # why\r\n'),
+        ("py", "f(a, b)", "f(\n    a,\n    b,\n)"),
+        ("py", "f(a)\nx = [a]", "f(\n    a,\n)\n\n\nx = [\n    a,\n]"),
+        ("py", "x = a + \\\n  b", "x = (\n    a\n    + b\n)"),
+        ("py", "from a import b, c", "from a import (\n    b,\n    c,\n)"),
+        ("py", "if a:\n  if b: c\n  d", "if a:\n    if b:\n        c\n    d"),
+        ("py", "f('a '\n  f'{b}')", 'f(f"a {b}")'),
+        ("js", "if(a){b('x')}", 'if (a) {\n  b("x");\n}'),
+        (
+            "js",
+            "let a=1\nf(x=>`${x+1}`,/a b/)",
+            "let a = 1;\nf(\n  (x) => `${x + 1}`,\n  /a b/,\n);",
+        ),
+        ("ts", "{ return a && b }", "{\n  return (\n    a &&\n    b\n  );\n}"),
+        ("json", '{"a":[1,2]}', '{\n  "a": [1, 2]\n}'),
+        ("yaml", "a:\n    b:   'x'\n    c: [1,2]", 'a:\n  b: "x"\n  c: [1, 2]'),
+    ],
+)
+def test_what_is_only_formatting(suffix, one, other):
+    assert is_formatting(suffix, one, other)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "one", "other"),
+    [
+        ("py", "if a:\n    b\nc", "if a:\n    b\n    c"),
+        ("py", "if a: b\nc", "if a:\n    b\n    c"),
+        ("py", "x = a + b * c", "x = (\n    a + b\n) * c"),
+        ("py", "x = [a]", "x = [[a]]"),
+        ("py", "x = (a)", "x = (a,)"),
+        ("py", "return (a)", "return (a,)"),
+        ("py", "x = t[a]", "x = t[a,]"),
+        ("py", "assert a, b", "assert (\n    a,\n    b\n)"),
+        ("py", "x = 'a b'", "x = 'a  b'"),
+        ("py", "x = ['a', 'b']", "x = ['a' 'b']"),
+        ("py", "x = '{a}'", "x = f'{a}'"),
+        ("py", "x = '{a}' f'{b}'", "x = f'{a}{b}'"),
+        ("py", "x = r'\\''", 'x = r"\'"'),
+        ("py", "x = '''a\nb'''", "x = '''a\n b'''"),
+        ("py", 'f"{t["a b"]}"', 'f"{t["a  b"]}"'),
+        ("py", "a  # one", "a  # two"),
+        ("py", "# a\nb", "# a b"),
+        ("py", "a\n-b", "a - b"),
+        ("js", "return a", "return\na"),
+        ("js", "a\n++b", "a++\nb"),
+        ("js", "a;\n(b)", "a\n(b)"),
+        ("js", "if (a);\nb", "if (a)\nb"),
+        ("js", "x = /a b/", "x = /a  b/"),
+        ("js", "x = `${a} b`", "x = `${a}  b`"),
+        ("js", "x = '${a}'", "x = `${a}`"),
+        ("js", "x = [a,,]", "x = [a,]"),
+        ("js", "x = <p>a, b</p>", "x = <p>a,b</p>"),
+        ("js", "a - -b", "a--\nb"),
+        ("yaml", "a:\n  b: 1\nc: 2", "a:\n  b: 1\n  c: 2"),
+        ("yaml", "a: 1", "a: '1'"),
+        ("yaml", "a: b c", "a: b  c"),
+        ("yaml", "a: 'b\\n'", 'a: "b\\n"'),
+        ("yaml", "a: |\n  b: 'c'", 'a: |\n  b: "c"'),
+        ("yaml", "a: [b, 'c, d']", "a: [b, 'c,d']"),
+        ("yaml", "a: {b: 'c, d'}", "a: {b: 'c,d'}"),
+        ("yaml", "- a: 1\n  b: 2", "- a: 1\n- b: 2"),
+        ("sh", "echo '$a'", 'echo "$a"'),
+        ("txt", "a b", "a  b"),
+    ],
+)
+def test_what_may_mean_something(suffix, one, other):
+    assert not is_formatting(suffix, one, other)
+    with pytest.raises(Unmergeable):
+        undo(suffix, "old\n", f"{one}\n", f"{other}\n")
+
+
+def test_the_formatters_other_work_and_a_real_edit_next_to_the_agents_line_are_kept():
+    before, written = "a='1'\nb='2'\nc='3'\nd='4'\n", "a='1'\nb=f('bot',2)\nc='3'\nd='4'\n"
+    now = 'a = "1"\nb = f(\n    "bot",\n    2,\n)\nc = "mine"\nd = "4"\n'
+    assert undo("py", before, written, now) == 'a = "1"\nb=\'2\'\nc = "mine"\nd = "4"\n'
+
+
+@pytest.mark.parametrize(
+    ("suffix", "before", "written", "now"),
+    [
+        ("json", "[\n one,\n two\n]\n", "[\n one,\n]\n", "[\n one\n]\n"),
+        ("js", "a\n  .one()\n  .two()\nb\n", "a\n  .one()\nb\n", "a\n  .one();\nb;\n"),
+    ],
+)
+def test_a_line_is_not_put_after_a_formatters_ending(suffix, before, written, now):
+    assert undo(suffix, before, written, now).replace("b;", "b") == before
+    with pytest.raises(Unmergeable):
+        undo(suffix, before, written, now.replace("one", "ones"))
+
+
+def test_a_real_edit_at_the_very_start_does_not_hide_the_formatting_after_it():
+    assert undo("py", "b=1\n", "a=1\nb=1\n", "m = 1\na = 1\nb = 1\n") == "m = 1\nb = 1\n"
+
+
+def test_force_keeps_the_formatters_other_work():
+    now = 'a = "1"\nb = "mine"\nc = "3"\n'
+    merged = undo("py", "a='1'\nb=2\nc='3'\n", "a='1'\nb='bot'\nc='3'\n", now, overrule)
+    assert merged == 'a = "1"\nb=2\nc = "3"\n'
+
+
+@pytest.mark.parametrize(
+    ("suffix", "before", "written", "now", "expected"),
+    [
+        ("py", "if a:\n\tb\n\tc\n", "if a:\n\tb\n", "if a:\n    b\n", "if a:\n    b\n    c\n"),
+        ("yml", "a:\n b: 1\n c: 2\n", "a:\n b: 1\n", "a:\n  b: 1\n", "a:\n  b: 1\n  c: 2\n"),
+    ],
+)
+def test_a_line_comes_back_in_the_new_indentation(suffix, before, written, now, expected):
+    assert undo(suffix, before, written, now) == expected
+
+
+def test_force_takes_a_wrapped_block_back_whole():
+    before, written = "a = 1\n\nb = 2\n\nc = 3\nd\n", "a = 1\n\nb = 9\n\nc = 3\nd\n"
+    now = "if x:\n    a = 1\n\n    b = 9\n\n    c = 3\nd\nmine\n"
+    assert undo("py", before, written, now, overrule) == f"{before}mine\n"
+
+
+def ruff_format(folder):
+    command = [sys.executable, "-m", "ruff", "format", "--isolated", "--no-cache", "-q", folder]
+    subprocess.run(command, check=True)
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_a_run_is_undone_after_a_real_formatter(rig, seed):
+    random = Random(seed)
+
+    def function(name):
+        arguments = ",".join(f"'{name} {at}'" for at in range(random.choice((1, 3, 9))))
+        return f"def {name}( x ):\n  y=call({arguments})\n  return {{'{name}':y}}\n"
+
+    rig.put("app.py", start := "".join(function(f"old{at}") for at in range(8)))
+    run = rig.write("new.py", function("first"))["run"]
+    rig.edit("new.py", "return {", "return {'more':1,")
+    for at in random.sample(range(8), 6):
+        old, new = random.choice(
+            (
+                (f"'old{at} 0'", f"'bot {at}'"),
+                (f"def old{at}(", f"{function(f'bot{at}')}def old{at}("),
+                (f"  return {{'old{at}':y}}\n", ""),
+            )
+        )
+        rig.edit("app.py", old, new)
+    rig.put("app.py", f"mine='kept'\n{rig.text('app.py')}")
+    ruff_format(rig.root)
+    recover(rig, run)
+    assert [path.name for path in rig.root.iterdir()] == ["app.py"]
+    assert ast.dump(ast.parse(rig.text("app.py"))) == ast.dump(ast.parse(f"mine='kept'\n{start}"))
+    assert rig.text("app.py").startswith('mine = "kept"\n') and "( x )" not in rig.text("app.py")
