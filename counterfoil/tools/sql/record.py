@@ -98,6 +98,8 @@ class UndoRecord(BaseModel):
     """The statement is DDL."""
     packed: bool = False
     """See `Captured.packed`."""
+    inverted: bool = False
+    """See `Captured.inverted`."""
     triggered: bool = False
     """Triggers may have run."""
     began_loose: bool = False
@@ -175,7 +177,8 @@ class UndoRecord(BaseModel):
         """Take over what was captured, and save its rows as blobs."""
         self.touched, self.packed = captured.touched, captured.packed
         self.triggered, self.escaped = captured.triggered, self.escaped or captured.why_irreversible
-        self.rows = blobs.put(captured.data) if captured.data else None
+        self.inverted = captured.inverted
+        self.rows = captured.digest or (blobs.put(captured.data) if captured.data else None)
         self.rowids = blobs.put(pack_rowids(captured.rowids)) if captured.rowids else None
         self.unsaved += captured.unsaved
 
@@ -200,6 +203,7 @@ class UndoRecord(BaseModel):
         if self.rows:
             with blobs.open(self.rows) as source:
                 captured = Captured(self.touched, source.read(), self.packed, self.triggered)
+            captured.inverted, captured.digest = self.inverted, self.rows
         if self.rowids:
             with blobs.open(self.rowids) as source:
                 captured.rowids = unpack_rowids(source.read())
@@ -214,7 +218,7 @@ class UndoRecord(BaseModel):
         # Imported here, so that a server without a SQLite database never loads its library.
         from counterfoil.tools.sql.sqlite import changesets
 
-        return changesets.decode(captured.data, tables)
+        return changesets.decode(captured.data, tables, inverted=captured.inverted)
 
     @property
     def counts(self) -> dict[str, dict[str, int]]:

@@ -199,6 +199,10 @@ class Captured:
     packed: bool = False
     """`data` is a SQLite changeset, and not the JSON that `pack` writes."""
     triggered: bool = False
+    inverted: bool = False
+    """The changeset is that of the opposite changes, so that an undo can share its effect's."""
+    digest: str | None = None
+    """The blob that holds `data`, if it has been saved already."""
     reads_other_rows: bool = False
     """See `Impact.reads_other_rows`. SQLite tells which code runs only as it runs the statement."""
     triggers_add_own_rows: bool = False

@@ -223,7 +223,9 @@ def _without_append_only(
         return saved, []
     rest = pack([change for change in db.changes(saved) if change.table.name not in append_only])
     touched = [touched for touched in saved.touched if touched.table.name not in append_only]
-    return replace(saved, touched=touched, data=rest.data, packed=False), append_only
+    return replace(
+        rest, touched=touched, triggered=saved.triggered, rowids=saved.rowids
+    ), append_only
 
 
 def _refuse_changed_schema(db: Adapter, changed: Sequence[TableChanges]) -> None:

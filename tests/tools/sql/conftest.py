@@ -41,7 +41,16 @@ def db(request):
 def in_format_1(monkeypatch):
     """A context in which statements are recorded as in the first release, with no trial undo."""
     added = ("identity", "rowids", "unsaved", "sources", "sources_of_redo")
-    added += ("stamps", "stamped", "orphans", "by_row", "taken", "overwrote", "file_mark")
+    added += (
+        "stamps",
+        "stamped",
+        "orphans",
+        "by_row",
+        "taken",
+        "overwrote",
+        "file_mark",
+        "inverted",
+    )
 
     def dump(record):
         held = BaseModel.model_dump(record, exclude=set(added))

@@ -7,6 +7,8 @@ import pytest
 from counterfoil.engine.core import runs
 from counterfoil.engine.drafts import commit, staging
 from counterfoil.engine.operations import tool_calls
+from counterfoil.engine.rollback import plan_runner, planner
+from counterfoil.engine.rollback.selection import Request
 from counterfoil.tools.sql.postgres import adapter, session
 from counterfoil.tools.sql.transaction import Transaction
 from tests.harness.crashing import crash, every_crash, needs_signals, pass_point
@@ -74,7 +76,7 @@ def test_a_server_crash_does_not_pass_anothers_commit_off_as_ours(pg, monkeypatc
     assert (found["state"], pg.dump()["t"]) == ("absent", [(1, 50), (2, 50)])
 
 
-async def commit_and_stop(statements, committed, engine):
+def stop_around_commit(committed):
     real = Transaction.commit
 
     def stopping(self, changes):
@@ -83,6 +85,10 @@ async def commit_and_stop(statements, committed, engine):
         pass_point("around COMMIT")
 
     Transaction.commit = stopping
+
+
+async def commit_and_stop(statements, committed, engine):
+    stop_around_commit(committed)
     draft = await staging.stage_draft(engine, [statement(sql) for sql in statements])
     await commit.commit(engine, draft.draft)
 
@@ -122,6 +128,27 @@ def test_rows_that_are_neither_as_before_nor_as_after_settle_nothing_on_sqlite(d
     die_around_commit(db, "UPDATE t SET n = 1", committed=True)
     db.run("UPDATE t SET n = 0 WHERE id = 2")
     assert states(db.rig) == {"unknown" if db.engine == "sqlite" else "applied"}
+
+
+async def undo_in_part_and_stop(run, committed, engine):
+    plan = await planner.plan_rollback(engine, Request(run, partial=True))
+    stop_around_commit(committed)
+    await plan_runner.rollback(engine, plan.plan)
+
+
+@needs_signals
+@pytest.mark.parametrize("committed", [False, True])
+def test_an_undo_of_some_rows_is_judged_by_those_rows(db, committed):
+    db.run(TABLE)
+    done = db.execute("UPDATE t SET n = 1")
+    db.run("UPDATE t SET n = 5 WHERE id = 2")
+    crash(db.rig, partial(undo_in_part_and_stop, done["run"], committed), at="around COMMIT")
+    assert states(db.rig) == ({"applied"} if committed else {"applied", "absent"})
+    db.rig.cli("rollback", done["run"], "--partial", "--yes", exits=3)
+    assert db.dump()["t"] == [(1, 0), (2, 5)]
+    db.run("UPDATE t SET n = 1 WHERE id = 1")
+    db.rig.cli("rollback", done["run"], "--force", done["effect"], "--yes")
+    assert db.dump()["t"] == [(1, 1), (2, 0)]
 
 
 RELEASE = [

@@ -72,8 +72,10 @@ def tally(data: bytes, table_named: Callable[[str], Table]) -> list[TableChanges
     return found
 
 
-def decode(data: bytes, tables: Mapping[str, Table]) -> list[RowChange]:
-    return [_decoded(change, tables[change.name]) for change in apsw.Changeset.iter(data)]
+def decode(data: bytes, tables: Mapping[str, Table], *, inverted: bool = False) -> list[RowChange]:
+    flags = apsw.SQLITE_CHANGESETSTART_INVERT if inverted else 0
+    changes = apsw.Changeset.iter(data, flags=flags)
+    return [_decoded(change, tables[change.name]) for change in changes]
 
 
 def _decoded(change: apsw.TableChange, table: Table) -> RowChange:

@@ -27,7 +27,9 @@ def decode_captured(connection: Connection, captured: Captured) -> list[RowChang
     """Return the row changes in `captured`, whether it holds a changeset or JSON."""
     tables = {touched.table.name: touched.table for touched in captured.touched}
     with connection.errors():
-        return (changesets.decode if captured.packed else unpack)(captured.data, tables)
+        if captured.packed:
+            return changesets.decode(captured.data, tables, inverted=captured.inverted)
+        return unpack(captured.data, tables)
 
 
 class Restorer:
@@ -84,14 +86,16 @@ class Restorer:
             for table in tables
         ):
             return None
-        inverse = apsw.Changeset.invert(saved.data)
         connection = self._connection
         if file_mark and file_mark == file_marks.mark(connection, file_marks.commits(connection)):
             # The rows are as the effect left them, and an undo in doubt was tried back then.
             self.has_skipped_writes = True
-        elif self._apply(inverse, [table.name for table in tables]):
+        elif self._apply(saved.data, [table.name for table in tables], invert=not saved.inverted):
             return None
-        return Captured([touched.reversed() for touched in saved.touched], inverse, packed=True)
+        touched = [each.reversed() for each in saved.touched]
+        return Captured(
+            touched, saved.data, packed=True, inverted=not saved.inverted, digest=saved.digest
+        )
 
     def _merge(self, saved: Captured, options: UndoOptions) -> Captured:
         """The general path: merge each change with the row as it is now, and write the result."""
@@ -210,7 +214,7 @@ class Restorer:
                 )
         return moved
 
-    def _apply(self, data: bytes, tables: Collection[str]) -> str | None:
+    def _apply(self, data: bytes, tables: Collection[str], *, invert: bool = False) -> str | None:
         """Apply a changeset. If that fails, nothing is changed and the reason is returned."""
         problems: list[str] = []
         breaks_reference = False
@@ -224,10 +228,11 @@ class Restorer:
             breaks_reference = True
             return apsw.SQLITE_CHANGESET_ABORT
 
+        flags = apsw.SQLITE_CHANGESETAPPLY_FKNOACTION
+        flags |= apsw.SQLITE_CHANGESETAPPLY_INVERT if invert else 0
         with self._connection.errors():
             while True:
                 try:
-                    flags = apsw.SQLITE_CHANGESETAPPLY_FKNOACTION
                     apsw.Changeset.apply(data, self._connection.db, conflict=refuse, flags=flags)
                     return None
                 except (apsw.AbortError, apsw.ConstraintError):

@@ -1,0 +1,67 @@
+"""Planning and undoing a statement whose rows are saved as one SQLite changeset."""
+
+import shutil
+from contextlib import closing
+
+import apsw
+import pytest
+
+from counterfoil.tools.sql.sqlite.restore import Restorer
+from tests.tools.sql.test_parts import not_free, people, roll_back, the_conflict
+
+ROWS = 1200
+
+
+@pytest.fixture
+def applied(monkeypatch):
+    """The changesets that are applied."""
+    seen, real = [], Restorer._apply
+
+    def apply(restorer, data, *rest, **named):
+        seen.append(data)
+        return real(restorer, data, *rest, **named)
+
+    monkeypatch.setattr(Restorer, "_apply", apply)
+    return seen
+
+
+@pytest.mark.parametrize("sql", ["UPDATE people SET plan = 'pro'", "DELETE FROM people"])
+def test_the_plan_for_an_unchanged_file_writes_nothing(lite, applied, sql):
+    people(lite, ROWS)
+    before = lite.dump()
+    done = lite.execute(sql)
+    after, plan = lite.dump(), lite.rig.call("plan_rollback", target=done["run"])
+    assert (plan["steps"][0]["detail"], applied) == ("restore 1,200 rows", [])
+    report = lite.rig.call("rollback", plan=plan["plan"])
+    assert (lite.dump(), len(applied)) == (before, 1)
+    roll_back(lite, report)
+    assert lite.dump() == after
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_a_later_write_is_seen_by_the_plan(lite, journal):
+    lite.run(f"PRAGMA journal_mode = {journal}")
+    people(lite, ROWS)
+    with closing(apsw.Connection(str(lite.path))) as person:
+        person.execute("SELECT count(*) FROM people").fetchall()
+        done = lite.execute("UPDATE people SET plan = 'pro'")
+        person.execute("UPDATE people SET plan = 'own' WHERE id = 7")
+        assert the_conflict(lite, done)["part_count"] == 1
+
+
+def test_another_copy_with_as_many_commits_is_not_taken_for_unchanged(lite):
+    people(lite, ROWS)
+    copy = type(lite)(lite.path.with_name("copy.db"))
+    shutil.copyfile(lite.path, copy.path)
+    done = lite.execute("UPDATE people SET plan = 'pro'")
+    copy.run("UPDATE people SET plan = 'own'")
+    copy.path.replace(lite.path)
+    assert the_conflict(lite, done)["part_count"] == ROWS
+
+
+def test_a_redo_leaves_a_row_that_was_edited_after_the_undo(lite):
+    people(lite, ROWS)
+    undo = roll_back(lite, lite.execute("UPDATE people SET plan = 'pro'"))
+    lite.run("UPDATE people SET plan = 'gold' WHERE id = 7")
+    roll_back(lite, undo, "--partial", exits=3)
+    assert not_free(lite) == {**dict.fromkeys(range(1, ROWS + 1), "pro"), 7: "gold"}
