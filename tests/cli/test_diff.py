@@ -185,6 +185,27 @@ def test_undone_work_is_left_out_until_nothing_stands(rig):
     assert files_of(rig, "--since", "1h")["a.txt"]["added"] == 2
 
 
+def test_an_undone_hunk_and_a_restored_file_of_a_folder_are_left_out(rig):
+    rig.put("a.txt", LINES)
+    rig.put("old/one", "1\n")
+    rig.put("old/two", "2\n")
+    start = start_of(rig)
+    done = rig.write("a.txt", LINES.replace("line 1\n", "top\n").replace("line 30", "end"))
+    rig.call("delete_path", path="old", recursive=True)
+    rig.roll_back(done["run"], only=[f"{done['effect']}#1", "old/one"])
+    assert list(files_of(rig)) == ["a.txt", "old/two"]
+    assert applied(rig, start) == as_git_sees(rig.root)
+
+
+def test_a_formatters_changes_between_two_edits_are_not_shown(rig):
+    rig.put("a.py", "a = 'x'\nb = 'y'\nc = 'z'\nd = 'w'\n")
+    rig.edit("a.py", "'x'", "'one'")
+    rig.put("a.py", rig.text("a.py").replace("'", '"'))
+    rig.edit("a.py", '"w"', '"two"')
+    lines = changed_lines(files_of(rig)["a.py"])
+    assert {line[1] for line in lines if "a.py" not in line} == {"a", "d"}
+
+
 def test_each_kind_of_target_and_only_narrow_it(rig, monkeypatch):
     first = rig.write("earlier.txt", "1\n", run=rig.begin())
     run = rig.begin()
