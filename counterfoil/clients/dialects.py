@@ -27,6 +27,8 @@ class Dialect:
     """A pattern for the names that it gives to MCP servers' tools."""
     own_prefix: str
     """What it puts in front of our own tools' names."""
+    edits_exactly: bool = False
+    """Its editor writes what the call says. Others may correct the call, or run a formatter."""
 
 
 DIALECTS: Mapping[str, Dialect] = {
@@ -44,6 +46,7 @@ DIALECTS: Mapping[str, Dialect] = {
         },
         "mcp__.*",
         "mcp__counterfoil__",
+        edits_exactly=True,
     ),
     "codex": Dialect(
         {**_COMMON, "Interrupt": "session_end", "SessionEnd": "session_end"},

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from counterfoil.clients.dialects import COMMAND, DIALECTS, Dialect, Moment
 from counterfoil.engine.api.observations import ClientCall
+from counterfoil.hooks import edits
 from counterfoil.support.values import Json, JsonObject, encodable, fingerprint
 
 _PATH_KEYS = ("file_path", "filePath", "notebook_path", "path", "dirPath", "files")
@@ -44,6 +45,9 @@ def read_event(client: str, raw: JsonObject, folder: str) -> Event | None:
     if moment in ("before", "after") and not (call := _call(dialect, raw, folder, subagent)):
         return None
     given = _arguments(raw)
+    if moment == "before" and call and call.kind == "edit":
+        foreseen = edits.foresee(given, call.paths, _text(raw, "cwd") or folder)
+        call = replace(call, foreseen=foreseen, is_exact=dialect.edits_exactly)
     roots = raw.get("workspace_roots")
     return Event(
         "batch_end" if moment == "turn_end" and subagent else moment,

@@ -38,6 +38,7 @@ class Handler:
         self._apis: dict[tuple[object, ...], Api] = {}
         self._opening = anyio.Lock()
         self._told: set[tuple[str, str]] = set()
+        self._open_calls: dict[tuple[str, str], list[str]] = {}
         self.background_jobs = 0
 
     async def answer(self, request: bytes) -> bytes:
@@ -61,7 +62,7 @@ class Handler:
         return events.notice(self._client, visible(clip(message, 1000)))
 
     async def _reply(self, event: Event, folder: str, deadline: float) -> JsonObject:
-        if not (roots := self._roots_for(event.folder or folder)):
+        if not (roots := self._roots_of(event, event.folder or folder)):
             return {}
         session = fingerprint([self._client, event.conversation, roots])[:24]
         api = (await self._api_for(roots)).through_client(self._client).in_session(session)
@@ -82,6 +83,16 @@ class Handler:
         if event.moment == "prompt":
             self._told = {told for told in self._told if told[0] != session}
         return self._notice(f"Counterfoil: {' '.join(warnings)}") if warnings else {}
+
+    def _roots_of(self, event: Event, folder: str) -> list[str]:
+        """Return an event's roots. A call ends where it began, even if it deleted the project."""
+        key = event.conversation, event.call.id if event.call else ""
+        if event.moment == "after" and key in self._open_calls:
+            return self._open_calls.pop(key)
+        roots = self._roots_for(folder)
+        if event.moment == "before":
+            self._open_calls[key] = roots
+        return roots
 
     def _roots_for(self, folder: str) -> list[str]:
         if not os.path.isdir(folder):

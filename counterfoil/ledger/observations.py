@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Literal
 
+from counterfoil.ledger.projects import Scope
 from counterfoil.ledger.store import Row, Sql, first
 from counterfoil.support.values import canonical
 
@@ -28,6 +30,10 @@ class Observation:
     """The command, or the name of the client's tool."""
     paths: Sequence[str] = ()
     """The files that an edit names."""
+    foreseen: Mapping[str, str] = field(default_factory=dict)
+    """A digest of what an edit says that each of its files will hold, if it says so for all."""
+    is_exact: bool = False
+    """The client writes just what its edit says, so anything else is another's work."""
     session: str | None = None
     call: str = ""
     """What the client's later event is matched by."""
@@ -43,6 +49,8 @@ class Observation:
     is_late: bool = False
     """Something other than its own end closed it."""
     has_effects: bool = False
+    has_unsaved: bool = False
+    """It changed something that no effect undoes, or may have."""
     not_covered: Sequence[str] = ()
     changed_at: Mapping[str, float] = field(default_factory=dict)
     """For `outside`: when each resource was changed, by its name."""
@@ -102,6 +110,11 @@ class Observations:
 
     def of_run(self, run: str) -> list[Observation]:
         return self._where("run = ?", run)
+
+    def in_runs_since(self, since: float, scope: Scope) -> list[Observation]:
+        """Return the observations that began after a time, in the runs of a scope."""
+        conditions = {"run IS NOT NULL AND at > ?": [since], **scope.conditions("observations.run")}
+        return self._where(" AND ".join(conditions), *chain(*conditions.values()))
 
     def outside_since(self, project: str, since: float) -> list[Observation]:
         """Return what scans since a time have found changed while no window was open."""

@@ -4,11 +4,23 @@ The engine opens a scan, calls `compare`, `take`s the differences for whichever 
 records them, and calls `finish`. If the process dies before that, the next scan finds them again.
 """
 
-from collections.abc import Callable, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from counterfoil.registry.contract import Blobs, Change, Recorded
+from counterfoil.support.values import digest_of
+
+MAX_FORESEEN_BYTES = 4 * 1024 * 1024
+GONE = ""
+"""What is foreseen for a file that an edit deletes."""
+
+
+def text_digest(data: bytes) -> str:
+    """Return a digest of a text, less what editors' tools tidy: line ends, and blank lines."""
+    lines = map(bytes.rstrip, data.removeprefix(BOM_UTF8).splitlines())
+    return digest_of(b"\n".join(filter(None, lines)))
 
 
 class Found(NamedTuple):
@@ -27,6 +39,8 @@ class Findings(NamedTuple):
     """In an order in which they could have happened."""
     not_covered: list[str]
     """Sentences that name what changed and was not saved."""
+    remarks: Sequence[str] = ()
+    """The same for what nobody would want to undo, such as a cache or a fetch."""
 
 
 class Scan(Protocol):
@@ -45,6 +59,9 @@ class Scan(Protocol):
 
         `own` has the effects since `position`, oldest first. What they did is no difference.
         """
+
+    def is_as_foreseen(self, foreseen: Mapping[str, str]) -> bool:
+        """Whether each of these paths that differs now has this `text_digest`, or is `GONE`."""
 
     async def take(self, named: Sequence[str] | None, new_id: Callable[[], str]) -> Findings:
         """Describe the differences at some paths, or all that are left, and save their contents."""

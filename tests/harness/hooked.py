@@ -46,7 +46,7 @@ def git_picture(top):
     return shell(
         top,
         "git fsck --no-dangling --no-reflogs 2>&1; git symbolic-ref -q HEAD || git rev-parse HEAD;"
-        "git for-each-ref refs/heads refs/tags refs/stash; git ls-files -s;"
+        "git for-each-ref refs/heads refs/tags refs/stash; git ls-files -sv;"
         "git stash list --format='%H %gs'",
     )
 

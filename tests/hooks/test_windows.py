@@ -85,15 +85,6 @@ class TestASaveDuringALongCommand:
         assert os.listdir(rig.root) == ["saved-by-a-person"]
 
 
-def test_an_edit_is_certain_however_long_it_waited(rig, hooked):
-    call = hooked.begin("Edit", file_path="a")
-    rig.put("a", "1")
-    rig.put("mine", "1")
-    hooked.let_pass(100)
-    hooked.end(call)
-    assert actions(rig) == {"Created a": "restore"}
-
-
 def test_a_file_that_someone_else_changes_before_and_after_is_uncertain(rig, hooked):
     hooked.bash("true")
     shell(rig.root, "seq 9 > busy; seq 9 > before; seq 9 > after; touch -d '-5 minutes' after")
@@ -185,6 +176,35 @@ def test_what_is_not_covered_is_named_before_a_rollback(rig, hooked):
     notes = "\n".join(rig.cli_json("rollback", "last", "--dry-run")["not_covered"])
     assert "left something running" in notes and "mcp__tracker__close_issue" in notes
     assert "elsewhere is outside the project" in notes
+
+
+@pytest.mark.parametrize("script", ["rm -rf env", "mkdir new; touch new/pyvenv.cfg"])
+def test_last_is_a_newer_run_whose_changes_could_not_be_saved(rig, hooked, script):
+    rig.put("env/pyvenv.cfg", "")
+    hooked.prompt("Good work")
+    hooked.write("a", "1")
+    hooked.prompt("Unsaved work")
+    hooked.bash(script)
+    output = " ".join(rig.cli("rollback", "last", "--yes").output.split())
+    assert "is not saved" in output and "Nothing of this run can be undone" in output
+    assert 'before it with changes is "Good work"' in output and rig.text("a") == "1"
+
+
+def test_a_run_with_only_calls_and_caches_hides_no_earlier_one_and_is_named(rig, hooked):
+    hooked.write("a", "1")
+    hooked.prompt("Look around")
+    hooked.end(hooked.begin("mcp__tracker__list_issues"))
+    hooked.bash("mkdir .pytest_cache; touch .pytest_cache/CACHEDIR.TAG", run_in_background=True)
+    (note,) = rig.cli_json("rollback", "last", "--yes")["not_covered"]
+    assert 'The later run "Look around"' in note and not (rig.root / "a").exists()
+
+
+def test_a_project_that_a_command_deletes_whole_comes_back(rig, hooked):
+    shell(rig.root, "git init -q; mkdir d; echo 1 > d/a; git add d; git commit -qm a; chmod 750 .")
+    hooked.bash(f"rm -rf {rig.root}")
+    assert rig.cli_json("rollback", "last", "--yes")["status"] == "recovered"
+    assert shell(rig.root, "git status -s; git show HEAD:d/a") == "1\n"
+    assert rig.root.stat().st_mode & 0o777 == 0o750
 
 
 @pytest.mark.parametrize(

@@ -95,22 +95,39 @@ def _projects_containing(projects: Sequence[Project], folder: str) -> list[Proje
 def last_run(engine: Engine, tx: LedgerTransaction) -> str:
     """Return the id of the run that `last` means: the one that made the latest change.
 
-    Undos do not count. An agent without a token gets its own conversation's run. A person gets
+    Undos do not count. A change that could not be saved does, so that an earlier run is not undone
+    in its place. An agent without a token gets its own conversation's run. A person gets
     `SeveralProjects` if more than one project in focus has recent work.
     """
     latest = next(_changes(tx.effects.newest_first(scope=tx.focus)), None)
-    if latest is None:
-        where = "ledger" if tx.focus == EVERY_RUN else "project"
-        raise Failure("not_found", f"No run in this {where} has changed anything.")
     if session := engine.caller.session:
         changes = _changes(tx.effects.newest_first(scope=tx.focus))
-        if own := next((each for each in changes if tx.runs[each.run].session == session), None):
-            return own.run
-    if engine.caller.conversation is not None:
+        own = next((each for each in changes if tx.runs[each.run].session == session), None)
+        if run := _unsaved_since(tx, own, session) or (own and own.run):
+            return run
+    is_agent = engine.caller.conversation is not None
+    unsaved = None if is_agent else _unsaved_since(tx, latest)
+    if not (run := unsaved or (latest and latest.run)):
+        where = "ledger" if tx.focus == EVERY_RUN else "project"
+        raise Failure("not_found", f"No run in this {where} has changed anything.")
+    if is_agent:
         return _last_run_of_conversation(engine, tx)
     if engine.caller.is_person and not engine.caller.means_all_projects:
         _refuse_if_ambiguous(tx)
-    return latest.run
+    return run
+
+
+def _unsaved_since(tx: LedgerTransaction, effect: Effect | None, session: str = "") -> str | None:
+    """Return the latest run in which a command after this effect changed something unsaved."""
+    windows = reversed(tx.observations.in_runs_since(effect.at if effect else 0, tx.focus))
+    return next((w.run for w in windows if w.has_unsaved and session in ("", w.session)), None)
+
+
+def run_before(tx: LedgerTransaction, run: Run) -> Run | None:
+    """Return the run that had made the latest change in a run's project when that began."""
+    scope = Scope(tx.focus.caller, [run.project or ""])
+    changes = _changes(tx.effects.newest_first(scope=scope))
+    return next((tx.runs[effect.run] for effect in changes if effect.at <= run.started_at), None)
 
 
 def _changes(effects: Iterator[Effect]) -> Iterator[Effect]:

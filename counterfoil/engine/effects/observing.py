@@ -27,6 +27,7 @@ CERTAIN_SECONDS = 10.0
 _MOST_NOTES = 50
 _MOST_OUTSIDE = 200
 _SCANNED = ("command", "edit")
+_BASELINE_LOST = "What it changed is not saved: the baseline was lost meanwhile."
 
 
 @dataclass(frozen=True)
@@ -100,13 +101,19 @@ class Watch:
             windows, late, own = await ledger.read(partial(self._look_up, turn=turn, scan=scan))
             moving = [w for w in windows if w.id in turn.ends or w.id in late]
             kinds = {window.kind for window in (*moving, turn.opens) if window}
-            named = [path for w in (*windows, turn.opens) if w for path in w.paths]
-            await scan.compare(named, own, whole=turn.whole or "command" in kinds)
+            whole = turn.whole or "command" in kinds
+            # If they can be, another edit's files are left for its own end to find.
+            named = [p for w in (*(windows if whole else moving), turn.opens) if w for p in w.paths]
+            await scan.compare(named, own, whole=whole)
+            as_said = {w.id for w in windows if w.foreseen and scan.is_as_foreseen(w.foreseen)}
             findings = await self._shared_out(scan, windows, turn)
             outside = dict(list(scan.changed_at().items())[:_MOST_OUTSIDE])
             now = ledger.clock()
             doubts = {
-                w.id: _doubt(w, windows, now, w.id in late, w.id in turn.ends) for w in windows
+                w.id: None
+                if w.id in as_said
+                else _doubt(w, windows, now, w.id in late, w.id in turn.ends)
+                for w in windows
             }
             prepared = await observed_effects.prepare(
                 self.engine, windows, findings, doubts, payloads
@@ -119,16 +126,19 @@ class Watch:
                 for window in windows:
                     found = findings.get(window.id, Findings([], []))
                     effects = observed_effects.store(self.engine, tx, window, prepared, payloads)
-                    notes = [*found.not_covered, *turn.ends.get(window.id, ())]
+                    # An edit that has not ended may never run.
+                    has_run = window.kind != "edit" or window.id in turn.ends
+                    unsaved = list(found.not_covered) if has_run or window.id in late else []
                     if window.kind == "command" and window in moving and not scan.had_baseline:
-                        notes.append(
-                            "What it changed is not saved: the baseline was lost meanwhile."
-                        )
+                        unsaved.append(_BASELINE_LOST)
+                    notes = [*unsaved, *found.remarks, *turn.ends.get(window.id, ())]
                     observed.effects[window.id], observed.not_covered[window.id] = effects, notes
                     flagged = {each.change.effect for each in found.found if each.runs_code}
                     observed.running_code += [effect for effect in effects if effect.id in flagged]
                     window = replace(
-                        _noting(window, notes), has_effects=window.has_effects or bool(effects)
+                        _noting(window, notes),
+                        has_effects=window.has_effects or bool(effects),
+                        has_unsaved=window.has_unsaved or (has_run and bool(unsaved)),
                     )
                     if window.id in turn.ends or window.id in late:
                         window = replace(
@@ -197,7 +207,8 @@ class Watch:
             # An edit's paths may be scanned although the whole project cannot be.
             is_lost = failure.code == "too_large" and (ends or window.kind == "command")
             if is_lost or window is turn.opens:
-                tx.observations.put(replace(_noting(window, [note]), ended_at=tx.now))
+                noted = _noting(window, [note])
+                tx.observations.put(replace(noted, ended_at=tx.now, has_unsaved=True))
             elif ends:
                 # The baseline has not moved on, so the next scan that works still finds it all.
                 tx.observations.put(replace(window, is_late=True, process=None, lease_until=0))
@@ -222,10 +233,13 @@ def _doubt(
     """Say why what a window is given may be someone else's work, if it may be."""
     if is_late or window.is_late:
         return "its end was not seen, so anyone may have made this change"
-    if window.kind == "edit" and ends:
-        return None
+    if window.kind == "edit" and not ends:
+        return "the edit had not ended, so anyone may have made this change"
+    if window.foreseen and window.is_exact:
+        return "it is not just what the edit asked for, so someone else may have saved the file"
     if (seconds := now - window.began_at) > CERTAIN_SECONDS:
         return f"it ran for {seconds:,.0f} s, in which anyone may have made this change"
-    if any(other.kind == "command" and other.run != window.run for other in windows):
+    others = (other for other in windows if other.kind == "command" and other.run != window.run)
+    if window.kind == "command" and any(others):
         return "another run's command was running too"
     return None

@@ -4,7 +4,7 @@ Events do not come in pairs. A window whose end is never reported is closed by i
 prompt or end, by its lease, or by a rollback.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from counterfoil.engine.core import runs
@@ -44,6 +44,9 @@ class ClientCall:
     names: Sequence[str] = ()
     """The paths as rules see them."""
     subagent: str | None = None
+    foreseen: Mapping[str, str] = field(default_factory=dict)
+    is_exact: bool = False
+    """`foreseen` and `is_exact` are as an `Observation` has them."""
     is_waited_for: bool = False
     """This process waits for the command, so the window stays open for as long as it lives."""
 
@@ -117,6 +120,8 @@ async def begin_call(engine: Engine, call: ClientCall, deadline: float | None = 
             run=run,
             what=clip(" ".join(call.what[:2000].split()), 300),
             paths=call.paths,
+            foreseen=call.foreseen,
+            is_exact=call.is_exact,
             session=engine.caller.session,
             call=call.key,
             subagent=call.subagent,
@@ -208,7 +213,8 @@ def _reopened(watch: Watch, tx: LedgerTransaction, call: ClientCall) -> Observat
     if not earlier:
         details = {"kind": call.kind, "what": clip(call.what, 300), "ended_at": tx.now}
         run = run or runs.join(engine, tx, None)
-        tx.observations.put(watch.new(tx.now, run=run, not_covered=[_UNSEEN_START], **details))
+        window = watch.new(tx.now, run=run, not_covered=[_UNSEEN_START], **details)
+        tx.observations.put(replace(window, has_unsaved=True))
     return None
 
 

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from counterfoil.engine.core.engine import Engine, sources_of
+from counterfoil.engine.core.projects import run_before
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.observations import Observation
+from counterfoil.ledger.projects import Scope
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import RunKind
 from counterfoil.ledger.transactions import LedgerTransaction
@@ -16,6 +18,7 @@ from counterfoil.support.values import clip
 _NEAR_SECONDS = 60
 _MOST_NAMES = 10
 _MOST_NOTES = 20
+_MOST_LATER_RUNS = 3
 _FLANKED = "someone else changed it within a minute both before and after"
 
 
@@ -75,7 +78,31 @@ async def not_covered(engine: Engine, run: Run) -> list[str]:
         notes.append(
             f"Something else changed {listed}{more} during the run. That is left as it is."
         )
-    return notes
+    return [*notes, *await engine.ledger.read(lambda tx: _about_neighbours(tx, run, windows))]
+
+
+def _about_neighbours(tx: LedgerTransaction, run: Run, windows: Sequence[Observation]) -> list[str]:
+    """Name the runs that `last` may have been meant for, where one of them has no effects."""
+
+    def named(other: Run) -> str:
+        return f'"{clip(other.goal, 80)}" ({other.id})'
+
+    def latest_of(other: str | None) -> Effect | None:
+        return next(tx.effects.newest_first(run=other), None)
+
+    if (latest := latest_of(run.id)) is None:
+        before = run_before(tx, run) if windows else None
+        where = f" The run before it with changes is {named(before)}." if before else ""
+        return [f"Nothing of this run can be undone.{where}"] if windows else []
+    notes: dict[str, str] = {}
+    scope = Scope(tx.focus.caller, [run.project or ""])
+    for window in tx.observations.in_runs_since(latest.at, scope) if windows else ():
+        if window.run != run.id and latest_of(window.run):
+            break
+        if window.run and window.run != run.id and window.not_covered:
+            later = f"The later run {named(tx.runs[window.run])} has nothing that can be undone."
+            notes.setdefault(window.run, f"{later} {notes_of([window])[0]}")
+    return list(notes.values())[-_MOST_LATER_RUNS:]
 
 
 async def _changed_unobserved(engine: Engine, run: Run) -> list[str]:

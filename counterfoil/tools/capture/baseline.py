@@ -34,10 +34,11 @@ CREATE TABLE IF NOT EXISTS folders (path BLOB PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS parts (digest BLOB NOT NULL, part INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE UNIQUE INDEX IF NOT EXISTS parts_by_digest ON parts (digest, part);
 """
-_FORMAT = 1
+_FORMAT = 2
 """It is part of the folder's name, so a release with another format makes its own baseline."""
 _PART_BYTES = 4 * 1024 * 1024
 _UNUSED_SECONDS = 30 * 24 * 3600
+_SWEEP_SECONDS = 3600
 _COPIED = (Kept.COPY, Kept.DATABASE)
 
 
@@ -51,8 +52,8 @@ class Facts:
     """The roots have been scanned whole. Until then, only the files that editors named are here."""
     refusal: tuple[float, str, str] | None = None
     """When the roots were last found too large, under which settings, and the message."""
-    outside_git: dict[str, list[int]] = field(default_factory=dict)
-    """For each linked working tree: stamps of its repository, which is outside the roots."""
+    outside_git: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each linked working tree: digests of its repository, which is outside the roots."""
 
 
 class Baseline:
@@ -64,6 +65,7 @@ class Baseline:
         self.entry_count = self.size_bytes = 0
         self._db: sqlite3.Connection | None = None
         self._saved_facts = ""
+        self._swept_at = 0.0
         self._folders: dict[str, Folder] = {}
         self._uses: Counter[str] = Counter()
         self._changed: set[str] = set()
@@ -98,19 +100,31 @@ class Baseline:
 
     def _connect(self) -> None:
         self.close()
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self.folder / "baseline.sqlite3"
+        if not path.exists():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.touch(mode=0o600)
+        if not 0 <= time.time() - self._swept_at < _SWEEP_SECONDS:
+            self._remove_unused()
+        self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
+        # A journal, and not a log, so that the first scan's copies are written only once.
+        self._db.executescript(
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = TRUNCATE; PRAGMA fullfsync = ON;"
+            "PRAGMA synchronous = NORMAL"
+        )
+        # Setting `auto_vacuum` writes to the file and syncs it, even if it is set already.
+        if self._db.execute("PRAGMA user_version").fetchone() != (_FORMAT,):
+            self._db.executescript(
+                f"PRAGMA auto_vacuum = FULL; {_TABLES} PRAGMA user_version = {_FORMAT}"
+            )
+
+    def _remove_unused(self) -> None:
+        """Mark this baseline as used, and remove those that have not been for long."""
+        self._swept_at = time.time()
         os.utime(self.folder)
         for other in self.folder.parent.iterdir():
             if time.time() - other.stat().st_mtime > _UNUSED_SECONDS:
                 shutil.rmtree(other, ignore_errors=True)
-        path = self.folder / "baseline.sqlite3"
-        path.touch(mode=0o600)
-        self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
-        # A journal, and not a log, so that the first scan's copies are written only once.
-        self._db.executescript(
-            "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = TRUNCATE;"
-            f"PRAGMA fullfsync = ON; PRAGMA synchronous = NORMAL; {_TABLES}"
-        )
 
     def _load(self) -> None:
         self._folders, self._uses = {}, Counter()

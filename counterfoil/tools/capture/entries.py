@@ -10,6 +10,9 @@ from counterfoil.tools.files.extension import Node
 Stamp = tuple[int, ...]
 """What has to stay the same for a path to count as untouched. It is empty if that is in doubt."""
 stamp_of = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
+READING = os.O_RDONLY | sum(getattr(os, n, 0) for n in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+"""If a link or a pipe has just taken a file's place, neither follow it nor wait for it."""
+_SET_BY_THE_SYSTEM = ("com.apple.", "security.selinux")
 
 
 class Kept(StrEnum):
@@ -55,12 +58,23 @@ class Entry(NamedTuple):
 
 
 def is_same(one: Entry | None, other: Entry | None) -> bool:
-    """Whether two entries have the same kind, contents and mode. Times and owners do not count."""
+    """Whether two entries have the same kind, contents, mode and extended attributes."""
     if one is None or other is None:
         return one is other
     first, second = one.node, other.node
     same_mode = first.mode == second.mode or None in (first.mode, second.mode)
-    return first[:2] == second[:2] and (same_mode or first.kind == "link")
+    is_alike = first[:2] == second[:2] and (same_mode or first.kind == "link")
+    return is_alike and not attributes_differ(first, second)
+
+
+def attributes_differ(one: Node, other: Node) -> bool:
+    """Whether two nodes were both read from the disk, and have other extended attributes."""
+    if one.attributes == other.attributes or None in (one.ctime_ns, other.ctime_ns):
+        return False
+    # An access list repeats the mode, and goes back with it.
+    ignored = _SET_BY_THE_SYSTEM + ("system.posix_acl_access",) * (one.mode != other.mode)
+    changed = (one.attributes or {}).items() ^ (other.attributes or {}).items()
+    return any(not name.startswith(ignored) for name, _ in changed)
 
 
 class Folder:

@@ -3,17 +3,18 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.observing import Found
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import within
 from counterfoil.support.values import counted, encodable
 from counterfoil.tools.capture.baseline import Baseline
 from counterfoil.tools.capture.differences import Pair
-from counterfoil.tools.capture.entries import UNSAVED, Entry, Kept
+from counterfoil.tools.capture.entries import UNSAVED, Entry, Kept, attributes_differ
 from counterfoil.tools.files.extension import (
     Builder,
     Files,
@@ -23,10 +24,17 @@ from counterfoil.tools.files.extension import (
     note_moved,
     sqlite_files,
 )
+from counterfoil.tools.git.backend import Git
+from counterfoil.tools.git.new_repositories import git_folders_among
 
 TOOL = "observed_change"
 _ORDER = {"folder": 0, "file": 1, "link": 2}
 _LOST = "its copy in the baseline is damaged"
+_Nodes = tuple[Node | None, Node | None]
+_Trees = dict[str, list[str]]
+"""The paths in each tree, by its top."""
+_Modes = dict[str, tuple[int, int]]
+"""The old and the new mode, by path."""
 
 
 class FileEffects:
@@ -43,6 +51,7 @@ class FileEffects:
         self._new_id = new_id
         self._restaged = restaged
         self.not_covered: list[str] = []
+        self.remarks: list[str] = []
         self._unsaved: list[Found] = []
 
     def of(self, pairs: Mapping[str, Pair]) -> list[Found]:
@@ -52,23 +61,55 @@ class FileEffects:
         saved = {path: self._saved(path, *pair) for path, pair in pairs.items()}
         nodes = {path: pair for path, pair in saved.items() if pair != (None, None)}
         self._paths.view.times_written.update(new.content for _, new in nodes.values() if new)
-        trees: defaultdict[str, list[str]] = defaultdict(list)
-        tops: dict[str, str] = {}
-        for path in (path for path, pair in nodes.items() if _comes_or_goes(*pair)):
-            tops[path] = tops.get(os.path.dirname(path), path)
-            trees[tops[path]].append(path)
+        trees = _as_trees(path for path, pair in nodes.items() if _comes_or_goes(*pair))
+        in_trees = {path for inside in trees.values() for path in inside}
+        opened, closed = self._unlock(nodes, [*trees, *(end for m in moves for end in m[:2])])
         return [
-            *(self._tree(top, trees[top], nodes) for top in trees if nodes[top][1]),
+            *self._modes(opened, "Made {} writable"),
+            *(self._tree(tops, trees, nodes) for tops in self._made_together(trees, nodes)),
             *(self._move(*ends) for ends in moves),
-            *(self._tree(top, trees[top], nodes) for top in trees if not nodes[top][1]),
+            *(self._tree([top], trees, nodes) for top in trees if not nodes[top][1]),
             # Innermost first, so that an undo opens a folder up before it works inside.
-            *(self._edit(path, *nodes[path]) for path in reversed(nodes) if path not in tops),
+            *(self._edit(path, *nodes[path]) for path in reversed(nodes) if path not in in_trees),
+            *self._modes(closed, "Changed the mode of {}"),
             *self._unsaved,
         ]
 
-    def _saved(
-        self, path: str, old: Entry | None, new: Entry | None
-    ) -> tuple[Node | None, Node | None]:
+    def _unlock(self, nodes: dict[str, _Nodes], tops: list[str]) -> tuple[_Modes, _Modes]:
+        """Make read-only folders writable in `nodes`, as they were while they were being filled.
+
+        Returns the changes of mode that must have come first, and those that must have come last.
+        """
+        opened, closed = _Modes(), _Modes()
+        for folder in sorted(filter(self._paths.root_of, set(map(os.path.dirname, tops)))):
+            unchanged = (entry := self._baseline.entry(folder)) and entry.node
+            old, new = nodes.get(folder, (unchanged, unchanged))
+            if (
+                old
+                and new
+                and old.mode
+                and new.mode
+                and _is_read_only(old)
+                and new.kind == old.kind
+            ):
+                nodes.pop(folder, None)
+                opened[folder] = old.mode, old.mode | stat.S_IRWXU
+                closed[folder] = old.mode | stat.S_IRWXU, new.mode
+        for path, (old, new) in nodes.items():
+            if new and new.mode and _is_read_only(new) and _comes_or_goes(old, new):
+                nodes[path] = old, new._replace(mode=new.mode | stat.S_IRWXU)
+                closed[path] = new.mode | stat.S_IRWXU, new.mode
+        return opened, {path: pair for path, pair in closed.items() if pair[0] != pair[1]}
+
+    def _modes(self, modes: _Modes, summary: str) -> Iterator[Found]:
+        """Yield one effect for each tree of folders whose modes change."""
+        for top, inside in _as_trees(sorted(modes)).items():
+            build = self._builder(top)
+            build.script.chmods = {path: modes[path] for path in inside}
+            size = f" ({counted(len(inside), 'folder')})" if len(inside) > 1 else ""
+            yield self._found(build, summary.format(self._paths.name(top)) + size)
+
+    def _saved(self, path: str, old: Entry | None, new: Entry | None) -> _Nodes:
         """Return a path's nodes, with their contents in the ledger. What is not saved is noted."""
         if path.endswith(".lock") and f"{os.sep}.git{os.sep}" in path:
             return None, None
@@ -77,8 +118,13 @@ class FileEffects:
         if new and new.kept in UNSAVED:
             self._leave(path, old, new, UNSAVED[new.kept])
             new = None
-        if old and new and old.node[:2] == new.node[:2]:
-            return old.node, new.node
+        if old and new and _is_changed_in_place(old, new):
+            if attributes_differ(old.node, new.node):
+                name = self._paths.name(path)
+                self.not_covered.append(f"The extended attributes of {name} changed, and stay.")
+            if old.node.content == new.node.content:
+                same = old.node._replace(mode=new.node.mode)
+                return (None, None) if old.node == same else (old.node, same)
         try:
             before, after = (entry and self._node(entry) for entry in (old, new))
         except LostBlob:
@@ -107,7 +153,9 @@ class FileEffects:
         name = self._paths.name(path)
         kinds = {entry.kept for entry in (old, new) if entry}
         if kinds & {Kept.REGENERABLE, Kept.SPECIAL, Kept.OWN}:
-            self.not_covered.append(f"{name} was {verb}, and is not saved: {why}.")
+            is_cache = kinds == {Kept.REGENERABLE} and "cache" in os.path.basename(path).lower()
+            notes = self.remarks if is_cache or Kept.SPECIAL in kinds else self.not_covered
+            notes.append(f"{name} was {verb}, and is not saved: {why}.")
         else:
             summary = f"{verb.capitalize()} {name}, which is not saved: {why}"
             resources = (self._paths.resource(path),)
@@ -124,16 +172,26 @@ class FileEffects:
         build.add_subjects(*subjects)
         return build
 
-    def _tree(
-        self, top: str, inside: list[str], nodes: Mapping[str, tuple[Node | None, Node | None]]
-    ) -> Found:
-        build = self._builder(top)
+    def _made_together(self, trees: _Trees, nodes: Mapping[str, _Nodes]) -> Iterable[list[str]]:
+        """Group the new trees, so that a submodule or a linked tree goes with its git folder."""
+        groups = {top: [top] for top in trees if nodes[top][1]}
+        for top in list(groups):
+            pointers = (path for path in trees[top] if os.path.basename(path) == ".git")
+            folders = [self._paths.protection.git.folders(os.path.dirname(p))[0] for p in pointers]
+            holders = (other for folder in folders for other in groups if within(folder, other))
+            if holder := next((other for other in holders if other != top), None):
+                groups[holder] = [*groups.pop(top), *groups[holder]]
+        return groups.values()
+
+    def _tree(self, tops: list[str], trees: _Trees, nodes: Mapping[str, _Nodes]) -> Found:
+        top, inside = tops[0], [path for each in tops for path in trees[each]]
+        build = self._builder(*tops)
         script = build.script
         gone, made = (_in_order({p: n for p in inside if (n := nodes[p][side])}) for side in (0, 1))
         for path, node in reversed(gone):
             if node.kind == "folder" and node.mtime_ns is not None:
                 script.prior_dates[path] = node.mtime_ns
-            if node.kind == "folder" and node.mode is not None and not node.mode & stat.S_IWUSR:
+            if node.mode is not None and _is_read_only(node):
                 # It has to be writable while an undo fills it.
                 script.chmods[path] = node.mode, node.mode | stat.S_IRWXU
                 node = node._replace(mode=node.mode | stat.S_IRWXU)
@@ -171,7 +229,10 @@ class FileEffects:
         in_git = any(".git" in subject.split(os.sep) for subject in script.subjects)
         around = script.checkouts.items()
         script.checkouts = {top: at for top, at in around if not (in_git or top in self._restaged)}
-        return Found(TOOL, Files.target, replace(change, undo=script.to_json()), runs_code)
+        # Only the git backend can tell whether anyone has worked in a repository since.
+        has_git = git_folders_among(script.before()) or git_folders_among(script.after())
+        target = Git.target if has_git else Files.target
+        return Found(TOOL, target, replace(change, undo=script.to_json()), runs_code)
 
     def _could_run_code(self, build: Builder) -> bool:
         """Whether a script changed what git, a client or Counterfoil would run or obey."""
@@ -196,7 +257,30 @@ def _is_obeyed_by_git(path: str) -> bool:
 
 
 def _comes_or_goes(before: Node | None, after: Node | None) -> bool:
-    return before is None or after is None or before.kind != after.kind or before.kind == "link"
+    if before is None or after is None or before.kind != after.kind or before.kind == "link":
+        return True
+    # An undo gives a file its attributes back by making it anew.
+    is_plain = before.kind == "file" and before.links == after.links == 1
+    return is_plain and before.content == after.content and attributes_differ(before, after)
+
+
+def _is_changed_in_place(old: Entry, new: Entry) -> bool:
+    # A database is never made anew, since a program may have it open.
+    return old.kept is new.kept is Kept.DATABASE or not _comes_or_goes(old.node, new.node)
+
+
+def _is_read_only(node: Node) -> bool:
+    return node.kind == "folder" and node.mode is not None and not node.mode & stat.S_IWUSR
+
+
+def _as_trees(paths: Iterable[str]) -> _Trees:
+    """Group sorted paths under the outermost of them."""
+    trees: defaultdict[str, list[str]] = defaultdict(list)
+    tops: dict[str, str] = {}
+    for path in paths:
+        tops[path] = tops.get(os.path.dirname(path), path)
+        trees[tops[path]].append(path)
+    return trees
 
 
 def _in_order(nodes: Mapping[str, Node]) -> list[tuple[str, Node]]:

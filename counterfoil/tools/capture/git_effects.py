@@ -1,52 +1,61 @@
 """Describing differences inside `.git` by what they mean, as changes of the git backend."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from counterfoil.registry.observing import Found
 from counterfoil.support.values import counted
-from counterfoil.tools.capture.baseline import Baseline
-from counterfoil.tools.capture.differences import Differences, Pair
+from counterfoil.tools.capture.differences import Pair
 from counterfoil.tools.capture.entries import Kept
-from counterfoil.tools.capture.git_state import GitState
 from counterfoil.tools.files.extension import Script
 from counterfoil.tools.git import observed
 from counterfoil.tools.git.backend import Git
+from counterfoil.tools.git.git_state import OWN_REFS, GitState
 from counterfoil.tools.git.record import Kind, Record
 from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, Repository
 from counterfoil.tools.git_cli import entries
-from counterfoil.tools.git_cli.entries import ABSENT, UNMERGED, EntryChanges, short
+from counterfoil.tools.git_cli.entries import ABSENT, EntryChanges, short
 
-BY_MEANING = re.compile(r"HEAD|index|packed-refs|(refs|logs|objects)(/.*)?")
-"""The names in a git folder whose changes are read as changes of refs, the index and objects."""
-PASSING = re.compile(
-    r"(.*/)?(ORIG_HEAD|FETCH_HEAD|COMMIT_EDITMSG|TAG_EDITMSG|AUTO_MERGE|gc\.\w+|sharedindex\.\w+)"
-    r"|info/refs|objects/info(/.*)?|.*\.lock|(lfs|rr-cache|fsmonitor--daemon[^/]*|counterfoil[^/]*)(/.*)?"
-)
-"""What git rewrites in passing. No undo has to put it back."""
 _LISTED_OBJECTS = 1000
 
 
+class OwnWork(NamedTuple):
+    """What changed in a repository and has an effect already."""
+
+    refs: set[str]
+    staged: set[str]
+    head: bool
+    stash: bool
+
+
 class GitEffects:
-    """Works out the effects on one repository. Raises `Failure` or `LostBlob`."""
+    """Works out the effects on one working tree. Raises `Failure` or `LostBlob`.
+
+    `links` is the baseline's mirror of the objects. `is_amid` means that the command began,
+    continued or ended an operation such as a rebase.
+    """
 
     def __init__(
         self,
         repo: Repository,
-        baseline: Baseline,
-        differences: Differences,
+        states: tuple[GitState, GitState],
+        links: str,
         new_id: Callable[[], str],
         max_bytes: float,
+        *,
+        is_amid: bool,
     ) -> None:
         self._repo = repo
+        self._old, self._new = states
+        self._links = links
         self._new_id = new_id
         self._max_bytes = max_bytes
-        self._old = GitState(repo, baseline, differences.before)
-        self._new = GitState(repo, baseline, baseline.entry)
-        self._links = baseline.links_of(os.path.join(repo.shared, "objects"))
+        self._is_amid = is_amid
         self.not_covered: list[str] = []
+        self.remarks: list[str] = []
+        self.refs: set[str] = set()
+        """The refs that have been described."""
         self.changes_checkout = False
         """The index or HEAD has changed."""
         # This lets git read the objects that the command dropped.
@@ -55,28 +64,25 @@ class GitEffects:
         with open(os.path.join(info, "alternates"), "wb") as alternates:
             alternates.write(os.fsencode(self._links) + b"\n")
 
-    def of(
-        self, changed: Mapping[str, Pair], own: Sequence[Record], staged: set[str]
-    ) -> list[Found]:
-        """Return the effects, given the changed files by name.
-
-        `own` has what our own git effects did meanwhile, and `staged` what our undos restaged.
-        """
-        old, new = self._old, self._new
+    def of(self, changed: Mapping[str, Pair], own: OwnWork) -> list[Found]:
+        """Return the effects, given the changed files by name."""
+        old, new, is_linked = self._old, self._new, self._repo.own != self._repo.shared
         names = {name for name in changed if name.startswith("refs/")}
         if "packed-refs" in changed:
             names.update(ref for ref, _ in old.packed.items() ^ new.packed.items())
-        names -= {observed.STASH, *(record.branch for record in own)}
+        if is_linked:
+            names = {n for n in names if n in (old.head, new.head) or n.startswith(OWN_REFS)}
+        names -= {observed.STASH, *own.refs}
         tips = {
             ref: (old.tip(ref), new.tip(ref)) for ref in sorted(names) if not ref.startswith(OURS)
         }
         moved = {ref: pair for ref, pair in tips.items() if pair[0] != pair[1]}
-        staged = staged.union(*(record.index for record in own))
-        index = self._index_changes(staged) if "index" in changed else {}
-        is_switched = old.head != new.head and not any(record.heads for record in own)
+        self.refs = {ref for ref in moved if ref.startswith(BRANCHES)}
+        index = self._index_changes(own.staged) if "index" in changed else {}
+        is_switched = old.head != new.head and not own.head
         self.changes_checkout = bool(index) or is_switched
-        described = list(self._records(moved, index, is_switched=is_switched))
-        if old.stash != new.stash and not any(record.stash for record in own):
+        described = list(self._records(self._less_remotes(moved), index, is_switched=is_switched))
+        if not (is_linked or own.stash) and old.stash != new.stash:
             described.append(self._stash())
         needed = self._left_behind([record for record, _ in described], index)
         drops = any(was and was.kept is Kept.LINKED and not now for was, now in changed.values())
@@ -87,52 +93,69 @@ class GitEffects:
         return [self._found(record, summary, pack) for record, summary in described]
 
     def _record(self, kind: Kind, **fields: Any) -> Record:
-        amid = self._old.is_amid_operation or self._new.is_amid_operation
-        script = Script(self._new_id())
+        script, amid = Script(self._new_id()), self._is_amid
         return Record(kind, self._repo.top, script, is_observed=True, amid_operation=amid, **fields)
 
     def _index_changes(self, staged_by_us: set[str]) -> EntryChanges:
-        (old, was_unmerged), (new, unmerged) = self._old.index(), self._new.index()
-        if resolved := was_unmerged - unmerged:
-            self.not_covered.append(
-                f"Git's index had {counted(len(resolved), 'unmerged file')}, such as "
-                f"{min(resolved)}. An undo gives those the current branch's version."
-            )
-        new.update(dict.fromkeys(unmerged - was_unmerged, UNMERGED))
+        old, new = self._old.index(), self._new.index()
         names = {name for name, _ in old.items() ^ new.items()} - staged_by_us
         return {name: (old.get(name, ABSENT), new.get(name, ABSENT)) for name in sorted(names)}
+
+    def _less_remotes(self, moved: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
+        """Name the remote-tracking branches that changed, and return the other refs.
+
+        They say what a remote has, which no undo changes. Only those that went with their remote's
+        settings are restored.
+        """
+        kept = {}
+        for ref, (old, new) in moved.items():
+            if not ref.startswith(REMOTES) or not (new or self._has_remote(ref)):
+                kept[ref] = old, new
+            elif not new:
+                self.not_covered.append(
+                    f"{short(ref)}, which was at {short(old)}, is gone. If a push deleted it on "
+                    "the remote, no undo calls that back."
+                )
+            elif self._was_pushed(ref):
+                self.not_covered.append(f"{short(ref)} was pushed to, and no undo calls that back.")
+            else:
+                self.remarks.append(f"{short(ref)} was fetched.")
+        return kept
+
+    def _has_remote(self, ref: str) -> bool:
+        remotes = entries.with_parents(ref.removeprefix(REMOTES))
+        return any(f"remote.{name}.url" in self._repo.settings for name in remotes)
 
     def _records(
         self, moved: dict[str, tuple[str, str]], index: EntryChanges, *, is_switched: bool
     ) -> Iterator[tuple[Record, str]]:
         """Yield the records in an order that can be undone backwards: HEAD needs its branch."""
-        head = self._new.head
+        was, head = self._old.head, self._new.head
+        for ref in _in_the_way(moved):
+            if ref == was and is_switched:
+                # The branches cannot both exist, so HEAD goes from one to the other by a commit.
+                yield self._switch(ref, was := moved[ref][0], {})
+            yield self._ref(ref, *moved.pop(ref))
         current = None if is_switched else moved.pop(head, None)
         branches = {ref: pair for ref, pair in moved.items() if ref.startswith(BRANCHES)}
         for ref, (old, new) in branches.items():
             if new:
-                yield self._branch(ref, old, new, {}) if old else self._ref("branch", ref, old, new)
+                yield self._branch(ref, old, new, {}) if old else self._ref(ref, old, new)
         if current and current[1]:
             yield self._branch(head, *current, index)
         elif is_switched:
-            heads, old = (self._old.head, head), self._old.tip(self._old.head)
-            record = self._record(
-                "head", heads=heads, old=old, new=self._new.tip(head), index=index
-            )
-            yield record, "Switched from {} to {}".format(*map(short, heads))
+            yield self._switch(was, head, index)
         elif index:
             summary = f"Changed what is staged for {counted(len(index), 'file')}"
             yield self._record("head", index=index), summary
         for ref, (old, new) in {**moved, **({head: current} if current else {})}.items():
-            if ref.startswith(REMOTES) and new:
-                how = (
-                    "was pushed to, and no undo calls that back"
-                    if self._was_pushed(ref)
-                    else "was fetched"
-                )
-                self.not_covered.append(f"{short(ref)} {how}.")
-            elif not (ref.startswith(BRANCHES) and new):
-                yield self._ref("branch" if ref.startswith(BRANCHES) else "ref", ref, old, new)
+            if not (ref.startswith(BRANCHES) and new):
+                yield self._ref(ref, old, new)
+
+    def _switch(self, was: str, head: str, index: EntryChanges) -> tuple[Record, str]:
+        old, new = self._old.tip(was), self._new.tip(head)
+        record = self._record("head", heads=(was, head), old=old, new=new, index=index)
+        return record, f"Switched from {short(was)} to {short(head)}"
 
     def _branch(self, ref: str, old: str, new: str, index: EntryChanges) -> tuple[Record, str]:
         # A commit that came from a remote is no less ours to move back from.
@@ -144,7 +167,8 @@ class GitEffects:
         log = self._new.read(f"logs/{ref}")
         return b"\tupdate by push" in log[len(self._old.read(f"logs/{ref}")) :]
 
-    def _ref(self, kind: Kind, ref: str, old: str, new: str) -> tuple[Record, str]:
+    def _ref(self, ref: str, old: str, new: str) -> tuple[Record, str]:
+        kind: Kind = "branch" if ref.startswith(BRANCHES) else "ref"
         verb = "Moved" if old and new else "Created" if new else "Deleted"
         noun = {"heads": "the branch ", "tags": "the tag "}.get(ref.split("/")[1], "")
         return self._record(kind, branch=ref, old=old, new=new), f"{verb} {noun}{short(ref)}"
@@ -168,7 +192,10 @@ class GitEffects:
             found.update(listed.decode().split())
         committed = self._repo.entries(self._old.tip(self._old.head), index)
         only_staged = (
-            old for name, (old, _) in index.items() if old != committed.get(name, ABSENT)
+            version
+            for name, (old, _) in index.items()
+            if entries.inexact(old) != committed.get(name, ABSENT)
+            for version in entries.versions_of(old) or [old]
         )
         blobs = (entries.object_of(old) for old in only_staged if not entries.is_submodule(old))
         return found.union(filter(None, blobs))
@@ -210,6 +237,14 @@ class GitEffects:
         )
         change = record.change(summary + where, repo.resources((), *record.observed_parts), None)
         return Found(observed.TOOL, Git.target, change)
+
+
+def _in_the_way(moved: Mapping[str, tuple[str, str]]) -> list[str]:
+    """Return the deleted refs that had to go before a new one could be made, as `a` for `a/b`."""
+    made = {ref for ref, (old, _) in moved.items() if not old}
+    folders = {folder for ref in made for folder in entries.with_parents(ref)}
+    gone = (ref for ref, (_, new) in moved.items() if not new)
+    return [ref for ref in gone if ref in folders or entries.is_under(ref, made)]
 
 
 def _lines(words: Iterable[str]) -> bytes:

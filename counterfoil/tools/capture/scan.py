@@ -3,36 +3,33 @@
 import os
 import sqlite3
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from anyio import to_thread
 
 from counterfoil.registry.contract import LostBlob, Recorded
-from counterfoil.registry.observing import Findings, Found
+from counterfoil.registry.observing import GONE, MAX_FORESEEN_BYTES, Findings, text_digest
 from counterfoil.support.errors import Failure
 from counterfoil.support.paths import within
 from counterfoil.support.values import encodable, fingerprint
+from counterfoil.tools.capture import outside_git
 from counterfoil.tools.capture.baseline import Baseline
-from counterfoil.tools.capture.differences import Differences, Pair
+from counterfoil.tools.capture.differences import Differences
 from counterfoil.tools.capture.entries import Kept
 from counterfoil.tools.capture.file_effects import FileEffects
-from counterfoil.tools.capture.git_effects import BY_MEANING, PASSING, GitEffects
+from counterfoil.tools.capture.git_folders import GitFolders
 from counterfoil.tools.capture.regenerable import Regenerable
 from counterfoil.tools.capture.scanner import Oversized, Scanner
 from counterfoil.tools.capture.settings import CaptureSettings
 from counterfoil.tools.files.extension import Script, describe_error
-from counterfoil.tools.git import lookup
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.stage import Stage
-from counterfoil.tools.git_cli.entries import name_in
 
 _REFUSAL_SECONDS = 600
 """For how long roots that were too large are refused without another try."""
 _MOST_NAMED_PATHS = 50
 _GIT = f"{os.sep}.git"
-_ELSEWHERE_IN_GIT = ("modules/", "worktrees/")
 
 
 @contextmanager
@@ -56,7 +53,7 @@ class Scan:
         self._differences = Differences(baseline)
         self._own_records: list[Record] = []
         self._own_scripts: list[Script] = []
-        self._moved_outside: list[str] = []
+        self._changed_outside: list[str] = []
         self.position = baseline.facts.position
         self.had_baseline = baseline.facts.is_complete
 
@@ -70,7 +67,8 @@ class Scan:
                 self._own_records.append(record := Record.from_json(undo))
                 self._own_scripts.append(record.script)
         subjects = {path for script in self._own_scripts for path in script.subjects}
-        subjects.update(os.path.join(record.top, ".git") for record in self._own_records)
+        folders = self._paths.protection.git.folders
+        subjects.update(folders(top)[1] for top in {record.top for record in self._own_records})
         # What our own effects changed is scanned too, so that no later scan takes it for news.
         if self.had_baseline and len(subjects) > _MOST_NAMED_PATHS:
             whole = True
@@ -93,7 +91,7 @@ class Scan:
             scanner.scan_paths(paths)
             if whole:
                 scanner.scan_roots()
-                self._watch_outside_git()
+                self._changed_outside = outside_git.changes(stage, baseline.facts.outside_git)
         except Oversized as refusal:
             baseline.begin()
             baseline.facts.refusal = time.time(), fingerprint(vars(self._settings)), refusal.message
@@ -114,19 +112,6 @@ class Scan:
         ):
             raise Oversized(message)
 
-    def _watch_outside_git(self) -> None:
-        """Notice a commit or a switch in a root whose repository is kept somewhere else."""
-        known = self._baseline.facts.outside_git
-        for root in self._paths.roots:
-            top = next(iter(self._paths.checkouts.around([os.path.join(root, "_")])), None)
-            own = self._paths.protection.git.folders(top)[0] if top else root
-            if self._paths.root_of(own) is None:
-                with suppress(OSError):
-                    info = os.stat(os.path.join(own, "logs", "HEAD"))
-                    stamp = [info.st_size, info.st_mtime_ns]
-                    self._moved_outside += [own] * (known.get(own, stamp) != stamp)
-                    known[own] = stamp
-
     def changed_at(self) -> dict[str, float]:
         pairs = (
             {**self._differences.earlier, **self._differences.pairs} if self.had_baseline else {}
@@ -141,13 +126,28 @@ class Scan:
             if not (new and new.is_walked)
         }
 
+    def is_as_foreseen(self, foreseen: Mapping[str, str]) -> bool:
+        def digest(path: str) -> str | None:
+            if (entry := self._baseline.entry(path)) is None:
+                return GONE
+            if entry.kept is Kept.COPY and entry.node.size <= MAX_FORESEEN_BYTES:
+                with suppress(LostBlob):
+                    return text_digest(self._baseline.read(entry))
+            return None
+
+        real = {os.path.realpath(path): wanted for path, wanted in foreseen.items()}
+        with baseline_errors():
+            return all(
+                digest(path) == real[path] for path in real if path in self._differences.pairs
+            )
+
     async def take(self, named: Sequence[str] | None, new_id: Callable[[], str]) -> Findings:
         with baseline_errors():
             if named is not None:
                 return await to_thread.run_sync(self._take_named, named, new_id)
             if self._differences.pairs or self._differences.earlier:
                 return await to_thread.run_sync(self._take_all, new_id)
-        return Findings([], self._unseen())
+        return Findings([], self._changed_outside, self._unseen())
 
     def _take_named(self, named: Sequence[str], new_id: Callable[[], str]) -> Findings:
         paths = list(map(os.path.realpath, named))
@@ -160,79 +160,24 @@ class Scan:
             for path in paths
             if path not in outside and os.path.lexists(path) and self._baseline.entry(path) is None
         ]
-        return Findings(found, [*notes, *effects.not_covered])
+        return Findings(found, [*notes, *effects.not_covered], effects.remarks)
 
     def _unseen(self) -> list[str]:
-        return [
-            *(
-                f"{self._paths.name(path)} could not be listed."
-                for path in self._differences.unseen
-            ),
-            *(
-                f"Git's HEAD moved, in {own}. That is outside the project, and is not saved."
-                for own in self._moved_outside
-            ),
-        ]
+        names = map(self._paths.name, self._differences.unseen)
+        return [f"{name} could not be listed." for name in names]
 
     def _take_all(self, new_id: Callable[[], str]) -> Findings:
-        found: list[Found] = []
-        notes, restaged = self._unseen(), set[str]()
-        plain: dict[str, Pair] = {}
-        for top, changed in self._by_repository().items():
-            by_meaning = {
-                name: pair for name, pair in changed.items() if BY_MEANING.fullmatch(name)
-            }
-            if any(
-                name.startswith(_ELSEWHERE_IN_GIT) and name.endswith("/logs/HEAD")
-                for name in changed
-            ):
-                notes.append("Git's HEAD moved in a submodule or a linked working tree, and stays.")
-            try:
-                git = self._git_effects(top, new_id) if by_meaning else None
-                found += git.of(by_meaning, *self._own_in(top)) if git else ()
-            except (Failure, LostBlob):
-                # Git cannot read the repository, so its files are put back as they were.
-                by_meaning = {n: pair for n, pair in by_meaning.items() if _is_new_object(pair)}
-            else:
-                notes += git.not_covered if git else ()
-                restaged.update([top] if git and git.changes_checkout else ())
-            for name in changed.keys() - by_meaning.keys():
-                is_whole = None in changed.get("/".join(name.split("/")[:2]), ())
-                if is_whole or not name.startswith(_ELSEWHERE_IN_GIT):
-                    plain[os.path.join(top + _GIT, *name.split("/"))] = changed[name]
-        effects = FileEffects(self._paths, self._baseline, new_id, restaged)
-        found += effects.of(self._differences.earlier)
-        found += effects.of({**plain, **self._differences.pairs})
+        differences, own = self._differences, (self._own_records, self._own_scripts)
+        git = GitFolders(self._stage, self._baseline, differences, own, self._settings.max_file)
+        git.describe(new_id)
+        files = FileEffects(self._paths, self._baseline, new_id, git.restaged)
+        found = [*files.of(differences.earlier), *files.of({**git.plain, **differences.pairs})]
+        remarks = [*self._unseen(), *git.remarks, *files.remarks]
         self._differences = Differences(self._baseline)
-        return Findings(found, [*notes, *effects.not_covered])
-
-    def _by_repository(self) -> dict[str, dict[str, Pair]]:
-        """Set apart the differences inside each git folder that is there both before and after."""
-        differences = self._differences
-        found: defaultdict[str, dict[str, Pair]] = defaultdict(dict)
-        for path in list(differences.pairs):
-            top, is_inside, _ = path.partition(_GIT + os.sep)
-            sides = (differences.before(top + _GIT), self._baseline.entry(top + _GIT))
-            if is_inside and all(side and side.is_walked for side in sides):
-                differences.set_apart(path)
-                if not PASSING.fullmatch(name := str(name_in(top + _GIT, path))):
-                    found[top][name] = differences.apart[path]
-        return found
-
-    def _git_effects(self, top: str, new_id: Callable[[], str]) -> GitEffects:
-        repo = lookup.at(self._stage, top)
-        return GitEffects(repo, self._baseline, self._differences, new_id, self._settings.max_file)
-
-    def _own_in(self, top: str) -> tuple[list[Record], set[str]]:
-        staged = {name for script in self._own_scripts for name in script.restaged.get(top, ())}
-        return [record for record in self._own_records if record.top == top], staged
+        notes = [*self._changed_outside, *git.not_covered, *files.not_covered]
+        return Findings([*git.first, *found, *git.last], notes, remarks)
 
     async def finish(self, position: int) -> None:
         self._baseline.facts.position = position
         with baseline_errors():
             await to_thread.run_sync(self._baseline.commit)
-
-
-def _is_new_object(pair: Pair) -> bool:
-    old, new = pair
-    return old is None and new is not None and (new.kept is Kept.LINKED or new.is_walked)

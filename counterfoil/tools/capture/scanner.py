@@ -13,18 +13,26 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import fingerprint, size_text
 from counterfoil.tools.capture.baseline import Baseline
 from counterfoil.tools.capture.differences import Differences
-from counterfoil.tools.capture.entries import Entry, Folder, Kept, Stamp, have_stamps, stamp_of
+from counterfoil.tools.capture.entries import (
+    READING,
+    Entry,
+    Folder,
+    Kept,
+    Stamp,
+    have_stamps,
+    is_same,
+    stamp_of,
+)
 from counterfoil.tools.capture.regenerable import Regenerable
 from counterfoil.tools.capture.settings import CaptureSettings
-from counterfoil.tools.files.extension import Node, describe, read_attributes, sqlite_files
+from counterfoil.tools.capture.side_files import is_side_file
+from counterfoil.tools.files.extension import Node, describe, node_at, read_attributes, sqlite_files
 
 _TICK_NS = 20_000_000
 """A file's time can lag the clock by a tick of the kernel."""
 _COARSE_TICK_NS = 2_100_000_000
 _READS = 3
 _OBJECT = re.compile(r"[0-9a-f]{38,64}|pack-[0-9a-f]+\.(pack|idx|rev|promisor|mtimes)")
-# If a link or a pipe has just taken a file's place, neither follow it nor wait for it.
-_READING = os.O_RDONLY | sum(getattr(os, n, 0) for n in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 
 class Oversized(Failure):
@@ -60,6 +68,8 @@ class Scanner:
         self._undecided: dict[str, os.stat_result] = {}
         """The folders that may be regenerable. Git is asked about them all at once."""
         self._adopted: list[str] = []
+        self._with_new_mode: set[str] = set()
+        """In these folders git's objects are looked at too, as `chmod -R` reaches them."""
         self._is_first = False
         self._copied_bytes = 0
         self.differences = Differences(baseline)
@@ -67,10 +77,19 @@ class Scanner:
     def scan_roots(self) -> None:
         """Scan everything. The first such scan finds no differences."""
         self._is_first = not self._baseline.facts.is_complete
-        roots = self._workspace.roots
-        self._pending += [_Pending(root, True) for root in roots if self._is_outermost(root)]
+        for root in filter(self._is_outermost, self._workspace.roots):
+            self._look_at_root(root)
         self._finish()
         self._baseline.facts.is_complete = True
+
+    def _look_at_root(self, root: str) -> None:
+        """Note a root's own mode, or that it is gone. It has no stamp, and is always listed."""
+        node, (outer, name) = node_at(root), os.path.split(root)
+        is_there = node is not None and node.kind == "folder"
+        entry = Entry(_with_attributes(root, node), Kept.DESCRIBED) if node and is_there else None
+        if name and not is_same(self._baseline.entry(root), entry):
+            self._replace(self._baseline.listing(outer), name, entry)
+        self._pending += [_Pending(root, True)] * is_there
 
     def _is_outermost(self, root: str) -> bool:
         outer = os.path.dirname(root)
@@ -82,6 +101,8 @@ class Scanner:
             way = [path]
             while not self._is_outermost(way[-1]):
                 way.append(os.path.dirname(way[-1]))
+            if way == [path] and self._baseline.facts.is_complete:
+                self._look_at_root(path)
             for step in reversed(way[:-1]):
                 folder = self._baseline.listing(os.path.dirname(step))
                 self._look_at(folder, name := os.path.basename(step), is_database_stale=True)
@@ -108,15 +129,20 @@ class Scanner:
             # What is in it cannot be seen, which does not mean that it is gone.
             self.differences.note_unseen(path)
             return
-        is_same = not needs_listing or folder.entries.keys() == set(names)
-        if is_same and (subfolders := folder.subfolders_if_untouched()) is not None:
+        skips_objects = path not in self._with_new_mode
+        has_same_names = not needs_listing or folder.entries.keys() == set(names)
+        if (
+            skips_objects
+            and has_same_names
+            and (subfolders := folder.subfolders_if_untouched()) is not None
+        ):
             self._pending += [_Pending(subfolder, False) for subfolder in subfolders]
             return
         present = set(names)
         # In order, so that a database comes before its side files.
         for name in sorted(present | folder.entries.keys()):
             known = folder.entries.get(name)
-            if not (known and known.kept is Kept.LINKED and name in present):
+            if not (known and known.kept is Kept.LINKED and name in present and skips_objects):
                 stale = known and known.kept is Kept.DATABASE and _log_has_moved(folder, name)
                 self._look_at(folder, name, is_database_stale=bool(stale))
         self._check_size()
@@ -171,6 +197,8 @@ class Scanner:
             self._adopted.append(path + os.sep)
             self._baseline.put(folder, name, None)
         entry = Entry(_with_attributes(path, describe(path, info)), Kept.DESCRIBED)
+        if old and old.node.mode != entry.node.mode:
+            self._with_new_mode.add(path)
         self._replace(folder, name, entry, self._stamp(info))
         self._pending.append(_Pending(path, True))
 
@@ -192,11 +220,8 @@ class Scanner:
 
     def _save_file(self, folder: Folder, name: str, info: os.stat_result) -> None:
         path, old = os.path.join(folder.path, name), folder.entries.get(name)
-        owner = name.rpartition("-")[0] if name.endswith(sqlite_files.SIDE_ENDINGS) else ""
         kept = Kept.LARGE
-        if ((main := folder.entries.get(owner)) and main.kept is not Kept.COPY) or (
-            old and old.kept is Kept.SIDE_FILE
-        ):
+        if is_side_file(folder, name):
             kept = Kept.SIDE_FILE
         elif (store := _store_of(path)) or info.st_size <= self._settings.max_file:
             try:
@@ -226,7 +251,7 @@ class Scanner:
         """Copy a file, and again if it was being written meanwhile."""
         for _ in range(_READS):
             try:
-                descriptor = os.open(path, _READING)
+                descriptor = os.open(path, READING)
             except FileNotFoundError:
                 raise
             except OSError:

@@ -107,6 +107,8 @@ class Git:
         )
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
+        if "ops" in undo:
+            return self._files.diff(undo, blobs)
         record = Record.from_json(undo)
         with self._stage() as stage:
             return commits.as_made(stage, record) or record.preview(blobs)

@@ -15,10 +15,10 @@ from counterfoil.tools.files.extension import (
     saved_contents,
 )
 from counterfoil.tools.git import lookup
+from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
 from counterfoil.tools.git.runner import Runner
-from counterfoil.tools.git.survey import Survey
 from counterfoil.tools.git_cli.entries import ABSENT, INTENDED, file_mode, short
 
 
@@ -100,7 +100,7 @@ def _judge_new_worktree(record: Record, has_branch: bool) -> Outcome:
 
 def _is_complete(repo: Repository, record: Record) -> bool:
     """Whether all of a record's changes to the index and the files are in place."""
-    index = Survey(repo, record.index, others=False).index
+    index = index_like(record, repo, record.index)
     # An intent-to-add entry is not checked, because it can exist only while its file does.
     wanted = (
         (index.get(n, ABSENT), new) for n, (_, new) in record.index.items() if new != INTENDED
@@ -121,7 +121,7 @@ def _has_objects(repo: Repository, ids: list[str]) -> bool:
 
 def _visible_part(repo: Repository, record: Record) -> Record:
     """Return the record, reduced to the parts that can be seen to have happened."""
-    index = Survey(repo, record.index, others=False).index
+    index = index_like(record, repo, record.index)
     # A commit normally stages nothing before its branch moves, so a person staged these.
     stages = record.is_undo or record.kind != "commit" or record.is_staged_apart
     staged = {

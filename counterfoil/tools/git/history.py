@@ -13,9 +13,9 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import counted
 from counterfoil.tools.files.extension import Builder, Unmergeable, script_diff, undo_script
 from counterfoil.tools.git import lookup, plumbing, remotes
+from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, TAGS, Repository
-from counterfoil.tools.git.survey import Survey
 from counterfoil.tools.git.transition import Transition, conflict_for, revert_entry
 from counterfoil.tools.git_cli import entries
 from counterfoil.tools.git_cli.entries import ABSENT, UNMERGED, Entries, EntryChanges, short
@@ -252,7 +252,7 @@ def take_out_of_index(repo: Repository, done: Record, record: Record) -> list[st
     infers = record.branch and not done.is_observed
     on_branch = repo.changes_between(record.old, record.new) if infers else {}
     wanted = {**entries.reversed_changes(on_branch), **done.index}
-    index, left = Survey(repo, wanted, others=False).index, []
+    index, left = index_like(done, repo, wanted), []
     for digest in done.staged.values():
         try:
             with repo.view.blobs.open(digest) as saved:
@@ -264,13 +264,20 @@ def take_out_of_index(repo: Repository, done: Record, record: Record) -> list[st
             continue
         now = index.get(name, ABSENT)
         try:
-            record.index[name] = now, revert_entry(repo, now, new, old)
+            record.index[name] = now, _revert_with_flag(repo, now, new, old)
         except Unmergeable:
             if name in on_branch and now == on_branch[name][0]:
                 record.index[name] = on_branch[name]
-            elif now != repo.entries(repo.tip(repo.head), [name]).get(name, ABSENT):
+            elif record.heads or now != repo.entries(repo.tip(repo.head), [name]).get(name, ABSENT):
                 left.append(name)
     if not left:
         return []
     files = f"{counted(len(left), 'file')}, such as {left[0]},"
     return [f"What has been staged since for {files} stays as it is, with this change in it."]
+
+
+def _revert_with_flag(repo: Repository, now: str, made: str, was: str) -> str:
+    """Like `revert_entry`, for exact entries. A flag that has been changed since is kept."""
+    entry = revert_entry(repo, *(entries.with_flag(each, "") for each in (now, made, was)))
+    is_untouched = entries.flag_of(now) == entries.flag_of(made)
+    return entries.with_flag(entry, entries.flag_of(was if is_untouched else now))

@@ -13,7 +13,7 @@ from counterfoil.tools.git.stage import Layout, Stage
 from counterfoil.tools.git_cli.entries import short
 
 LOCK_WAIT_SECONDS = 1.0
-_OPERATIONS = {
+OPERATIONS = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
     "MERGE_HEAD": "merge",
@@ -110,7 +110,7 @@ def _refuse_exposed(stage: Stage, top: str, places: Iterable[str]) -> None:
 
 def operation_in_progress(repo: Repository) -> str | None:
     """Return the unfinished operation in a working tree, such as a rebase, if there is one."""
-    for name, what in _OPERATIONS.items():
+    for name, what in OPERATIONS.items():
         dropped = name == "MERGE_HEAD" and repo.staged.merge_is_dropped
         if not dropped and os.path.lexists(os.path.join(repo.disk_own, name)):
             return what

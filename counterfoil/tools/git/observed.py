@@ -10,6 +10,7 @@ from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.errors import Conflict
 from counterfoil.tools.files.extension import Builder
 from counterfoil.tools.git import branches, history
+from counterfoil.tools.git.git_state import stash_entries
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
 from counterfoil.tools.git_cli.entries import short
@@ -84,11 +85,6 @@ def undo_stash(repo: Repository, build: Builder, done: Record, force: bool) -> C
         else:
             record.branch, record.old = STASH, _commit(now[-1])
     return history.conclude(repo, record, done, _unless_idle(record, "restore the stash"))
-
-
-def stash_entries(log: bytes) -> list[str]:
-    """Return the entries of the stash's log, oldest first, each starting with its commit."""
-    return [line.partition(" ")[2] for line in log.decode("latin-1").split("\n") if line]
 
 
 def _commit(entry: str) -> str:

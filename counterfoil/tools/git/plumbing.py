@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from counterfoil.registry.contract import Verdict
 from counterfoil.tools.files.extension import apply_scripts
 from counterfoil.tools.git import retained_refs
+from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
 from counterfoil.tools.git.runner import Runner
-from counterfoil.tools.git.survey import Survey
 from counterfoil.tools.git_cli import entries
 from counterfoil.tools.git_cli.entries import ABSENT, INTENDED, short
 
@@ -71,7 +71,7 @@ def apply_record(repo: Repository, runner: Runner, record: Record) -> str:
 
 
 def _index_has_moved(repo: Repository, record: Record) -> str:
-    index = Survey(repo, record.index, others=False).index
+    index = index_like(record, repo, record.index)
     moved = (name for name, pair in record.index.items() if index.get(name, ABSENT) not in pair)
     return next((f"Someone has just staged {name}." for name in moved), "")
 
@@ -134,6 +134,11 @@ def set_index(repo: Repository, runner: Runner, changes: Mapping[str, str]) -> s
     stdin = entries.index_info(changes, repo.no_object)
     if problem := runner.error_from("update-index", "-z", "--index-info", stdin=stdin):
         return problem
+    for option, flags in entries.FLAGS.items():
+        names = entries.join_nul(n for n, e in changes.items() if entries.flag_of(e) in flags)
+        how = ("update-index", option, "-z", "--stdin")
+        if names and (problem := runner.error_from(*how, stdin=names)):
+            return problem
     intended = [name for name, entry in changes.items() if entry == INTENDED]
     if problem := add_intent(
         runner, [name for name in intended if os.path.lexists(repo.path(name))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from anyio import from_thread
 
@@ -22,6 +23,7 @@ from counterfoil.tools.git import (
     concerns,
     lookup,
     merges,
+    new_repositories,
     observed,
     pushes,
     worktrees,
@@ -84,6 +86,9 @@ class GitSteps:
         done = Script.from_json(step.of.undo)
         places = {worktrees.removed_around(self._stage, path) for path in done.subjects}
         if len(places) != 1 or not (place := places.pop()):
+            if new_repositories.made_by(self._stage, done):
+                self._stage_index_changes()
+                prepare = partial(new_repositories.prepare_undo, self._stage, prepare=prepare)
             change = prepare(step)
             for top, changes in change.undo.get("restaged", {}).items():
                 self._restaged.setdefault(top, {}).update(changes)

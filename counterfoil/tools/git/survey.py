@@ -84,7 +84,8 @@ class Survey:
 
     def _apply_staged(self, others: bool) -> None:
         """Update what was read from the disk with the changes that prepared steps have staged."""
-        staged = {p: e for p, e in self._repo.staged.index.items() if is_under(p, self._within)}
+        every = self._repo.staged.index.items()
+        staged = {p: entries.inexact(e) for p, e in every if is_under(p, self._within)}
         if not staged and not self._changed_in_view:
             return
         self.index = {path: entry for path, entry in {**self.index, **staged}.items() if entry}

@@ -1,6 +1,9 @@
 """Entries of git's index and trees, and the formats in which git reads and prints lists of them.
 
 An entry is the string `MODE OBJECT_ID`, or one of `ABSENT`, `INTENDED` and `UNMERGED`.
+
+An *exact* entry, which is kept of a command's work, says more. It ends with a space and a flag if
+it is marked skip-worktree or assume-unchanged, and an unmerged one lists its versions after colons.
 """
 
 import os
@@ -17,11 +20,32 @@ INTENDED = "intended"
 """The entry of a path that was added with `git add --intent-to-add`."""
 UNMERGED = "unmerged"
 
+FLAGS = {"--skip-worktree": ("S", "s"), "--assume-unchanged": ("h", "s")}
+"""For each option of `update-index`, the flags that need it. They are those of `ls-files -v`."""
+
 _MAX_PATHSPEC_CHARACTERS = 8000
 
 
 def object_of(entry: str) -> str:
-    return entry.partition(" ")[2]
+    return entry.partition(" ")[2].partition(" ")[0]
+
+
+def flag_of(entry: str) -> str:
+    return "".join(entry.split(" ")[2:])
+
+
+def with_flag(entry: str, flag: str) -> str:
+    """Return an entry with this flag, or with none, in place of its own."""
+    return f"{entry[:6]} {object_of(entry)} {flag}".rstrip() if object_of(entry) else entry
+
+
+def versions_of(entry: str) -> list[str]:
+    """Return an exact unmerged entry's versions, each as `MODE OBJECT_ID STAGE`."""
+    return [version.replace(",", " ") for version in entry.split(":")[1:]]
+
+
+def inexact(entry: str) -> str:
+    return with_flag(entry.partition(":")[0], "")
 
 
 def is_file(entry: str) -> bool:
@@ -91,7 +115,9 @@ def is_under(path: str, folders: Collection[str]) -> bool:
 def index_info(entries: Mapping[str, str], no_object: str) -> bytes:
     """Format the input of `update-index --index-info`. Removals come first, to free their names."""
     ordered = sorted(entries.items(), key=lambda item: bool(object_of(item[1])))
-    return join_nul(f"{e if object_of(e) else f'0 {no_object}'}\t{path}" for path, e in ordered)
+    rows = [(inexact(e) if object_of(e) else f"0 {no_object}", path) for path, e in ordered]
+    rows += [(version, path) for path, entry in ordered for version in versions_of(entry)]
+    return join_nul(map("\t".join, rows))
 
 
 def parse_tree(output: bytes) -> Entries:
@@ -104,6 +130,18 @@ def parse_index(output: bytes) -> Entries:
     """Parse the output of `ls-files -s -z`."""
     rows = (row.split("\t", 1) for row in split_nul(output))
     return {path: about[:-2] for about, path in rows}
+
+
+def parse_exact_index(output: bytes) -> Entries:
+    """Parse the output of `ls-files -s -v -z` into exact entries."""
+    found = Entries()
+    for row in split_nul(output):
+        about, path = row[2:].split("\t", 1)
+        if about[-1] != "0":
+            found[path] = f"{found.get(path, UNMERGED)}:{about.replace(' ', ',')}"
+        else:
+            found[path] = about[:-2] if row[0] == "H" else f"{about[:-2]} {row[0]}"
+    return found
 
 
 def parse_raw_diff(output: bytes) -> EntryChanges:

@@ -1,8 +1,11 @@
 """What a scan saves, what it leaves, and how it says so."""
 
+import json
 import os
 import random
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -175,14 +178,73 @@ def test_a_change_to_what_git_obeys_is_told_at_once_and_can_be_undone(rig, hooke
     assert (rig.root / ".mcp.json").exists() and not (rig.root / ".git/hooks/pre-commit").exists()
 
 
-def test_a_commit_in_a_linked_working_tree_is_declared(rig, hooked):
-    shell(
-        rig.folder,
-        "git init -q main; cd main; git commit -q --allow-empty -m one;"
-        "git worktree add -q ../project",
-    )
-    hooked.bash("echo 1 > a; git add a; git commit -qm two")
-    assert "outside the project" in rig.cli("log", "last").output
+@pytest.mark.parametrize(
+    "neighbour", ["mkdir d/x", "ln -s y d/x", "seq 999 > d/x", "echo 1 > d/x", "cp real.db d/x"]
+)
+def test_a_file_that_is_only_named_like_a_databases_journal_is_saved(rig, neighbour):
+    rig.configure('[capture]\nmax_file = "2kB"')
+    with closing(sqlite3.connect(rig.root / "real.db")) as db:
+        db.executescript("PRAGMA page_size = 512; CREATE TABLE t (n)")
+    shell(rig.root, f"mkdir d; {neighbour}; echo mine | tee d/x-journal d/x-wal d/x-shm")
+    before = picture(rig.root)
+    Hooked(rig).bash("rm d/x-journal d/x-shm; echo bad > d/x-wal")
+    rig.cli("rollback", "last", "--yes")
+    assert picture(rig.root) == before
+
+
+def test_the_log_of_a_database_is_never_put_back_but_its_name_can_be_reused(rig):
+    rig.configure('[capture]\nmax_file = "6kB"')
+    hooked = Hooked(rig)
+    with closing(sqlite3.connect(rig.root / "x", isolation_level=None)) as db:
+        db.executescript("CREATE TABLE t (n); PRAGMA journal_mode = wal; SELECT * FROM t")
+        call = hooked.begin("Bash", command="migrate")
+        db.execute("INSERT INTO t VALUES (1)")
+        hooked.end(call)
+        assert summaries(rig) == []
+        shell(rig.root, "rm x x-shm; echo mine > x-wal")
+        hooked.bash("rm x-wal")
+        rig.cli("rollback", "last", "--yes")
+        assert rig.text("x-wal") == "mine\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="sets attributes as Linux does")
+def test_a_change_to_extended_attributes_alone_is_undone_or_named(rig, hooked):
+    paths = [rig.put("d/a", "1"), rig.root / "d"]
+    for path in paths:
+        os.setxattr(path, "user.k", b"old")
+    call = hooked.begin("Bash", command="setfattr")
+    for path in paths:
+        os.setxattr(path, "user.k", b"new")
+    hooked.end(call)
+    done = rig.cli_json("rollback", "last", "--yes")
+    assert done["not_covered"] == ["setfattr: The extended attributes of d changed, and stay."]
+    assert [os.getxattr(path, "user.k") for path in paths] == [b"old", b"new"]
+
+
+def test_the_modes_of_the_project_itself_and_of_gits_files_come_back(rig, hooked):
+    shell(rig.root, "git init -q --template=; echo 1 > a; git add a; git commit -qm one")
+    before = rig.root.stat().st_mode
+    hooked.bash("chmod -R 777 .")
+    assert rig.cli_json("rollback", "last", "--yes")["status"] == "recovered"
+    assert rig.root.stat().st_mode == before and shell(rig.root, "find . -perm -o+w") == ""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="drops privileges as Linux does")
+def test_read_only_folders_are_undone_and_redone_without_privileges(rig):
+    def counterfoil(*words):
+        plain = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0)
+        command = [*plain, sys.executable, "-m", "counterfoil", "--state", rig.state, *words]
+        return subprocess.run(command, cwd=rig.root, check=True, capture_output=True).stdout
+
+    shell(rig.root, "mkdir shut; touch shut/old; chmod 555 shut")
+    before = picture(rig.root)
+    script = "mkdir -p mod/x; touch mod/x/f; chmod u+w shut; mv shut/old shut/new; chmod -R a-w *"
+    counterfoil("run", "--", "sh", "-c", script)
+    after = picture(rig.root)
+    undone = json.loads(counterfoil("--json", "rollback", "last", "--yes"))
+    assert picture(rig.root) == before
+    counterfoil("rollback", undone["run"], "--yes")
+    assert picture(rig.root) == after
 
 
 @pytest.mark.parametrize("seed", range(6))
