@@ -124,6 +124,10 @@ CALLS: dict[str, Endpoint[Any]] = {
     "runs": endpoints.LIST_RUNS,
     "drafts": endpoints.LIST_DRAFTS,
     "show": endpoints.SHOW,
+    "changes": endpoints.NET_CHANGE,
+    "rows": endpoints.CHANGED_ROWS,
+    "picture": endpoints.PICTURE,
+    "history": endpoints.FILE_HISTORY,
     "review": _REVIEW,
     "attachment": _ATTACHMENT,
     "approve": _APPROVE,
@@ -139,7 +143,14 @@ CALLS: dict[str, Endpoint[Any]] = {
     "compare": _COMPARE,
     "rollback": endpoints.ROLLBACK,
 }
-_PAGES = {"runs": _ROWS, "drafts": _ROWS, "commit": FIRST_PAGE}
+_PAGES = {
+    "runs": _ROWS,
+    "drafts": _ROWS,
+    "changes": _ROWS,
+    "rows": _ROWS,
+    "history": _ROWS,
+    "commit": FIRST_PAGE,
+}
 """The calls that do not give everything."""
 _CHECKERS = {name: Checker(name, endpoint.schema) for name, endpoint in CALLS.items()}
 

@@ -128,7 +128,7 @@ def test_a_commands_uncertain_change_is_undone_only_when_asked_for(rig, hooked, 
     rig.put("doubtful", "1")
     hooked.let_pass(11)
     hooked.end(call)
-    page.visit(rig.call("list_runs")["runs"][0]["run"])
+    page.visit(f"timeline/{rig.call('list_runs')['runs'][0]['run']}")
     expect(page.get_by_text("make <b>all</b>")).to_be_visible()
     expect(page.get_by_text("left something running")).to_be_visible()
     page.get_by_role("link", name="Roll back…").click()
@@ -158,7 +158,7 @@ def test_an_agents_words_stay_text_on_every_page(rig, page):
     run = rig.begin(trick, notes=trick, owner=trick, labels={"a": trick})
     rig.call("checkpoint", run=run, label=trick, notes=trick)
     draft = rig.write(f"{trick.replace(chr(27), '')}.txt", f"{trick}\n")["draft"]
-    for subject in (None, "runs", run, draft):
+    for subject in (None, "runs", run, f"timeline/{run}", draft):
         page.visit(subject)
         expect(page.locator("main")).to_contain_text("<img src=x>U+202Egpj.exeU+001B[2KU+200B")
         assert page.locator("main img").count() == 0
@@ -176,6 +176,8 @@ def test_no_page_overflows_a_narrow_screen(rig, page, scheme):
         "runs": "Runs",
         run: "ggg",
         effect: "nnn",
+        f"timeline/{run}": "ggg",
+        f"history/{'n' * 200}": "History",
         draft: "Draft",
         f"rollback/{run}": "Roll back",
         "stats": "Stats",
@@ -195,7 +197,7 @@ def test_a_long_run_and_a_large_diff_are_built_a_stretch_at_a_time(rig, page):
         tx.sql.execute("UPDATE effects SET state = 'applied'")
 
     rig.portal.call(rig.engine.ledger.write, multiply)
-    page.visit(done["run"])
+    page.visit(f"timeline/{done['run']}")
     expect(page.get_by_role("button", name="9,800 steps not shown")).to_be_visible()
     page.locator("summary").first.click()
     press(page, "lines not shown")

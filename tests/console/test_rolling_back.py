@@ -33,6 +33,7 @@ async def rolling_back(run, engine):
     await plan_runner.rollback(engine, plan.plan, authorised=True)
 
 
+@pytest.mark.slow
 @needs_signals
 @pytest.mark.parametrize("card", [0, 1], ids=["its own run", "the agent's run"])
 def test_a_killed_rollback_is_finished_from_the_inbox(rig, page, card):
@@ -45,7 +46,8 @@ def test_a_killed_rollback_is_finished_from_the_inbox(rig, page, card):
     assert {rig.text(name) for name in "abc"} == {"old", "agent"}
     page.visit()
     page.get_by_role("link", name="Open").nth(card).click()
-    expect(page.locator("main a.button")).to_have_text(["Finish the rollback…"])
+    expect(page.locator("main .primary")).to_have_text("Finish the rollback…")
+    assert page.get_by_role("link", name="Redo").count() == 0
     follow(page, "Finish the rollback…")
     expect(page.locator("h1")).to_have_text("Roll back: Tidy up")
     expect(page.locator("#totals")).not_to_contain_text("Nothing has changed")
@@ -55,6 +57,7 @@ def test_a_killed_rollback_is_finished_from_the_inbox(rig, page, card):
     assert [rig.text(name) for name in ("kept", *"abc")] == ["agent", "old", "old", "old"]
 
 
+@pytest.mark.slow
 def test_after_a_redo_no_earlier_page_says_that_the_work_is_gone(rig, page):
     run = rig.begin("Tidy up")
     rig.write("a", "agent")
@@ -77,8 +80,12 @@ def test_after_a_redo_no_earlier_page_says_that_the_work_is_gone(rig, page):
         assert page.locator("main .banner.good").count() == 0
     page.go_back()
     expect(page.locator("#go")).to_have_text("Roll back 1 effect")
+    page.visit(run)
+    expect(page.locator(".added")).to_have_text("+agent")
+    expect(page.locator("h1")).not_to_contain_text("recovered")
 
 
+@pytest.mark.slow
 def test_a_rollback_in_a_second_tab_shows_in_the_first(rig, page):
     run = rig.write("a", "agent")["run"]
     agents_plan = rig.call("plan_rollback", target=run)["plan"]
@@ -93,6 +100,7 @@ def test_a_rollback_in_a_second_tab_shows_in_the_first(rig, page):
     expect(page.get_by_text("Another rollback has worked on")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_ticks_and_decisions_survive_a_reload(rig, page):
     run = rig.commit(*(writing(name, "agent\n") for name in ("mine", "forced", "kept")))["run"]
     rig.put("mine", "person\n")
@@ -115,7 +123,7 @@ def test_ticks_and_decisions_survive_a_reload(rig, page):
     assert names(rig) == ["kept", "mine"]
 
 
-@pytest.mark.parametrize("then", ["goes on", "reloads"])
+@pytest.mark.parametrize("then", ["goes on", pytest.param("reloads", marks=pytest.mark.slow)])
 def test_undoing_anyway_is_asked_again_if_a_row_beyond_the_samples_is_edited(rig, page, then):
     db = shop(rig, 30)
     run = rig.call("sql_execute", sql="UPDATE t SET plan = 'pro'")["run"]
@@ -131,6 +139,7 @@ def test_undoing_anyway_is_asked_again_if_a_row_beyond_the_samples_is_edited(rig
     assert (20, "unseen") in db.dump()["t"]
 
 
+@pytest.mark.slow
 def test_many_edits_of_a_file_have_one_box_which_the_keyboard_ticks(rig, page):
     paths = ("src/a.py", "src/b.py", "c.py")
     run = rig.commit(*(writing(path, f"{n}\n") for n in range(20) for path in paths))["run"]
@@ -150,6 +159,18 @@ def test_many_edits_of_a_file_have_one_box_which_the_keyboard_ticks(rig, page):
     assert rig.text("src/a.py") == "19\n"
 
 
+@pytest.mark.slow
+def test_saved_choices_that_no_longer_apply_are_dropped_with_a_warning(rig, page):
+    run = rig.write("a", "agent")["run"]
+    page.visit(f"rollback/{run}")
+    expect(page.locator("#go")).to_be_enabled()
+    saved = '{"keep": ["gone"], "leave": [], "force": [], "options": {}}'
+    page.evaluate("(item) => sessionStorage.setItem(...item)", [f"choices {run}", saved])
+    page.reload()
+    expect(page.locator("#notice")).to_contain_text("no longer apply")
+    expect(page.locator("#go")).to_be_enabled()
+
+
 def test_an_edit_shows_its_diff_alone(rig, page):
     rig.put("a.txt", "old\n")
     page.visit(rig.edit("a.txt", "old", "new")["effect"])
@@ -159,6 +180,7 @@ def test_an_edit_shows_its_diff_alone(rig, page):
     expect(page.locator("main")).to_contain_text("oldText")
 
 
+@pytest.mark.slow
 def test_a_secret_is_folded_wherever_its_diff_shows(rig, page):
     rig.put(".env", "PASSWORD=hunter0\n")
     done = rig.edit(".env", "hunter0", "hunter1")
@@ -175,3 +197,51 @@ def test_a_secret_is_folded_wherever_its_diff_shows(rig, page):
         page.get_by_role("button", name="Show it").press("Enter")
         expect(page.locator(".removed", has_text="hunter")).to_be_visible()
     expect(page.get_by_text("-in plain sight")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_all_conflicts_show_at_once_and_keeping_mine_undoes_the_other_hunk(rig, page):
+    text = "first = 0\n" + "".join(f"line {n}\n" for n in range(20)) + "last = 0\n"
+    rig.put("a", text)
+    run = rig.begin()
+    rig.write("a", text.replace("= 0", "= 1"))
+    rig.write("b", "agent\n")
+    rig.put("a", rig.text("a").replace("first = 1", "first = 2"))
+    later = rig.write("b", "later\n", run=rig.begin())["effect"]
+    page.visit(f"rollback/{run}")
+    expect(page.get_by_role("group", name="Create b")).to_contain_text(later)
+    expect(page.get_by_role("group", name="Overwrite a")).to_contain_text("you or another program")
+    press(page, "Keep mine in all 2")
+    press(page, "Roll back 1 effect")
+    expect(page.locator("h1 .warn")).to_have_text("partly recovered")
+    assert (rig.text("a"), rig.text("b")) == (text.replace("first = 0", "first = 2"), "later\n")
+
+
+def test_keeping_mine_undoes_the_other_rows_and_the_report_lists_what_stays(rig, page):
+    db = shop(rig, 60)
+    run = rig.call("sql_execute", sql="UPDATE t SET plan = 'pro'")["run"]
+    db.run("UPDATE t SET plan = 'gold' WHERE id IN (40, 55)")
+    page.visit(f"rollback/{run}")
+    expect(page.locator("tbody tr:nth-child(-n+3) th")).to_have_text(["id=40", "id=55", "id=1"])
+    page.get_by_label("Keep mine, and undo the rest").check()
+    press(page, "Roll back 1 effect")
+    expect(page.locator("h1 .warn")).to_have_text("partly recovered")
+    expect(page.locator(".residue .parts li")).to_contain_text(["t/40", "t/55"])
+    expect(page.get_by_text("partly undone", exact=True)).to_be_visible()
+    assert [row for row in db.dump()["t"] if row[1] != "free"] == [(40, "gold"), (55, "gold")]
+
+
+@pytest.mark.slow
+def test_one_file_of_a_deleted_folder_is_unticked(rig, page):
+    for name in "abc":
+        rig.put(f"old/{name}", name)
+    page.visit(f"rollback/{rig.call('delete_path', path='old', recursive=True)['run']}")
+    press(page, "diff")
+    page.get_by_role("checkbox", name="old/b").uncheck()
+    expect(page.get_by_text("Leaves 1 part in place")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("checkbox", name="old/b")).not_to_be_checked()
+    press(page, "Roll back 1 effect")
+    expect(page.locator(".residue")).to_contain_text("old/b")
+    assert page.locator("h1 .good, .banner.good").count() == 0
+    assert sorted(each.name for each in (rig.root / "old").iterdir()) == ["a", "c"]

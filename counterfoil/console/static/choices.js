@@ -62,7 +62,11 @@ export class Choices {
 
   /** The conflicts of the plan, and those that are not in it because they are overruled. */
   get conflicts() {
-    return [...this.plan.conflicts, ...[...this.force.values()].map((each) => each.conflict)];
+    const { conflicts, plan } = this.plan;
+    return [
+      ...conflicts.map((each) => ({ ...each, plan })),
+      ...[...this.force.values()].map((each) => each.conflict),
+    ];
   }
 
   get undecided() {
@@ -71,8 +75,11 @@ export class Choices {
 
   /** `names` are effects or parts. */
   tick(names, ticked) {
+    const whole = new Set(names);
+    for (const name of this.keep) if (whole.has(name.split("#")[0])) this.keep.delete(name);
     for (const name of names) {
-      this.keep[ticked ? "delete" : "add"](name);
+      if (ticked) this.keep.delete(name);
+      else this.keep.add(name);
       if (!ticked) this.force.delete(name);
     }
     this.changed();

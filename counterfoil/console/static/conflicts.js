@@ -1,23 +1,47 @@
 // The conflicts of a plan, each with both versions and the choice between them.
 
-import { heft } from "./diff.js";
+import { heft, isOfRows } from "./diff.js";
 import { counted, el, link, linked, section, stretches, within } from "./dom.js";
-import { partsOf, versions } from "./plan.js";
+import { disclosure, later } from "./folds.js";
+import { partsOf, summaryOf, versions } from "./plan.js";
+import { changedRows } from "./rows.js";
 
 /** By the choices of a page: the versions as they were drawn, with all that was unfolded in them. */
 const drawn = new WeakMap();
 
-function bothVersions(choices, effect) {
-  const shown = choices.shown.get(effect);
-  if (!shown?.diff) return null;
-  if (!drawn.has(choices)) drawn.set(choices, new Map());
-  const known = drawn.get(choices);
-  if (known.get(effect)?.diff !== shown.diff)
-    known.set(effect, { diff: shown.diff, view: versions(shown.diff) });
-  return known.get(effect).view;
+/** The lines in which a diff of rows puts the later work into words. */
+const LATER_ROWS = /^@@ later work that is overwritten\n(-.*\n)*/m;
+const SAMPLED = /^@@ and [\d,]+ more in /m;
+
+function comparison({ effect, plan, parts }, diff, memory) {
+  if (!isOfRows(diff)) return el("div", versions(diff));
+  // The list of parts has said that already.
+  const rows = parts ? diff.replace(LATER_ROWS, "") : diff;
+  if (!SAMPLED.test(diff)) return el("div", versions(rows));
+  const all = later("div", changedRows({ target: effect, plan }, within(memory, effect)));
+  const label = "A sample of what undoing it anyway would write";
+  return el(
+    "div",
+    parts
+      ? disclosure(`sample-${effect}`, label, () => versions(rows), memory, rows)
+      : versions(rows),
+    el("p.muted.small", "Every row that it changed, with those in conflict first:"),
+    all,
+  );
 }
 
-function card(choices, conflict, summary) {
+function bothVersions(choices, conflict, memory) {
+  const { diff, digest } = choices.shown.get(conflict.effect) ?? {};
+  if (!diff) return null;
+  if (!drawn.has(choices)) drawn.set(choices, new Map());
+  const known = drawn.get(choices);
+  const last = known.get(conflict.effect);
+  if (last?.digest !== digest || last.diff !== diff)
+    known.set(conflict.effect, { diff, digest, view: comparison(conflict, diff, memory) });
+  return known.get(conflict.effect).view;
+}
+
+function card(choices, conflict, summary, memory) {
   const { effect, forceable, divisible } = conflict;
   function option(choice, label, onchange) {
     const checked = choices[choice].has(effect);
@@ -32,7 +56,13 @@ function card(choices, conflict, summary) {
     el("legend", link(effect, summary)),
     el("p", linked(conflict.reason)),
     conflict.part_count > 1 && partsOf(conflict.parts, conflict.part_count),
-    bothVersions(choices, effect),
+    forceable &&
+      conflict.changed_by.length === 0 &&
+      el(
+        "p.muted.small",
+        "No recorded call explains this, so you or another program probably did it.",
+      ),
+    bothVersions(choices, conflict, memory),
     option("leave", forceable ? mine : "Leave it as it is now", () => choices.keepMine([conflict])),
     forceable
       ? option("force", "Undo it anyway. The later work is overwritten, and saved first.", () =>
@@ -48,7 +78,7 @@ export function conflictsSection(choices, steps, memory) {
   const conflicts = [...steps.keys()].flatMap((effect) => byEffect.get(effect) ?? []);
   const { undecided } = choices;
   const all = { type: "button", id: "leave", onclick: () => choices.keepMine(undecided) };
-  const draw = (each) => card(choices, each, steps.get(each.effect).summary);
+  const draw = (each) => card(choices, each, summaryOf(steps.get(each.effect)), memory);
   return (
     conflicts.length > 0 &&
     section(

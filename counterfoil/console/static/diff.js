@@ -38,7 +38,10 @@ export const heft = (diff) => Math.min((diff?.length ?? 0) / 1000, 10);
 const FILE_HEAD = /^--- "?([^\t\n]*?)"?(?:\t.*)?\n\+\+\+ "?([^\t\n]*?)"?(?:\t.*)?\n(?=@@)/gm;
 
 export const isOfFiles = (diff) =>
-  /^(--- .*\n\+\+\+ |(create|rewrite|remove) (file|dir|link)|move )/m.test(diff);
+  /^(--- .*\n\+\+\+ |(create|rewrite|remove) (file|folder|link)|move )/m.test(diff);
+
+/** A hunk of a file is headed by line numbers, and a row by its table and key. */
+export const isOfRows = (diff) => !isOfFiles(diff) && /^@@ .+ \(.*\)$/m.test(diff);
 
 /** Draws a diff, with the hunks of each file that looks like a secret folded away. */
 function guarded(diff, draw) {
@@ -70,6 +73,15 @@ function hunksEnd(diff, head, next) {
 }
 
 const column = (diff) => el("div.diff", stretches(el("div.lines"), linesOf(diff), cell, LINES));
+
+/** A patch of one file, without the lines that name the file. */
+export function hunks(patch) {
+  const body = patch.replace(
+    /^(diff --git .*|--- .*\n\+\+\+ .*(?=\n@@)|(new|deleted) file mode 100644)\n/gm,
+    "",
+  );
+  return body && column(body);
+}
 
 export const unified = (diff) => diff && guarded(diff, column);
 

@@ -62,8 +62,8 @@ export function sizeText(bytes) {
 }
 
 const TONES = {
-  good: "applied completed recovered committed done reversible restore undone compensated approved",
-  bad: "needs_attention failed unknown mismatched irreversible conflict denied blocked",
+  good: "applied completed recovered committed done reversible created restore undone compensated approved",
+  bad: "needs_attention failed unknown mismatched irreversible conflict denied blocked deleted",
   warn: "awaiting_approval partly_recovered partly_undone abandoned paused scheduled stays uncertain compensatable time_bounded compensate",
 };
 

@@ -1,16 +1,20 @@
 // One effect: its receipt, its diff and its links, and what a person can do about it.
 
 import { call, lacking, only, redraw } from "./api.js";
-import { isOfFiles, unified } from "./diff.js";
+import { fileChange, historyLink } from "./changes.js";
+import { isOfFiles, isOfRows, unified } from "./diff.js";
 import { badge, el, facts, link, said, when, words } from "./dom.js";
-import { disclosure } from "./folds.js";
+import { disclosure, later } from "./folds.js";
 import { mail } from "./mail.js";
 import { acknowledging, completing, resolving, settling } from "./resolve.js";
+import { changedRows } from "./rows.js";
 import { scheduling } from "./scheduled.js";
-import { concealed, holdsSecret, namesSecret } from "./secrets.js";
+import { concealed, holdsSecret, isSecretName } from "./secrets.js";
 import { waitBanner } from "./waits.js";
 
 export const LIVE = ["applied", "mismatched", "unknown", "scheduled"];
+const PICTURE = /\.(png|jpe?g|gif|webp|avif|bmp|ico)\b/i;
+const MOST_PICTURES = 10;
 const LINKS = {
   draft: "Part of",
   undoes: "Undoes",
@@ -25,10 +29,28 @@ const json = (value) =>
   value != null && el("code", typeof value === "string" ? value : JSON.stringify(value));
 
 /** What an effect changed. */
-export const effectChange = (shown) =>
-  shown.message
-    ? mail(shown.message, shown.effect)
-    : (unified(shown.diff) ?? (shown.withheld && el("p.muted", shown.withheld)));
+export function effectChange({ effect, message, diff, withheld }, memory) {
+  if (message) return mail(message, effect);
+  if (!diff) return withheld && el("p.muted", withheld);
+  if (isOfRows(diff)) return later("div", statementAndRows(effect, diff, memory));
+  return [unified(diff), PICTURE.test(diff) && later("div", picturesOf(effect))];
+}
+
+/** The diff has only a few of the rows, so the table takes their place. */
+async function statementAndRows(target, diff, memory) {
+  const rows = await changedRows({ target }, memory);
+  return rows ? [unified(diff.slice(0, diff.search(/^@@ /m))), rows] : unified(diff);
+}
+
+async function picturesOf(target) {
+  const { files } = await call("changes", { target });
+  const shown = files.filter((file) => file.picture).slice(0, MOST_PICTURES);
+  const named = async (file) => [
+    el("strong", said(file.path)),
+    await fileChange(target, { ...file, notes: [] }),
+  ];
+  return Promise.all(shown.map(named));
+}
 
 /** The tool's arguments and result. For a file they only repeat the diff, so they are folded. */
 function callOf(shown, memory) {
@@ -39,7 +61,7 @@ function callOf(shown, memory) {
   if (!given.Arguments && given.Result == null) return null;
   const draw = () =>
     facts({ Arguments: json(given.Arguments || null), Result: json(given.Result) });
-  const isSecret = shown.intent.resources.some(namesSecret) || holdsSecret(JSON.stringify(given));
+  const isSecret = shown.intent.resources.some(isSecretName) || holdsSecret(JSON.stringify(given));
   const guarded = () => (isSecret ? concealed(null, draw) : draw());
   if (!isOfFiles(shown.diff ?? "")) return guarded();
   return disclosure(`call-${shown.effect}`, "Arguments and result", guarded, memory);
@@ -57,6 +79,11 @@ export function effectDetail(shown, memory, more = {}) {
       ...more,
       Class: badge(shown.class),
       Target: said(shown.intent.target),
+      "History of":
+        isOfFiles(shown.diff ?? "") &&
+        shown.intent.resources
+          .slice(0, 20)
+          .map((key) => [historyLink(key, said(key.split("/").pop())), " "]),
       Receipt: shown.receipt && said(shown.receipt.evidence),
       Residue: shown.receipt?.residue.map((each) => el("div", each)),
       ...Object.fromEntries(links),

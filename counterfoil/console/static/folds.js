@@ -11,14 +11,19 @@ export async function unfolded() {
   while (loading.size > 0) await Promise.all(loading);
 }
 
+/** What stands in for a part of the page that could not be fetched. */
+export function failed(error) {
+  if (error instanceof Mistake) return el("p.banner.bad", error.message);
+  console.error(error);
+  return el("p.banner.bad", "This could not be fetched.");
+}
+
 /** An element with some contents. If they are a promise that fails, it says why. */
 export function later(name, contents) {
   if (!(contents instanceof Promise)) return el(name, [contents]);
   const body = el(name);
-  const why = (error) =>
-    el("p.banner.bad", error instanceof Mistake ? error.message : "It could not be fetched.");
   const work = contents
-    .catch(why)
+    .catch(failed)
     .then((content) => fill(body, content))
     .finally(() => loading.delete(work));
   loading.add(work);
@@ -37,11 +42,12 @@ function bodyOf(own, load, version) {
   };
 }
 
-/** A summary that opens. Its `id` names it in the page's memory. */
-export function fold(head, load, memory, version) {
+/** A summary that opens. Its `id` names it in the page's memory. `open` is how it starts. */
+export function fold(head, load, memory, { version, open = false }) {
   const own = within(within(memory, "folds"), head.id);
+  own.open ??= open;
   const body = bodyOf(own, load, version);
-  const details = el("details", { open: Boolean(own.open) }, head, own.open && body());
+  const details = el("details", { open: own.open }, head, own.open && body());
   details.ontoggle = () => {
     own.open = details.open;
     if (details.open === details.children.length > 1) return;

@@ -7,11 +7,13 @@ import { draftsPage } from "./drafts.js";
 import { effectPage } from "./effect.js";
 import { focusIn, refocus } from "./focus.js";
 import { unfolded } from "./folds.js";
+import { historyPage } from "./history.js";
 import { inboxPage } from "./inbox.js";
 import { enter, leave } from "./place.js";
 import { proposalPage } from "./proposal.js";
 import { rollbackPage } from "./rollback.js";
-import { runPage, runsPage } from "./runs.js";
+import { runPage, timelinePage } from "./run.js";
+import { runsPage } from "./runs.js";
 import { statsPage } from "./stats.js";
 
 const PULSE_MS = 1000;
@@ -22,8 +24,16 @@ const NAMED = {
   runs: runsPage,
   stats: statsPage,
   rollback: rollbackPage,
+  timeline: timelinePage,
+  history: historyPage,
 };
-const BY_PREFIX = { r_: runPage, c_: runPage, e_: effectPage, d_: proposalPage, p_: proposalPage };
+const BY_PREFIX = {
+  r_: runPage,
+  c_: timelinePage,
+  e_: effectPage,
+  d_: proposalPage,
+  p_: proposalPage,
+};
 
 // A page keeps here, as JSON, what a redraw, Back or a reload must not lose. It may set `frozen` to
 // a function that is called in place of a redraw when the ledger changes.
@@ -38,13 +48,13 @@ const isSignedOut = (error) => error.code === "unauthorized";
 async function draw() {
   const turn = ++drawn;
   const focused = focusIn(main);
-  const [name, subject, ...more] = (location.hash.slice(2) || "inbox").split("/");
+  const [name, subject] = (location.hash.slice(2) || "inbox").split("/");
   const page = Object.hasOwn(NAMED, name)
     ? NAMED[name]
     : (BY_PREFIX[name.slice(0, 2)] ?? inboxPage);
   let content;
   try {
-    content = await page(subject ?? name, memory, ...more);
+    content = await page(subject ?? name, memory);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     content = isSignedOut(error)
@@ -55,7 +65,7 @@ async function draw() {
   const wanted = focusIn(main) ?? focused;
   main.replaceChildren(fill(document.createDocumentFragment(), content));
   document.title = `${main.querySelector("h1").textContent} · Counterfoil`;
-  for (const each of document.querySelectorAll("nav a"))
+  for (const each of document.querySelectorAll("header nav a"))
     each.ariaCurrent = each.hash === `#/${name}` ? "page" : null;
   if (!arrival) return wanted && refocus(main, wanted);
   if (arrival.scroll) await unfolded();

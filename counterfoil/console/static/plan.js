@@ -63,12 +63,15 @@ export const partsOf = (parts, count) =>
     count > parts.length && el("li.muted", `and ${(count - parts.length).toLocaleString()} more`),
   );
 
+/** A step of a redo takes back an undo, and is called after the work that it puts back. */
+export const summaryOf = (step) => step.summary.replace(/^Undo: /, "");
+
 export function stepLine(step) {
   const quiet = step.detail === step.action || ["keep", "conflict"].includes(step.action);
   return [
     el(
       "span.grow",
-      said(step.summary),
+      said(summaryOf(step)),
       " ",
       el("code.muted", said(step.command ?? step.tool)),
       !quiet && el("div.muted.small", step.detail),

@@ -1,7 +1,7 @@
 // How a rollback went, what stays, and what has become of it since.
 
 import { badge, el, link, linked, said, section, stretches, within } from "./dom.js";
-import { byResource, notCoveredOf, partsOf, stepsOf, totalsOf } from "./plan.js";
+import { byResource, notCoveredOf, partsOf, stepsOf, summaryOf, totalsOf } from "./plan.js";
 
 const WHY_IT_STAYS = {
   keep: "You chose to keep it.",
@@ -25,7 +25,7 @@ function whatStays(report, { resources }, memory) {
   function row({ name, steps, detail, effect }) {
     if (!steps) return el("li", said(detail), " ", link(effect));
     if (steps.length === 1)
-      return el("li", link(steps[0].effect, steps[0].summary), reasonOf(steps[0]));
+      return el("li", link(steps[0].effect, summaryOf(steps[0])), reasonOf(steps[0]));
     // Hundreds of edits of one file stay for a few reasons.
     const reasons = new Map(steps.map(reasonOf).map((each) => [each.textContent, each]));
     return el("li", said(name), `: ${steps.length.toLocaleString()} changes`, [

@@ -80,7 +80,7 @@ function bodyOf(choices, context, places, memory) {
     const run = link(plan.run, "See the run");
     return [el("p.empty", { role: "status" }, text, " ", run, "."), notCoveredOf(plan)];
   }
-  // In the order in which they were made, so that a row does not move away when it is unticked.
+  // In the ledger's order, and not the plan's, so that a row does not move away when it is unticked.
   const place = (step) => places.get(step.effect) ?? -1;
   const steps = [...plan.steps].sort((a, b) => place(a) - place(b));
   const button = (id, label, onclick) => el("button", { type: "button", id, onclick }, label);
@@ -107,9 +107,20 @@ function bodyOf(choices, context, places, memory) {
 
 async function choicesFor(subject, context) {
   const choices = new Choices(subject, context.target);
-  if (choices.restore() || !context.request) await choices.replan();
-  else await choices.follow(context.request, (await call("show", { id: subject })).steps);
-  return choices;
+  if (choices.restore()) {
+    try {
+      await choices.replan();
+      return choices;
+    } catch (error) {
+      if (error.code !== "not_found") throw error;
+      tell("Your earlier choices no longer apply. Choose again.", "warn");
+    }
+  }
+  const fresh = new Choices(subject, context.target);
+  if (context.request)
+    await fresh.follow(context.request, (await call("show", { id: subject })).steps);
+  else await fresh.replan();
+  return fresh;
 }
 
 export async function rollbackPage(subject, memory) {

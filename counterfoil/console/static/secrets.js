@@ -3,14 +3,13 @@
 import { el, fill, said } from "./dom.js";
 
 const NAMES = [
-  /\.env(rc|[.-][^/]*)?/,
-  /[^/]+\.(env|pem|key|p8|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate)/,
-  /id_(rsa|dsa|ecdsa|ed25519)(_sk)?/,
-  /[._](netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars|my\.cnf)/,
+  /\.?env(rc)?|\.env[._-][^/]*/,
+  /[^/]+\.(env|pem|key|p8|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate|secrets?)/,
+  /id_(rsa|dsa|ecdsa|ed25519)(?![^/]*\.pub$)[^/]*/,
+  /[._](netrc|npmrc|pypirc|pgpass|s3cfg|dockercfg|htpasswd|git-credentials|dev\.vars|my\.cnf)/,
   /([^/]*[._-])?(secrets?|credentials?|passwords?|service[_-]?account)([._-][^/]*)?\.(json|ya?ml|toml|ini|txt|xml|csv|conf|cfg|properties)/,
-  /\.?(secrets?|credentials?|kubeconfig)/,
-  /(\.?secrets|\.ssh|\.aws|\.gnupg|\.kube)\/.*/,
-  /\.docker\/config\.json/,
+  /([^/]*[._-])?(secrets?|credentials?|passwords?|service[_-]?account)|kubeconfig/,
+  /(\.?secrets|\.ssh|\.aws|\.gnupg|\.kube|\.docker)\/[^/]+/,
 ];
 // A copy that an editor or a person made is as secret as the original.
 const SECRET_NAME = new RegExp(
@@ -23,7 +22,8 @@ const SECRET_TEXT =
 export const isSecretName = (path) => SECRET_NAME.test(path.slice(-500).replaceAll("\\", "/"));
 export const holdsSecret = (text) => SECRET_TEXT.test(text);
 /** Whether a sentence, such as an effect's summary, names a file that looks like a secret. */
-export const namesSecret = (sentence) => sentence.split(/[\s"',()]+/).some(isSecretName);
+export const namesSecret = (sentence) =>
+  sentence.split(/[\s"',()]+/).some((word) => /[._/]/.test(word) && isSecretName(word));
 
 /** A button in place of what `build` makes, which until then is not in the page at all. */
 export function concealed(name, build) {

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import Result
+from counterfoil.engine.core.run_titles import title_of
 from counterfoil.engine.rollback import plan as plans
 from counterfoil.engine.rollback.patterns import divisions_of
 from counterfoil.engine.rollback.selection import Request, candidates_for, complete_target, run_of
-from counterfoil.engine.views.lists import run_row
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.proposals import Proposal
@@ -15,9 +15,16 @@ from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import LIVE, ProposalStatus, State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.resources import enclosing
-from counterfoil.support.values import fingerprint
+from counterfoil.support.values import clip, fingerprint
 
 _BEGUN = (ProposalStatus.RUNNING, ProposalStatus.DONE, ProposalStatus.FAILED)
+
+
+class Unfinished(Result):
+    """A plan that stopped short."""
+
+    plan: str
+    redoes: bool
 
 
 class RollbackContext(Result):
@@ -31,8 +38,8 @@ class RollbackContext(Result):
     attempted: bool
     """Some rollback of the target's run has left something undone, and is not reversed."""
     running: bool
-    unfinished: str | None
-    """The plan of a rollback that stopped short: one of the target's run, or that run's own."""
+    unfinished: Unfinished | None
+    """A rollback of the target's run or, if that run holds undos, the rollback that made them."""
     version: str
     """It differs once the target's run has written, or has been rolled back or redone."""
     request: Request | None = None
@@ -62,11 +69,11 @@ def context_of(
     effects = candidates_for(tx, request)[::-1] if with_resources else None
     return RollbackContext(
         target=request.target,
-        goal=run_row(tx, original).goal,
+        goal=clip(title_of(tx, original), 300),
         redoes=redoes,
         attempted=any(state in LIVE for counts in undos for state in counts),
         running=run.fence is not None,
-        unfinished=_unfinished(tx, run),
+        unfinished=_unfinished(tx, run, redoes=redoes),
         version=fingerprint(
             [run.status, tx.effects.counts(run.id), undos, [each.status for each in begun]]
         ),
@@ -83,14 +90,15 @@ def _begun_plans(tx: LedgerTransaction, run: str) -> list[Proposal]:
     return [each for each in proposals if kind_of(each.id) == "plan" and each.status in _BEGUN]
 
 
-def _unfinished(tx: LedgerTransaction, run: Run) -> str | None:
+def _unfinished(tx: LedgerTransaction, run: Run, *, redoes: bool) -> Unfinished | None:
     if run.fence or not any(state in LIVE for state in tx.effects.states(run.stuck).values()):
         return None
     candidates = _begun_plans(tx, run.id)
     if run.target:
         own = _begun_plans(tx, run_of(tx, run.target).id)
         candidates += [each for each in own if each.own_run == run.id]
-    return next((each.id for each in candidates if each.status is ProposalStatus.FAILED), None)
+    failed = next((each for each in candidates if each.status is ProposalStatus.FAILED), None)
+    return failed and Unfinished(plan=failed.id, redoes=redoes == (failed.run == run.id))
 
 
 def _reversed_by(tx: LedgerTransaction, plan: Proposal) -> str | None:

@@ -13,7 +13,7 @@ TOOLS = {
     "operator": LOOKING | {"plan_rollback", "rollback", "reconcile", "discard_draft"},
 }
 READING = {"pulse", "inbox", "stats", "runs", "drafts", "show", "review", "attachment"}
-READING |= {"context", "parts"}
+READING |= {"context", "parts", "changes", "rows", "picture", "history"}
 CALLS = {
     "agent": set(),
     "approver": READING | {"approve", "deny"},
