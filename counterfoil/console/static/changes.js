@@ -43,7 +43,10 @@ export async function fileChange(target, file) {
   const draw = () => (file.picture ? later("div", pictures(target, file)) : hunks(diff));
   const isSecret = file.looks_secret || isSecretName(file.path) || holdsSecret(diff);
   return [
-    file.notes?.map((each) => el("p.muted.small", said(each))),
+    // That a picture has no diff goes without saying.
+    file.notes
+      ?.filter((each) => !(file.picture && each.includes("binary")))
+      .map((each) => el("p.muted.small", said(each))),
     is_cut && el("p.muted.small", "Only the start is shown. `counterfoil diff` has all of it."),
     isSecret ? concealed(file.path, draw) : draw(),
   ];

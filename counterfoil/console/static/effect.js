@@ -45,10 +45,7 @@ async function statementAndRows(target, diff, memory) {
 async function picturesOf(target) {
   const { files } = await call("changes", { target });
   const shown = files.filter((file) => file.picture).slice(0, MOST_PICTURES);
-  const named = async (file) => [
-    el("strong", said(file.path)),
-    await fileChange(target, { ...file, notes: [] }),
-  ];
+  const named = async (file) => [el("strong", said(file.path)), await fileChange(target, file)];
   return Promise.all(shown.map(named));
 }
 

@@ -98,7 +98,9 @@ def _unfinished(tx: LedgerTransaction, run: Run, *, redoes: bool) -> Unfinished 
         own = _begun_plans(tx, run_of(tx, run.target).id)
         candidates += [each for each in own if each.own_run == run.id]
     failed = next((each for each in candidates if each.status is ProposalStatus.FAILED), None)
-    return failed and Unfinished(plan=failed.id, redoes=redoes == (failed.run == run.id))
+    if failed is None:
+        return None
+    return Unfinished(plan=failed.id, redoes=redoes == (failed.run == run.id))
 
 
 def _reversed_by(tx: LedgerTransaction, plan: Proposal) -> str | None:
