@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import click
@@ -27,6 +27,15 @@ def _answer(question: str) -> str:
 
 def confirmed(question: str) -> bool:
     return _answer(f"{question} [y/N]") in ("y", "yes")
+
+
+def picked(options: Mapping[str, str]) -> str | None:
+    """Ask until the person types an option's letter or name. Returns None if they type nothing."""
+    question = ", ".join(f"[{letter}] {name}" for letter, name in options.items())
+    while answer := _answer(f"{question}?"):
+        if found := [letter for letter, name in options.items() if answer in (letter, name)]:
+            return found[0]
+    return None
 
 
 def chosen(question: str, options: Sequence[str]) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.holds import Holds
@@ -42,6 +42,14 @@ class Unexpired(NamedTuple):
     expires_at: float
 
 
+class _Expiring(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def run(self) -> str: ...
+
+
 class Expiry:
     """Lists effects that may be pruned, soonest due first, and expires them.
 
@@ -76,7 +84,7 @@ class Expiry:
         """
         return self._oldest_first(_RESTORED, "guaranteed_until")
 
-    def expire(self, effects: Sequence[Unexpired]) -> None:
+    def expire(self, effects: Sequence[_Expiring]) -> None:
         """Mark effects as expired, and release their payloads."""
         for effect in effects:
             self._entries.append(effect.run, "expiry", effect.id, "{}")

@@ -109,6 +109,23 @@ class Holds:
             found.setdefault(holder, set()).add(digest)
         return found
 
+    def holders_of(self, digests: Iterable[str]) -> dict[str, set[str]]:
+        """Return the holders of each of these payloads that has any."""
+        found: dict[str, set[str]] = {}
+        query = "SELECT digest, holder FROM holds WHERE digest IN ({})"
+        for digest, holder in self._select(query, digests):
+            found.setdefault(digest, set()).add(holder)
+        return found
+
+    def release_base(self, digest: str, base: str, size: int) -> None:
+        """Note that a difference has been stored anew, with this size, and needs a base no more."""
+        growth = size - self.sizes([digest])[digest][0]
+        self._sql.execute("UPDATE payloads SET size = ? WHERE digest = ?", (size, digest))
+        self._sql.execute("UPDATE upkeep SET bytes = bytes + ?", (growth,))
+        hold = (DIFFERENCE + digest, base)
+        self._sql.execute("DELETE FROM holds WHERE holder = ? AND digest = ?", hold)
+        self._remove_unheld([base])
+
     def holders(self, prefix: str) -> list[str]:
         """List the holders whose names have this prefix, without reading all their holds."""
         found, last = [], f"{prefix}_"
@@ -160,8 +177,11 @@ class Holds:
 
     def sweep_afterwards(self) -> None:
         """Ask for a sweep if an earlier one was put off or interrupted."""
-        left = first(self._sql.execute("SELECT 1 FROM discarded LIMIT 1"))
-        self.needs_sweep = self.needs_sweep or left is not None
+        self.needs_sweep = self.needs_sweep or self.awaits_sweep()
+
+    def awaits_sweep(self) -> bool:
+        """Whether some large payloads have been discarded, and not yet deleted."""
+        return first(self._sql.execute("SELECT 1 FROM discarded LIMIT 1")) is not None
 
     def sweep(self) -> None:
         """Delete the large payloads that earlier transactions discarded, unless saved again."""

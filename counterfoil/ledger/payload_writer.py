@@ -101,6 +101,10 @@ class PayloadWriter(Payloads):
             self._hold(self._waiting, self._waiting)
             self._waiting, self.waiting_bytes = {}, 0
 
+    def hold(self, digests: Iterable[str]) -> str:
+        """Keep stored payloads for as long as this work lasts, and return the work's name."""
+        return self._hold(digests, {})
+
     def hold_everything(self) -> None:
         """Keep every large payload's file in place, for as long as this work lasts."""
         self._hold([EVERYTHING], {})

@@ -81,6 +81,8 @@ class Proposal:
     """For a plan: the runs besides `run` that it takes effects from."""
     report: str | None = None
     """For a plan: a payload that tells how the latest attempt went."""
+    left: Mapping[str, str] = field(default_factory=dict)
+    """For a finished plan: the effects that it left in place, wholly or partly, by its action."""
 
     call: str | None = None
     """For a draft made from a held call: that call."""

@@ -26,6 +26,7 @@ from counterfoil.ledger.store import (
     CurrentTransaction,
     Damaged,
     Row,
+    Scrubbed,
     Sql,
     T,
     marks,
@@ -144,6 +145,19 @@ class SqliteStore:
 
         with _as_failures(self.location):
             await anyio.to_thread.run_sync(truncate_the_log)
+
+    async def scrub(self) -> Scrubbed:
+        def rewrite(db: _Database) -> Scrubbed:
+            try:
+                # `secure_delete` would miss what was deleted earlier, or moved within a page.
+                db.execute("VACUUM")
+                ((is_busy, _, _),) = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            except sqlite3.OperationalError as error:
+                return Scrubbed([f"The free space in {self.location} was not cleared: {error}."])
+            return Scrubbed([f"The log of {self.location} is being read."] if is_busy else ())
+
+        with _as_failures(self.location):
+            return await self._connection.run(rewrite)
 
     async def inspect(self, work: Callable[[Sql], T]) -> T:
         def run(db: _Database) -> T:

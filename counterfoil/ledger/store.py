@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, BinaryIO, Protocol, TypeVar
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from counterfoil.ledger.reserve import Reserve
 from counterfoil.support.errors import Failure
@@ -118,6 +118,14 @@ class Liveness(Protocol):
         """Whether a process is running. Call it in a transaction: it may query the database."""
 
 
+class Scrubbed(NamedTuple):
+    """Sentences that say where deleted rows may still be found."""
+
+    unfinished: Sequence[str] = ()
+    """Another try may erase these."""
+    beyond_reach: Sequence[str] = ()
+
+
 class Store(Protocol):
     """A database that holds a ledger: SQLite or PostgreSQL."""
 
@@ -149,6 +157,9 @@ class Store(Protocol):
 
     async def give_back_space(self) -> None:
         """Shrink the database's own files, after much was written and removed again."""
+
+    async def scrub(self) -> Scrubbed:
+        """Rewrite the database's own files, so that they keep nothing of deleted rows."""
 
     async def damage(self) -> list[str]:
         """Run the database's own integrity check, and return the problems that it finds."""

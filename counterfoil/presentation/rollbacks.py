@@ -98,7 +98,12 @@ def _cut(steps: Sequence[PlanStep], page: Page) -> Sequence[PlanStep]:
     """A person sees all that a forced step would overwrite. A model gets the start of it."""
     if page.is_everything:
         return steps
-    return [
-        {**step, "diff": clip(step["diff"], DIFF_CHARACTERS)} if "diff" in step else step
-        for step in steps
-    ]
+    cut = [step.copy() for step in steps]
+    for step in cut:
+        # These only repeat `summary` and `detail`, for a table.
+        step.pop("subject", None)
+        step.pop("verb", None)
+        step.pop("note", None)
+        if "diff" in step:
+            step["diff"] = clip(step["diff"], DIFF_CHARACTERS)
+    return cut

@@ -72,6 +72,9 @@ class Scan(Protocol):
     async def finish(self, position: int) -> None:
         """Make the present state, durably, the one that the next scan compares with."""
 
+    async def erase(self) -> None:
+        """Delete all that earlier scans saved, in place of comparing. The next starts afresh."""
+
 
 @runtime_checkable
 class Observing(Protocol):

@@ -14,6 +14,7 @@ from counterfoil.registry.inquiry import Inquiry
 from counterfoil.registry.messages import Message
 from counterfoil.registry.observing import Commanding, Observing
 from counterfoil.registry.resources import Resource
+from counterfoil.registry.versions import Versioning
 from counterfoil.support.values import Json
 
 # These five are public: `docs/backends.md` describes them.
@@ -200,6 +201,7 @@ class Traits:
     observing: Observing | None
     comparing: Comparing | None
     surveying: Surveying | None
+    versioning: Versioning | None
     dividing: Dividing | None
     netting: Netting | None
 
@@ -224,6 +226,7 @@ class Traits:
             lender=backend if isinstance(backend, Lender) else None,
             observing=backend if isinstance(backend, Observing) else None,
             comparing=backend if isinstance(backend, Comparing) else None,
+            versioning=backend if isinstance(backend, Versioning) else None,
             surveying=backend if isinstance(backend, Surveying) else None,
             dividing=backend if isinstance(backend, Dividing) else None,
             netting=backend if isinstance(backend, Netting) else None,

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from counterfoil.engine.api.process import Process
     from counterfoil.engine.api.rollbacks import Rollbacks
     from counterfoil.engine.api.runs import Runs
+    from counterfoil.engine.api.saved_contents import SavedContents
     from counterfoil.engine.api.tokens import Tokens
     from counterfoil.engine.api.tools import Tools
 
@@ -143,6 +144,13 @@ class Api:
         from counterfoil.engine.api.rollbacks import Rollbacks
 
         return Rollbacks(self._engine)
+
+    @property
+    def saved_contents(self) -> "SavedContents":
+        """Restoring a file's earlier version, and erasing saved contents."""
+        from counterfoil.engine.api.saved_contents import SavedContents
+
+        return SavedContents(self._engine)
 
     @property
     def approvals(self) -> "Approvals":

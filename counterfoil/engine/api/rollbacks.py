@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from counterfoil.engine.api.access import PEOPLE, Operations, allowed_for
 from counterfoil.engine.core.results import Progress
-from counterfoil.engine.operations import recovery
+from counterfoil.engine.operations import recovery, undo_redo
+from counterfoil.engine.operations.undo_redo import NextStep
 from counterfoil.engine.rollback import plan_report, plan_runner, planner
-from counterfoil.engine.rollback.plan import PlanConflict, PlanStep, Residue
+from counterfoil.engine.rollback.plan import Part, PlanConflict, PlanStep, Residue
 from counterfoil.engine.rollback.plan_preview import PlanPreview
 from counterfoil.engine.rollback.plan_report import RollbackProgress, RollbackReport, RollbackResult
 from counterfoil.engine.rollback.selection import Request
@@ -14,6 +15,8 @@ from counterfoil.engine.views.rollback_context import RollbackContext, context_o
 from counterfoil.ledger.tokens import Role
 
 __all__ = [
+    "NextStep",
+    "Part",
     "PlanConflict",
     "PlanPreview",
     "PlanStep",
@@ -45,6 +48,18 @@ class Rollbacks(Operations):
             request = replace(request, since=since, other_runs=request.target == "last")
         await recovery.recover(self._engine)
         return await planner.plan_rollback(self._engine, request)
+
+    @allowed_for(Role.OPERATOR)
+    async def next_undo(self, choices: Request) -> NextStep:
+        """Give these choices their target: the project's latest run that still stands."""
+        await recovery.recover(self._engine)
+        return await undo_redo.next_undo(self._engine, choices)
+
+    @allowed_for(Role.OPERATOR)
+    async def next_redo(self, choices: Request) -> NextStep:
+        """Give these choices their target: the project's latest undo, if no work came after it."""
+        await recovery.recover(self._engine)
+        return await undo_redo.next_redo(self._engine, choices)
 
     @allowed_for(Role.OPERATOR)
     async def forced_diffs(self, request: Request) -> dict[str, str]:

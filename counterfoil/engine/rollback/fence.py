@@ -81,7 +81,8 @@ def lift(
     if stuck:
         text = f"The rollback {proposal.id} did not undo {counted(len(stuck), 'effect')}."
         alerts.queue(tx, "undo_failed", plan.run, proposal.id, text, tx.now)
-    return tx.proposals.move(proposal, Move.FAIL if stuck else Move.FINISH, report=report)
+        return tx.proposals.move(proposal, Move.FAIL, report=report)
+    return tx.proposals.move(proposal, Move.FINISH, report=report, left=plan.left)
 
 
 def _discard_drafts(tx: LedgerTransaction, run: str) -> None:

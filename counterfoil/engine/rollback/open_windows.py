@@ -36,6 +36,19 @@ async def close_before_rollback(engine: Engine, target: str) -> None:
             await _scan(engine, window, runs)
 
 
+async def record_so_far(engine: Engine) -> None:
+    """Scan the projects in focus that have open windows, and leave the live ones open."""
+
+    def find(tx: LedgerTransaction) -> list[Observation]:
+        projects = tx.focus.projects or [project.id for project in tx.projects.all()]
+        windows = (window for name in projects for window in tx.observations.open_in(name))
+        return list({w.project: w for w in windows if w.kind in ("command", "edit")}.values())
+
+    for window in await engine.ledger.read(find):
+        with suppress(Failure):
+            await _scan(engine, window, set())
+
+
 async def _scan(engine: Engine, like: Observation, runs: Set[str | None]) -> None:
     sources = await engine.ledger.read(
         lambda tx: {

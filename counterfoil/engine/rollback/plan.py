@@ -8,6 +8,7 @@ from counterfoil.ledger.proposals import Proposal
 from counterfoil.ledger.states import State
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.contract import Change, LostBlob
+from counterfoil.registry.contract.core import Verb
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import JsonObject, fingerprint
 
@@ -34,6 +35,13 @@ class PlanStep(TypedDict):
     detail: str
     command: NotRequired[str]
     """For an observed change: the command, or the client's tool, that made it."""
+    subject: NotRequired[str]
+    """The one file or folder that the effect changed, besides the folders above it."""
+    verb: NotRequired[Verb]
+    note: NotRequired[str]
+    """With `verb`: what `detail` says besides."""
+    redoes: NotRequired[str]
+    """If undoing the effect redoes a call: that call's summary."""
     unchecked: NotRequired[bool]
     """The undo depends on earlier steps, so it can be checked only once they have run."""
     already_gone: NotRequired[bool]
@@ -145,6 +153,16 @@ class Plan:
     def in_part(self) -> set[str]:
         """The ids of the effects of which the plan undoes only some parts."""
         return {effect for effect, chosen in self.parts.items() if chosen["left"]}
+
+    @property
+    def left(self) -> dict[str, str]:
+        """`Proposal.left`. The parts outside `only` have not been decided on, so do not count."""
+        left: dict[str, str] = {
+            step["effect"]: step["action"] for step in self.steps if step["action"] not in UNDOING
+        }
+        for effect in () if self.request["only"] else sorted(self.in_part):
+            left[effect] = "conflict" if self.parts[effect]["skips_conflicts"] else "keep"
+        return left
 
     @property
     def to_undo(self) -> list[str]:

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import islice
 
 from counterfoil.engine.core.engine import Engine
+from counterfoil.engine.core.given_paths import is_file
 from counterfoil.engine.core.run_titles import title_of
 from counterfoil.engine.effects.step import Step, prepared_undos
 from counterfoil.engine.effects.undo_chain import lineage
@@ -167,6 +168,10 @@ class PlanBuilder:
         )
         if intent.observed:
             self._plan.steps[-1]["command"] = self._commands(intent.observed)
+        if subject := _subject_of(effect):
+            self._plan.steps[-1]["subject"] = subject
+        if intent.undoes and len(chain := lineage(self._tx, effect)) % 2 == 0:
+            self._plan.steps[-1]["redoes"] = chain[-1].intent.summary
 
     def _add_residue(self, effect: Effect, detail: str) -> None:
         self._plan.residue.append({"effect": effect.id, "detail": clip(detail, 600)})
@@ -178,7 +183,13 @@ class PlanBuilder:
     def _add_undo(self, effect: Effect, step: Step) -> None:
         change = step.change
         is_reversible = effect.intent.effect_class is EffectClass.REVERSIBLE
-        self._add_step(effect, "restore" if is_reversible else "compensate", change.summary)
+        detail = ", ".join(filter(None, (change.verb, change.summary)))
+        self._add_step(effect, "restore" if is_reversible else "compensate", detail)
+        if change.verb:
+            self._plan.steps[-1]["verb"] = change.verb
+            was_hidden = _WAS_HIDDEN if effect.id in self._selection.hidden else ""
+            if note := ". ".join(filter(None, (change.summary, was_hidden))):
+                self._plan.steps[-1]["note"] = clip(note, 400)
         if change.relations.unchecked:
             self._plan.steps[-1]["unchecked"] = True
         if change.changes_nothing:
@@ -269,6 +280,14 @@ class PlanBuilder:
             and tx.entries.last_at(near.id) > begins - _NEIGHBOUR_SECONDS
             and tx.effects.any_change(near.id, (*STANDING, *UNSETTLED))
         ]
+
+
+def _subject_of(effect: Effect) -> str | None:
+    if not (resources := effect.intent.resources) or not all(map(is_file, resources)):
+        return None
+    inner = max(resources, key=lambda resource: len(resource.key))
+    is_alone = all(f"{inner.key}/".startswith(f"{each.key}/") for each in resources)
+    return inner.name if is_alone else None
 
 
 def _may_be_hidden(effect: Effect, undo: Change | Failure, contested: Footprint) -> bool:

@@ -50,6 +50,8 @@ class PlanPreview(Result):
     not_covered: Sequence[str] = ()
     """What changed during the run, and no rollback reaches."""
     denial: str | None = None
+    other_runs: Sequence[str] = ()
+    """The runs besides the target's that have effects in the plan."""
 
     @property
     def undo_count(self) -> int:
@@ -81,5 +83,6 @@ def preview_of(tx: LedgerTransaction, proposal: Proposal, plan: Plan) -> PlanPre
         residue=plan.residue,
         steps=plan.steps,
         not_covered=plan.not_covered,
+        other_runs=proposal.other_runs,
         denial=proposal.denial or None,
     )

@@ -209,8 +209,8 @@ class _Pipeline:
 class Connection(_Pipeline):
     """A connection that has a server session to itself, with the ledger's settings."""
 
-    def __init__(self, address: Address) -> None:
-        super().__init__(address)
+    def __init__(self, address: Address, silence_seconds: float | None = None) -> None:
+        super().__init__(address, silence_seconds)
         try:
             self._session = self.session()
             # A pooler greets each client with a process id that it has made up.

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from counterfoil.ledger.postgres.payload_store import PostgresPayloadStore, begi
 from counterfoil.ledger.postgres.pool import Pool
 from counterfoil.ledger.reserve import Reserve
 from counterfoil.ledger.schema import MIGRATIONS
-from counterfoil.ledger.store import CurrentTransaction, Disconnected, Sql, T
+from counterfoil.ledger.store import CurrentTransaction, Disconnected, Scrubbed, Sql, T
 from counterfoil.support.errors import UNCHANGED, Failure
 from counterfoil.support.postgres_urls import Address
 
@@ -24,6 +25,16 @@ log = logging.getLogger(__name__)
 
 _READERS = 3
 _SKEW_SECONDS = 5
+_REWRITE_SECONDS = 3600.0
+_READERS_SECONDS = 5.0
+_REWRITTEN = "payloads, chunks"
+_FILES = (
+    "SELECT pg_relation_filenode('payloads')::bigint UNION SELECT pg_relation_filenode('chunks')"
+)
+_BEYOND_REACH = (
+    "PostgreSQL's write-ahead log, its replicas and its backups keep their copies for as long as "
+    "the server is set to. Other hosts keep their own baselines."
+)
 
 
 class PostgresStore:
@@ -124,6 +135,24 @@ class PostgresStore:
     async def give_back_space(self) -> None:
         """Do nothing: PostgreSQL's autovacuum reclaims space."""
 
+    async def scrub(self) -> Scrubbed:
+        def rewrite() -> list[str]:
+            with closing(self._connect(silence_seconds=_REWRITE_SECONDS)) as connection:
+                files, is_held = set(connection.execute(_FILES)), _has_older_readers(connection)
+                # ANALYZE replaces the statistics, which hold samples of the rows.
+                connection.queue(f"VACUUM (FULL, ANALYZE) {_REWRITTEN}", once=True)
+                connection.flush()
+                # For a role that does not own a table, VACUUM only warns.
+                if files.intersection(connection.execute(_FILES)):
+                    return [f"Only their owner can run VACUUM FULL on {_REWRITTEN}."]
+                return ["An older transaction can still see the deleted rows."] * is_held
+
+        try:
+            unfinished = await to_thread.run_sync(rewrite)
+        except Failure as failure:
+            unfinished = [f"The deleted rows were not cleared. {failure.message}"]
+        return Scrubbed(unfinished, [_BEYOND_REACH])
+
     async def damage(self) -> list[str]:
         """Report nothing. An ordinary role can run no check, and reading a damaged page fails."""
         return []
@@ -132,3 +161,18 @@ class PostgresStore:
         self.payload_store.close()
         self._readers.close()
         self._writer.close()
+
+
+def _has_older_readers(connection: Connection) -> bool:
+    """Wait briefly for the transactions whose snapshots would keep VACUUM from dropping rows."""
+    ((now,),) = connection.execute("SELECT txid_current()")
+    query = (
+        "SELECT 1 FROM pg_stat_activity WHERE pid != pg_backend_pid() "
+        "AND (datname = current_database() OR datname IS NULL) "
+        "AND greatest(age(backend_xmin), age(backend_xid)) "
+        "> age((?::bigint % 4294967296)::text::xid)"
+    )
+    deadline = time.monotonic() + _READERS_SECONDS
+    while (found := connection.execute(query, (now,))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return bool(found)

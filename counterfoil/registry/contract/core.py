@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, StrEnum
-from typing import Protocol
+from typing import Literal, Protocol
 
 from counterfoil.registry.contract.attachments import SavedFile
 from counterfoil.registry.contract.blobs import Blobs
@@ -26,6 +26,8 @@ from counterfoil.registry.tool import EffectClass, Tool
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, JsonObject
+
+Verb = Literal["put back", "remove", "move back", "revert"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +122,8 @@ class Change:
     # A simple backend leaves the rest alone.
     left: Sequence[Left] = ()
     """For an undo: the parts that it leaves. If there are any, its effect goes on standing."""
+    verb: Verb | None = None
+    """For an undo: what it does, in plain words. Its `summary` then holds only remarks, if any."""
     policy: PolicyFacts = NO_POLICY_FACTS
     relations: Relations = UNKNOWN_RELATIONS
     draft_hints: DraftHints = field(default=NO_DRAFT_HINTS, compare=False)

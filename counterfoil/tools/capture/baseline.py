@@ -297,6 +297,12 @@ class Baseline:
         body = self._packer.compress(json.dumps([rows, folder.inner_stamps]).encode())
         self._sql.execute("INSERT OR REPLACE INTO folders VALUES (?, ?)", (key, body))
 
+    def erase(self) -> None:
+        """End the transaction, and delete the baseline. Every process then starts a new one."""
+        self.close()
+        self.facts = Facts()
+        shutil.rmtree(self.folder)
+
     def close(self) -> None:
         """End the transaction, and drop what has not been committed."""
         if self._db is not None:

@@ -181,3 +181,7 @@ class Scan:
         self._baseline.facts.position = position
         with baseline_errors():
             await to_thread.run_sync(self._baseline.commit)
+
+    async def erase(self) -> None:
+        with baseline_errors():
+            await to_thread.run_sync(self._baseline.erase)

@@ -25,6 +25,7 @@ from counterfoil.tools.files.reading.dispatch import run_read
 from counterfoil.tools.files.script import Script
 from counterfoil.tools.files.undo import chains, layout
 from counterfoil.tools.files.unit import Unit
+from counterfoil.tools.files.versions import FileVersions
 from counterfoil.tools.files.view import View
 
 _WALKS = ("directory_tree", "search_files")
@@ -64,6 +65,7 @@ class Files:
     local = True
     definition: Json = None
     tools: Sequence[Tool] = TOOLS
+    versions = FileVersions(Script.from_json)
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace

@@ -42,6 +42,7 @@ from counterfoil.tools.files.shared_state import enable_index_undo
 from counterfoil.tools.files.undo.by_parts import undo_script
 from counterfoil.tools.files.undo_context import note_moved
 from counterfoil.tools.files.unit import Extension, Unit
+from counterfoil.tools.files.versions import FileVersions
 from counterfoil.tools.files.view import View
 
 __all__ = [  # noqa: RUF022
@@ -75,6 +76,7 @@ __all__ = [  # noqa: RUF022
     "read_back",
     "remove_scratch_files",
     "undo_script",
+    "FileVersions",
     # Merging.
     "merge",
     "Unmergeable",

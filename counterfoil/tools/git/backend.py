@@ -18,7 +18,13 @@ from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure, misconfigured
 from counterfoil.support.settings import Seconds, Settings
 from counterfoil.support.values import Json
-from counterfoil.tools.files.extension import Files, Unit, enable_index_undo, system_errors
+from counterfoil.tools.files.extension import (
+    Files,
+    FileVersions,
+    Unit,
+    enable_index_undo,
+    system_errors,
+)
 from counterfoil.tools.git import commits, diagnostics
 from counterfoil.tools.git.definitions import TOOLS
 from counterfoil.tools.git.record import Record
@@ -58,6 +64,7 @@ class Git:
     target = "git repositories"
     local = True
     tools: Sequence[Tool] = TOOLS
+    versions = FileVersions(lambda undo: Record.from_json(undo).script)
 
     def __init__(
         self, workspace: Workspace, timeout_seconds: float, trusted: Sequence[str]

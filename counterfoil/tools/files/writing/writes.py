@@ -14,6 +14,7 @@ from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.script import Op
 from counterfoil.tools.files.text import encodings, file_format
+from counterfoil.tools.files.versions import RESTORE_FILE, restore_file
 from counterfoil.tools.files.writing import edits, overwrite_checks
 from counterfoil.tools.files.writing.shortcuts import SET_CONTENTS
 
@@ -284,4 +285,4 @@ def _result(path: str, **more: object) -> JsonObject:
 WRITES = {
     tool.__name__: tool
     for tool in (write_file, edit_file, create_directory, delete_path, move_file, copy_path)
-} | {SET_CONTENTS: set_contents}
+} | {SET_CONTENTS: set_contents, RESTORE_FILE.name: restore_file}
