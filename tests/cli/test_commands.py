@@ -24,10 +24,10 @@ def test_rollback_shows_the_plan_asks_and_reports(rig, worked):
     rig.put("notes.md", "ONE\nmine\n")
     assert plain(rig.cli("rollback", "last", answer="y\n").stdout) == (
         f'Plan p_ID rolls back r_ID "Tidy" in {rig.root}, by Editor 1.0\n'
-        "  <  e_ID  edit_file  Edit notes.md  restore, keeping later edits\n"
-        "1 to restore. Nothing has changed yet.\n"
+        "  revert  notes.md  e_ID  keeping later edits\n"
+        "1 to undo. Nothing has changed yet.\n"
         "recovered: 1 undone.\n"
-        "To reverse this rollback: counterfoil rollback r_ID\n"
+        "To reverse this: counterfoil rollback r_ID\n"
     )
     assert rig.text("notes.md") == "one\nmine\n"
 

@@ -32,7 +32,7 @@ def test_a_person_can_pause_and_roll_back_and_is_told_the_cause(rig, volume, ser
     fill(volume)
     assert "disk that holds the ledger is full" in rig.cli("status", exits=3).output
     assert "Paused: everything" in rig.cli("pause").output
-    assert "to restore" in rig.cli("rollback", "last", "--dry-run").output
+    assert "to undo" in rig.cli("rollback", "last", "--dry-run").output
     rig.cli("rollback", "last", "--yes")
     assert (rig.text("notes"), os.listdir(rig.root)) == ("one\ntwo\nmine\n", ["notes"])
     rig.cli("verify")
