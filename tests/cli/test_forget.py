@@ -108,6 +108,13 @@ def test_a_file_inside_a_deleted_folder_is_forgotten_and_undo_goes_past_it(rig):
     assert not os.listdir(rig.root)
 
 
+def test_undo_takes_the_rest_of_a_run_of_which_one_file_is_forgotten(rig):
+    rig.write("key", SECRET), rig.write("other", "1")
+    forget(rig, "key")
+    assert "expired" in rig.cli("undo", "--yes", exits=3).output
+    assert os.listdir(rig.root) == ["key"] and "nothing more" in rig.cli("undo", "--yes").output
+
+
 def test_contents_that_another_effect_holds_are_named_and_stay_whole(rig):
     rig.put("a", SECRET), rig.put("b", SECRET)
     rig.call("delete_path", path="a")

@@ -43,8 +43,8 @@ def test_it_shows_the_diff_asks_and_can_itself_be_undone(rig):
 
 
 def test_a_file_that_did_not_exist_is_removed(rig):
-    run = rig.write("src/a", "1")["run"]
-    assert "did not exist" in restore(rig, "src/a", run)
+    rig.write("src/a", "1")
+    assert "did not exist" in restore(rig, "src/a", "last")
     assert not (rig.root / "src/a").exists()
 
 

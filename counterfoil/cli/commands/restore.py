@@ -21,7 +21,7 @@ from counterfoil.presentation.json_form import to_json
 
 
 def _id_or_moment(context: click.Context, option: click.Parameter, given: str) -> str | float:
-    return given if given[1:2] == "_" else moment(given)
+    return given if given == "last" or given[1:2] == "_" else moment(given)
 
 
 @click.command("restore")
@@ -31,7 +31,7 @@ def _id_or_moment(context: click.Context, option: click.Parameter, given: str) -
     required=True,
     metavar="EFFECT|WHEN",
     callback=_id_or_moment,
-    help="An effect or a run, a duration such as 10m, or a time such as 14:30.",
+    help="An effect, a run or `last`, a duration such as 10m, or a time such as 14:30.",
 )
 @click.option("--dry-run", is_flag=True, help="Show the diff and stop.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")

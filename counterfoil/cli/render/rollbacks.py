@@ -151,7 +151,7 @@ def _summary(step: PlanStep) -> str:
 def _without_conflict(step: PlanStep, conflicts: Sequence[PlanConflict]) -> PlanStep:
     """Take out of a step what its conflict tells."""
     if step["action"] == "conflict":
-        return {**step, "action": "keep", "detail": "the later work stays"}
+        return {**step, "action": "keep", "detail": "see its conflict"}
     for conflict in conflicts if "left" in step else ():
         if conflict["effect"] == step["effect"]:
             left = [part for part in step["left"] if part not in conflict.get("parts", ())]

@@ -9,6 +9,7 @@ from anyio import to_thread
 
 from counterfoil.engine.core import runs
 from counterfoil.engine.core.engine import Engine, sources_of
+from counterfoil.engine.core.projects import last_run
 from counterfoil.engine.core.results import Result
 from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.effects.execution import Execution, check
@@ -123,7 +124,7 @@ async def _find(engine: Engine, path: str, before: str | float) -> _Restoration:
     versions = backend.traits.versioning.versions
 
     def look_up(tx: LedgerTransaction) -> tuple[str | None, Moment, Record, bool]:
-        moment = _moment(tx, before)
+        moment = _moment(engine, tx, before)
         found = VersionHistory(engine, tx, versions).at(path, moment)
         return tx.runs[latest.run].project, moment, *found
 
@@ -156,10 +157,10 @@ async def _backend_for(engine: Engine, path: str) -> tuple[Effect, LoadedBackend
     )
 
 
-def _moment(tx: LedgerTransaction, before: str | float) -> Moment:
+def _moment(engine: Engine, tx: LedgerTransaction, before: str | float) -> Moment:
     if not isinstance(before, str):
         return Moment(before)
-    full = tx.complete(before, "effect", "run")
+    full = last_run(engine, tx) if before == "last" else tx.complete(before, "effect", "run")
     if kind_of(full) == "effect":
         effect = tx.effects[full]
     elif effects := tx.effects.of_run(full):

@@ -4,7 +4,7 @@ Nothing records a position. It follows from which effects stand, and from what e
 rollback left in place: that is not offered again, unless the rollback has been redone.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, takewhile
@@ -133,19 +133,26 @@ def _first_of(
             passed[effect.run] = None
             continue
         passed.pop(effect.run, None)
-        # A run can go on after a rollback. What was kept then is still kept.
-        kept = [
-            other.id
-            for other in tx.effects.many([name for name in left if left[name] == "keep"])
-            if other.state in LIVE
-            if (other.run == effect.run if choices.since is None else other.at >= choices.since)
-            if tx.runs[other.run].project == tx.runs[effect.run].project
-            if bool(other.intent.undoes) == bool(effect.intent.undoes)
-        ]
-        requests = [replace(choices, target=effect.run, keep=[*choices.keep, *kept])]
+        requests = [_request_for(tx, effect.run, choices, left)]
         break
     names = [RunName(run=run, goal=clip(title_of(tx, tx.runs[run]), 100)) for run in passed]
     return NextStep(requests=requests, project=_name_of(tx, scope), passed_over=names[:_MOST_NAMED])
+
+
+def _request_for(
+    tx: LedgerTransaction, run: str, choices: Request, left: Mapping[str, str]
+) -> Request:
+    """Aim the choices at a run, and add those that leave nothing to decide.
+
+    What an earlier rollback kept is still kept, and what has expired can only stay.
+    """
+    covered = tx.effects.of_run(run)
+    if choices.since is not None:
+        project = Scope(projects=[tx.runs[run].project or ""])
+        covered = list(_standing_calls(tx, project, choices.since))
+    kept = [each.id for each in covered if each.state in LIVE and left.get(each.id) == "keep"]
+    expired = [each.id for each in covered if each.expired]
+    return replace(choices, target=run, keep=[*choices.keep, *kept], leave=expired)
 
 
 def _left_in_place(tx: LedgerTransaction, scope: Scope) -> dict[str, str]:
