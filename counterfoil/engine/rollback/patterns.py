@@ -55,7 +55,7 @@ async def divisions_of(engine: Engine, effects: list[Effect], patterns: Sequence
                 numbered = named = dividing.parts_of(record, blobs, finest=False)
                 if effect.id.startswith(numbering):
                     numbered = dividing.parts_of(record, blobs, finest=True)
-                if len(numbered) > 1:
+                if numbered:
                     found[effect.id] = Division(named, numbered)
         return found
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
+from counterfoil.registry.contract.core import Verb
 from counterfoil.registry.errors import check_format
 from counterfoil.support.paths import within
 from counterfoil.support.values import Json
@@ -138,6 +139,17 @@ class Script:
         """Return the subjects that the script removes or moves away, and an undo must put back."""
         gone = {op.source or op.path for op in self.ops if op.source or op.after is None}
         return [path for path in self.subjects if path in gone and path not in self.caches]
+
+    def verb(self) -> Verb:
+        """Say in plain words what the script does, as an undo. Caches and folders count last."""
+        ops = [op for op in self.ops if op.path not in self.caches]
+        if any(op.source for op in ops):
+            return "move back"
+        files = [op for op in ops if (node := op.after or op.before) and node.kind != "folder"]
+        sides = {(op.before is not None, op.after is not None) for op in files or ops}
+        if sides == {(False, True)}:
+            return "put back"
+        return "remove" if sides == {(True, False)} else "revert"
 
     def before(self) -> dict[str, Node]:
         """Return the nodes that the ops remove or rewrite, by path."""

@@ -91,8 +91,8 @@ def _summary(step: Call | Undo, prepared: Prepared, database: Resource) -> str:
     if record.untried:
         return f"not tried beforehand, since {record.untried}"
     if record.changes_nothing:
-        return "restore no row" if prepared.left else "already as it was"
-    return record.summary if record.outline else f"restore {counted(record.total, 'row')}"
+        return "no row changes" if prepared.left else "already as it was"
+    return record.summary if record.outline else f"undo {counted(record.total, 'row')}"
 
 
 def _concerns(prepared: Prepared) -> tuple[Concern, ...]:

@@ -107,9 +107,10 @@ class UndoByParts:
         """Describe the undo to the engine. Call this after `add_ops`."""
         script, inverse = self._build.script, self._inverse
         acts = script.ops or script.dates or script.chmods
-        manner = ("restore", *sorted(inverse.summary_notes)) if acts else ()
+        manner = sorted(inverse.summary_notes) if acts else ()
         how = ", ".join((*manner, *["take it out of git's index"] * bool(script.restaged)))
-        change = self._build.change(how or "nothing to change")
+        change = self._build.change(how if how or acts else "nothing to change")
+        change = replace(change, verb=script.verb()) if acts else change
         if inverse.partly_undone and not change.changes_nothing:
             change = replace(change, already_done=AlreadyDone.PARTLY)
         if lines := inverse.replaced_lines:
