@@ -58,11 +58,13 @@ def test_each_conflict_shows_both_sides_and_is_kept_or_undone(rig, contested):
     assert (status, texts(rig)) == (0, ["my a", "my b", "agent c"])
 
 
+@pytest.mark.slow
 def test_stopping_changes_nothing_even_after_a_choice(rig, contested):
     status, _ = converse(rig, "rollback last", ("stop?", "u"), ("stop?", "s"))
     assert (status, texts(rig)) == (3, ["my a", "my b", "agent c"])
 
 
+@pytest.mark.slow
 def test_an_edit_made_while_deciding_is_shown_before_it_is_overwritten(rig, contested):
     def edit_and_force():
         rig.put("b", "newer b\n")
@@ -73,6 +75,7 @@ def test_an_edit_made_while_deciding_is_shown_before_it_is_overwritten(rig, cont
     assert status == 3 and "-newer b" in screen and texts(rig) == ["my a", "newer b", "agent c"]
 
 
+@pytest.mark.slow
 def test_only_the_conflicting_file_of_a_folder_is_kept(rig):
     rig.put("data/a", "1"), rig.put("data/b", "2")
     rig.call("delete_path", path="data", recursive=True)

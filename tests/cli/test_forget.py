@@ -14,6 +14,7 @@ import zstandard
 from tests.harness.rig import writing
 
 SECRET = "hunter2-9f8e7d6c5b4a"
+ON_POSTGRES = (pytest.mark.on_postgres, pytest.mark.slow)
 _FRAME = b"\x28\xb5\x2f\xfd"
 
 
@@ -67,7 +68,7 @@ def forget(rig, subject, exits=0):
 
 
 @pytest.mark.parametrize(
-    "lines", [0, 500, 5000, pytest.param(5000, marks=pytest.mark.on_postgres, id="postgres")]
+    "lines", [0, 500, 5000, pytest.param(5000, marks=ON_POSTGRES, id="postgres")]
 )
 def test_no_trace_of_a_path_is_left_by_its_calls_undos_drafts_or_plans(rig, lines):
     rig.write("conf/other", "kept")
@@ -142,7 +143,7 @@ def test_a_copy_of_a_file_that_no_effect_changed_is_named(rig):
     assert copy in forget(rig, "key", exits=3)
 
 
-@pytest.mark.parametrize("on", [None, pytest.param("postgres", marks=pytest.mark.on_postgres)])
+@pytest.mark.parametrize("on", [None, pytest.param("postgres", marks=ON_POSTGRES)])
 def test_versions_that_rest_on_a_forgotten_one_are_stored_anew(rig, on):
     rig.put("big", f"{SECRET}\n{text(5000)}")
     first = rig.write("big", clean := f"gone\n{text(5000)}")["effect"]

@@ -1,5 +1,6 @@
 """`undo` and `redo` walk back and forward, and their plans are in plain words."""
 
+import random
 import re
 import time
 
@@ -35,7 +36,7 @@ def test_undo_and_redo_walk_back_and_forward_and_say_where_they_end(rig):
         states.append(files(rig))
     assert "nothing more to redo" in redo(rig)
     position = 3
-    for move in (-1, -1, 1, -1, -1, 1, 1, 1, -1, -1, -1):
+    for move in (-1, -1, 1, -1, -1, 1, -1):
         (undo if move < 0 else redo)(rig)
         position += move
         assert files(rig) == states[position]
@@ -58,6 +59,29 @@ def test_new_work_after_an_undo_leaves_nothing_to_redo(rig):
     assert files(rig) == {"b": "2"}
     rig.cli(*way[1].split(), "--yes")
     assert files(rig) == {"a": "1", "b": "2"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10))
+def test_any_walk_gives_what_an_editor_would(rig, seed):
+    chance, states, position = random.Random(seed), [{}], 0
+    for number in range(25):
+        move = chance.choice(("work", "undo", "undo", "redo", "redo", "work"))
+        if move == "work":
+            run = rig.begin()
+            for name in chance.sample(("a", "b", "src/c", "src/d"), chance.randint(1, 3)):
+                if name in files(rig) and chance.random() < 0.4:
+                    rig.call("delete_path", path=name, run=run)
+                else:
+                    rig.write(name, f"{name} {number}", run=run)
+            states[(position := position + 1) :] = [files(rig)]
+        elif move == "undo":
+            assert ("nothing more" in undo(rig)) == (position == 0)
+            position = max(position - 1, 0)
+        else:
+            assert ("nothing more" in redo(rig)) == (position == len(states) - 1)
+            position = min(position + 1, len(states) - 1)
+        assert files(rig) == states[position]
 
 
 def test_undo_stays_in_its_project(rig, monkeypatch):

@@ -268,10 +268,21 @@ class IndirectConflicts:
     def _later_ops(self, path: str) -> Iterator[tuple[float, Op]]:
         """Yield `(time, op)` for what later calls did to a path or to a folder above it.
 
-        Calls that this rollback also undoes are left out.
+        Calls that this rollback also undoes are left out. So are those that stand only in other
+        parts, since an undo has put this path back.
         """
-        for effect in self._later(path):
-            if effect.planned or effect.undoes or not effect.recorded.undo:
+        later = [effect for effect in self._later(path) if effect.recorded.undo]
+        put_back = {
+            undo.undoes
+            for undo in later
+            if undo.undoes
+            if any(
+                op.path == path and op.before is None
+                for op in Script.from_json(undo.recorded.undo).ops
+            )
+        }
+        for effect in later:
+            if effect.planned or effect.undoes or effect.recorded.effect in put_back:
                 continue
             for op in Script.from_json(effect.recorded.undo).ops:
                 if within(path, op.path) or (op.source and within(path, op.source)):

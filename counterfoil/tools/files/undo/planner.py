@@ -107,7 +107,11 @@ class UndoPlanner:
             change = replace(change, policy=change.policy._replace(protected=1), basis=basis)
         if step.force or step.parts.forced:
             change = replace(change, supersedes=None)
-        return replace(change, summary=", ".join(filter(None, (change.summary, *notes)))) if notes else change
+        return (
+            replace(change, summary=", ".join(filter(None, (change.summary, *notes))))
+            if notes
+            else change
+        )
 
     def _puts_code_in_place(self, script: Script, *, is_adjusted: bool) -> bool:
         """Whether an undo would put a file where some program would run it, and so needs approval.
