@@ -188,6 +188,7 @@ def test_last_is_a_newer_run_whose_changes_could_not_be_saved(rig, hooked, scrip
     output = " ".join(rig.cli("rollback", "last", "--yes").output.split())
     assert "is not saved" in output and "Nothing of this run can be undone" in output
     assert 'before it with changes is "Good work"' in output and rig.text("a") == "1"
+    assert "recovered" not in rig.cli("runs").output
 
 
 def test_a_run_with_only_calls_and_caches_hides_no_earlier_one_and_is_named(rig, hooked):

@@ -186,6 +186,9 @@ def select(
     uncertain = [(chosen.pop(effect), why) for effect, why in doubted.items()]
     whole = request.target == run.id and all(effect.id in chosen for effect in live)
     whole = whole and (bool(live) or not run.wound_up)
+    # A run that changed only what is not saved must not come to be listed as recovered.
+    if not candidates and any(window.has_unsaved for window in tx.observations.of_run(run.id)):
+        whole = False
     already_undone = sum(effect.state in REVERSED for effect in candidates)
     maybe_reappeared = [
         effect for effect in asked if effect.id not in chosen and may_have_reappeared(tx, effect)
