@@ -129,6 +129,14 @@ def test_a_run_that_cannot_be_undone_stops_one_undo_and_not_the_next(rig):
     assert "Skipping" in undo(rig) and files(rig) == {}
 
 
+def test_an_earlier_run_is_not_undone_in_place_of_one_that_saved_nothing(rig, hooked):
+    hooked.prompt("First"), hooked.bash("echo 1 > a")
+    hooked.prompt("Second"), hooked.write("../outside", "1")
+    assert "outside the project" in undo(rig) and files(rig) == {"a": "1\n"}
+    undo(rig)
+    assert files(rig) == {} and "nothing more" in undo(rig)
+
+
 def test_uncertain_changes_are_passed_over_but_can_still_be_asked_for(rig, hooked):
     hooked.prompt("First"), hooked.bash("echo 1 > a")
     hooked.prompt("Second")

@@ -65,9 +65,29 @@ async def next_undo(engine: Engine, choices: Request) -> NextStep:
     scope = await engine.ledger.read(partial(_project_scope, engine))
     if choices.only:
         return await _by_path(engine, scope, choices)
-    return await engine.ledger.read(
-        lambda tx: _first_of(tx, scope, choices, _standing_calls(tx, scope, choices.since))
-    )
+
+    def find(tx: LedgerTransaction) -> NextStep:
+        found = _first_of(tx, scope, choices, _standing_calls(tx, scope, choices.since))
+        if choices.since is None and (unsaved := _later_unsaved_run(tx, scope, found.requests)):
+            return replace(found, requests=[Request(unsaved)], passed_over=())
+        return found
+
+    return await engine.ledger.read(find)
+
+
+def _later_unsaved_run(
+    tx: LedgerTransaction, scope: Scope, requests: Sequence[Request]
+) -> str | None:
+    """Return a later run of which no change could be saved, unless an undo has gone past it.
+
+    It takes an `undo` of its own, so that an earlier run is not undone in its place.
+    """
+    latest = next(tx.effects.newest_first(run=requests[0].target), None) if requests else None
+    windows = tx.observations.in_runs_since(latest.at if latest else 0, scope)
+    for run in dict.fromkeys(w.run for w in reversed(windows) if w.run and w.has_unsaved):
+        if not (tx.runs[run].wound_up or any(map(_is_call, tx.effects.newest_first(run=run)))):
+            return run
+    return None
 
 
 async def next_redo(engine: Engine, choices: Request) -> NextStep:
