@@ -17,6 +17,8 @@ class Left(NamedTuple):
     blocks: bool = True
     """Earlier effects on the part have to wait. If not, each of their undos is judged by itself."""
     forceable: bool = True
+    hides: bool = True
+    """It may make an earlier effect's work look gone. Not so if someone else has removed it."""
 
 
 class Conflict(Failure):

@@ -103,8 +103,10 @@ class PlanBuilder:
                     self._add_undo(effect, step)
                 else:
                     self._add_step(effect, "conflict", failure.message)
-                held.add(effect, failure.parts if isinstance(failure, Conflict) else ())
-                contested.add(effect.intent.resources)
+                parts = failure.parts if isinstance(failure, Conflict) else ()
+                held.add(effect, parts)
+                if not parts or any(left.hides for left in parts):
+                    contested.add(effect.intent.resources)
                 stuck.append(effect)
             elif step:
                 self._add_undo(effect, step)

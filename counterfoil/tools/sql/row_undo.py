@@ -19,6 +19,8 @@ MAX_TRIALS = 256
 """How many trial undos may be spent on finding the rows that the database refuses."""
 _MAX_FRUITLESS_TRIALS = 31
 """If this many all fail, the obstacle is taken to be the same for every row."""
+_FEW_ROWS = 1000
+"""More rows than this stay in a changeset, which SQLite can undo by itself."""
 
 Write = Callable[[Captured, UndoOptions], Captured]
 """Undoes some rows. If it raises `Conflict`, it has changed nothing."""
@@ -51,6 +53,12 @@ class _Group:
     writes: bool = False
     misleads: bool = False
     """Its rows look as if an earlier statement had left them, though that may not be so."""
+    has_vanished: bool = False
+    """The statement updated its rows, and someone has deleted them all."""
+
+    @property
+    def is_forceable(self) -> bool:
+        return self.refusal is None or self.refusal.forceable
 
     @property
     def conflicts(self) -> bool:
@@ -148,6 +156,7 @@ class RowUndo:
                     group.obstacles[positions[at]] = obstacles
                 is_replaced = changes[at].after is None and rows[at] is not None
                 group.misleads = group.misleads or is_replaced or bool(set_back)
+            group.has_vanished = all(changes[at].kind == "updated" and not rows[at] for at in own)
             groups.append(group)
         return groups
 
@@ -162,7 +171,7 @@ class RowUndo:
         return list(group.obstacles) or direct or group.rows
 
     def _force_if_chosen(self, group: _Group) -> None:
-        if not group.conflicts or (group.refusal and not group.refusal.forceable):
+        if not (group.conflicts and group.is_forceable):
             return
         named = (self._parts.forces(self._part(pos)) for pos in self._blamed(group))
         if self._options.force or all(named):
@@ -190,15 +199,22 @@ class RowUndo:
     def _rows_of(self, groups: Sequence[_Group]) -> Captured:
         """Return the saved changes of some groups."""
         saved, own = self._saved, {pos for group in groups for pos in group.rows}
-        chosen, others = [], set[tuple[str, Row]]()
+        chosen, others = list[int](), set[tuple[str, Row]]()
         for pos, change in enumerate(self._changes):
             if pos in own or (own and change.table.name in self._unjudged):
-                chosen.append(change)
+                chosen.append(pos)
             elif saved.rowids:
                 others.add((change.table.name, change.table.key_of(change.row)))
         if len(chosen) == len(self._changes):
             return saved
-        some, summaries = pack(chosen), {each.table.name: each for each in saved.touched}
+        if saved.packed and len(chosen) > _FEW_ROWS:
+            # Imported here, so that a server without a SQLite database never loads its library.
+            from counterfoil.tools.sql.sqlite import changesets
+
+            some = changesets.subset(saved, set(chosen))
+        else:
+            some = pack([self._changes[pos] for pos in chosen])
+        summaries = {each.table.name: each for each in saved.touched}
         for touched in some.touched:
             whole = summaries[touched.table.name]
             touched.direct, touched.numbering = whole.direct, whole.numbering
@@ -219,7 +235,7 @@ class RowUndo:
         return Conflict(
             conflict_message([*messages, *dict.fromkeys(each.message for each in refusals)]),
             [left.part for left in parts],
-            forceable=any(not group.refusal or group.refusal.forceable for group in stuck),
+            forceable=any(group.is_forceable for group in stuck),
             # What cannot be split stays whole, so earlier statements on any of it have to wait.
             parts=parts if self._by_row else [*parts, *self._tied_to(stuck)],
             divisible=divisible,
@@ -235,7 +251,8 @@ class RowUndo:
                 else:
                     reason = group.obstacles[pos][0].reason
                 part = self._part(pos)
-                found[part] = Left(part, reason, blocks=group.misleads or not self._by_row)
+                blocks, hides = group.misleads or not self._by_row, not group.has_vanished
+                found[part] = Left(part, reason, blocks, forceable=group.is_forceable, hides=hides)
         return list(found.values())
 
     def _tied_to(self, stuck: Sequence[_Group]) -> list[Left]:
@@ -249,7 +266,7 @@ class RowUndo:
                 is_new = self._changes[pos].table.name in self._appended
                 blocks = (group.misleads or not self._by_row) and not is_new
                 if (part := self._part(pos)) not in blamed:
-                    found.append(Left(part, reason, blocks))
+                    found.append(Left(part, reason, blocks, forceable=group.is_forceable))
         return found
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from counterfoil.tools.sql.sqlite.restore import Restorer
 from tests.tools.sql.test_parts import not_free, people, roll_back, the_conflict
+from tests.tools.sql.test_undo import numbers
 
 ROWS = 1200
 
@@ -57,6 +58,17 @@ def test_another_copy_with_as_many_commits_is_not_taken_for_unchanged(lite):
     copy.run("UPDATE people SET plan = 'own'")
     copy.path.replace(lite.path)
     assert the_conflict(lite, done)["part_count"] == ROWS
+
+
+def test_many_rows_without_a_key_are_undone_in_part(lite):
+    lite.run("CREATE TABLE tally (mark int)")
+    done = lite.execute(f"INSERT INTO tally {numbers(ROWS)} SELECT i FROM s")
+    lite.run("UPDATE tally SET mark = 0 WHERE mark = 7")
+    edited = lite.dump()
+    undo = roll_back(lite, done, "--partial", exits=3)
+    assert lite.dump() == {"tally": [(0,)]}
+    roll_back(lite, undo)
+    assert lite.dump() == edited
 
 
 def test_a_redo_leaves_a_row_that_was_edited_after_the_undo(lite):

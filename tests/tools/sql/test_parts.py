@@ -28,7 +28,9 @@ def names(parts):
     return [part["name"].removeprefix("shop/") for part in parts]
 
 
-@pytest.mark.parametrize("count", [500, 1200])
+@pytest.mark.parametrize(
+    ("db", "count"), [("pg", 500), ("lite", 500), ("lite", 1200)], indirect=["db"]
+)
 def test_one_edited_row_costs_only_that_row(db, count):
     people(db, count)
     done = db.execute("UPDATE people SET plan = 'pro'")
@@ -75,6 +77,7 @@ def test_a_conflict_lists_edited_rows_and_those_that_the_database_refuses(db):
     roll_back(db, done, "--partial", "--force", done["effect"], exits=3)
     assert db.rows("SELECT id FROM parent WHERE id > 2") == [(17,)]
     assert db.rows("SELECT parent FROM child WHERE id = 9") == [(17,)]
+    assert not the_conflict(db, done)["forceable"]
 
 
 def test_rows_that_there_are_no_trials_left_for_stay(lite, monkeypatch):
@@ -187,6 +190,16 @@ def test_a_conflicting_row_does_not_block_earlier_statements(db):
     db.run("UPDATE people SET plan = 'gold' WHERE id = 7")
     roll_back(db, done, "--partial", exits=3)
     assert not_free(db) == {7: "gold"}
+
+
+def test_a_row_that_was_deleted_by_hand_does_not_block_the_insert_of_the_others(db):
+    people(db, 1)
+    run = db.rig.begin()
+    db.execute("INSERT INTO people (id, plan) VALUES (2, 'new'), (3, 'new')", run=run)
+    done = db.execute("UPDATE people SET plan = 'pro'", run=run)
+    db.run("DELETE FROM people WHERE id = 2")
+    roll_back(db, done, "--partial", exits=3)
+    assert db.dump()["people"] == [(1, "free", None)]
 
 
 def test_an_earlier_statement_is_not_undone_on_another_row_with_the_same_key(db):

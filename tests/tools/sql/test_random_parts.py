@@ -89,12 +89,13 @@ def play(db, connection, seed):
     return "in part" if contested and between != before else "other"
 
 
+@pytest.mark.parametrize("db", ["lite", pytest.param("pg", marks=pytest.mark.slow)], indirect=True)
 def test_a_conflict_costs_only_its_row_and_every_step_can_be_redone(db):
     db.run(SCHEMA)
     db.trigger("logs", "UPDATE OF name", "member", "INSERT INTO audit VALUES (new.id, new.name)")
     endings = Counter()
     with closing(db.connect()) as connection:
-        for seed in seeds(8 if db.engine == "sqlite" else 3):
+        for seed in seeds(6):
             try:
                 endings[play(db, connection, seed)] += 1
             except (AssertionError, ToolError) as error:

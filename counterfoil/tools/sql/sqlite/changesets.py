@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby, islice
 from operator import attrgetter
@@ -13,6 +13,7 @@ import apsw
 from counterfoil.tools.sql.rows import (
     NAMED_ROWS,
     UNSEEN,
+    Captured,
     Row,
     RowChange,
     Table,
@@ -76,6 +77,18 @@ def decode(data: bytes, tables: Mapping[str, Table], *, inverted: bool = False) 
     flags = apsw.SQLITE_CHANGESETSTART_INVERT if inverted else 0
     changes = apsw.Changeset.iter(data, flags=flags)
     return [_decoded(change, tables[change.name]) for change in changes]
+
+
+def subset(saved: Captured, positions: Container[int]) -> Captured:
+    """Return some of a changeset's changes, by their positions in what `decode` returns."""
+    data = apsw.Changeset.invert(saved.data) if saved.inverted else saved.data
+    with closing(apsw.ChangesetBuilder()) as builder:  # type: ignore[no-untyped-call]
+        for pos, change in enumerate(apsw.Changeset.iter(data)):
+            if pos in positions:
+                builder.add_change(change)
+        data = builder.output()
+    tables = {touched.table.name: touched.table for touched in saved.touched}
+    return Captured(tally(data, tables.__getitem__), data, packed=True)
 
 
 def _decoded(change: apsw.TableChange, table: Table) -> RowChange:
