@@ -2,7 +2,9 @@
 
 import random
 import re
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -211,6 +213,19 @@ def test_an_id_is_not_taken_for_a_path_and_nor_is_the_roots_file(rig, monkeypatc
     undo(rig, "a", exits=1)
     undo(rig, second[:8])
     assert files(rig) == {"a": "1"}
+
+
+def test_a_row_is_not_taken_for_a_path(rig, monkeypatch):
+    with closing(sqlite3.connect(rig.folder / "shop.db", isolation_level=None)) as db:
+        db.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, n)")
+        db.execute("INSERT INTO t VALUES (1, 0), (2, 0)")
+        rig.configure(f"[databases.shop]\nurl = 'sqlite:///{rig.folder / 'shop.db'}'\n")
+        rig.call("sql_execute", sql="UPDATE t SET n = 1")
+        monkeypatch.chdir(rig.put("src/a", "1").parent)
+        assert "1 partly undone" in undo(rig, "shop/t/2")
+        assert db.execute("SELECT n FROM t").fetchall() == [(1,), (0,)]
+        undo(rig, "shop/t/2", exits=1), undo(rig)
+        assert db.execute("SELECT n FROM t").fetchall() == [(0,), (0,)]
 
 
 def test_since_covers_every_run_from_then_on_and_one_redo_reverses_it(rig):

@@ -15,6 +15,7 @@ from counterfoil.engine.core.results import Result
 from counterfoil.engine.core.run_titles import title_of
 from counterfoil.engine.effects.undo_chain import lineage, partial_undos
 from counterfoil.engine.rollback import open_windows
+from counterfoil.engine.rollback import plan as plans
 from counterfoil.engine.rollback.patterns import divisions_of, matching
 from counterfoil.engine.rollback.planner import plan_rollback
 from counterfoil.engine.rollback.selection import Request
@@ -229,9 +230,15 @@ async def _latest_on(engine: Engine, scope: Scope, choices: Request, path: str) 
                 raise
             continue
         # Only a plan can tell whether this path is among the parts that have been undone.
-        if named <= partly_undone:
-            plan = await plan_rollback(engine, Request(run, only=[path], uncertain=True))
-            if plan.changes_nothing and not plan.conflicts:
-                continue
+        if named <= partly_undone and await _is_undone(engine, run, path):
+            continue
         return next(effect for effect in effects if effect.id in named)
     return None
+
+
+async def _is_undone(engine: Engine, run: str, path: str) -> bool:
+    preview = await plan_rollback(engine, Request(run, only=[path], uncertain=True))
+    payloads = engine.ledger.payloads()
+    plan = await engine.ledger.read(lambda tx: plans.load(payloads, tx.proposals[preview.plan]))
+    # An undo that leaves some rows counts as a change, even if it finds no row to take back.
+    return not plan.conflicts and (preview.changes_nothing or plan.measures == {"rows": 0})
