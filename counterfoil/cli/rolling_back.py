@@ -101,8 +101,9 @@ class Dialogue:
         """Plan, ask and roll back. Returns the document for `--json`, and the exit status."""
         plan = self._plan()
         if not plan.steps and (plan.taken_back or not plan.closes_run):
-            if plan.closes_run and not self._dry_run:
-                # The run is still open if its last undo was reconciled after that rollback ended.
+            # The run is still open if its last undo was reconciled after that rollback ended. And
+            # a finished plan is what lets the next `undo` go past a run that saved nothing.
+            if (plan.closes_run or self._command == "undo") and not self._dry_run:
                 ask(lambda api: api.rollbacks.carry_out(plan.plan))
             return _result(plan, _nothing_left(plan, self._request), 0)
         shown = None

@@ -86,7 +86,9 @@ def _later_unsaved_run(
     latest = next(tx.effects.newest_first(run=requests[0].target), None) if requests else None
     windows = tx.observations.in_runs_since(latest.at if latest else 0, scope)
     for run in dict.fromkeys(w.run for w in reversed(windows) if w.run and w.has_unsaved):
-        if not (tx.runs[run].wound_up or any(map(_is_call, tx.effects.newest_first(run=run)))):
+        done = (each for each in tx.proposals.of_run(run) if each.status is ProposalStatus.DONE)
+        is_passed = any(kind_of(each.id) == "plan" for each in done)
+        if not (is_passed or any(map(_is_call, tx.effects.newest_first(run=run)))):
             return run
     return None
 
