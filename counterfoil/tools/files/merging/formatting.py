@@ -1,10 +1,14 @@
 """Setting a formatter's work aside while two edits are merged, and putting it back afterwards."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from contextlib import suppress
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate, pairwise, product
 
 from counterfoil.tools.files.merging.blocks import Lines, indentation
 from counterfoil.tools.files.merging.languages.tokens import (
+    CLOSERS,
     OPENERS,
     STATEMENT,
     Reader,
@@ -13,8 +17,15 @@ from counterfoil.tools.files.merging.languages.tokens import (
 )
 from counterfoil.tools.files.text.hunks import Hunk, apply, hunks
 
-MAX_CHARACTERS = 1024 * 1024
+MAX_CHARACTERS = 256 * 1024
+_DEEPEST_INDENT = 120
 _CONTINUING = tuple(".?:|&+-*")
+
+
+@lru_cache(maxsize=8)
+def _tokens(read: Reader, text: str) -> Sequence[Token]:
+    """Read a text. Finding the hunks that clash merges the same few versions many times."""
+    return read(text)
 
 
 class Source:
@@ -25,8 +36,14 @@ class Source:
             raise Unreadable
         self.read = read
         self.lines = tuple(lines)
-        self.tokens = read(text)
+        self.tokens = _tokens(read, text)
         self.words = [token.text for token in self.tokens]
+
+    @cached_property
+    def brackets(self) -> list[int]:
+        """How many brackets are open before each token."""
+        steps = ((word in OPENERS) - (word in CLOSERS) for word in self.words)
+        return list(accumulate(steps, initial=0))
 
     def gap_before(self, index: int) -> range | None:
         """Return the blank lines before a token, or `None` if it does not start a line."""
@@ -55,8 +72,12 @@ class Formatting:
         base, self.ours = (_indented_like(theirs, each, base) for each in (base, ours))
         self.base, self._read = base, base.read
         undoing, self._redoing, growth = [], [], 0
+        self._indents: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+        """For each old indentation: the lines that had it, each with the one that it has now."""
         for was, now in _same_code(base, theirs):
             old, new = base.lines[was.start : was.stop], theirs.lines[now.start : now.stop]
+            if old and new and old[0].strip():
+                self._indents[indentation(old[0])].append((now.start + growth, indentation(new[0])))
             if old != new:
                 undoing.append(Hunk(now.start, now.stop, old))
                 self._redoing.append(Hunk(now.start + growth, now.start + growth + len(old), new))
@@ -80,11 +101,27 @@ class Formatting:
     def put_back(self, merged: Sequence[str]) -> Lines:
         """Format again whatever a merge has kept of their version. Raises `Unreadable`."""
         code, changes = Source(self._read, merged), hunks(self.theirs.lines, merged)
-        try:
-            return code.rewritten(self._formatted(changes, margin=0)).lines
-        except Unreadable:
-            # The line before may need the comma, or must not have the semicolon, that it had.
-            return code.rewritten(self._formatted(changes, margin=1)).lines
+        # The line before may need the comma, or must not have the semicolon, that it had.
+        for margin, is_indented in product((0, 1), (True, False)):
+            with suppress(Unreadable):
+                ours = list(map(self._indented, changes)) if is_indented else changes
+                return code.rewritten(self._formatted(ours, margin)).lines
+        raise Unreadable
+
+    def _indented(self, change: Hunk) -> Hunk:
+        """Indent the lines that come back as the nearest lines like them have been."""
+
+        @cache
+        def anew(old: str) -> str:
+            if found := self._indents.get(old):
+                return min(found, key=lambda line: abs(line[0] - change.start))[1]
+            return old and anew(old[:-1]) + old[-1]
+
+        def moved(line: str) -> str:
+            old = indentation(line)[:_DEEPEST_INDENT]
+            return anew(old) + line[len(old) :] if line.strip() else line
+
+        return change._replace(lines=tuple(map(moved, change.lines)))
 
     def _formatted(self, changes: list[Hunk], margin: int) -> list[str]:
         """Apply a merge's changes, and the formatting that is `margin` lines away from them."""
@@ -123,7 +160,9 @@ def _same_code(base: Source, theirs: Source) -> Iterator[tuple[range, range]]:
     """Yield, in order, the shortest runs of whole lines that have the same tokens in both texts."""
     cuts, end = sorted(set(_cuts(base, theirs))), (len(base.words), len(theirs.words))
     same = [
-        old < old_end and base.words[old:old_end] == theirs.words[new:new_end]
+        base.brackets[old] == theirs.brackets[new]
+        and old < old_end
+        and base.words[old:old_end] == theirs.words[new:new_end]
         for (old, new), (old_end, new_end) in pairwise(cuts)
     ]
     last = None

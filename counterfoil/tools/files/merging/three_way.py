@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
@@ -143,7 +144,8 @@ def _merge_code(base: Lines, ours: Lines, theirs: Lines, read: Reader | None) ->
 def _overrule_code(base: Lines, ours: Lines, theirs: Lines, read: Reader | None) -> Sequence[str]:
     with suppress(Unreadable, Unmergeable):
         if read:
-            return _apart_from_formatting(_overrule_lines, (base, ours, theirs), read)
+            combine = partial(_overrule_lines, read=read)
+            return _apart_from_formatting(combine, (base, ours, theirs), read)
     return _overrule_lines(base, ours, theirs)
 
 
@@ -160,13 +162,19 @@ def _apart_from_formatting(
     return sides.put_back(merged)
 
 
-def _overrule_lines(base: Lines, ours: Lines, theirs: Lines) -> Sequence[str]:
+def _overrule_lines(
+    base: Lines, ours: Lines, theirs: Lines, read: Reader | None = None
+) -> Sequence[str]:
+    """With `read`, an edit is also dropped if the code would not be well formed with it."""
+
     def with_only(edits: list[list[Hunk]]) -> Sequence[str]:
         return _merge_lines(base, ours, tuple(apply(base, sorted(chain(*edits)))))
 
     def fits(edits: list[list[Hunk]]) -> bool:
-        with suppress(Unmergeable):
-            with_only(edits)
+        with suppress(Unmergeable, Unreadable):
+            merged = with_only(edits)
+            if read:
+                Source(read, merged)
             return True
         return False
 

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from contextlib import suppress
 from random import Random
 
 import pytest
@@ -13,6 +14,8 @@ from counterfoil.tools.files.merging.three_way import (
     merge,
     overrule,
 )
+from tests.tools.files.merging.cases import case
+from tests.tools.files.merging.verdicts import by_us, verdict
 from tests.tools.files.scenes import recover, seeds
 
 
@@ -175,3 +178,26 @@ def test_a_run_is_undone_after_a_real_formatter(rig, seed):
     assert [path.name for path in rig.root.iterdir()] == ["app.py"]
     assert ast.dump(ast.parse(rig.text("app.py"))) == ast.dump(ast.parse(f"mine='kept'\n{start}"))
     assert rig.text("app.py").startswith('mine = "kept"\n') and "( x )" not in rig.text("app.py")
+
+
+def test_knowing_the_language_merges_more_and_changes_no_meaning():
+    suffixes = {"Python": "py", "JavaScript": "js", "Json": "json", "Yaml": "yaml"}
+    gained = 0
+    for story in (each for each in map(case, seeds(300)) if each.language in suffixes):
+        path = f"file.{suffixes[story.language]}"
+        with suppress(Unmergeable):
+            merged = merge(story.written, story.before, story.now, path=path)
+            is_alike = any(differs_only_in_format(merged, right, path) for right in story.right)
+            assert is_alike or verdict(story, merged) != "wrong", story
+            gained += by_us(story) is None
+    assert gained > 0
+
+
+def test_code_that_was_wrapped_in_brackets_is_a_conflict():
+    with pytest.raises(Unmergeable):
+        undo("js", "a();\nb();\n", "a();\nc();\n", "if (x) {\n  a();\n  c();\n}\n")
+
+
+def test_a_line_comes_back_indented_like_its_neighbours():
+    before, written = "{\n\ta: 1,\n\tb: 2,\n\tc: 3\n}\n", "{\n\ta: 1,\n\tc: 3\n}\n"
+    assert undo("js", before, written, written.expandtabs(2)) == before.expandtabs(2)

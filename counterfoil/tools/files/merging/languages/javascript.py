@@ -15,7 +15,7 @@ from counterfoil.tools.files.merging.languages.tokens import (
 )
 
 _TOKEN = re.compile(
-    r"(?P<space>[ \t\n]+)|(?P<comment>//[^\n]*|/\*.*?\*/|\A#![^\n]*)"
+    r"(?P<space>[ \t\n]+)|(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z)|\A#![^\n]*)"
     rf"""|(?P<string>{QUOTED})|{WORD}|{OPERATOR}|[^'"]""",
     re.DOTALL,
 )

@@ -19,9 +19,10 @@ from counterfoil.tools.files.merging.languages.tokens import (
 
 _TRIPLED = ("'''", '"""')
 _LONG = "|".join(rf"{quotes}(?:[^\\]|\\.)*?{quotes}" for quotes in _TRIPLED)
+_SHORT = f"(?!{'|'.join(_TRIPLED)})(?:{QUOTED})"
 _TOKEN = re.compile(
     r"(?P<space>[ \t\f]+|\\\n)|(?P<comment>#[^\n]*)"
-    rf"""|(?P<prefix>[rRbBuUfFtT]{{0,2}})(?P<string>{_LONG}|{QUOTED})|{WORD}|:=|{OPERATOR}|[^'"]""",
+    rf"""|(?P<prefix>[rRbBuUfFtT]{{0,2}})(?P<string>{_LONG}|{_SHORT})|{WORD}|:=|{OPERATOR}|[^'"]""",
     re.DOTALL,
 )
 _COMPOUND = re.compile(r"if|elif|else|for|while|with|try|except|finally|def|class|async")
@@ -47,6 +48,8 @@ def read(text: str) -> list[Token]:
         elif not found["space"]:
             if not opening:
                 column = len(text[line_start:at].expandtabs())
+                if (column > indents[-1]) != (previous == ":"):
+                    raise Unreadable
                 tokens.append(Token(depth(indents, column), line, line))
                 opening = word
             elif previous == ":" and not brackets and _COMPOUND.fullmatch(opening):
@@ -60,6 +63,8 @@ def read(text: str) -> list[Token]:
                 tokens.append(Token(word, line, last))
             previous = word
         at, line = found.end(), last
+    if previous == ":":
+        raise Unreadable
     return _without_optional(Code(tokens))
 
 

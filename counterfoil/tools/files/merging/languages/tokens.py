@@ -11,6 +11,7 @@ QUOTED = r"'(?:[^'\\\n]|\\.)*'" r'|"(?:[^"\\\n]|\\.)*"'
 WORD = r"\.?\d(?:[\w.]|(?<=[eE])[+-])*|[\w$]+"
 OPERATOR = r"\.\.\.|\?\.|=>|->|\+\+|--|[=!]==?|(?:\*\*|//|<<|>>>?|&&|\|\||\?\?|[-+*/%&|^<>@])=?"
 _COMMENT = "\0"
+_MAX_DEPTH = 100
 
 
 class Unreadable(Exception):
@@ -75,6 +76,8 @@ class Code:
         for at, word in enumerate(self.words):
             if word in OPENERS:
                 opened.append([at, 0])
+                if len(opened) > _MAX_DEPTH:
+                    raise Unreadable
             elif word == "," and opened:
                 opened[-1][1] += 1
             elif word in CLOSERS:

@@ -10,12 +10,13 @@ from counterfoil.tools.files.merging.languages.tokens import (
     depth,
 )
 
+_LONGEST_LINE = 2000
 _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"\\]|\\.)*\""""
-_PLAIN = r"""[^\s'"\[\]{}#,&*!|>?](?:[^\s:]|:(?=\S)| +(?=[^\s#:]))*"""
+_PLAIN = r"""[^\s'"\[\]{}#,&*!|>?](?:[^\s:]|:(?=\S)| ++(?=[^\s#:]))*+"""
 _LINE = re.compile(
-    rf"(?P<dashes>(?: *-(?= |$))*) *(?:(?P<key>{_QUOTED}|{_PLAIN}) *:(?= |$))? *"
+    rf"(?P<dashes>(?: *+-(?= |$))*+) *+(?:(?P<key>{_QUOTED}|{_PLAIN}) *+:(?= |$))? *+"
     rf"(?P<value>{_QUOTED}|{_PLAIN}|[\[{{].*[\]}}]|[|>][+-]?|[&*][\w-]+)?"
-    r" *(?P<comment>(?<!\S)#.*)?"
+    r" *+(?P<comment>(?<!\S)#.*)?"
 )
 _FLOW = re.compile(rf"""{_QUOTED}|(?:[^\s\[\]{{}},:'"]|:(?=[^\s'"])| +(?=[^\s\[\]{{}},:]))+|\S""")
 
@@ -31,7 +32,7 @@ def read(text: str) -> list[Token]:
             text_line = line.removeprefix(" " * margin)
             tokens[-1] = Token(f"{tokens[-1].text}\n{text_line}", tokens[-1].first, at)
             continue
-        if "\t" in line or not (found := _LINE.fullmatch(line)):
+        if "\t" in line or len(line) > _LONGEST_LINE or not (found := _LINE.fullmatch(line)):
             raise Unreadable
         key, value, text_within = found["key"], found["value"] or "", None
         words: list[str] = []
