@@ -85,8 +85,6 @@ def test_the_git_example_lands_its_worktree(rig, monkeypatch):
 )
 def test_a_command_example_runs(rig, line, monkeypatch):
     monkeypatch.chdir(rig.root)
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
     rig.put("data/a", "1")
     (Path.home() / "project").mkdir()
     rig.write("a.jpg", "1")

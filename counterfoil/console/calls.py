@@ -121,7 +121,7 @@ CALLS: dict[str, Endpoint[Any]] = {
     "pulse": _PULSE,
     "inbox": _INBOX,
     "stats": _STATS,
-    "runs": endpoints.LIST_RUNS,
+    "runs": endpoints.SEARCH_RUNS,
     "drafts": endpoints.LIST_DRAFTS,
     "show": endpoints.SHOW,
     "changes": endpoints.NET_CHANGE,

@@ -104,18 +104,16 @@ def _with_work(given: dict[str, Json], page: Page) -> JsonObject:
 
 _PATH = parameter("string", minLength=1, maxLength=4096)
 
+_RUN_FILTERS = {
+    "status": parameter("string", enum=RUN_STATUSES),
+    "label": parameter("string", "A label's value, or name=value."),
+    "search": parameter("string", "Words in a goal or a path.", maxLength=500),
+}
 LIST_RUNS = Endpoint(
-    lambda api: api.overview.runs,
-    parameters(
-        status=parameter("string", enum=RUN_STATUSES),
-        label=parameter("string", "A label's value, or name=value."),
-        search=parameter("string", "Words in a goal or a path.", maxLength=500),
-        path=parameter("string", "A file or folder it touched.", maxLength=4096),
-        project=parameter("string", maxLength=4096),
-        **PAGING,
-    ),
-    runs_json,
-    _searched,
+    lambda api: api.overview.runs, parameters(None, **_RUN_FILTERS, **PAGING), runs_json, _searched
+)
+SEARCH_RUNS = replace(
+    LIST_RUNS, schema=parameters(None, **_RUN_FILTERS, path=_PATH, project=_PATH, **PAGING)
 )
 NET_CHANGE = Endpoint(
     lambda api: api.changes.net,
@@ -172,10 +170,10 @@ PLAN_ROLLBACK = Endpoint(
         force=_patterns("Overwrite later edits to these. Needs a person."),
         since=parameter(
             "string",
-            "Only work since then: 10m, or a time. With last, all your runs.",
+            "10m, or a time. With last, all your runs.",
             maxLength=100,
         ),
-        partial=parameter("boolean", "Undo all that is independent of the conflicts."),
+        partial=parameter("boolean", "Undo all but what conflicts."),
     ),
     rollback_json,
     lambda given, page: {"request": Request(**given)},

@@ -160,7 +160,7 @@ OPEN_REVIEW = Endpoint(
 LEDGER_TOOLS = (
     LedgerTool(
         "begin_run",
-        "Start a run: a group of writes that can be rolled back together.",
+        "Start a run: writes that can be rolled back together.",
         _BEGIN_RUN,
         CHANGES_ONLY_THE_LEDGER,
     ),
@@ -172,7 +172,7 @@ LEDGER_TOOLS = (
     ),
     LedgerTool(
         "end_run",
-        "End a run. Its changes stay, and can still be rolled back.",
+        "End a run. It can still be rolled back.",
         _END_RUN,
         CHANGES_ONLY_THE_LEDGER,
     ),
@@ -211,7 +211,7 @@ LEDGER_TOOLS = (
     ),
     LedgerTool(
         "rollback",
-        "Carry out a plan from plan_rollback and read the result back. Safe to repeat.",
+        "Carry out a plan from plan_rollback. Safe to repeat.",
         endpoints.ROLLBACK,
         Profile(
             EffectClass.REVERSIBLE,
@@ -223,7 +223,7 @@ LEDGER_TOOLS = (
     ),
     LedgerTool(
         "reconcile",
-        "Find out from evidence whether effects with an unknown outcome happened.",
+        "Find out from evidence whether unknown effects happened.",
         endpoints.RECONCILE,
     ),
     LedgerTool(
@@ -239,8 +239,7 @@ LEDGER_TOOLS = (
     ),
     LedgerTool(
         "show",
-        "Show a run, effect, checkpoint, draft or plan: intent, receipt, diff, notes and links. "
-        "A run has its net diff: for more, pass diff_cursor as cursor.",
+        "Show a run, effect, checkpoint, draft or plan. For more diff, pass diff_cursor as cursor.",
         endpoints.SHOW,
     ),
 )

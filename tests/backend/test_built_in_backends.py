@@ -83,6 +83,7 @@ def test_files_in_a_folder_that_the_first_call_created_are_undone_in_any_order(s
 
 
 @every_check
+@pytest.mark.slow
 def test_git(check, monkeypatch):
     set_up_git(monkeypatch)
 
@@ -158,12 +159,14 @@ def test_a_hidden_insert_that_was_also_updated_needs_a_partial_rollback():
 
 
 @every_check
+@pytest.mark.slow
 def test_postgresql(check, postgres_server):
     with postgres_server.database() as name:
         passes(check, lambda folder: shop(Postgres(postgres_server, name)))
 
 
 @every_check
+@pytest.mark.slow
 def test_a_declared_api(check, monkeypatch):
     monkeypatch.setenv("BILLING_TOKEN", apis.TOKEN)
 
@@ -200,6 +203,7 @@ def tickets():
 
 
 @every_check
+@pytest.mark.slow
 def test_an_upstream(check, tickets):
     held, url = tickets
     tools = declared_tracker.TOOLS.replace("[tools.", "[upstreams.t.tools.")

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -33,7 +34,10 @@ def test_the_command_keeps_its_streams_and_status_and_the_whole_repository_is_wa
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_command_and_its_work_is_still_recorded(rig, number):
-    running = start(rig, "sh", "-c", "touch a; exec sleep 60", start_new_session=True)
+    # Tests that are started in the background have SIGINT ignored, and would pass that on.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    script = "touch a; exec sleep 60"
+    running = start(rig, "sh", "-c", script, start_new_session=True, preexec_fn=heeding)
     while not (rig.root / "a").exists():
         assert running.poll() is None
         time.sleep(0.01)

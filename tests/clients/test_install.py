@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from counterfoil.cli import main
-from counterfoil.clients import hook_trial, jsonc, places, trial
+from counterfoil.clients import jsonc, places
 from counterfoil.clients.places import Machine
 from tests.harness.processes import CHECKOUT, Wire, node_command
 
@@ -34,17 +34,6 @@ def file(rig):
     path = places.file_of("cursor", Machine(sys.platform, Path.home(), os.environ))
     path.parent.mkdir()
     return path
-
-
-@pytest.fixture
-def unproved(monkeypatch):
-    """Starting the server takes seconds, and other tests do it."""
-
-    async def count_tools(*given):
-        return 0
-
-    monkeypatch.setattr(trial, "count_tools", count_tools)
-    monkeypatch.setattr(hook_trial, "prove", lambda *given: None)
 
 
 def servers(file, key="mcpServers"):

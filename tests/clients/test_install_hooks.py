@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.clients import hook_files, hook_trial, places, trial
+from counterfoil.clients import hook_files, hook_trial, places
 from counterfoil.clients.dialects import DIALECTS
 from counterfoil.clients.places import Machine
 from tests.harness.hooked import shell
@@ -16,21 +16,6 @@ from tests.harness.processes import Wire
 THEIRS = '{"matcher": "Bash", "hooks": [{"type": "command", "command": "mine é"}]}'
 NO_HOOKS = '{\n  "n": 1.50,\n  "mcpServers": {}\n}\n'
 SETTINGS = f'{{\n\t"mcpServers": {{}},\n\t"hooks": {{\n\t\t"PreToolUse": [{THEIRS}]\n\t}}\n}}\n'
-
-
-@pytest.fixture(autouse=True)
-def _scratch_clients(monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
-
-
-@pytest.fixture
-def unproved(monkeypatch):
-    async def count_tools(*given):
-        return 0
-
-    monkeypatch.setattr(trial, "count_tools", count_tools)
-    monkeypatch.setattr(hook_trial, "prove", lambda *given: None)
 
 
 def file_of(module, client, text=None):

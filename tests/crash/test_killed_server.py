@@ -15,6 +15,7 @@ OLD, NEW = "old row\n" * 1_000_000, "new row\n" * 1_000_000
 
 @pytest.mark.parametrize("old", [None, OLD], ids=["created", "replaced"])
 @pytest.mark.parametrize("moment, call", [("within", "write"), ("after", "replace")])
+@pytest.mark.slow
 def test_a_large_file_is_wholly_old_or_wholly_new(rig, old, moment, call):
     path = rig.put("big.txt", old) if old else rig.root / "big.txt"
     before = exactly(rig.root, rewritten=["big.txt"])

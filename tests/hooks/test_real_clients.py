@@ -21,9 +21,7 @@ chmod 600 .env; git add .gitignore a.txt b.txt; git commit -qm first; echo uncom
 
 
 @pytest.fixture(params=CLIENTS)
-def client(request, rig, monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
+def client(request, rig):
     made = CLIENTS[request.param](Path.home(), rig.root)
     if why := made.obstacle():
         pytest.skip(why)

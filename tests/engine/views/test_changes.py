@@ -1,6 +1,7 @@
 """Net changes of rows, pictures, histories, titles and searches, as agents and people get them."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -8,6 +9,9 @@ from counterfoil.app import open_for_person
 from counterfoil.cli.environment import setup_from
 from counterfoil.engine.api import Span
 from counterfoil.engine.api.changes import Work
+from counterfoil.engine.api.overview import RunSearch
+from counterfoil.presentation.lists import runs_json
+from counterfoil.presentation.paging import EVERYTHING
 from counterfoil.server.truncation import MAX_CHARACTERS
 from counterfoil.support.errors import Failure
 from tests.harness.databases import Postgres, Sqlite
@@ -152,7 +156,9 @@ def test_an_agent_sees_nothing_of_another_project(rig):
     rig.write("a.txt", "1")
     assert rig.refused("show", id=theirs["run"], cursor="diff:0").code == "not_found"
     assert rig.call("list_runs", search="plans")["runs"] == []
-    assert rig.call("list_runs", path=str(elsewhere / "plans.txt"))["runs"] == []
+    touching = RunSearch(None, str(elsewhere / "plans.txt"))
+    listing = rig.portal.call(partial(rig.api.overview.runs, None, None, search=touching))
+    assert runs_json(listing, EVERYTHING)["runs"] == []
 
 
 def test_secrets_and_pictures_are_told_apart(rig, hooked):
@@ -216,7 +222,9 @@ def test_runs_are_titled_and_found_by_words_path_and_project(rig, ledger, monkey
     rig.write("docs/refunds.md", "1", run=named)
 
     def found(**search):
-        return [run["run"] for run in rig.call("list_runs", **search)["runs"]]
+        wanted = RunSearch(*map(search.get, ("search", "path", "project")))
+        listing = rig.portal.call(partial(rig.api.overview.runs, None, None, search=wanted))
+        return [run["run"] for run in runs_json(listing, EVERYTHING)["runs"]]
 
     title = rig.call("show", id=unnamed)["goal"]
     assert title.count("src/Billing_v2.py") == 1 and title.endswith("c.txt; and more")

@@ -168,6 +168,7 @@ def team(rig, database, provider):
         yield fleet, [Agent(*each, fleet) for each in enumerate(tokens)]
 
 
+@pytest.mark.slow
 def test_no_effect_is_repeated_or_lost(rig, team, provider, database):
     (fleet, agents), over = team, threading.Event()
     with ThreadPoolExecutor(AGENTS) as pool:

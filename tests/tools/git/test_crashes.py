@@ -78,6 +78,7 @@ def before(person):
 
 
 @pytest.mark.parametrize("point", [*points(1, 2, 3, 4, 5, 6)[1:], "before replace", END])
+@pytest.mark.slow
 def test_one_rollback_after_a_kill_at_any_step_leaves_all_as_it_was(rig, person, before, point):
     crash(rig, partial(calling, ON_A_BRANCH), at=point)
     recover(rig)
@@ -85,6 +86,7 @@ def test_one_rollback_after_a_kill_at_any_step_leaves_all_as_it_was(rig, person,
 
 
 @pytest.mark.parametrize("point", ["while git 1", "before git 3", "while git 5", "before git 7"])
+@pytest.mark.slow
 def test_a_rollback_that_is_killed_is_finished_by_the_next(rig, person, before, point):
     for tool, arguments in ON_A_BRANCH:
         run = rig.call(tool, **arguments)["run"]

@@ -122,6 +122,7 @@ STORIES = {
 @pytest.mark.parametrize(
     ("story", "number"), [(name, n) for name, each in STORIES.items() for n in range(len(each[2]))]
 )
+@pytest.mark.slow
 def test_a_story_survives_a_kill_around_any_write(rig, api, provider, story, number, moment):
     tools, calls, writes = STORIES[story]
     api(tools)

@@ -57,6 +57,7 @@ def arguments_of(tool, comment):
 
 
 @in_both_dialects
+@pytest.mark.slow
 def test_every_undo_is_proved_by_a_drill(rig, repo):
     repo.put("README.md", b"Mine")
     where = (f"--set={name}={value}" for name, value in {**repo.where, "branch": "main"}.items())

@@ -74,6 +74,7 @@ def test_a_child_of_a_row_that_the_draft_deletes_is_refused_when_it_is_staged(sh
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_each_preview_is_what_the_whole_draft_gives(shop, seed):
     chance, kept = random.Random(seed), [statement("UPDATE users SET n = 9 WHERE id = 12")]
     forms = [

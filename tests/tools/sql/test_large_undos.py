@@ -32,7 +32,7 @@ def test_the_plan_for_an_unchanged_file_writes_nothing(lite, applied, sql):
     before = lite.dump()
     done = lite.execute(sql)
     after, plan = lite.dump(), lite.rig.call("plan_rollback", target=done["run"])
-    assert (plan["steps"][0]["detail"], applied) == ("restore 1,200 rows", [])
+    assert (plan["steps"][0]["detail"], applied) == ("undo 1,200 rows", [])
     report = lite.rig.call("rollback", plan=plan["plan"])
     assert (lite.dump(), len(applied)) == (before, 1)
     roll_back(lite, report)

@@ -170,6 +170,7 @@ async def release(engine):
 
 
 @needs_signals
+@pytest.mark.slow
 def test_one_rollback_restores_files_and_database_wherever_the_run_is_killed(db, tmp_path):
     db.run(TABLE)
     before, reached = (db.dump(), db.schema()), set()

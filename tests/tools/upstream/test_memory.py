@@ -208,6 +208,7 @@ async def delete_ana(engine):
 
 
 @needs_signals
+@pytest.mark.slow
 def test_after_any_crash_a_deletion_is_settled_and_can_be_undone(tmp_path):
     endings = set()
     for crash in every_crash(tmp_path, Graph, delete_ana, only="commit"):
