@@ -7,6 +7,7 @@ import pytest
 
 from counterfoil.app import open_for_observing
 from counterfoil.cli.environment import setup_from
+from counterfoil.engine.api import Api
 from counterfoil.engine.api.observations import ClientCall
 from counterfoil.tools.capture.baseline import Baseline
 from tests.harness.crashing import every_crash, needs_signals, pass_point
@@ -64,3 +65,20 @@ def test_whatever_the_command_changed_is_recorded_once(tmp_path, is_waited_for):
         assert picture(rig.root) == crash.arranged[0]
         rig.cli("verify")
     assert {"after the command", "before the baseline's commit", "after commit"} <= points
+
+
+async def delete(engine):
+    await Api(engine).tools.call("delete_path", {"path": "a"})
+
+
+def test_a_write_that_is_killed_during_a_command_is_not_that_commands_work(tmp_path):
+    def arrange(rig):
+        rig.put("a", "1")
+        return Hooked(rig).begin("Bash", command="touch b")
+
+    for crash in every_crash(tmp_path, arrange, delete):
+        rig = crash.rig
+        rig.put("b", "1")
+        Hooked(rig).end(crash.arranged)
+        found = rig.cli_json("log")["effects"]
+        assert [row["summary"] for row in found if row["tool"] != "delete_path"] == ["Created b"]

@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 from counterfoil.engine.core.engine import Engine, recorded
-from counterfoil.engine.effects import observed_effects
+from counterfoil.engine.effects import observed_effects, reconcile
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.observations import Observation
-from counterfoil.ledger.states import HAPPENED
+from counterfoil.ledger.states import HAPPENED, State
 from counterfoil.ledger.transactions import Definition, LedgerTransaction
 from counterfoil.registry.contract import LostBlob, Recorded
 from counterfoil.registry.loaded_backend import LoadedBackend
@@ -97,6 +97,8 @@ class Watch:
     async def _advance(self, turn: Turn) -> Observed:
         ledger, observing = self.engine.ledger, self.observer.traits.observing
         assert observing is not None
+        # What a killed write did, and the scratch files that it left, are no command's work.
+        await reconcile.settle(self.engine, self._is_orphan_here)
         async with ledger.saving() as payloads, observing.scanning(payloads) as scan:
             windows, late, own = await ledger.read(partial(self._look_up, turn=turn, scan=scan))
             moving = [w for w in windows if w.id in turn.ends or w.id in late]
@@ -158,6 +160,10 @@ class Watch:
             observed, position = await ledger.write(record)
             await scan.finish(position)
         return observed
+
+    def _is_orphan_here(self, effect: Effect) -> bool:
+        is_here = any(map(self.observer.reaches, effect.intent.resources))
+        return is_here and effect.state is State.IN_FLIGHT
 
     def _look_up(
         self, tx: LedgerTransaction, turn: Turn, scan: Scan
