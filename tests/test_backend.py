@@ -88,6 +88,7 @@ def test_an_author_can_annotate_every_method_with_public_names():
     assert (files("counterfoil") / "py.typed").is_file()
 
 
+@pytest.mark.slow
 def test_a_real_server_offers_it_and_a_command_undoes_it_with_no_flags(rig, flags):
     state = ["--state", str(rig.state)]
     with Wire([*PROGRAM, "serve", *state, "--config", str(rig.config)]) as server:

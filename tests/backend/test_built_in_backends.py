@@ -133,6 +133,7 @@ def shop(database):
 
 
 @every_check
+@pytest.mark.slow
 def test_sqlite(check):
     passes(check, lambda folder: shop(Sqlite(folder / "shop.db")))
 

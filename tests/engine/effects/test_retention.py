@@ -150,6 +150,7 @@ def test_a_write_whose_saved_copy_has_gone_missing_does_not_happen(rig, monkeypa
 
 @pytest.mark.parametrize("size", [40 * KB, 400 * KB])
 @pytest.mark.parametrize("choices", [{}, {"force": ["*"]}])
+@pytest.mark.slow
 def test_planning_stores_no_copies(rig, size, choices):
     lines = [f"{number:<99}\n" for number in range(size // 100)]
     names = [f"{number}.txt" for number in range(10 if size > 64 * KB else 220)]

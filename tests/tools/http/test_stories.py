@@ -95,6 +95,7 @@ def test_a_refund_survives_the_loss_of_any_message(rig, api, proxy, provider, lo
 
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("number", range(len(ONBOARDING_WRITES)))
+@pytest.mark.slow
 def test_onboarding_survives_the_loss_of_any_message(rig, api, proxy, provider, loss, number):
     api(ONBOARDING_TOOLS)
     stock(provider)

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import pytest
+
 from counterfoil.engine.operations import approvals, scheduled_effects, tool_calls
 from tests.harness.crashing import every_crash, needs_signals
 from tests.harness.rig import ToolError
@@ -19,6 +21,7 @@ async def hold_approve_and_send(engine):
     await scheduled_effects.send_due(engine)
 
 
+@pytest.mark.slow
 def test_after_any_crash_a_mail_has_gone_once_or_is_known_to_be_in_doubt(tmp_path, postboxes):
     def arrange(rig):
         box = postboxes()

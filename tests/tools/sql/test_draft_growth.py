@@ -52,6 +52,7 @@ def grown(rig, steps):
         ("INSERT INTO users (id) VALUES (10{})", "SELECT count(*) FROM users", 18),
     ],
 )
+@pytest.mark.slow
 def test_statements_on_different_rows_are_not_run_again(shop, prepared, sql, check, expected):
     shop.stamp("users")
     steps = [statement(sql.format(n), [n] if "?" in sql else None) for n in range(1, 7)]

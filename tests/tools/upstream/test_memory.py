@@ -171,6 +171,7 @@ def test_every_example_passes_its_drill(rig, graph):
     assert graph.items == before
 
 
+@pytest.mark.slow
 def test_random_work_rolls_back_to_the_start(rig, graph):
     before = graph.items
     for seed in range(4):
