@@ -159,6 +159,15 @@ class TestADatabase:
         rig.cli("rollback", undone["run"], "--yes")
         assert db.execute("SELECT name FROM sqlite_master").fetchall() == [("u",)]
 
+    def test_a_later_edit_and_a_later_commit_are_kept(self, rig, hooked, db):
+        shell(rig.root, "git init -q; echo 1 > a; git add a; git commit -qm first")
+        self.script(hooked, "DELETE FROM t")
+        shell(rig.root, "echo 2 >> a; git commit -qam mine; echo 3 >> a")
+        mine = git_picture(rig.root)
+        rig.cli("rollback", "last", "--yes")
+        assert db.execute("SELECT * FROM t").fetchall() == [(1,)]
+        assert (rig.text("a"), git_picture(rig.root)) == ("1\n2\n3\n", mine)
+
     def test_a_later_row_is_a_conflict_and_stays(self, rig, hooked, db):
         self.script(hooked, "UPDATE t SET n = 2")
         db.execute("INSERT INTO t VALUES (3)")
