@@ -2,7 +2,7 @@
 
 import os
 
-from counterfoil.support.paths import within
+from counterfoil.support.paths import repository_around, within
 
 
 def project_root(folder: str) -> str:
@@ -10,8 +10,6 @@ def project_root(folder: str) -> str:
 
     A repository of dotfiles in the home folder is not the project of everything under it.
     """
-    top = folder = os.path.realpath(folder)
-    while not os.path.lexists(os.path.join(top, ".git")):
-        if top == (top := os.path.dirname(top)):
-            return folder
+    folder = os.path.realpath(folder)
+    top = repository_around(folder) or folder
     return folder if within(os.path.realpath(os.path.expanduser("~")), top) else top

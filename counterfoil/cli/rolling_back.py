@@ -167,7 +167,8 @@ class Dialogue:
         if not conflict["forceable"] or effect in request.force:
             return None
         forcing = replace(request, force=[*request.force, effect])
-        return ask(lambda api: api.rollbacks.forced_diffs(forcing)).get(effect)
+        found = ask(lambda api: api.rollbacks.overwrites(forcing)).get(effect)
+        return found.diff if found else None
 
     def _carry_out(self, plan: PlanPreview) -> tuple[JsonObject | None, int]:
         question = "Roll back?" if self._command == "rollback" else f"{self._verb.capitalize()}?"

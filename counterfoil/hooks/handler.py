@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
@@ -22,8 +23,6 @@ from counterfoil.support.values import JsonObject, clip, fingerprint, visible
 
 log = logging.getLogger(__name__)
 
-FAILURE_NOTE = "hooks/last-failure"
-"""In the state folder: why a hook last failed in a way that the ledger could not be told of."""
 _REFUSALS = ("paused", "denied")
 
 
@@ -54,7 +53,7 @@ class Handler:
             cause = error.message if isinstance(error, Failure) else f"{error!r}."
             message = f"Counterfoil is not recording this, so it cannot be undone: {cause}"
             with suppress(OSError):
-                (self._setup.state / FAILURE_NOTE).write_text(message, "utf-8", "replace")
+                (self._setup.state / stub.FAILURE_NOTE).write_text(message, "utf-8", "replace")
             reply = self._notice(message)
         return json.dumps(reply).encode()
 
@@ -97,7 +96,8 @@ class Handler:
     def _roots_for(self, folder: str) -> list[str]:
         if not os.path.isdir(folder):
             # The agent may just have deleted the folder that it was started in.
-            folder = next(filter(os.path.isdir, _parents(folder)), "")
+            above = (str(parent) for parent in Path(folder).parents if parent.is_absolute())
+            folder = next(filter(os.path.isdir, above), "")
         if not folder:
             raise Failure("not_found", "The client did not say which folder it works in.")
         project = project_root(folder)
@@ -157,11 +157,6 @@ async def _hold_open(setup: Setup, roots: list[str], task_status: TaskStatus[Api
     async with open_for_observing(setup, roots) as api:
         task_status.started(api)
         await anyio.sleep_forever()
-
-
-def _parents(path: str) -> list[str]:
-    outer = os.path.dirname(path)
-    return [] if outer == path else [outer, *_parents(outer)]
 
 
 def _with_names(call: ClientCall, roots: list[str]) -> ClientCall:

@@ -12,6 +12,8 @@ import _socket  # isort: skip
 
 PATIENCE_SECONDS = 25
 """How long a client is kept waiting. `install` gives the hook a longer time limit than this."""
+FAILURE_NOTE = "hooks/last-failure"
+"""In the state folder: why a hook last failed in a way that the ledger could not be told of."""
 _START_SECONDS = 15
 _PROJECT_VARIABLES = ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR")
 _os = __import__("nt" if sys.platform == "win32" else "posix")
@@ -99,7 +101,7 @@ def _apology(state: str, error: Exception) -> bytes:
     from contextlib import suppress
 
     message = f"Counterfoil is not recording this, so it cannot be undone: {error}"
-    with suppress(OSError), open(f"{state}/hooks/last-failure", "w", encoding="utf-8") as note:
+    with suppress(OSError), open(f"{state}/{FAILURE_NOTE}", "w", encoding="utf-8") as note:
         note.write(message)
     return json.dumps({"systemMessage": message}).encode()
 

@@ -21,3 +21,9 @@ def spellings(path: str | Path) -> list[str]:
         Path(os.path.realpath(prefix), path.relative_to(prefix)) for prefix in (path, *path.parents)
     )
     return list(dict.fromkeys(map(str, found)))
+
+
+def repository_around(folder: str) -> str | None:
+    """Return the nearest folder, from this one upwards, that holds a `.git`."""
+    around = (folder, *map(str, Path(folder).parents))
+    return next((top for top in around if os.path.lexists(os.path.join(top, ".git"))), None)

@@ -11,6 +11,7 @@ from counterfoil.cli.render.phrases import done_where, tally, waiting_for
 from counterfoil.cli.session import LEFT_FOR_A_PERSON, ask
 from counterfoil.cli.terminal import emit, local_time
 from counterfoil.engine.api.overview import Group, Status
+from counterfoil.hooks.stub import FAILURE_NOTE
 from counterfoil.presentation.json_form import to_json
 from counterfoil.support.values import counted, utc_time
 
@@ -48,7 +49,7 @@ def _hook_problems(state: Path, status: Status) -> Iterator[str]:
         (row.worked_at.timestamp() for row in status.capture if row.worked_at), default=0
     )
     with suppress(OSError):
-        failed_at = (note := state / "hooks" / "last-failure").stat().st_mtime
+        failed_at = (note := state / FAILURE_NOTE).stat().st_mtime
         if failed_at > max(worked_at, time.time() - _FAILURE_SECONDS):
             when = local_time(utc_time(failed_at))
             yield f"A hook failed at {when}. {note.read_text('utf-8', 'replace')}"

@@ -62,13 +62,8 @@ class Rollbacks(Operations):
         return await undo_redo.next_redo(self._engine, choices)
 
     @allowed_for(Role.OPERATOR)
-    async def forced_diffs(self, request: Request) -> dict[str, str]:
-        """Show what each forced undo would overwrite, by the effect's id. No plan is stored."""
-        return {effect: each.diff for effect, each in (await self.overwrites(request)).items()}
-
-    @allowed_for(Role.OPERATOR)
     async def overwrites(self, request: Request) -> dict[str, planner.Overwrite]:
-        """Like `forced_diffs`, with a digest that tells whether a later plan overwrites more."""
+        """Show what each forced undo would overwrite, by the effect's id. No plan is stored."""
         return await planner.overwrites(self._engine, request)
 
     @allowed_for(*PEOPLE)

@@ -47,8 +47,9 @@ def _force_more(steps: Sequence[Step], patterns: Sequence[str], picks: Picks) ->
     ]
     index = ResourceIndex(resource for *_, resources in conflicts for resource in resources)
     covered = {resource for pattern in set(patterns) for resource in index.matching(pattern)}
+    covered_keys = {resource.key for resource in covered}
     for step, effect, conflict, resources in conflicts:
-        named = Parts(forced=picks.get(effect) or {resource.key for resource in covered})
+        named = Parts(forced=picks.get(effect) or covered_keys)
         chosen = {left.part.key for left in conflict.parts if named.forces(left.part)}
         if (
             effect.startswith(prefixes)

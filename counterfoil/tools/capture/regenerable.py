@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import repository_around
 from counterfoil.tools.capture.settings import CaptureSettings
 from counterfoil.tools.git_cli import entries
 from counterfoil.tools.git_cli.program import Program
@@ -43,7 +44,7 @@ class Regenerable:
         found = {folder for folder in folders if self._matches(folder, self._settings.skip)}
         by_top: defaultdict[str | None, list[str]] = defaultdict(list)
         for folder in set(folders) - found:
-            by_top[_top_above(folder)].append(folder)
+            by_top[repository_around(os.path.dirname(folder))].append(folder)
         found.update(filter(_is_marked, by_top.pop(None, ())))
         for top, inside in by_top.items():
             try:
@@ -75,10 +76,3 @@ class Regenerable:
 
 def _is_marked(folder: str) -> bool:
     return any(os.path.isfile(os.path.join(folder, marker)) for marker in _MARKERS)
-
-
-def _top_above(folder: str) -> str | None:
-    while folder != (folder := os.path.dirname(folder)):
-        if os.path.lexists(os.path.join(folder, ".git")):
-            return folder
-    return None
