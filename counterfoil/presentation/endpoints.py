@@ -38,7 +38,7 @@ GLOB_CHARACTERS = 1000
 ID = parameter("string", maxLength=100)
 PAGING = {
     "limit": parameter("integer", minimum=1, maximum=1000),
-    "cursor": parameter("string", "next_cursor from the page before.", maxLength=100),
+    "cursor": parameter("string", maxLength=100),
 }
 
 
@@ -164,7 +164,7 @@ RECONCILE = Endpoint(
 PLAN_ROLLBACK = Endpoint(
     lambda api: api.rollbacks.plan,
     parameters(
-        {"target": ID},
+        {"target": {**ID, "description": "An id, or last."}},
         only=_patterns("Undo just these: effect ids, or paths and globs."),
         keep=_patterns("Leave these in place."),
         force=_patterns("Overwrite later edits to these. Needs a person."),

@@ -21,10 +21,10 @@ log = logging.getLogger(__name__)
 WRITE_PARAMETERS = {
     "run": parameter("string", "From begin_run."),
     "idempotency_key": parameter("string", "Makes a repeat safe.", minLength=1, maxLength=200),
-    "depends_on": parameter("array", "Effects that this builds on.", maxItems=1000),
+    "depends_on": parameter("array", "Effect ids.", maxItems=1000),
 }
 
-DRAFT_PARAMETER = {"draft": parameter("string", "See this draft's staged changes.")}
+DRAFT_PARAMETER = {"draft": parameter("string", "A draft's id.")}
 
 # Some clients hide all of a server's tools if one name does not have this form.
 MAX_NAME_CHARACTERS = 40

@@ -80,7 +80,7 @@ class LedgerTool:
 _BEGIN_RUN = Endpoint(
     lambda api: api.runs.begin,
     parameters(
-        {"goal": parameter("string", "What the work is for.", minLength=1, maxLength=2000)},
+        {"goal": parameter("string", minLength=1, maxLength=2000)},
         notes=_NOTES,
         owner=parameter("string", "Who to tell if it goes wrong.", maxLength=200),
         labels=parameter(
@@ -185,7 +185,7 @@ LEDGER_TOOLS = (
     ),
     LedgerTool(
         "commit_draft",
-        "Make a draft real. One that is stale is refused with nothing changed. Safe to repeat.",
+        "Make a draft real, unless it is stale. An irreversible step stays so. Safe to repeat.",
         _COMMIT_DRAFT,
         Profile(
             EffectClass.REVERSIBLE,
@@ -211,7 +211,7 @@ LEDGER_TOOLS = (
     ),
     LedgerTool(
         "rollback",
-        "Carry out a plan from plan_rollback. Safe to repeat.",
+        "Carry out a plan from plan_rollback. Its compensations are final. Safe to repeat.",
         endpoints.ROLLBACK,
         Profile(
             EffectClass.REVERSIBLE,

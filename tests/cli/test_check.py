@@ -30,7 +30,7 @@ def test_it_lists_what_a_client_is_told(rig, outbox):
     )
     keys = ("class", "approval", "compensation", "verification", "window_seconds")
     listed = rig.portal.call(rig.client.list_tools).tools
-    told = {tool.name: [tool.meta["counterfoil/effect"][key] for key in keys] for tool in listed}
+    told = {tool.name: list(map(tool.meta["counterfoil/effect"].get, keys)) for tool in listed}
     assert {row["tool"]: [row[key] for key in keys] for row in check(rig)["tools"]} == told
     rows = [line.split() for line in rig.cli("check", "--config", rig.config).output.splitlines()]
     assert ["outbox_send", "irreversible", "required", "nothing", "nothing"] in rows

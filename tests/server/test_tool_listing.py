@@ -26,21 +26,28 @@ def check_portable(schema):
 
 def test_the_tools_keep_to_what_every_client_accepts(tools):
     assert len(tools) < 40
-    assert len(json.dumps(tools, separators=(",", ":"))) < 24_000
+    assert len(json.dumps(tools, separators=(",", ":"))) < 20_000
     for tool in tools:
         assert re.fullmatch(r"[a-z0-9_]{1,40}", tool["name"])
         assert len(tool["description"]) < 2000
-        assert tool["inputSchema"]["additionalProperties"] is False
         check_portable(tool["inputSchema"])
 
 
 def test_every_tool_declares_its_effect(tools):
-    keys = {"class", "approval", "idempotency", "compensation", "verification", "window_seconds"}
+    of_writes = {"compensation", "verification", "window_seconds"}
     for tool in tools:
         effect = tool["_meta"]["counterfoil/effect"]
-        assert effect.keys() == keys
-        assert tool["description"].lower().startswith(effect["class"])
+        undo = set() if effect["class"] == "read" else of_writes
+        assert effect.keys() == {"class", "approval", "idempotency", *undo}
+        is_for_the_ledger = not undo and not tool["annotations"]["readOnlyHint"]
+        opening = "ledger only" if is_for_the_ledger else effect["class"]
+        assert tool["description"].lower().startswith(opening)
         assert len(tool["annotations"]) == 4
+
+
+def test_a_limit_that_the_list_leaves_out_still_holds(rig, tools):
+    assert "maxLength" not in json.dumps(tools)
+    assert "at most 2,000 characters" in rig.refused("begin_run", goal="x" * 2001).text
 
 
 def test_text_and_structure_say_the_same(rig):

@@ -10,10 +10,10 @@ _ENDS = {
     "source": _TEXT,
     "destination": parameter("string", "The whole new path, or a folder ending in /."),
 }
-_OFFSET = parameter("integer", "next_offset from a result that was cut.", minimum=0)
-_ENCODING = parameter("string", "Such as cp1252. Default: UTF-8, or what a BOM says.")
+_OFFSET = parameter("integer", minimum=0)
+_ENCODING = parameter("string", "If not UTF-8, as in cp1252.")
 _GLOB = parameter("string", maxLength=1000)
-_EXCLUDE = parameter("array", "Globs to leave out.", items=_GLOB, maxItems=200)
+_EXCLUDE = parameter("array", items=_GLOB, maxItems=200)
 _EDIT = parameters(
     {
         "oldText": parameter("string", "Must match exactly one place."),
@@ -30,26 +30,25 @@ def _undone_by(how: str, *, destructive: bool = True, idempotent: bool = False) 
 TOOLS = (
     Tool(
         "read_text_file",
-        "Read a text file, or only its first or last lines. A long result is cut and says how "
-        "to get the rest.",
+        "Read a text file, or some of its lines.",
         parameters(
             _PATH,
-            head=parameter("integer", "Only the first N lines.", minimum=0),
-            tail=parameter("integer", "Only the last N lines.", minimum=0),
+            head=parameter("integer", "The first N lines.", minimum=0),
+            tail=parameter("integer", "The last N lines.", minimum=0),
             encoding=_ENCODING,
-            offset=_OFFSET,
+            offset={**_OFFSET, "description": "A result's next_offset."},
         ),
         READ,
     ),
     Tool(
         "read_media_file",
-        "Read an image, a sound or any other binary file as base64, with its media type.",
+        "Read an image, a sound or another binary file.",
         parameters(_PATH),
         READ,
     ),
     Tool(
         "read_multiple_files",
-        "Read several text files at once. One that fails does not stop the others.",
+        "Read several text files at once.",
         parameters(
             {"paths": parameter("array", minItems=1, maxItems=1000)},
             encoding=_ENCODING,
@@ -71,7 +70,7 @@ TOOLS = (
     ),
     Tool(
         "directory_tree",
-        "List a folder and all below it as JSON: name, type and, for folders, children.",
+        "List a folder and all below it, as JSON.",
         parameters(_PATH, excludePatterns=_EXCLUDE, offset=_OFFSET),
         READ,
     ),
@@ -116,7 +115,7 @@ TOOLS = (
     ),
     Tool(
         "create_directory",
-        "Create a folder and any missing above it. One that exists is left as it is.",
+        "Create a folder and any missing above it.",
         parameters(_PATH),
         _undone_by("removing the folders if they are empty", destructive=False, idempotent=True),
     ),
