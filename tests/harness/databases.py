@@ -91,10 +91,15 @@ class Postgres(Database):
     engine = "postgresql"
     serial = "serial PRIMARY KEY"
 
-    def __init__(self, server, name):
+    def __init__(self, server, name, port=None):
+        """The agent connects to `port`, if one is given. A person always goes to the server."""
         self.server = server
         self.name = name
-        self.url = server.url(name)
+        self._port = port
+        self.url = self.url_of("agent")
+
+    def url_of(self, role):
+        return self.server.url(self.name, role, self._port)
 
     def connect(self):
         import psycopg

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,7 +40,7 @@ class Pooler:
 
 @contextmanager
 def pooling(server, database, mode="transaction", *, size=10, connect_query="", settings=""):
-    """Start a real PgBouncer. Skips the test if it is not installed."""
+    """Start a real PgBouncer, or skip the test. With no `database`, it serves each by its name."""
     program = shutil.which("pgbouncer", path=os.pathsep.join((os.environ["PATH"], "/usr/sbin")))
     if not program:
         pytest.skip(MISSING)
@@ -51,9 +52,11 @@ def pooling(server, database, mode="transaction", *, size=10, connect_query="", 
         user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
         if user:
             shutil.chown(folder, user)
-        Path(folder, "users").write_text(f'"agent" "{PASSWORD}"\n')
+        roles = (f'"{role}" "{PASSWORD}"\n' for role in ("agent", "clerk", "admin"))
+        Path(folder, "users").write_text("".join(roles))
+        served = f"pooled = dbname={database}" if database else "* ="
         Path(folder, "pgbouncer.ini").write_text(
-            f"[databases]\npooled = host=127.0.0.1 port={server.port} dbname={database} "
+            f"[databases]\n{served} host=127.0.0.1 port={server.port} "
             f"{on_connect if connect_query else ''}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = plain\nauth_file = users\nadmin_users = agent\n"
@@ -64,6 +67,8 @@ def pooling(server, database, mode="transaction", *, size=10, connect_query="", 
         with subprocess.Popen(command, cwd=folder, user=user, stderr=subprocess.PIPE) as process:
             try:
                 assert any(b"process up" in line for line in process.stderr), "It did not start."
+                # It would stop once its log had filled the pipe.
+                threading.Thread(target=process.stderr.read, daemon=True).start()
                 yield Pooler(port)
             finally:
                 process.kill()

@@ -1,3 +1,4 @@
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -7,11 +8,28 @@ from counterfoil.tools.sql import adapter
 from counterfoil.tools.sql.record import UndoRecord
 from counterfoil.tools.sql.transaction import Transaction
 from tests.harness.databases import Postgres, Sqlite
+from tests.harness.pgbouncer import pooling
+
+
+def pytest_itemcollected(item):
+    chosen = item.callspec.params if hasattr(item, "callspec") else {}
+    if "server" in item.fixturenames or chosen.get("db") == "pg":
+        item.add_marker("on_server")
 
 
 @pytest.fixture(scope="session")
 def server(postgres_server):
     return postgres_server
+
+
+@pytest.fixture(scope="session")
+def agents_port(server):
+    """With COUNTERFOIL_TEST_POOLED, the agent goes through PgBouncer in transaction mode."""
+    if not os.environ.get("COUNTERFOIL_TEST_POOLED"):
+        yield server.port
+        return
+    with pooling(server, None, settings="max_client_conn = 500") as pooler:
+        yield pooler.port
 
 
 @pytest.fixture(autouse=True)
@@ -26,9 +44,9 @@ def lite(rig):
 
 
 @pytest.fixture
-def pg(rig, server):
+def pg(rig, server, agents_port):
     with server.database() as name:
-        yield Postgres(server, name).attach(rig)
+        yield Postgres(server, name, agents_port).attach(rig)
         rig.restart()
 
 

@@ -12,7 +12,7 @@ TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 10
 
 def as_clerk(pg, grants):
     pg.run(grants)
-    pg.url = pg.server.url(pg.name, "clerk")
+    pg.url = pg.url_of("clerk")
     pg.attach(pg.rig)
 
 
