@@ -94,4 +94,4 @@ class Entries:
     def count(self) -> int:
         """Return the number of entries, which grows with every change to the ledger."""
         ((total,),) = self._sql.execute("SELECT coalesce(sum(length), 0) FROM chains")
-        return int(total)
+        return int(total) + len(self._rows)

@@ -63,6 +63,8 @@ class Payloads:
     def _checked(self, digest: str, *, may_have_base: bool) -> BinaryIO:
         if (stored := self._load(digest)) is None:
             raise LostBlob("missing")
+        if isinstance(stored, io.BytesIO) and digest_of(stored.getvalue()) == digest:
+            return stored
         with ExitStack() as unless_returned:
             unless_returned.enter_context(stored)
             if (header := packing.read_header(digest, stored)) is None:

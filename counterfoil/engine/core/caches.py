@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from counterfoil.engine.core.draft_cache import StepCache
 from counterfoil.ledger.transactions import Definition
@@ -27,3 +28,5 @@ class Caches:
     """The `Intent.context` definitions, by the names of the tool and the client."""
     spent: dict[str, RunTotals] = field(default_factory=dict)
     """The totals of runs, by the run's id."""
+    latest_plan: dict[str, Any] = field(default_factory=dict)
+    """By its id, what `engine/rollback/prepared_plans.py` keeps of the latest plan."""

@@ -25,6 +25,8 @@ class LaterCalls:
 
     def may_overlap(self, resource: Resource, after: int) -> bool:
         """False if surely no call with a `seq` above `after` is at, in or around a resource."""
+        if self._is_complete and not self._newest_at:
+            return False
         key = resource.key
         return (
             not self._is_complete

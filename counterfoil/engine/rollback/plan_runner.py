@@ -16,7 +16,7 @@ from counterfoil.engine.effects.undo_chain import lineage
 from counterfoil.engine.effects.undo_order import BlockedUndos
 from counterfoil.engine.policy import admission, approval_requests, invariants
 from counterfoil.engine.policy.cases import PolicyCase
-from counterfoil.engine.rollback import fence, plan_policy, reappeared_effects
+from counterfoil.engine.rollback import fence, plan_policy, prepared_plans, reappeared_effects
 from counterfoil.engine.rollback import plan as plans
 from counterfoil.engine.rollback.later_effects import LaterEffects
 from counterfoil.engine.rollback.plan import Plan
@@ -109,6 +109,7 @@ class _Attempt:
         self._planned = set(plan.to_undo)
         self._joined = set(plan.joined)
         self._steps: list[Step] = []
+        self._from_planning: list[Step] | None = None
         self._scheduled: list[Effect] = []
         self._obstacles: dict[str, Failure] = {}
         self._work: admission.Work
@@ -140,7 +141,10 @@ class _Attempt:
         absent.
         """
         pauses, steps_left = iter(RETRY_SECONDS), None
-        steps, held = await self._recheck()
+        if self._from_planning is None:
+            steps, held = await self._recheck()
+        else:
+            steps, held = list(map(self._as_planned, self._from_planning)), BlockedUndos()
         while steps:
             self._steps += steps
             await Execution(self._engine, self._review, self._admit, progress, held=held).run(steps)
@@ -167,6 +171,7 @@ class _Attempt:
             return False
         if proposal.status is not ProposalStatus.FAILED:
             approval_requests.refuse_unless_pending(tx, proposal)
+        self._from_planning = prepared_plans.take(self._engine, tx, self._id)
         work = plan_policy.work_of(self._engine, tx, self._plan, proposal)
         self._is_persons_own = (
             is_gated
@@ -213,12 +218,11 @@ class _Attempt:
             if effect.id in stuck:
                 held.add(effect)
         steps = [step for step in steps if step.original and step.original.id not in stuck]
-        for step in steps:
-            step.mark_admitted()
-            self._choose_as_planned(step)
-        return steps, held
+        return list(map(self._as_planned, steps)), held
 
-    def _choose_as_planned(self, step: Step) -> None:
+    def _as_planned(self, step: Step) -> Step:
+        """Give a step the choices that the plan made for it."""
+        step.mark_admitted()
         assert step.original is not None and isinstance(step.request, Undo)
         if step.request.chained and step.original.id not in self._joined:
             step.request = replace(step.request, chained=False)
@@ -228,6 +232,7 @@ class _Attempt:
             choose_parts(step, **keys, skips_conflicts=chosen["skips_conflicts"])
         if step.original.id in self._plan.forced and not step.is_forced:
             mark_forced(step)
+        return step
 
     async def _remaining_effects(self, request: Request) -> list[Effect]:
         """Select again, and return the effects still to undo. Raises if the plan is stale."""

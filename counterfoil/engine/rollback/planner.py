@@ -15,7 +15,7 @@ from counterfoil.engine.effects.undo_order import undo_order
 from counterfoil.engine.policy import admission
 from counterfoil.engine.policy.cases import measures_of
 from counterfoil.engine.policy.permissions import name_if_foreign
-from counterfoil.engine.rollback import coverage, open_windows, plan_policy
+from counterfoil.engine.rollback import coverage, open_windows, plan_policy, prepared_plans
 from counterfoil.engine.rollback.forcing import prepare_with_force
 from counterfoil.engine.rollback.later_effects import LaterEffects, finds_gone
 from counterfoil.engine.rollback.patterns import Divisions, divisions_of
@@ -46,7 +46,9 @@ async def plan_rollback(engine: Engine, request: Request) -> PlanPreview:
     if request.uncertain and not engine.caller.is_person:
         raise Failure("denied", "Only a person can undo what may be someone else's work.")
     await open_windows.close_before_rollback(engine, request.target)
-    request = await engine.ledger.read(partial(completed, engine, request=request))
+    request, entries = await engine.ledger.read(
+        lambda tx: (completed(engine, tx, request), tx.entries.count())
+    )
     selection, reappeared = await _select_with_reappeared(engine, request)
     selection, steps, obstacles, diffs = await _prepare_selection(engine, request, selection)
     ruled_out = await _rule_out_hiders(engine, request, steps)
@@ -65,6 +67,7 @@ async def plan_rollback(engine: Engine, request: Request) -> PlanPreview:
             step["overwrites"] = plan.forced[step["effect"]]
 
     def store(tx: LedgerTransaction) -> PlanPreview:
+        was_quiet = tx.entries.count() == entries
         head = (engine.ledger.new_id("p"), plan.run, engine.caller.name, tx.now)
         expires_at = tx.now + engine.rules.timing.draft_expires_after
         source = selection.effects[0].intent.source if selection.effects else None
@@ -73,6 +76,8 @@ async def plan_rollback(engine: Engine, request: Request) -> PlanPreview:
         details = {**vars(need), "other_runs": plan.fenced[1:]}
         proposal = tx.proposals.add(Proposal(*head, expires_at, content, source, **details))
         tx.save(payloads, {proposal.id: [content]})
+        if was_quiet and len(steps) == len(selection.effects):
+            prepared_plans.remember(engine, proposal.id, plan, steps, tx.entries.count())
         return preview_of(tx, proposal, plan)
 
     async with engine.ledger.saving() as payloads:

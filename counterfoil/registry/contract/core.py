@@ -60,6 +60,8 @@ class Undo:
     parts: Parts = WHOLE
     chained: bool = False
     """The step before this one undoes the next effect on the same resources. See `Change.joins`."""
+    notes: dict[str, object] = field(default_factory=dict, compare=False)
+    """The backend's own. What it notes for a plan may still be here when that is carried out."""
     history: History = NO_HISTORY
     situation: Situation = ORDINARY
 

@@ -14,6 +14,7 @@ from counterfoil.registry.contract import (
     Relations,
     Situation,
 )
+from counterfoil.registry.contract.core import Verb
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, fingerprint
@@ -190,7 +191,7 @@ class Builder:
         sizes = (max(node.size for node in (op.before, op.after) if node) for op in files)
         return {"files": len(files), "bytes": sum(sizes)}
 
-    def change(self, summary: str, result: Json = None) -> Change:
+    def change(self, summary: str, result: Json = None, verb: Verb | None = None) -> Change:
         """Finish the script, and describe it to the engine."""
         undo_context.note(self.paths, self.script)
         ops = self.script.ops
@@ -213,6 +214,7 @@ class Builder:
             already_done=AlreadyDone.of(
                 wholly=not (ops or self.script.dates or self.script.chmods or self.script.restaged)
             ),
+            verb=verb,
             supersedes=self.script.superseded(),
             policy=PolicyFacts(inside=tuple(self.names_inside()), implies=tuple(self.implies)),
             relations=Relations(

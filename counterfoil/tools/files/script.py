@@ -1,7 +1,7 @@
 """A change to files, written as a list of primitive operations. It is also the undo data."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -114,6 +114,13 @@ class Script:
     is_loaded: bool = False
     """Whether the script was known, when prepared, to change a file that a program would run."""
 
+    def take_back(self, done: "Script", subjects: Iterable[str]) -> None:
+        """Begin this script as the undo of another."""
+        self.takes_back = not done.takes_back
+        self.is_observed, self.is_loaded = done.is_observed, done.is_loaded
+        self.originals = dict(done.originals)
+        self.subjects += [path for path in subjects if path not in self.subjects]
+
     def on_disk(self) -> "Script":
         """Return the script that is really applied, which may stand for other effects too."""
         if self.net is None:
@@ -125,8 +132,8 @@ class Script:
 
         The path follows from the recorded intent, so it can be cleaned up after a crash.
         """
-        folder = os.path.dirname(self.ops[index].path)
-        return os.path.join(folder, f".counterfoil-{self.effect}-{index}.tmp")
+        folder = self.ops[index].path.rpartition(os.sep)[0]
+        return f"{folder}{os.sep}.counterfoil-{self.effect}-{index}.tmp"
 
     def aside(self, index: int) -> str:
         """Return the `.swp` path of the op at `index`.
@@ -221,7 +228,7 @@ class Script:
     @classmethod
     def from_json(cls, data: Json) -> "Script":
         check_format(data["format"], FORMAT)
-        script = cls(**{name: data[name] for name in cls.__dataclass_fields__ if name in data})
+        script = cls(**{name: data[name] for name in data.keys() & cls.__dataclass_fields__})
         script.ops = [_op_from(*stored) for stored in data["ops"]]
         if script.net:
             op, *rest = data["net"]

@@ -58,14 +58,21 @@ def is_near(parts: Sequence[str]) -> bool:
 
 def can_run(parts: Sequence[str], *, is_link: bool = False) -> bool:
     """Whether a file at this path can make a coding client run something."""
-    name = parts[-1]
-    if name in FILES or name.endswith(".code-workspace") or (is_link and is_near(parts)):
+    if runs_by_name(parts[-1]) or (is_link and is_near(parts)):
         return True
-    return any(_is_loaded_from(parts[at], parts[at + 1 :]) for at in _client_folder_indexes(parts))
+    return is_in_a_clients_folder(parts) and any(
+        name in _LEADING and _is_loaded_from(name, parts[at + 1 :])
+        for at, name in enumerate(parts[:-1])
+    )
 
 
-def _client_folder_indexes(parts: Sequence[str]) -> list[int]:
-    return [at for at, name in enumerate(parts[:-1]) if name in _LEADING]
+def runs_by_name(name: str) -> bool:
+    """Whether a file of this name can make a client run something, in whatever folder it is."""
+    return name in FILES or name.endswith(".code-workspace")
+
+
+def is_in_a_clients_folder(parts: Sequence[str]) -> bool:
+    return not _LEADING.isdisjoint(parts[:-1])
 
 
 def _is_loaded_from(folder: str, rest: Sequence[str]) -> bool:

@@ -14,7 +14,7 @@ from counterfoil.support import scripts
 from counterfoil.support.paths import within
 from counterfoil.support.values import clip, encodable
 from counterfoil.tools.files.access import client_files
-from counterfoil.tools.files.access.protection import fold
+from counterfoil.tools.files.access.protection import fold, names_leading_to
 from counterfoil.tools.files.nodes import exists
 from counterfoil.tools.files.script import Op
 from counterfoil.tools.files.view import View
@@ -56,12 +56,14 @@ class LoadedFiles:
         self._links_above: dict[str, list[tuple[str, str]]] = {}
         self._scripts: dict[str, list[_Place]] = {}
         self._present: dict[str, list[str]] = {}
+        self._names_to_check: dict[tuple[str, bool], set[str] | None] = {}
 
     def forget(self) -> None:
         self._present.clear()
         self._links.clear()
         self._links_above.clear()
         self._scripts.clear()
+        self._names_to_check.clear()
 
     def forget_after(self, ops: Sequence[Op]) -> None:
         """Clear the caches if a staged step may have moved, copied or changed a client's files."""
@@ -76,6 +78,8 @@ class LoadedFiles:
 
         Moving, copying or deleting a whole project raises none for the client files inside it.
         """
+        if all(map(self.is_ordinary_rewrite, ops)):
+            return ()
         found: dict[str, Concern] = {}
         for top, path, is_link in self._touched(ops, subjects):
             if (why := self._concern_for(path, top, is_link)) and why[0] not in found:
@@ -83,6 +87,20 @@ class LoadedFiles:
                 reason = encodable(f"it changes {name}, which {why[1]}")
                 found[why[0]] = Concern(why[0], reason, runs_code=True)
         return tuple(found.values())
+
+    def is_ordinary_rewrite(self, op: Op) -> bool:
+        """Whether an op rewrites a file that plainly nothing loads. It works once for a folder."""
+        if not (op.before and op.writes_file):
+            return False
+        folder, _, name = op.path.rpartition(os.sep)
+        if (key := (folder, _could_be_script(name))) not in self._names_to_check:
+            places = self._places_around(op.path) if key[1] else self._fixed_places
+            folded = [fold(place.code.path) for place in places]
+            folded += (real for real, _ in self._links_around(op.path))
+            is_clients = client_files.is_in_a_clients_folder(_parts(op.path))
+            self._names_to_check[key] = None if is_clients else names_leading_to(folded, folder)
+        names, name = self._names_to_check[key], fold(name)
+        return not (names is None or name in names or client_files.runs_by_name(name))
 
     def scripts_named_by(self, ops: Sequence[Op]) -> dict[str, str]:
         """Return the text, by path, of ordinary files that staged settings make a client run."""
@@ -143,8 +161,8 @@ class LoadedFiles:
         for name in () if goes_whole else self.names_of(path, top):
             if client_files.can_run(_parts(name), is_link=is_link):
                 return _CLIENT
-        could_be_script = path.endswith(scripts.SUFFIXES) or "." not in os.path.basename(path)
-        places = self._places_around(top) if could_be_script or is_link else self._fixed_places
+        could_be_script = is_link or _could_be_script(os.path.basename(path))
+        places = self._places_around(top) if could_be_script else self._fixed_places
         return next(
             (place[1:] for place in places if self._covers(place.code, path, is_link)), None
         )
@@ -279,6 +297,10 @@ class LoadedFiles:
 @cache
 def _start_up_files(home: str) -> tuple[str, ...]:
     return tuple(os.path.normpath(os.path.join(home, name)) for name in client_files.START_UP)
+
+
+def _could_be_script(name: str) -> bool:
+    return name.endswith(scripts.SUFFIXES) or "." not in name
 
 
 def _parts(path: str) -> list[str]:

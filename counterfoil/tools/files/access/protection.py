@@ -2,13 +2,13 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
 from counterfoil.support.paths import within
-from counterfoil.tools.files.git.places import GIT_FILES, GIT_SETTINGS, GitPlaces
+from counterfoil.tools.files.git.places import GIT_FILES, GIT_SETTINGS, REPOSITORY_NAMES, GitPlaces
 from counterfoil.tools.files.nodes import node_at
 from counterfoil.tools.files.script import Op
 from counterfoil.tools.files.view import View
@@ -30,6 +30,7 @@ _BY_NAME = {
 }
 _FIRST_NAMES = {ending[0] for ending in _BY_NAME}
 _NAMES = {name for ending in _BY_NAME for name in ending}
+_TELLING_NAMES = frozenset((*_NAMES, ".git", *REPOSITORY_NAMES))
 _OWN = "Counterfoil's own state, configuration or secrets, or a configured database"
 
 _Places = list[tuple[str, str]]
@@ -40,6 +41,20 @@ def fold(path: str) -> str:
     """Normalise a path's case and Unicode form, for comparisons."""
     # This is done on every system, because any volume may ignore case.
     return path.lower() if path.isascii() else unicodedata.normalize("NFC", path.casefold())
+
+
+def names_leading_to(places: Iterable[str], folder: str) -> set[str] | None:
+    """Return the names in a folder that are one of some folded places, or lie on the way to one.
+
+    Returns `None` if the folder itself is in one of the places.
+    """
+    prefix, names = fold(folder).rstrip(os.sep) + os.sep, set()
+    for place in places:
+        if prefix.startswith(place.rstrip(os.sep) + os.sep):
+            return None
+        if place.startswith(prefix):
+            names.add(place[len(prefix) :].partition(os.sep)[0])
+    return names
 
 
 @lru_cache(maxsize=8)
@@ -65,11 +80,13 @@ class Protection:
         self._real_path = real_path
         self._root_of = workspace.root_of
         self._places: dict[str, _Places] = {}
+        self._names_to_check: dict[str, set[str] | None] = {}
         self.git = GitPlaces(view, real_path, workspace.environment)
 
     def forget(self) -> None:
         """Clear the cache. Call this after a failed step, whose ops have left the view."""
         self._places.clear()
+        self._names_to_check.clear()
 
     def forget_after(self, ops: Sequence[Op]) -> None:
         """Clear the cache if a staged step may have changed which places are protected."""
@@ -83,6 +100,19 @@ class Protection:
         """
         rewrites = op.writes_file and op.before is not None and op.before.links == 1
         return rewrites and op.path not in self.git.consulted
+
+    def is_ordinary(self, path: str) -> bool:
+        """Whether a path is plainly none of the protected ones, and holds none of them.
+
+        The work is done once for each folder. If it says no, only the checks can tell.
+        """
+        folder, _, name = path.rpartition(os.sep)
+        if folder not in self._names_to_check:
+            places = [*self._prefixes, *(place for place, _ in self._places_around(path))]
+            is_gits = ".git" in fold(folder).split(os.sep)
+            self._names_to_check[folder] = None if is_gits else names_leading_to(places, folder)
+        names, name = self._names_to_check[folder], fold(name)
+        return names is not None and bool(name) and not (name in names or name in _TELLING_NAMES)
 
     def hides(self, path: str) -> bool:
         """Whether a path is one of Counterfoil's own, which no tool may read, or is inside one."""
@@ -130,6 +160,8 @@ class Protection:
         A project may move whole with its repository and client files, because they mean the same in
         the new place. A name that would give the contents a new meaning is refused.
         """
+        if self.is_ordinary(path):
+            return
         self.check_write(path)
         self.check_holds_nothing_own(path)
         folded = fold(path)

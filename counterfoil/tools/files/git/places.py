@@ -24,7 +24,7 @@ _LINE = re.compile(
 )
 _QUOTING = re.compile(rb'\\\r?\n|\\(.)|"')
 _MAKE_A_REPOSITORY = ({"HEAD", "objects", "refs"}, {"HEAD", "commondir"})
-_REPOSITORY_NAMES = {name.lower(): name for names in _MAKE_A_REPOSITORY for name in names}
+REPOSITORY_NAMES = {name.lower(): name for names in _MAKE_A_REPOSITORY for name in names}
 
 
 class GitPlaces:
@@ -79,11 +79,11 @@ class GitPlaces:
     def would_make_repository(self, path: str) -> bool:
         """Whether a new path would make git take its folder for a repository and read `config`."""
         folder, name = os.path.split(path)
-        added = _REPOSITORY_NAMES.get(name.lower())
+        added = REPOSITORY_NAMES.get(name.lower())
         return added is not None and self._is_repository(folder, added)
 
     def _is_repository(self, folder: str, *added: str) -> bool:
-        present = {*added, *self.existing_names(folder, _REPOSITORY_NAMES.values())}
+        present = {*added, *self.existing_names(folder, REPOSITORY_NAMES.values())}
         return any(names <= present for names in _MAKE_A_REPOSITORY)
 
     def folders(self, tree: str) -> tuple[str, str]:

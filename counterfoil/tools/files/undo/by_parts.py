@@ -109,8 +109,8 @@ class UndoByParts:
         acts = script.ops or script.dates or script.chmods
         manner = sorted(inverse.summary_notes) if acts else ()
         how = ", ".join((*manner, *["take it out of git's index"] * bool(script.restaged)))
-        change = self._build.change(how if how or acts else "nothing to change")
-        change = replace(change, verb=script.verb()) if acts else change
+        summary = how if how or acts else "nothing to change"
+        change = self._build.change(summary, verb=script.verb() if acts else None)
         if inverse.partly_undone and not change.changes_nothing:
             change = replace(change, already_done=AlreadyDone.PARTLY)
         if lines := inverse.replaced_lines:

@@ -33,12 +33,12 @@ class Edit(NamedTuple):
     after: Node
 
     @classmethod
-    def of(cls, step: Undo) -> "Edit | None":
+    def of(cls, step: Undo, parsed: Script | None = None) -> "Edit | None":
         stored, parts = step.of.undo, step.parts
         is_chosen = step.force or parts.kept or parts.forced or parts.undone
         if is_chosen or len(stored.get("ops", ())) != 1 or any(map(stored.get, _BEYOND_ONE_FILE)):
             return None
-        done = Script.from_json(stored)
+        done = parsed or Script.from_json(stored)
         _, before, after, *_ = done.ops[0]
         if before and after and before.kind == after.kind == "file":
             return None if before.database or after.database else cls(step, done, before, after)

@@ -83,11 +83,8 @@ class Inverse:
     def add_ops(self) -> None:
         """Add the undo's ops to the builder. They must not be applied if there are `clashes`."""
         build, original = self._build, self._original
-        build.script.takes_back = not original.takes_back
-        build.script.is_observed = original.is_observed
-        build.script.originals = dict(original.originals)
         cached = set(original.caches)
-        build.add_subjects(*(path for path in original.subjects if path not in cached))
+        build.script.take_back(original, (path for path in original.subjects if path not in cached))
         for op in reversed(original.ops):
             try:
                 if op.path not in cached:

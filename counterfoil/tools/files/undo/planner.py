@@ -18,12 +18,13 @@ from counterfoil.tools.files.script import Script
 from counterfoil.tools.files.undo import other_branch
 from counterfoil.tools.files.undo.by_parts import UndoByParts
 from counterfoil.tools.files.undo.caches import Caches
-from counterfoil.tools.files.undo.chains import chains_in
+from counterfoil.tools.files.undo.chains import Edit, chains_in
 from counterfoil.tools.files.undo.conflicts import IndirectConflicts
 from counterfoil.tools.files.undo.division import Division
 from counterfoil.tools.files.undo.finder import Finder
 from counterfoil.tools.files.undo.git_index import Indexes
 from counterfoil.tools.files.undo.inverse import Clash, check_reach
+from counterfoil.tools.files.undo.planned_rewrites import PlannedRewrite, PlannedRewrites
 
 
 class UndoPlanner:
@@ -37,6 +38,7 @@ class UndoPlanner:
         self._caches = Caches(paths.view)
         self._indexes = Indexes(paths)
         self._chains = chains_in(steps)
+        self._rewrites = PlannedRewrites(paths.view)
 
     def prepare_chain(self, step: Undo) -> tuple[Script, list[Change]] | None:
         """Stage as one write the series of undos that a step begins, and describe each of them.
@@ -62,21 +64,72 @@ class UndoPlanner:
 
     def _may_be_netted(self, oldest: Script) -> bool:
         """A version from the middle of a series may be staged, or be on another branch."""
-        path, at = oldest.ops[0].path, self._paths.checkouts.at
+        path = oldest.ops[0].path
         node = self._paths.view.node(path)
-        return (
-            node is not None
-            and node.kind == "file"
-            and not in_place(path, node)
-            and all(
-                (now := at(top)) and now.head == then.head for top, then in oldest.checkouts.items()
-            )
-            and not self._indexes.may_hold(oldest)
+        is_replaceable = node is not None and node.kind == "file" and not in_place(path, node)
+        return is_replaceable and self._is_apart_from_git(oldest)
+
+    def _is_apart_from_git(self, done: Script) -> bool:
+        """Whether the branch is the one that a script was applied on, with none of it staged."""
+        at = self._paths.checkouts.at
+        return not done.checkouts or (
+            all((now := at(top)) and now.head == then.head for top, then in done.checkouts.items())
+            and not self._indexes.may_hold(done)
         )
 
     def prepare(self, build: Builder, step: Undo) -> Change:
         """Stage one undo in the builder, and describe it. Raises `Conflict`."""
-        done, notes = Script.from_json(step.of.undo), []
+        if (planned := self._rewrites.find(step)) and self._has_same_surroundings(planned):
+            return planned.stage(build)
+        done = Script.from_json(step.of.undo)
+        change = self._simply_put_back(build, step, done) or self._work_out(build, step, done)
+        if not step.situation.admitted:
+            self._rewrites.keep(step, done, build.script, change)
+        return change
+
+    def _has_same_surroundings(self, planned: PlannedRewrite) -> bool:
+        """Whether git and the protected paths still leave a planned rewrite as it is."""
+        checkouts = self._paths.checkouts.around(planned.script.subjects)
+        return checkouts == planned.script.checkouts and self._is_everyday_file(planned.done)
+
+    def _is_everyday_file(self, done: Script) -> bool:
+        """Whether git, protection and the programs that load files have no say in a rewrite."""
+        paths, op = self._paths, done.ops[0]
+        return (
+            paths.root_of(op.path) is not None
+            and paths.protection.is_ordinary(op.path)
+            and paths.loaded.is_ordinary_rewrite(op)
+            and self._is_apart_from_git(done)
+        )
+
+    def _simply_put_back(self, build: Builder, step: Undo, done: Script) -> Change | None:
+        """Undo the commonest effect: a rewrite of an everyday file that nothing has touched since.
+
+        `_work_out` would come to the same. For anything else, this stages nothing and gives None.
+        """
+        if not (edit := Edit.of(step, done)) or step.history.moved:
+            return None
+        path, view = done.ops[0].path, self._paths.view
+        if done.subjects != [path] or not self._is_everyday_file(done):
+            return None
+        if step.history.may_have_later_calls(self._paths.resource(path)):
+            return None
+        if (found := view.node(path)) is None or found.kind != "file" or found.links > 1:
+            return None
+        current = view.capture(path)
+        if not (current and current.content == edit.after.content != edit.before.content):
+            return None
+        try:
+            view.blobs.open(edit.before.content).close()
+        except LostBlob:
+            return None
+        build.script.take_back(done, done.subjects)
+        view.note_restored(edit.before, path)
+        build.rewrite(path, current, edit.before.content, edit.before.size)
+        return build.change("", verb="revert")
+
+    def _work_out(self, build: Builder, step: Undo, done: Script) -> Change:
+        notes = []
         if keys := step.history.moved:
             moved = {os.path.normpath(old): os.path.normpath(to) for old, to in keys.items()}
             done = done.relocated(moved)
@@ -97,7 +150,6 @@ class UndoPlanner:
             )
             inverse.add_ops(clashes)
         self._indexes.undo(build, inverse.undone)
-        build.script.is_loaded = done.is_loaded
         change = inverse.change()
         is_adjusted = bool(notes)
         if inverse.changes_protected or self._puts_code_in_place(

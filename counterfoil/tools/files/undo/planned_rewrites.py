@@ -1,0 +1,82 @@
+"""Reusing what a plan worked out for a file that has not changed since."""
+
+from typing import NamedTuple
+
+from counterfoil.registry.contract import Change, Undo
+from counterfoil.support.values import Json
+from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.nodes import Node
+from counterfoil.tools.files.script import Script
+from counterfoil.tools.files.view import View
+
+_NOTE = "rewrite"
+_MOST_MERGED_BYTES = 64 * 1024 * 1024
+"""How much merged text one plan keeps in memory. Files beyond that are merged again."""
+
+
+class PlannedRewrite(NamedTuple):
+    """An undo that only rewrites one ordinary file, and so follows from that file alone."""
+
+    stored: Json
+    """The effect's undo data, of which `done` is the parsed form."""
+    done: Script
+    script: Script
+    change: Change
+    merged: bytes | None
+    """The new contents, unless they are a version that the ledger has."""
+
+    def stage(self, build: Builder) -> Change:
+        (op,) = self.script.ops
+        if self.merged is None:
+            assert self.done.ops[0].before is not None
+            build.view.note_restored(self.done.ops[0].before, op.path)
+        else:
+            build.view.blobs.put(self.merged)
+        build.view.stage(op)
+        build.script = self.script
+        return self.change
+
+
+class PlannedRewrites:
+    """Keeps rewrites in the notes of one unit's undos, and finds those that were kept earlier."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._merged_bytes = 0
+
+    def keep(self, step: Undo, done: Script, script: Script, change: Change) -> None:
+        """Note a prepared undo, if it is a whole and unremarkable rewrite of the file on disk."""
+        is_plain = not (change.left or change.residue or change.policy.protected)
+        is_one_op = len(script.ops) == len(done.ops) == 1 and not (done.chmods or script.restaged)
+        if not (is_plain and is_one_op and _is_whole(step)):
+            return
+        (_, found, new, *_), (_, old, written, *_) = script.ops[0], done.ops[0]
+        if not (found and new and old and written) or not _is_lone_file_on_disk(found):
+            return
+        merged = None
+        if new.content != old.content:
+            self._merged_bytes += new.size
+            if self._merged_bytes > _MOST_MERGED_BYTES:
+                return
+            with self._view.blobs.open(new.content) as source:
+                merged = source.read()
+        step.notes[_NOTE] = PlannedRewrite(step.of.undo, done, script, change, merged)
+
+    def find(self, step: Undo) -> PlannedRewrite | None:
+        """Return an undo's rewrite, if its file has the same contents and metadata as then."""
+        planned = step.notes.get(_NOTE)
+        if not isinstance(planned, PlannedRewrite) or not _is_whole(step):
+            return None
+        if planned.script.effect != step.effect or planned.stored != step.of.undo:
+            return None
+        (op,) = planned.script.ops
+        return planned if self._view.capture(op.path) == op.before else None
+
+
+def _is_whole(step: Undo) -> bool:
+    parts = step.parts
+    return not (step.force or parts.kept or parts.forced or parts.undone or step.history.moved)
+
+
+def _is_lone_file_on_disk(node: Node) -> bool:
+    return node.ctime_ns is not None and node.links == 1 and not node.database
