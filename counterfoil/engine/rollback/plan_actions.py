@@ -51,6 +51,11 @@ class PlanBuilder:
         self._selected = {effect.id for effect in selection.effects}
         self._request = request
         self._later: LaterEffects
+        self._held = BlockedUndos()
+        self._stuck: list[Effect] = []
+        """The effects so far that conflict or are blocked."""
+        self._contested = Footprint()
+        """Where a conflicting effect that stays may hide earlier work."""
         self._commands = cache(tx.observations.command_of)
         run = selection.run
         fenced = runs_of(selection.effects, run.id)
@@ -64,11 +69,9 @@ class PlanBuilder:
 
         `steps` are the prepared undos. `obstacles` says, by effect, why no undo could be built.
         """
-        plan, held, stuck = self._plan, BlockedUndos(), list[Effect]()
+        plan = self._plan
         in_part = {effect.id for effect, change in prepared_undos(steps) if change.left}
         self._later = LaterEffects(self._tx, self._selected - in_part, plan.bystanders)
-        contested = Footprint()
-        by_original = {step.original.id: step for step in steps if step.original}
         for kept in self._selection.kept:
             self._add_step(kept, "keep", "kept, as asked")
             for cause in self._selected.intersection(kept.intent.depends_on):
@@ -76,42 +79,9 @@ class PlanBuilder:
                 obstacles[cause] = Conflict(reason, forceable=False)
         for effect, why in self._selection.uncertain:
             self._add_step(effect, "uncertain", why)
+        by_original = {step.original.id: step for step in steps if step.original}
         for effect in self._selection.effects:
-            step = by_original.get(effect.id)
-            prepared = obstacles.get(effect.id) or (step.prepared if step else None)
-            if effect.state is State.SCHEDULED and effect.id not in obstacles:
-                self._add_step(effect, "cancel", "it has not happened yet")
-                self._note_reversal(effect)
-            elif prepared is None:
-                self._add_step(effect, "stays", "it cannot be undone")
-                self._add_residue(effect, f"{effect.intent.summary}: this cannot be undone.")
-            elif isinstance(prepared, Stays):
-                self._add_step(effect, "stays", prepared.message)
-                self._add_residue(effect, f"{effect.intent.summary}: {prepared.message}")
-            elif (
-                held.holds(effect) and not self._was_redone_after(effect, stuck)
-            ) or _may_be_hidden(effect, prepared, contested):
-                self._add_step(effect, "blocked", "a conflicting effect was built on it")
-                held.add(effect)
-                stuck.append(effect)
-            elif (
-                failure := prepared if isinstance(prepared, Failure) else step and conflict_of(step)
-            ):
-                self._add_conflict(effect, failure)
-                may_go_on = self._request.partial or effect.id in self._request.leave
-                if step and isinstance(prepared, Change) and may_go_on:
-                    self._add_undo(effect, step)
-                else:
-                    self._add_step(effect, "conflict", failure.message)
-                parts = failure.parts if isinstance(failure, Conflict) else ()
-                held.add(effect, parts)
-                if not parts or any(left.hides for left in parts):
-                    contested.add(effect.intent.resources)
-                stuck.append(effect)
-            elif step:
-                self._add_undo(effect, step)
-                if step.change.left:
-                    held.add(effect, step.change.left)
+            self._decide_on(effect, by_original.get(effect.id), obstacles.get(effect.id))
         self._note_left_out(
             {effect.id for effect, change in prepared_undos(steps) if not change.changes_nothing}
         )
@@ -119,7 +89,52 @@ class PlanBuilder:
         plan.taken_back = self._selection.already_undone
         return plan
 
-    def _was_redone_after(self, effect: Effect, stuck: list[Effect]) -> bool:
+    def _decide_on(self, effect: Effect, step: Step | None, obstacle: Failure | None) -> None:
+        prepared = obstacle or (step.prepared if step else None)
+        if effect.state is State.SCHEDULED and not obstacle:
+            self._add_step(effect, "cancel", "it has not happened yet")
+            self._note_reversal(effect)
+        elif prepared is None:
+            self._add_step(effect, "stays", "it cannot be undone")
+            self._add_residue(effect, f"{effect.intent.summary}: this cannot be undone.")
+        elif isinstance(prepared, Stays):
+            self._add_step(effect, "stays", prepared.message)
+            self._add_residue(effect, f"{effect.intent.summary}: {prepared.message}")
+        elif self._is_blocked(effect, prepared):
+            self._add_step(effect, "blocked", "a conflicting effect was built on it")
+            self._held.add(effect)
+            self._stuck.append(effect)
+        elif isinstance(prepared, Failure):
+            self._stop_at(effect, prepared, the_rest=None)
+        elif step and (conflict := conflict_of(step)):
+            may_go_on = self._request.partial or effect.id in self._request.leave
+            self._stop_at(effect, conflict, the_rest=step if may_go_on else None)
+        elif step:
+            self._add_undo(effect, step)
+            if prepared.left:
+                self._held.add(effect, prepared.left)
+
+    def _is_blocked(self, effect: Effect, undo: Change | Failure) -> bool:
+        """Whether a conflicting effect was built on this one, or may be hiding its work."""
+        if self._held.holds(effect) and not self._was_redone_after(effect):
+            return True
+        is_gone = isinstance(undo, Change) and finds_gone(effect, undo)
+        return is_gone and self._contested.overlaps(effect.intent.resources)
+
+    def _stop_at(self, effect: Effect, failure: Failure, the_rest: Step | None) -> None:
+        """Record a conflict. `the_rest` is the undo of the other parts, if that is to be made."""
+        self._add_conflict(effect, failure)
+        if the_rest:
+            self._add_undo(effect, the_rest)
+        else:
+            self._add_step(effect, "conflict", failure.message)
+        parts = failure.parts if isinstance(failure, Conflict) else ()
+        self._held.add(effect, parts)
+        if not parts or any(left.hides for left in parts):
+            self._contested.add(effect.intent.resources)
+        self._stuck.append(effect)
+
+    def _was_redone_after(self, effect: Effect) -> bool:
         """Whether an effect was redone after the stuck effects that seem to be built on it.
 
         They do not block such an effect: it is in their way, and has to be undone first.
@@ -130,7 +145,7 @@ class PlanBuilder:
         return not any(
             effect.id in other.intent.depends_on
             or (footprint.overlaps(other.intent.resources) and self._last_made_seq(other) > seq)
-            for other in stuck
+            for other in self._stuck
         )
 
     def _last_made_seq(self, effect: Effect) -> int:
@@ -290,12 +305,6 @@ def _subject_of(effect: Effect) -> str | None:
     inner = max(resources, key=lambda resource: len(resource.key))
     is_alone = all(f"{inner.key}/".startswith(f"{each.key}/") for each in resources)
     return inner.name if is_alone else None
-
-
-def _may_be_hidden(effect: Effect, undo: Change | Failure, contested: Footprint) -> bool:
-    """Whether an undo may find its work gone only because a conflicting effect stays."""
-    is_gone = isinstance(undo, Change) and finds_gone(effect, undo)
-    return is_gone and contested.overlaps(effect.intent.resources)
 
 
 def _listed(parts: Sequence[Left]) -> list[Part]:

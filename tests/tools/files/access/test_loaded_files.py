@@ -142,3 +142,14 @@ def test_a_rule_on_deletions_binds_a_move_that_replaces_something(rig):
     )
     assert not waits(rig, "move_file", source="x", destination="y", overwrite=True)
     assert not waits(rig, "move_file", source="big", destination="small", overwrite=True)
+
+
+def test_rewriting_waits_for_the_same_files_as_creating(rig):
+    for name in (*WAIT.split(), *RUN.split()):
+        rig.put(name, "{}")
+    held = [name for name in (*WAIT.split(), *RUN.split()) if is_held_rewrite(rig, name)]
+    assert held == WAIT.split()
+
+
+def is_held_rewrite(rig, name):
+    return rig.call("write_file", path=name, content="[]")["status"] == "awaiting_approval"
