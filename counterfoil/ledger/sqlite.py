@@ -319,10 +319,14 @@ def _create(folder: Path) -> None:
     # SQLite gives its side files the mode of this one.
     new.touch(mode=0o600)
     with closing(_Database(new, isolation_level=None)) as db:
+        # Only the finished file needs a sync, since an unfinished one is made again.
+        db.executescript("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF")
         # This makes pruning shrink the file. It can be set only on an empty database.
         db.execute("PRAGMA auto_vacuum = FULL")
         _transact(db, "BEGIN IMMEDIATE", lambda sql: _migrate(sql, 0))
         db.execute("PRAGMA journal_mode = WAL")
+    with open(new, "r+b") as finished:
+        os.fsync(finished.fileno())
     os.replace(new, folder / FILE_NAME)
     sync_folder(str(folder))
     sync_folder(str(folder.parent))
