@@ -23,19 +23,19 @@ _SETTLED_SECONDS = 3
 
 def measure(folder):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    sources = _sources()
+    sources = source_lines()
     for files in (5_000, 50_000):
         yield from _on_a_tree(folder / str(files), files, sources)
     yield _versions(folder / "versions", sources)
 
 
-def _sources():
+def source_lines():
     """Real text: the lines of Python's standard library."""
     paths = sorted(Path(os.__file__).parent.glob("*.py"))
     return [line for path in paths for line in path.read_bytes().splitlines(keepends=True)]
 
 
-def _plant(project, files, sources):
+def plant(project, files, sources):
     chance = Random(files)
     for number in range(files):
         path = project / f"{number // 400}/{number // 20}/{number}.py"
@@ -99,7 +99,7 @@ def _on_a_tree(folder, files, sources):
         return timed(git, "add", "-A")[0] + timed(git, "write-tree")[0]
 
     with _hooks(folder) as hooks:
-        _plant(hooks.project, files, sources)
+        plant(hooks.project, files, sources)
         git("init")
         call = {"tool_name": "Bash", "tool_input": {"command": "true"}, "tool_use_id": "first"}
         ours, theirs = hooks.send("PreToolUse", **call), snapshot()

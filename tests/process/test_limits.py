@@ -213,20 +213,22 @@ def test_an_edit_among_millions_of_lines_is_shown_where_it_is(server, project):
 # The real command, on a folder that never ends or a volume that never answers.
 STUCK = """
 import itertools, sys, threading
+from pathlib import Path
 from counterfoil.cli import main
 from counterfoil.server import stdio
 from counterfoil.tools.files.view import View
 
-class Endless:
-    def items(self):
+def listing(view, folder):
+    if not next(calls):
         print("listing", file=sys.stderr, flush=True)
-        if hung:
-            threading.Event().wait()
-        return itertools.repeat(("a", "file"))
+    if hung:
+        threading.Event().wait()
+    return {"a": "folder", "b": "folder"} if len(Path(folder).parts) < 60 else {}
 
+calls = itertools.count()
 if hung := sys.argv.pop() == "hung":
     stdio.LINGER_SECONDS = 0.1
-View.listing = lambda *_: Endless()
+View.listing = listing
 main()
 """
 
@@ -235,7 +237,7 @@ main()
 def test_the_server_ends_with_its_client_in_the_middle_of_a_search(rig, fault, status):
     command = [*serve_command(rig, [sys.executable, "-c", STUCK]), fault]
     with Capped(command, stderr=subprocess.PIPE) as server:
-        server.start("search_files", path=".", pattern="*.jpg")
+        server.start("search_files", path=".", pattern="**/*.jpg")
         assert server.process.stderr.readline().strip() == b"listing"
         server.process.stdin.close()
         assert server.process.wait(PATIENCE_SECONDS / 4) == status

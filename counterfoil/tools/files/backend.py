@@ -28,7 +28,7 @@ from counterfoil.tools.files.unit import Unit
 from counterfoil.tools.files.versions import FileVersions
 from counterfoil.tools.files.view import View
 
-_WALKS = ("directory_tree", "search_files")
+_WALKS = ("directory_tree", "search_files", "search_text")
 _WALKS_AT_ONCE = 2
 
 

@@ -84,6 +84,21 @@ TOOLS = (
         ),
         READ,
     ),
+    Tool(
+        "search_text",
+        "Find text in files, like grep. Gives path:line:text. Skips binary and ignored files.",
+        parameters(
+            {"pattern": parameter("string", minLength=1, maxLength=1000)},
+            path=parameter("string", "A folder or file. Default: all."),
+            glob={**_GLOB, "description": "As in *.py."},
+            regex=parameter("boolean", "Default: plain text."),
+            ignore_case=parameter("boolean"),
+            context=parameter("integer", "Lines around each.", minimum=0, maximum=100),
+            encoding=_ENCODING,
+            offset=_OFFSET,
+        ),
+        READ,
+    ),
     Tool("get_file_info", "Give a path's size, times, kind and mode.", parameters(_PATH), READ),
     Tool(
         "list_allowed_directories",

@@ -47,6 +47,7 @@ def reads_of(root):
     reads = [
         Call("directory_tree", {"path": "."}),
         Call("search_files", {"path": ".", "pattern": "**"}),
+        Call("search_text", {"pattern": ".", "regex": True}),
     ]
     for path in paths_under(root):
         tools = ("list_directory", "read_text_file", "read_media_file")

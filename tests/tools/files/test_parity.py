@@ -97,7 +97,12 @@ def test_reads_give_the_references_results(servers, tool):
     for arguments in (arguments for name, arguments in CALLS if name == tool):
         ours, theirs = rig.raw(tool, **arguments), reference("call_tool", tool, arguments)
         assert not theirs.is_error, theirs
-        if (ours.content, ours.structured_content) != (theirs.content, theirs.structured_content):
+        if tool == "search_files":
+            # Ours gives ignored paths last, and a hint if there are none.
+            listed = theirs.structured_content["content"].split("\n")
+            listed.sort(key=lambda path: "node_modules" in path)
+            assert ours.structured_content["content"].split("\n") == listed, arguments
+        elif (ours.content, ours.structured_content) != (theirs.content, theirs.structured_content):
             differences.append((arguments, ours.content, theirs.content))
     assert differences == []
 

@@ -25,6 +25,13 @@ def applies(paths: Paths, path: str, given: str = "") -> bool:
     return any(map(credentials.is_credential_file, names)) or paths.protection.is_settings(path)
 
 
+def name_filter(folder: str) -> Callable[[str], bool]:
+    """Return a quick test for the names in a folder. `applies` is false for any that fails it."""
+    if ".git" in folder.lower().split(os.sep):
+        return lambda name: True
+    return lambda name: ".json" in (low := name.lower()) or client_files.could_be_settings(low)
+
+
 def opened(paths: Paths, path: str, given: str) -> BinaryIO:
     """Open a file for the agent to read, with any credentials masked."""
     if applies(paths, path, given):

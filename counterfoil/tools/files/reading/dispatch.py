@@ -3,7 +3,7 @@
 from counterfoil.registry.contract import Call, Reading
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.nodes import system_errors
-from counterfoil.tools.files.reading import listings, reads
+from counterfoil.tools.files.reading import listings, reads, text_search
 
 # These take the whole call, because they record which version of a file the caller has seen.
 _READS_OF_CONTENTS = {
@@ -19,6 +19,7 @@ _READS = {
     "list_directory_with_sizes": listings.list_directory_with_sizes,
     "directory_tree": listings.directory_tree,
     "search_files": listings.search_files,
+    "search_text": text_search.search_text,
 }
 
 

@@ -1,0 +1,42 @@
+"""`search_text` in a repository of 50,000 files, against ripgrep."""
+
+import shutil
+import subprocess
+import sys
+from statistics import median
+
+from benchmarks.bench import Figure, counterfoil, peak_mebibytes, timed
+from benchmarks.capture import plant, source_lines
+
+FILES = 50_000
+ROUNDS = 7
+_IGNORED = "*.py[cod]\n*.so\n*.log\nbuild/\ndist/\n*.egg-info/\n/docs/_build\n"
+_SEARCHES = {
+    "a name": ("refund_order", {}, ["--fixed-strings"]),
+    "a name in any case": ("Refund_Order", {"ignore_case": True}, ["--ignore-case"]),
+    "an expression": (r"def \w+_order\(amount", {"regex": True}, []),
+}
+
+
+def measure(folder):
+    if shutil.which("rg") is None:
+        sys.exit("This group needs ripgrep.")
+    project = folder / "project"
+    plant(project, FILES, source_lines())
+    subprocess.run(["git", "init", "--quiet", project], check=True)
+    (project / ".gitignore").write_text(_IGNORED)
+    for name in ("0/0/found.py", "99/found.py", "99/ignored.log"):
+        (project / name).write_text("def refund_order(amount):\n")
+    with counterfoil(folder) as server:
+        for kind, (pattern, options, flags) in _SEARCHES.items():
+            command = ["rg", "--no-config", "--line-number", *flags, pattern, "."]
+            rounds = []
+            for _ in range(1 + ROUNDS):
+                ours, found = timed(server.call, "search_text", pattern=pattern, **options)
+                theirs, printed = timed(subprocess.check_output, command, cwd=project, text=True)
+                lines = sorted(line.removeprefix("./") for line in printed.splitlines())
+                assert found["content"].split("\n") == lines and len(lines) == 2
+                rounds.append((ours, theirs))
+            name = f"`search_text` for {kind}, {FILES:,} files / `rg`"
+            yield Figure.ratio(name, *map(median, zip(*rounds[1:], strict=True)), 2, 1.2)
+        yield Figure("Peak resident after those searches", peak_mebibytes(server), " MiB", 200)
