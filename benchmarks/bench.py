@@ -41,12 +41,12 @@ class Figure:
         return f"| {self.name} | {value} | {target} | {verdict} | {self.basis} |"
 
 
-def counterfoil(folder, under=()):
+def counterfoil(folder, under=(), **options):
     """A server on `folder/project`, with a ledger and an empty configuration of its own."""
     (folder / "project").mkdir(parents=True, exist_ok=True)
     (folder / "config.toml").touch()
     places = ("--state", folder / "state", "--config", folder / "config.toml")
-    return Wire([*under, *PROGRAM, "serve", folder / "project", *places])
+    return Wire([*under, *PROGRAM, "serve", folder / "project", *places], **options)
 
 
 def reference(folder):

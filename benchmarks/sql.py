@@ -1,8 +1,10 @@
 """Capturing and undoing rows, against the plain statement and against a larger database."""
 
 import sqlite3
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
 from statistics import median
 
 from benchmarks.bench import Figure, carry_out, counterfoil, peak_mebibytes, timed
@@ -20,10 +22,10 @@ BULK = {
 
 
 @contextmanager
-def serving(folder, db):
+def serving(folder, db, **options):
     folder.mkdir()
     (folder / "config.toml").write_text(f"[databases.shop]\nurl = '{db.url}'\ntimeout = '5m'")
-    with counterfoil(folder) as server:
+    with counterfoil(folder, **options) as server:
         yield server
 
 
@@ -140,6 +142,7 @@ def _ledger_bytes(folder):
 def measure_postgres(folder):
     with postgres.serving(durable=True) as database, ExitStack() as stack:
         empty = Postgres(database, stack.enter_context(database.database()))
+        yield from _against_the_release(folder, empty)
         yield from _growing_draft(folder / "draft", empty, "PostgreSQL")
         servers = {}
         for rows in (10_000, 1_000_000, 5_000_000):
@@ -158,6 +161,20 @@ def measure_postgres(folder):
                 name = f"PostgreSQL, one-row update by {how}, in {rows:,} rows / in 10,000"
                 yield Figure.ratio(name, seconds, base, limit)
         yield from _previews(servers[5_000_000], db)
+
+
+def _against_the_release(folder, db):
+    with tarfile.open(Path(__file__).parents[1] / "tests/release/package-1.tar.xz") as tar:
+        tar.extractall(released := folder / "released", filter="data")
+    db.run(f"{TABLE}; INSERT INTO t SELECT i, i, md5(i::text) FROM generate_series(1, 10000) i")
+    db.run("VACUUM ANALYZE")
+    sql = "UPDATE t SET n = n + 1 WHERE id = %s"
+    with serving(folder / "new", db) as new, serving(folder / "old", db, cwd=released) as old:
+        now, then = _interleaved([new, old], sql)
+    with db.connect() as connection:
+        plain = median(timed(connection.execute, sql, [row])[0] for row in range(1, CALLS + 1))
+    yield Figure.ratio("PostgreSQL, one-row update / in version 0.1.0", now, then, 0.5)
+    yield Figure.ratio("The same / the plain statement", now, plain)
 
 
 def _previews(server, db):

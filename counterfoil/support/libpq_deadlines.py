@@ -5,10 +5,7 @@ enforced by the server, so it does not help when the server or the network has s
 """
 
 import selectors
-import socket
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
 
 from psycopg.pq.abc import PGconn, PGresult
 
@@ -16,11 +13,12 @@ from psycopg.pq.abc import PGconn, PGresult
 class Waiter:
     """Waits on a connection's socket after one of libpq's `send_*` calls, without holding the GIL.
 
-    Each method raises `TimeoutError` if the socket is silent for `silence_seconds`, and
-    `psycopg.OperationalError` if the connection is lost.
+    Each method raises `TimeoutError` if the socket is silent for `silence_seconds` or the
+    `deadline` passes, and `psycopg.OperationalError` if the connection is lost.
     """
 
-    def __init__(self, libpq: PGconn) -> None:
+    def __init__(self, libpq: PGconn, deadline: float | None = None) -> None:
+        self._deadline = deadline
         self._libpq = libpq
         self._selector = selectors.DefaultSelector()
         self._selector.register(libpq.socket, selectors.EVENT_READ)
@@ -41,28 +39,11 @@ class Waiter:
 
     def _wait(self, events: int, seconds: float | None) -> None:
         self._selector.modify(self._libpq.socket, events)
+        if self._deadline is not None:
+            left = self._deadline - time.monotonic()
+            if left <= 0:
+                raise TimeoutError("its time is up")
+            seconds = min(seconds or left, left)
         if not self._selector.select(seconds) and seconds is not None:
-            raise TimeoutError(f"it has not answered for {seconds:g} s")
+            raise TimeoutError(f"it has not answered for {seconds:.3g} s")
         self._libpq.consume_input()
-
-
-@contextmanager
-def hang_up_after(descriptor: int, seconds: float) -> Iterator[None]:
-    """Shut a connection's socket down if the block lasts longer than `seconds`.
-
-    Unlike a `Waiter`'s limit, this covers any number of statements, and interrupts libpq's
-    blocking calls too. It costs a thread. The interrupted call reports a lost connection.
-    """
-    duplicate = socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM)
-
-    def hang_up() -> None:
-        with suppress(OSError):
-            duplicate.shutdown(socket.SHUT_RDWR)
-
-    timer = threading.Timer(seconds, hang_up)
-    timer.start()
-    with duplicate:
-        try:
-            yield
-        finally:
-            timer.cancel()

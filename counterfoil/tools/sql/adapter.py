@@ -252,7 +252,7 @@ class Adapter(Protocol):
     def catalog(self) -> Catalog: ...
 
     def close(self) -> None:
-        """Roll back any open transaction, and disconnect."""
+        """Roll back any open transaction, and give up the connection."""
 
     def reading(self) -> AbstractContextManager[None]:
         """Enter this around `query`, and around any use of the catalog outside a write."""

@@ -46,6 +46,8 @@ class Location:
     """How many write transactions one process may have open on the database."""
     path: str | None = None
     user: str = ""
+    stop_keeping: Callable[[], None] = lambda: None
+    """Closes the connections that are kept between calls, and keeps no more."""
 
 
 class Database:
@@ -65,6 +67,7 @@ class Database:
             self.definition["shares_address"] = True
         self.tools = tools(name)
         self.connect = location.connect
+        self.stop_keeping = location.stop_keeping
         self.options = options
         self.whole = Resource(self.target.replace("/", "%2F"), name)
         """The resource for the whole database. Tables and rows nest inside it."""
@@ -115,6 +118,13 @@ class Database:
         self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
     ) -> Comparison:
         return net_rows.compare(effects, blobs, self.whole, wanted)
+
+
+class ServedDatabase(Database):
+    """A database whose tools are on offer, and which keeps its connections until it is closed."""
+
+    async def close(self) -> None:
+        self.stop_keeping()
 
 
 class _Unit:

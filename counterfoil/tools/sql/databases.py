@@ -20,7 +20,7 @@ from counterfoil.support.postgres_urls import SCHEME, Address
 from counterfoil.support.settings import Seconds, Settings
 from counterfoil.support.values import Json
 from counterfoil.tools.sql.adapter import Limits
-from counterfoil.tools.sql.backend import Database, Location
+from counterfoil.tools.sql.backend import Database, Location, ServedDatabase
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.rows import label
 
@@ -70,7 +70,9 @@ class DatabasesPlugin:
         # The ledger's own address gets no `#name` suffix, so that it is recognised and refused.
         uses = Counter(target for target, _ in found if target != workspace.ledger)
         return [
-            Database(name, location, settings.options, shares_address=uses[location.target] > 1)
+            ServedDatabase(
+                name, location, settings.options, shares_address=uses[location.target] > 1
+            )
             for name, location, settings in found.values()
         ]
 
@@ -87,7 +89,10 @@ class DatabasesPlugin:
         if settings.url.strip().startswith(_SQLITE):
             raise Failure("wrong_backend", f"{entry.name} was PostgreSQL, and is now SQLite.")
         shared = definition.get("shares_address", False)
-        return Database(name, _postgres(entry, settings), settings.options, shares_address=shared)
+        location = _postgres(entry, settings)
+        # It is opened anew for each use, so as to follow the configuration, and is never closed.
+        location.stop_keeping()
+        return Database(name, location, settings.options, shares_address=shared)
 
 
 def _sqlite_path(
@@ -124,6 +129,10 @@ def _postgres(entry: Section, settings: _Settings) -> Location:
         raise misconfigured(entry.origin, place, "it has to start with sqlite:/// or postgresql://")
     address = Address(url, entry.origin, place)
     from counterfoil.tools.sql.postgres.adapter import PostgresAdapter
+    from counterfoil.tools.sql.postgres.pool import SessionPool
 
-    connect = partial(PostgresAdapter, address, settings.limits)
-    return Location(address.target, connect, _POSTGRES_WRITERS, user=address.user)
+    pool = SessionPool(address, settings.limits)
+    connect = partial(PostgresAdapter, pool)
+    return Location(
+        address.target, connect, _POSTGRES_WRITERS, user=address.user, stop_keeping=pool.close
+    )

@@ -155,7 +155,9 @@ def test_both_databases_can_be_configured_at_once(pg, prod, router):
 def test_a_database_that_was_restored_takes_an_undo_only_by_force(pg):
     pg.run(TABLE)
     done = pg.execute("DELETE FROM t WHERE id = 2")
+    pg.rig.restart()
     pg.server.admin(
+        f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{pg.name}'",
         f"CREATE DATABASE copy_of_{pg.name} TEMPLATE {pg.name} OWNER agent",
         f"DROP DATABASE {pg.name}",
         f"ALTER DATABASE copy_of_{pg.name} RENAME TO {pg.name}",

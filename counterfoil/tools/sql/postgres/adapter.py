@@ -9,13 +9,11 @@ from counterfoil.registry.contract import Outcome, Verdict
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.findings import Finding
 from counterfoil.support.errors import Failure
-from counterfoil.support.postgres_urls import Address
 from counterfoil.support.values import Json
 from counterfoil.tools.sql import statements
 from counterfoil.tools.sql.adapter import (
     PAGE_ROWS,
     Impact,
-    Limits,
     Origin,
     Refused,
     RetryTransaction,
@@ -36,6 +34,7 @@ from counterfoil.tools.sql.postgres import (
 from counterfoil.tools.sql.postgres.capture import Capturer, cannot_remove_rows
 from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
 from counterfoil.tools.sql.postgres.lock_limits import LockLimiter
+from counterfoil.tools.sql.postgres.pool import SessionPool
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.postgres.side_effects import SideEffectFinder
 from counterfoil.tools.sql.rows import (
@@ -75,9 +74,9 @@ class PostgresAdapter:
     dialect: Dialect = "postgresql"
     file_mark: str | None = None
 
-    def __init__(self, address: Address, limits: Limits) -> None:
-        self._address = address
-        self._session = Session(address, limits)
+    def __init__(self, pool: SessionPool) -> None:
+        self._pool = pool
+        self._session = pool.take()
         self._observer: Session | None = None
         self.catalog = PostgresCatalog(self._session)
         self._capturer = Capturer(self._session, self.catalog, self._observer_at_snapshot)
@@ -87,12 +86,13 @@ class PostgresAdapter:
         self._locked: set[str] = set()
         self._to_lock: set[str] = set()
         """The tables to lock at the start of the transaction. Adding one makes it start again."""
-        self._safe = limits.safe_functions
+        self._safe = pool.limits.safe_functions
         self._lock_limiter = LockLimiter(self._session, self._observer_at_snapshot, admitted=False)
 
     def close(self) -> None:
         for session in filter(None, (self._observer, self._session)):
-            session.close()
+            session.is_reusable &= self._session.is_reusable
+            self._pool.give_back(session)
 
     def reading(self) -> AbstractContextManager[None]:
         if not self._session.in_transaction:
@@ -154,7 +154,7 @@ class PostgresAdapter:
         return self._lock_limiter.provisional
 
     def _identified(self) -> identity.Identity:
-        self._identity = self._identity or identity.read(self._session, self._address.user)
+        self._identity = self._identity or identity.read(self._session, self._pool.address.user)
         return self._identity
 
     def identify(self) -> tuple[Json, Json]:
@@ -184,16 +184,13 @@ class PostgresAdapter:
                     return True
         return False
 
-    def _connect_observer(self) -> Session:
-        self._observer = self._observer or Session(self._address, self._session.limits)
-        return self._observer
-
     @contextmanager
-    def _waiting_for(self, observer: Session) -> Iterator[None]:
-        """Time out if a pooler with no session to spare keeps the second connection waiting."""
+    def _second_session(self) -> Iterator[Session]:
+        """Yield the observer. Time out if a pooler with no session to spare keeps it waiting."""
         try:
-            with observer.with_watchdog():
-                yield
+            self._observer = self._observer or self._pool.take()
+            with self._observer.with_watchdog():
+                yield self._observer
         except Failure as failure:
             if failure.code == "not_sent":
                 failure.message += " A write needs two connections at once, from a pooler too."
@@ -201,8 +198,8 @@ class PostgresAdapter:
 
     def _observer_at_snapshot(self) -> Session:
         """Return the observer, which sees the database as it was when the transaction began."""
-        if not (observer := self._connect_observer()).in_transaction:
-            with self._waiting_for(observer):
+        if (observer := self._observer) is None or not observer.in_transaction:
+            with self._second_session() as observer:
                 observer.begin_at_snapshot(self._snapshot)
         observer.finish_by(self._session.deadline)
         return observer
@@ -367,11 +364,11 @@ class PostgresAdapter:
         if self._to_lock - self._locked:
             raise RetryTransaction("Its tables have to be locked first.")
         self._session.clean_up()
-        (observer := self._connect_observer()).end()
         # After a crash, a server reuses any transaction id that had not reached the disk, and would
         # report another transaction's commit as ours. This commit flushes our id to the disk.
         try:
-            with self._waiting_for(observer):
+            with self._second_session() as observer:
+                observer.end()
                 observer.script(_FLUSH)
         except Refused:
             return {**self._witness, "started": None}

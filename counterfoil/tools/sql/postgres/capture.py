@@ -164,9 +164,9 @@ class Capturer:
         cursors = [relation for relation in unobservable if relation and relation.readable]
         for relation in cursors:
             snapshots.open_cursors(session, relation)
-        counters, locks = self._counters(), set(session.run(_LOCKS))
+        counters, locks = self._counters(), set(session.ask(_LOCKS))
         result = work()
-        changed, taken = self._changed_counts(counters), set(session.run(_LOCKS)) - locks
+        changed, taken = self._changed_counts(counters), set(session.ask(_LOCKS)) - locks
         for _, name, kind, _ in sorted(taken):
             if kind == "f":
                 raise Failure(
@@ -222,7 +222,7 @@ class Capturer:
         return {"changed": changed, "tables": tables, **(returned or {})}
 
     def _counters(self) -> dict[str, tuple[str, list[int]]]:
-        rows = self._session.run(_COUNTERS)
+        rows = self._session.ask(_COUNTERS)
         return {oid: (name, [int(count) for count in counts]) for oid, name, *counts in rows}
 
     def _changed_counts(
@@ -236,7 +236,7 @@ class Capturer:
         return changed
 
     def _lose_track(self, changed: Mapping[tuple[str, str], Counts]) -> None:
-        locked = (row[0] for row in self._session.run(_LOCKS) if row[3] == "AccessExclusiveLock")
+        locked = (row[0] for row in self._session.ask(_LOCKS) if row[3] == "AccessExclusiveLock")
         written = (oid for oid, name in changed if not name.startswith("pg_catalog."))
         self._history.update(dict.fromkeys((*locked, *written)))
 

@@ -214,7 +214,7 @@ class PostgresCatalog:
             unique,
             columns,
             key,
-        ) in self._session.run(_RELATION + test, value):
+        ) in self._session.ask(_RELATION + test, value):
             readable, inserts, updates, deletes, may_refuse_undo = (flag == "t" for flag in flags)
             numbers, names, types = (
                 [column[pos] for column in json.loads(columns)] for pos in range(3)

@@ -10,17 +10,25 @@ from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from counterfoil.support.errors import Failure
-from counterfoil.support.libpq_deadlines import Waiter, hang_up_after
+from counterfoil.support.libpq_deadlines import Waiter
 from counterfoil.support.postgres_urls import Address
 from counterfoil.support.values import Json, clip
 from counterfoil.tools.sql import adapter
 from counterfoil.tools.sql.adapter import Limits, Refused, RetryTransaction, WouldBlock
-from counterfoil.tools.sql.postgres.session_state import REMOVALS, SessionState, state_query
+from counterfoil.tools.sql.postgres.session_state import (
+    LOGIN,
+    OUR_STATEMENTS,
+    REMOVALS,
+    DefaultState,
+    SessionState,
+    state_query,
+)
 from counterfoil.tools.sql.rows import Row
 
 _CONNECT_SECONDS = 10
 _LOCK_SECONDS = 10.0
 _GRACE_SECONDS = 5.0
+_CHECK_SECONDS = 2.0
 _DEFAULTS: dict[str, str | int] = {
     "application_name": "counterfoil",
     "connect_timeout": _CONNECT_SECONDS,
@@ -61,21 +69,47 @@ class Session:
         self.deadline: float | None = None
         """Set while the session may be blocking others from a table without having been admitted.
         """
+        self.is_reusable = True
+        """False once it may have state that only closing it removes."""
+        self._hang_up_at: float | None = None
+        self._prepared: dict[str, bytes] = {}
+        try:
+            with self.with_watchdog():
+                (self._login,) = self.run(LOGIN)
+        except Failure:
+            self.close()
+            raise
+        self._is_our_own = self._login[0] == str(self._libpq.backend_pid)
+        """No pooler, which makes up a process id, and no login trigger has set the session up."""
 
     def close(self) -> None:
-        # Wait for the locks to be released, so that the next connection does not run into them.
+        self._connection.close()
+
+    def reset(self) -> bool:
+        """End the transaction and wait for its locks to go. Returns whether to use it again."""
         with suppress(Failure):
             self.end()
-        self._connection.close()
+            return self.is_reusable and self._libpq.transaction_status == TransactionStatus.IDLE
+        return False
+
+    def is_as_new(self) -> bool:
+        """Whether it still answers, and a new connection would be let in with the same settings."""
+        with suppress(Failure), self.with_watchdog(_CHECK_SECONDS):
+            return self.ask(LOGIN)[0][1:] == self._login[1:]
+        return False
 
     def begin(self, *, writes: bool, locking: Collection[str] = ()) -> None:
         """Begin a transaction in which any code may run, with these tables locked."""
-        begin = f"{_BEGIN} READ {'WRITE' if writes else 'ONLY'}"
-        with self.with_watchdog():
-            self._initial_state = SessionState(
-                rows_of(self.script(f"{begin}; {state_query(writes=writes)}"))
-            )
+        # Otherwise lastval() would give an id that an earlier call took.
+        begin = f"{_BEGIN} READ {'WRITE' if writes else 'ONLY'}; DISCARD SEQUENCES"
         settings = _set_local(self._our_settings)
+        with self.with_watchdog():
+            if self._is_our_own:
+                self.script(begin)
+                self._initial_state = DefaultState()
+            else:
+                found = self.script(f"{begin}; {state_query(writes=writes)}")
+                self._initial_state = SessionState(rows_of(found))
         if locking:
             # The state query has fixed a snapshot, which would miss a row committed before the
             # lock.
@@ -91,7 +125,7 @@ class Session:
     def clean_up(self) -> None:
         """Remove session state that would outlive a COMMIT: a pooler may lend the session out."""
         if self._initial_state and self._needs_clean_up:
-            self.script(self._initial_state.removal_sql(self.run(REMOVALS)))
+            self.script(self._initial_state.removal_sql(self.ask(REMOVALS)))
             self._needs_clean_up = False
 
     def end(self) -> None:
@@ -121,7 +155,10 @@ class Session:
     def script(self, sql: str) -> PGresult:
         """Run several of our own statements in one round trip. Never pass it an agent's text."""
         with self._connection_errors():
-            return self._checked(self._libpq.exec_(sql.encode()))
+            if self._hang_up_at is None:
+                return self._checked(self._libpq.exec_(sql.encode()))
+            self._libpq.send_query(sql.encode())
+            return self._last_result()
 
     def send(
         self, sql: str, params: Sequence[str | None] = (), types: Sequence[int] = ()
@@ -129,7 +166,10 @@ class Session:
         """Run one statement, by the extended protocol, in which the server refuses a second."""
         values = self._about_to_send(params)
         with self._connection_errors():
-            return self._checked(self._libpq.exec_params(sql.encode(), values, types or None))
+            if self._hang_up_at is None:
+                return self._checked(self._libpq.exec_params(sql.encode(), values, types or None))
+            self._libpq.send_query_params(sql.encode(), values, types or None)
+            return self._last_result()
 
     def stream(
         self, sql: str, params: Sequence[str | None], types: Sequence[int]
@@ -144,6 +184,7 @@ class Session:
                 while (result := next(results)).status == ExecStatus.SINGLE_TUPLE:
                     yield result
             except GeneratorExit:
+                self.is_reusable = False
                 self._connection.cancel_safe(timeout=_GRACE_SECONDS)
                 raise
             finally:
@@ -152,10 +193,13 @@ class Session:
 
     def _results(self) -> Iterator[PGresult]:
         """Yield the results of what was just sent. psycopg's own waits would block every thread."""
-        with closing(Waiter(self._libpq)) as waiter:
+        with closing(Waiter(self._libpq, self._hang_up_at)) as waiter:
             waiter.send_buffered()
             while (result := waiter.next_result()) is not None:
                 yield result
+
+    def _last_result(self) -> PGresult:
+        return self._checked(list(self._results())[-1])
 
     def _about_to_send(self, params: Sequence[str | None]) -> list[bytes | None]:
         if self.deadline is not None and time.monotonic() > self.deadline:
@@ -166,13 +210,34 @@ class Session:
         """Run one of our own statements, and return its rows as text."""
         return list(rows_of(self.send(sql, params)))
 
+    def ask(self, sql: str, *params: str | None) -> list[Row]:
+        """Like `run`, for a fixed query of the catalog that takes longer to plan than to run.
+
+        The server keeps the plan, and never a result.
+        """
+        # A pooler may change the session, and code that makes it unusable may replace a statement.
+        if not (self._is_our_own and self.is_reusable):
+            return self.run(sql, *params)
+        values = self._about_to_send(params)
+        with self._connection_errors():
+            if sql not in self._prepared:
+                name = f"{OUR_STATEMENTS}{len(self._prepared)}".encode()
+                self._libpq.send_prepare(name, sql.encode())
+                self._last_result()
+                self._prepared[sql] = name
+            if self._hang_up_at is None:
+                found = self._libpq.exec_prepared(self._prepared[sql], values)
+                return list(rows_of(self._checked(found)))
+            self._libpq.send_query_prepared(self._prepared[sql], values)
+            return list(rows_of(self._last_result()))
+
     def describe(self, sql: str, types: Sequence[int]) -> PGresult:
         """Return a statement's parameters and columns, without running it."""
         with self.with_watchdog(), self._connection_errors():
             self._libpq.send_prepare(b"", sql.encode(), types or None)
-            self._checked(*self._results())
+            self._last_result()
             self._libpq.send_describe_prepared(b"")
-            return self._checked(*self._results())
+            return self._last_result()
 
     @property
     def _our_settings(self) -> dict[str, str]:
@@ -228,18 +293,22 @@ class Session:
                 self.script("RELEASE step" if kept else "ROLLBACK TO step; RELEASE step")
 
     @contextmanager
-    def with_watchdog(self) -> Iterator[None]:
-        """Close the connection if the block outlasts the server's own time limit."""
-        with self._connection_errors():
-            descriptor = self._libpq.socket
-        with hang_up_after(descriptor, self.limits.timeout_seconds + _GRACE_SECONDS):
+    def with_watchdog(self, seconds: float | None = None) -> Iterator[None]:
+        """Close the connection if the block outlasts `seconds`, or else the server's own limit."""
+        outer = self._hang_up_at
+        limit = time.monotonic() + (seconds or self.limits.timeout_seconds + _GRACE_SECONDS)
+        self._hang_up_at = min(outer or limit, limit)
+        try:
             yield
+        finally:
+            self._hang_up_at = outer
 
     @contextmanager
     def _connection_errors(self) -> Iterator[None]:
         try:
             yield
-        except psycopg.OperationalError as error:
+        except (psycopg.OperationalError, TimeoutError) as error:
+            self.close()
             raise self._unreachable(str(error)) from None
 
     def _unreachable(self, reason: str) -> Failure:

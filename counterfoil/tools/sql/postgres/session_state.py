@@ -20,8 +20,11 @@ _LOCK_KEY = """
 CASE objsubid WHEN 1 THEN (classid::int8 << 32 | objid::int8)::text
 ELSE classid::int4 || ', ' || objid::int4 END
 """
+OUR_STATEMENTS = "counterfoil_"
+"""How the names of our own prepared statements start."""
 REMOVALS = f"""
 SELECT format('DEALLOCATE %I', name) FROM pg_prepared_statements
+  WHERE from_sql OR NOT starts_with(name, '{OUR_STATEMENTS}')
 UNION ALL SELECT format('CLOSE %I', name) FROM pg_cursors WHERE is_holdable
 UNION ALL SELECT format('DROP %s IF EXISTS pg_temp.%I CASCADE',
     CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, relname)
@@ -33,6 +36,18 @@ UNION ALL SELECT format('WITH RECURSIVE lock(held) AS (SELECT true UNION ALL '
   FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()
 """
 """A query that gives the SQL to remove each thing that outlives its transaction."""
+
+LOGIN = """
+SELECT CASE WHEN NOT has_trigger THEN pg_backend_pid() END,
+  has_trigger, rolcanlogin, rolvaliduntil < now(),
+  has_database_privilege(r.oid, d.oid, 'CONNECT'),
+  datallowconn, ARRAY(SELECT setconfig::text FROM pg_db_role_setting
+    WHERE setrole IN (0, r.oid) AND setdatabase IN (0, d.oid) ORDER BY setrole, setdatabase)
+FROM pg_roles r, pg_database d,
+  (SELECT EXISTS (SELECT FROM pg_event_trigger WHERE evtevent = 'login')) login(has_trigger)
+WHERE rolname = session_user AND datname = current_database()
+"""
+"""A query for the session's process, and then what the server reads only when a session starts."""
 
 _IDENTITY = ("session_authorization", "role")
 _UNLISTEN = "UNLISTEN *"
@@ -112,3 +127,13 @@ class SessionState:
         # A LISTEN is listed only after its commit, so UNLISTEN is sent without checking.
         statements = (*(sql for (sql,) in removals), _UNLISTEN)
         return ";".join(sql for sql in statements if sql not in self._held)
+
+
+class DefaultState(SessionState):
+    """The state of a session that nobody else has used or set up, which needs no record."""
+
+    def __init__(self) -> None:
+        super().__init__(())
+
+    def restore_sql(self, masked: Iterable[str]) -> str:
+        return "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL;"

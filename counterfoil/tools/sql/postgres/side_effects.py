@@ -25,6 +25,8 @@ _HAS_SIDE_EFFECTS = re.compile(
     r"|pg_stat\w*_reset\w*|pg_log(ical)?_\w+|pg_(create|drop|copy)_\w+|pg_(sync_)?replication_\w+"
     r"|pg_backup_\w+|pg_(start|stop)_backup|pg_wal_replay_\w+"
 )
+_CHANGES_THE_SESSION = ("set_config", "setseed")
+"""Not even DISCARD ALL takes back a seed, or makes a custom setting NULL again."""
 _SAFE_EXTENSIONS = {
     *("autoinc", "citext", "hstore", "insert_username", "lo", "ltree", "moddatetime"),
     *("pageinspect", "pg_freespacemap", "pg_stat_statements", "pg_trgm", "pg_uuidv7", "pgcrypto"),
@@ -110,7 +112,8 @@ SELECT nspname, proname, lanname, provolatile = 'v', age(p.xmin) > 0,
       SELECT string_agg(proname || '()', ', ') FROM pg_proc WHERE oid < 16384 AND prosrc = p.prosrc)
     WHEN prosrc = '' THEN substring(pg_get_functiondef(p.oid), '\\n(?:RETURN |BEGIN ATOMIC).*')
     ELSE prosrc END,
-  concat(pg_get_function_arguments(p.oid), ', ', prorettype::regtype)
+  concat(pg_get_function_arguments(p.oid), ', ', prorettype::regtype),
+  ARRAY(SELECT split_part(setting, '=', 1) FROM unnest(proconfig) setting)
 FROM json_to_recordset($1) u(schema name, name name, as_field bool)
 JOIN pg_proc p ON proname = u.name AND p.oid >= 16384
 JOIN pg_namespace n ON n.oid = pronamespace AND u.schema IN ('', nspname)
@@ -140,7 +143,10 @@ _STATEMENT = _Subject("it", is_statement=True)
 
 
 class SideEffectFinder:
-    """Works out the `Impact` of one statement, or of one round of an undo's writes."""
+    """Works out the `Impact` of one statement, or of one round of an undo's writes.
+
+    If their code may change the session for good, it marks the session as not reusable.
+    """
 
     def __init__(
         self, session: Session, safe: Collection[str], skipped_keys: Iterable[str] = ()
@@ -158,6 +164,7 @@ class SideEffectFinder:
         """Return the impact of a statement."""
         own = self._references_of(_STATEMENT)
         if statement.changes_schema:
+            self._session.is_reusable = False
             self._follow_commands([statement.opening])
             self._note_definition(statement)
         renames = statement.verb == "alter" and statement.kind is StatementKind.RENAME
@@ -188,6 +195,7 @@ class SideEffectFinder:
 
     def _report(self, clause: str) -> None:
         self._impact.side_effect = self._impact.side_effect or clause
+        self._session.is_reusable = False
 
     def _follow(self) -> Impact:
         while self._pending:
@@ -200,6 +208,8 @@ class SideEffectFinder:
             self._follow_types(subject, found)
             self._follow_commands(found.commands)
             self._impact.locks |= bool(found.commands)
+            sets = found.sets or any(name in _CHANGES_THE_SESSION for _, name in found.calls)
+            self._session.is_reusable &= not (sets or found.commands)
         return self._impact
 
     def _unseen(self, kind: str, items: Iterable[tuple[object, ...]]) -> list[tuple[object, ...]]:
@@ -214,7 +224,9 @@ class SideEffectFinder:
 
     def _follow_calls(self, subject: _Subject, found: References) -> None:
         for schema, name in sorted(found.calls | found.fields):
-            if _HAS_SIDE_EFFECTS.fullmatch(name) and not self._is_safe(schema, name):
+            if self._is_safe(schema, name):
+                self._session.is_reusable = False
+            elif _HAS_SIDE_EFFECTS.fullmatch(name):
                 self._report(f"{subject} calls {name}(), which acts outside the transaction")
         named = (
             *((*name, False) for name in found.calls),
@@ -222,13 +234,14 @@ class SideEffectFinder:
         )
         if not (new := self._unseen("call", named)):
             return
-        rows = self._session.run(_FUNCTIONS, _as_json_records(new, "as_field"))
-        for schema, name, language, volatile, old, extension, body, signature in rows:
+        rows = self._session.ask(_FUNCTIONS, _as_json_records(new, "as_field"))
+        for schema, name, language, volatile, old, extension, body, signature, settings in rows:
             # Trust only a function that existed before: a draft could create one with a listed
             # name.
             if old == "t" and self._is_safe(schema, name):
-                self._impact.reads_other_rows = True
+                self._impact.reads_other_rows, self._session.is_reusable = True, False
                 continue
+            self._session.is_reusable &= "." not in settings
             inner = self._references_of(_Subject(f"{name}()") if subject.is_statement else subject)
             references.scan_sql(signature, inner)
             if language in ("sql", "plpgsql", "internal"):
@@ -248,7 +261,7 @@ class SideEffectFinder:
     def _follow_tables(self, subject: _Subject, found: References) -> None:
         if not (new := self._unseen("table", self._expand_wildcards(found.tables))):
             return
-        rows = self._session.run(_TABLES, _as_json_records(new, "events"), self._skipped_keys)
+        rows = self._session.ask(_TABLES, _as_json_records(new, "events"), self._skipped_keys)
         for table, events, kind, via, code, schema, name, passed in rows:
             if int(events) & ~Event.CHECK and kind != "v":
                 self._impact.written.add(table)
@@ -278,7 +291,7 @@ class SideEffectFinder:
         if not (names or symbols):
             return
         array = compact([name for (name,) in names])
-        for via, code in self._session.run(
+        for via, code in self._session.ask(
             _TYPES, array, " ".join(str(symbol) for (symbol,) in symbols)
         ):
             self._impact.has_typed_code |= via is not None
