@@ -26,7 +26,7 @@ class Address:
             place,
             "it is not a valid URL",
             "In a password, write @ as %40, / as %2F, ? as %3F and % as %25. "
-            "After the ?, give only what psql would take: sslmode, but not schema.",
+            "After the ?, give only what psql would take, such as sslmode.",
         )
         try:
             self._parts = psycopg.conninfo.conninfo_to_dict(SCHEME.sub("postgresql://", url, 1))

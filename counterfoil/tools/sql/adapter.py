@@ -178,6 +178,9 @@ class Catalog(Protocol):
     def outline(self) -> dict[str, SchemaObject]:
         """Return every object in the schema, by name."""
 
+    def usable_outline(self) -> dict[str, SchemaObject]:
+        """Return the objects that this role may use, with those that need no schema name first."""
+
     def sql_name(self, name: str) -> str:
         """Return an object's name as it is written in SQL."""
 

@@ -19,6 +19,7 @@ from counterfoil.support.paths import within
 from counterfoil.support.postgres_urls import SCHEME, Address
 from counterfoil.support.settings import Seconds, Settings
 from counterfoil.support.values import Json
+from counterfoil.tools.sql import prisma_urls
 from counterfoil.tools.sql.adapter import Limits
 from counterfoil.tools.sql.backend import Database, Location, ServedDatabase
 from counterfoil.tools.sql.merge import UndoOptions
@@ -127,11 +128,12 @@ def _postgres(entry: Section, settings: _Settings) -> Location:
     place = f"{entry.name}.url"
     if not SCHEME.match(url := settings.url.strip()):
         raise misconfigured(entry.origin, place, "it has to start with sqlite:/// or postgresql://")
+    url, schema = prisma_urls.for_libpq(url, entry.origin, place)
     address = Address(url, entry.origin, place)
     from counterfoil.tools.sql.postgres.adapter import PostgresAdapter
     from counterfoil.tools.sql.postgres.pool import SessionPool
 
-    pool = SessionPool(address, settings.limits)
+    pool = SessionPool(address, settings.limits, schema)
     connect = partial(PostgresAdapter, pool)
     return Location(
         address.target, connect, _POSTGRES_WRITERS, user=address.user, stop_keeping=pool.close

@@ -45,7 +45,7 @@ def _query(db: Adapter, statement: statements.Statement) -> Json:
 
 def _schema(db: Adapter, wanted: str | None) -> dict[str, Json]:
     """Describe as many tables as fit in one result, or only the `wanted` one."""
-    outline = db.catalog.outline()
+    outline = db.catalog.usable_outline()
     entries = {name: entry for name, entry in outline.items() if entry.kind not in _PARTS}
     if wanted is not None:
         plain = wanted.lower().replace('"', "")

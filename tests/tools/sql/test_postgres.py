@@ -115,13 +115,6 @@ def test_a_write_that_the_table_would_refuse_to_undo_is_not_called_reversible(pg
     assert pg.execute("UPDATE t SET n = 0")["class"] == "reversible"
 
 
-def test_rows_behind_row_security_are_not_called_reversible(pg):
-    policy = "ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id = 1);"
-    as_clerk(pg, f"{TABLE} {policy} GRANT ALL ON t TO clerk")
-    assert pg.query("SELECT id FROM t") == [[1]]
-    assert pg.execute("DELETE FROM t")["class"] == "irreversible"
-
-
 def test_setval_is_not_even_tried_before_a_person_agrees(pg):
     pg.run("CREATE SEQUENCE s")
     held = pg.execute("SELECT setval('s', 9)")

@@ -16,6 +16,7 @@ The other files:
 
 - `adapter`: the entry point. `identity`: whether this is the database that an effect acted on.
 - `session`, `session_state`, `agent_sql`: one connection, and running SQL on it.
+- `row_security`, `present_rows`: reading through policies, and telling hidden rows from deleted.
 - `pool`: the connections that are kept between calls.
 - `catalog`, `definitions`, `drop_impact`: questions about the schema.
 """

@@ -24,6 +24,7 @@ from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.postgres import (
     agent_sql,
     identity,
+    present_rows,
     restore,
     slow_ddl,
     snapshots,
@@ -62,10 +63,6 @@ SELECT current_setting('server_version'), current_user, current_setting('is_supe
   current_setting('track_counts')
 """
 _NOT_COUNTING = "Changes cannot be captured while track_counts is off."
-_NOT_TRIED = (
-    "The undo was not run, since {}. A person can disable that code meanwhile, or list a function "
-    "that keeps within the transaction under `safe_functions`."
-)
 
 
 class PostgresAdapter:
@@ -227,20 +224,17 @@ class PostgresAdapter:
             and statement.changes_schema
             and (side_effect := self.impact(statement).side_effect)
         ):
-            raise Refused(_NOT_TRIED.format(side_effect))
+            raise Refused(undo_impact.NOT_TRIED.format(side_effect))
         self._lock_limiter.before_altering(statement)
         written = self._capturer.run_unobserved(work)
         self._lock_limiter.review_locks()
         return written
 
     def _check_undo(self, relations: Mapping[str, Relation], changes: Sequence[RowChange]) -> None:
-        """Refuse an undo that would run code with side effects.
-
-        A plan runs the undo for real too.
-        """
-        impact = undo_impact.impact_of(self._session, self._safe, relations, changes)
+        """Refuse an undo that would run code with side effects, as even a plan would."""
+        impact = undo_impact.impact_of(self._session, relations, changes)
         if impact.side_effect:
-            raise Conflict(_NOT_TRIED.format(impact.side_effect), forceable=False)
+            raise Conflict(undo_impact.NOT_TRIED.format(impact.side_effect), forceable=False)
         if impact.locks:
             self._lock_limiter.start_timer()
 
@@ -318,12 +312,12 @@ class PostgresAdapter:
         return {name: self._relation(name) for name in {change.table.name for change in changes}}
 
     def current_rows(self, changes: Sequence[RowChange]) -> list[Row | None]:
-        return self.rows_to_undo(changes, Captured(), UndoOptions())
+        return present_rows.certain(self._session, self._relations(changes), changes)
 
     def rows_to_undo(
         self, changes: Sequence[RowChange], saved: Captured, options: UndoOptions
     ) -> list[Row | None]:
-        return restore.current_rows(self._session, self._relations(changes), changes, options)
+        return present_rows.look_up(self._session, self._relations(changes), changes, options).rows
 
     def restore(self, captured: Captured, options: UndoOptions) -> Captured:
         changes = self.changes(captured)

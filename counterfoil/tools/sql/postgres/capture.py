@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass, field
+from operator import add, sub
 from typing import TypeVar
 
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
 from counterfoil.tools.sql.adapter import Refused
 from counterfoil.tools.sql.merge import UndoOptions, append_only_advice
-from counterfoil.tools.sql.postgres import agent_sql, snapshots
+from counterfoil.tools.sql.postgres import agent_sql, row_security, snapshots
 from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
 from counterfoil.tools.sql.postgres.session import Session, rows_of
-from counterfoil.tools.sql.postgres.snapshots import Comparison, Counts, Hint, TableHistory
+from counterfoil.tools.sql.postgres.snapshots import Comparison, Counts, Hint, Images, TableHistory
 from counterfoil.tools.sql.rows import (
     Captured,
     Row,
@@ -65,6 +66,11 @@ class Observed:
             appended = not (name in direct or counts.updated or counts.deleted)
             if appended and options.is_append_only(name):
                 self.residue.append(appended_residue(name))
+            elif self.relations[name].secured:
+                self.why_irreversible = (
+                    f"it changes rows of {label(name)} that row security may hide from this role."
+                    + f" {append_only_advice([name])}" * appended
+                )
             elif appended:
                 self.why_irreversible = cannot_remove_rows(name)
             else:
@@ -95,6 +101,21 @@ class Capturer:
 
         `None` if the observer is locked out of the table, or we have lost track.
         """
+        self._abandoned: dict[str, list[int]] = {}
+        """By table OID, how far attempts that were rolled back have moved the counters."""
+
+    @contextmanager
+    def uncounted_attempt(self) -> Iterator[None]:
+        """Run a block in a savepoint. If it is refused, do not count the rows that it wrote."""
+        counters = self._counters()
+        try:
+            with self._session.savepoint():
+                yield
+        except Refused:
+            for (oid, _), counts in self._changed_counts(counters).items():
+                earlier = self._abandoned.get(oid, [0, 0, 0])
+                self._abandoned[oid] = list(map(add, earlier, astuple(counts)))
+            raise
 
     @contextmanager
     def savepoint(self, *, keep: bool = True) -> Iterator[None]:
@@ -222,8 +243,10 @@ class Capturer:
         return {"changed": changed, "tables": tables, **(returned or {})}
 
     def _counters(self) -> dict[str, tuple[str, list[int]]]:
-        rows = self._session.ask(_COUNTERS)
-        return {oid: (name, [int(count) for count in counts]) for oid, name, *counts in rows}
+        return {
+            oid: (name, list(map(sub, map(int, counts), self._abandoned.get(oid, [0, 0, 0]))))
+            for oid, name, *counts in self._session.ask(_COUNTERS)
+        }
 
     def _changed_counts(
         self, earlier: Mapping[str, tuple[str, list[int]]]
@@ -247,17 +270,38 @@ class Capturer:
             into.why_irreversible = "it writes to something that is not a table."
             return
         into.relations[relation.table.name] = relation
-        if not relation.readable:
+        images, history = None, self._history.get(oid, TableHistory())
+        if relation.readable and history is None:
+            images = snapshots.through_cursors(self._session, relation)
+        elif relation.readable and history:
+            images = self._images(relation, history, counts, hints(relation))
+        elif relation.secured and history:
+            images = self._images_under_policies(relation, history, counts, hints(relation))
+        if images is None:
             into.unreadable[relation.table.name] = counts
-            return
-        if (history := self._history.get(oid, TableHistory())) is None:
-            before, after = snapshots.through_cursors(self._session, relation)
         else:
-            comparison = Comparison(self._session, self._observer(), relation, history)
-            comparison.complete(counts, hints(relation))
-            before, after = comparison.before, comparison.after
-            self._history[oid] = history.updated_with(before, after)
-        into.changes += snapshots.paired(relation.table, before.values(), after.values())
+            into.changes += snapshots.paired(relation.table, *(side.values() for side in images))
+
+    def _images(
+        self, relation: Relation, history: TableHistory, counts: Counts, hints: Sequence[Hint]
+    ) -> tuple[Images, Images]:
+        comparison = Comparison(self._session, self._observer(), relation, history)
+        comparison.complete(counts, hints)
+        self._history[relation.oid] = history.updated_with(comparison.before, comparison.after)
+        return comparison.before, comparison.after
+
+    def _images_under_policies(
+        self, relation: Relation, history: TableHistory, counts: Counts, hints: Sequence[Hint]
+    ) -> tuple[Images, Images] | None:
+        """Return the images, unless row security may have hidden some."""
+        # A policy can fail, as one does that reads a setting which the statement alone had.
+        with suppress(Refused):
+            with row_security.under_policies(relation, self._session, self._observer()):
+                images = self._images(relation, history, counts, hints)
+            is_whole = counts.explained_by(*images)
+            if is_whole or not row_security.may_hide_rows(self._session, relation):
+                return images
+        return None
 
 
 def _plan(session: Session, statement: Statement) -> Iterator[Json]:
@@ -297,7 +341,9 @@ def _to_captured(observed: Observed, direct: Collection[str], options: UndoOptio
         for pos, word in enumerate(found)
     )
     captured.needs_trial = captured.triggered or any(
-        relation.may_refuse_undo or _may_swap_unique_values(relation, observed.changes)
+        relation.may_refuse_undo
+        or relation.secured
+        or _may_swap_unique_values(relation, observed.changes)
         for relation in relations
     )
     captured.why_irreversible, captured.residue = observed.why_irreversible, observed.residue

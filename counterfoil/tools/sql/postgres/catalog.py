@@ -31,6 +31,14 @@ FROM {RELATIONS}
 WHERE n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' AND c.relkind <> 'c'
 ORDER BY 1
 """
+_USABLE = f"""
+SELECT {NAME} FROM {RELATIONS} LEFT JOIN pg_index ON indexrelid = c.oid,
+  coalesce(indrelid, c.oid) owner(id)
+WHERE has_schema_privilege(n.oid, 'USAGE') AND (pg_has_role(c.relowner, 'USAGE')
+  OR has_table_privilege(id, 'DELETE, TRUNCATE')
+  OR has_any_column_privilege(id, 'SELECT, INSERT, UPDATE'))
+ORDER BY array_position(current_schemas(false), n.nspname), 1
+"""
 _KINDS = {
     **dict.fromkeys("rp", "table"),
     **dict.fromkeys("iI", "index"),
@@ -55,6 +63,7 @@ conbin::text ~ 'SQLVALUEFUNCTION' OR EXISTS (
 _RELATION = f"""
 SELECT c.oid, {NAME}, c.relkind = 'p', pg_relation_size(c.oid) / current_setting('block_size')::int,
   has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid),
+  has_table_privilege(c.oid, 'SELECT') AND row_security_active(c.oid),
   has_table_privilege(c.oid, 'INSERT'), has_any_column_privilege(c.oid, 'UPDATE'),
   has_table_privilege(c.oid, 'DELETE'),
   c.relhasrules
@@ -145,6 +154,8 @@ class Relation:
     partitioned: bool
     pages: int
     readable: bool
+    secured: bool
+    """The role may read the table, but only through its policies."""
     can_undo: set[str]
     """The kinds of change that this role has the privileges to undo."""
     triggers: list[str]
@@ -197,6 +208,10 @@ class PostgresCatalog:
             for name, kind, part, bare, storage, columns in self._session.run(_OUTLINE)
         }
 
+    def usable_outline(self) -> dict[str, SchemaObject]:
+        outline = self.outline()
+        return {name: outline[name] for (name,) in self._session.run(_USABLE) if name in outline}
+
     def by_name(self, name: str) -> Relation | None:
         return self._relation("to_regclass($1)", name)
 
@@ -215,7 +230,9 @@ class PostgresCatalog:
             columns,
             key,
         ) in self._session.ask(_RELATION + test, value):
-            readable, inserts, updates, deletes, may_refuse_undo = (flag == "t" for flag in flags)
+            readable, secured, inserts, updates, deletes, may_refuse_undo = (
+                flag == "t" for flag in flags
+            )
             numbers, names, types = (
                 [column[pos] for column in json.loads(columns)] for pos in range(3)
             )
@@ -225,7 +242,7 @@ class PostgresCatalog:
             )
             allowed = {"deleted": inserts, "updated": updates, "inserted": deletes}
             can_undo = {kind for kind in allowed if allowed[kind]}
-            head = (oid, table, partitioned == "t", int(pages or 0), readable, can_undo)
+            head = (oid, table, partitioned == "t", int(pages or 0), readable, secured, can_undo)
             return Relation(
                 *head,
                 json.loads(trigger_code or "[]"),

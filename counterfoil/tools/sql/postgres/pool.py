@@ -20,7 +20,8 @@ _MOST_IDLE = 8
 class SessionPool:
     """The idle connections to one database. Any thread may use it."""
 
-    def __init__(self, address: Address, limits: Limits) -> None:
+    def __init__(self, address: Address, limits: Limits, schema: str | None) -> None:
+        self._schema = schema
         self.address = address
         self.limits = limits
         self._lock = threading.Lock()
@@ -39,7 +40,7 @@ class SessionPool:
             # Whatever happened to this one has happened to those that waited longer.
             kept.close()
             self._expire(float("inf"))
-        return Session(self.address, self.limits)
+        return Session(self.address, self.limits, self._schema)
 
     def give_back(self, session: Session) -> None:
         """End a connection's transaction, and then keep or close the connection."""

@@ -19,6 +19,8 @@ from counterfoil.tools.sql.merge import MergeResult, UndoOptions, merge
 from counterfoil.tools.sql.postgres import writes
 from counterfoil.tools.sql.postgres.capture import Capturer
 from counterfoil.tools.sql.postgres.catalog import Relation
+from counterfoil.tools.sql.postgres.present_rows import look_up
+from counterfoil.tools.sql.postgres.row_security import hidden_message
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.postgres.snapshots import Hint, paired
 from counterfoil.tools.sql.postgres.writes import masked
@@ -41,21 +43,6 @@ class _NetChanges:
             for row, step in ((before, -1), (after, 1)):
                 if row is not None:
                     self.rows[table.name][row] += step
-
-
-def current_rows(
-    session: Session,
-    relations: dict[str, Relation],
-    changes: Sequence[RowChange],
-    options: UndoOptions,
-    written: writes.Written = lambda _: {},
-) -> list[Row | None]:
-    """Return, for each change, its row as it is now, or `None`."""
-    wanted = [
-        (change.table, change.row if change.table.key else change.after) for change in changes
-    ]
-    found = writes.find(session, relations, wanted, options.volatile_in, written)
-    return [match and match[1] for match in found]
 
 
 class Restorer:
@@ -92,7 +79,9 @@ class Restorer:
         Raises `Conflict` or `Refused`.
         """
         written = self._capturer.written
-        found = current_rows(self._session, self._relations, changes, self._options, written)
+        found, hidden = look_up(self._session, self._relations, changes, self._options, written)
+        if hidden:
+            raise Conflict(hidden_message(hidden), forceable=False)
         merged = merge(zip(changes, found, strict=True), self._options)
         wanted, pending, unmet_constraint = _NetChanges(merged.writes), merged.writes, None
         for number in range(_ROUNDS):
@@ -196,8 +185,9 @@ class Restorer:
             raise self._refusal
 
     def _succeeds(self, changes: Sequence[RowChange]) -> bool:
+        is_secured = any(relation.secured for relation in self._relations.values())
         try:
-            with self._session.savepoint():
+            with self._capturer.uncounted_attempt() if is_secured else self._session.savepoint():
                 writes.write(
                     self._session,
                     self._relations,

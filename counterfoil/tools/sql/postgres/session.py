@@ -21,6 +21,7 @@ from counterfoil.tools.sql.postgres.session_state import (
     REMOVALS,
     DefaultState,
     SessionState,
+    literal,
     state_query,
 )
 from counterfoil.tools.sql.rows import Row
@@ -55,7 +56,9 @@ _TOO_LONG = "it would keep a table locked for more than a moment"
 class Session:
     """A connection to a user's database, which leaves no setting or lock of an agent's behind."""
 
-    def __init__(self, address: Address, limits: Limits) -> None:
+    def __init__(self, address: Address, limits: Limits, schema: str | None) -> None:
+        """`schema` replaces the search path. A pooler would refuse that as a start-up option."""
+        self._search_path = {"search_path": schema} if schema else {}
         self.limits = limits
         self._address = address
         try:
@@ -210,15 +213,15 @@ class Session:
         """Run one of our own statements, and return its rows as text."""
         return list(rows_of(self.send(sql, params)))
 
-    def ask(self, sql: str, *params: str | None) -> list[Row]:
+    def ask(self, sql: str, *params: str) -> list[Row]:
         """Like `run`, for a fixed query of the catalog that takes longer to plan than to run.
 
         The server keeps the plan, and never a result.
         """
-        # A pooler may change the session, and code that makes it unusable may replace a statement.
-        if not (self._is_our_own and self.is_reusable):
+        # A pooler may change the session, and code that changes it may replace a statement.
+        if not (self._is_our_own and self.is_reusable) or self.deadline is not None:
             return self.run(sql, *params)
-        values = self._about_to_send(params)
+        values = [param.encode() for param in params]
         with self._connection_errors():
             if sql not in self._prepared:
                 name = f"{OUR_STATEMENTS}{len(self._prepared)}".encode()
@@ -251,7 +254,7 @@ class Session:
             seconds["statement_timeout"] = adapter.BRIEF_HOLD_SECONDS
             seconds["lock_timeout"] = adapter.BRIEF_WAIT_SECONDS
         timed = {name: f"{value * 1000:.0f}" for name, value in seconds.items()}
-        return {**timed, **_ALWAYS, **_EXACT}
+        return {**timed, **_ALWAYS, **_EXACT, **self._search_path}
 
     def use_original_settings(self, *, timed: bool) -> None:
         """Switch to the settings that the session started with. `timed` adds the time limit."""
@@ -350,7 +353,7 @@ class Session:
 
 
 def _set_local(settings: Mapping[str, str]) -> str:
-    return "".join(f"SET LOCAL {name} = '{value}';" for name, value in settings.items())
+    return "".join(f"SET LOCAL {name} = {literal(value)};" for name, value in settings.items())
 
 
 def rows_of(result: PGresult) -> Iterator[Row]:

@@ -1,6 +1,6 @@
 """Checking whether an undo's writes would trigger code that acts outside the transaction."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from counterfoil.tools.sql.adapter import Impact
 from counterfoil.tools.sql.postgres.catalog import Relation
@@ -10,6 +10,10 @@ from counterfoil.tools.sql.postgres.side_effects import SideEffectFinder
 from counterfoil.tools.sql.rows import RowChange
 from counterfoil.tools.sql.tokens import identifier, tokens
 
+NOT_TRIED = (
+    "The undo was not run, since {}. A person can disable that code meanwhile, or list a function "
+    "that keeps within the transaction under `safe_functions`."
+)
 _EVENTS = {"inserted": Event.INSERT, "updated": Event.UPDATE, "deleted": Event.DELETE}
 # The foreign keys to a table. Those from a table with a statement-level trigger are left out, since
 # that trigger fires even if a cascade finds no row.
@@ -27,17 +31,25 @@ FROM pg_constraint k WHERE confrelid = $1
 
 def impact_of(
     session: Session,
-    safe: Collection[str],
     relations: Mapping[str, Relation],
     changes: Sequence[RowChange],
 ) -> Impact:
     """Return the impact of writing `changes`, ignoring cascades that would find no rows."""
+    safe = session.limits.safe_functions
     kinds = {(change.table.name, change.kind) for change in changes}
     tables = [(_parts(name), _EVENTS[kind]) for name, kind in kinds]
     impact = SideEffectFinder(session, safe).writes(tables)
     if impact.side_effect and (unused := list(_unused_foreign_keys(session, relations, changes))):
         return SideEffectFinder(session, safe, unused).writes(tables)
     return impact
+
+
+def of_reading(session: Session, relations: Sequence[Relation]) -> Impact:
+    """Return the impact of reading these tables, which runs their policies."""
+    if not relations:
+        return Impact()
+    tables = [(_parts(relation.table.name), Event.READ) for relation in relations]
+    return SideEffectFinder(session, session.limits.safe_functions).writes(tables)
 
 
 def _parts(name: str) -> tuple[str, str]:

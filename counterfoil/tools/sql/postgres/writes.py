@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from counterfoil.tools.sql.adapter import Refused
 from counterfoil.tools.sql.postgres import snapshots
 from counterfoil.tools.sql.postgres.catalog import Relation
+from counterfoil.tools.sql.postgres.row_security import under_policies
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.rows import Row, RowChange, Table
 from counterfoil.tools.sql.values import compact
@@ -44,7 +46,8 @@ def find(
         table, ignored = relation.table, volatile(relation.table)
         # A table without a key has to be scanned, unless this transaction wrote all these rows.
         own = {} if table.key else written(relation)
-        still = snapshots.visible(session, relation, own.keys())
+        with under_policies(relation, session):
+            still = snapshots.visible(session, relation, own.keys())
         matches = _matched(table, rows, ((address, own[address]) for address in still), ignored)
         if len(matches) < len(rows):
             condition, parameter = (
@@ -52,7 +55,8 @@ def find(
                 if table.key
                 else _content_condition(relation, rows, ignored)
             )
-            selected = session.run(snapshots.select_sql(relation, condition), parameter)
+            with under_policies(relation, session):
+                selected = session.run(snapshots.select_sql(relation, condition), parameter)
             matches = _matched(table, rows, ((row[0], row[1:]) for row in selected), ignored)
         for pos, match in matches.items():
             found[pos] = match
@@ -121,9 +125,15 @@ def write(
     # The parts run in the order that they are read: deletions free values that insertions need.
     turns = " UNION ALL ".join(f"SELECT count(*) FROM w{pos + 1}" for pos in range(len(ordered)))
     with session.running_code():
-        session.run(
+        counts = session.run(
             f"WITH {', '.join(parts)} {turns}", *(compact(groups[group]) for group in ordered)
         )
+    for group, (count,) in zip(ordered, counts, strict=True):
+        # A policy skips the rows that it bars from an UPDATE or a DELETE, without an error.
+        if (relation := relations[group[1]]).secured and int(count) < len(groups[group]):
+            verb = ("delete", "update", "insert")[group[0]]
+            cause = "Row security or a trigger" if relation.triggers else "Row security"
+            raise Refused(f"{cause} does not let this role {verb} rows of {relation.table.label}.")
 
 
 def _statement(relation: Relation, kind: int, cells: Sequence[int], parameter: int) -> str:

@@ -49,6 +49,9 @@ class SqliteCatalog:
     def __init__(self, connection: Connection) -> None:
         self._run = connection.run
 
+    def usable_outline(self) -> dict[str, SchemaObject]:
+        return self.outline()
+
     def sql_name(self, name: str) -> str:
         return quoted(name)
 
