@@ -23,7 +23,7 @@ def serve_error(rig, data):
         ("[fils]\nroots = []", ["at fils", "Did you mean 'files'?"]),
         ("[files]\nroot = ['project']", ["at files.root", "Did you mean 'roots'?"]),
         ("[files]\nroots = [1]", ["at files.roots[1]", "string"]),
-        ("[files]\nroots = ['project', 'nope']", ["at files.roots[2]", "not a folder"]),
+        ("[files]\nroots = ['project', 'config.toml']", ["at files.roots[2]", "not a folder"]),
         ("[files]\nroots = ['${NOT_SET_ANYWHERE}']", ["files.roots[1]", "NOT_SET_ANYWHERE"]),
         ('[files]\nroots = ["C:\\Users"]', ["line 2", "single"]),
         ("files = 'project'", ["at files: it has to be a table."]),
@@ -36,7 +36,6 @@ def serve_error(rig, data):
             ["at hide_tools[2]", "Did you mean 'delete_path'?"],
         ),
         ("[files]".encode("utf-16"), ["not UTF-8"]),
-        ("", ["nothing to serve"]),
     ],
 )
 def test_a_mistake_is_named_with_its_place(rig, text, words):
@@ -90,3 +89,7 @@ def test_a_broken_file_that_may_name_a_ledger_is_refused(tmp_path):
     (path := tmp_path / "config.toml").write_text("[ledger]\nbroken [")
     with pytest.raises(Failure, match="not valid TOML"):
         ledger_settings(path, {})
+
+
+def test_without_a_client_to_ask_for_roots_there_is_nothing_to_serve(rig):
+    assert "nothing to serve" in rig.cli("serve", "--http", "127.0.0.1:0", exits=1).output

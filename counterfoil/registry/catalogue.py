@@ -19,7 +19,7 @@ from counterfoil.support.values import JsonObject, clip
 log = logging.getLogger(__name__)
 
 WRITE_PARAMETERS = {
-    "run": parameter("string", "From begin_run."),
+    "run": parameter("string", "From begin_run.", minLength=1),
     "idempotency_key": parameter("string", "Makes a repeat safe.", minLength=1, maxLength=200),
     "depends_on": parameter("array", "Effect ids.", maxItems=1000),
 }
@@ -91,7 +91,9 @@ class Catalogue:
         earlier = self._offers[tool.name].backends if tool.name in self._offers else {}
         backends = {**earlier, tool.chosen_by[1] if tool.chosen_by else "": backend}
         offered = _with_choice(_with_shared_parameters(tool, backend), list(backends))
-        self._offers[tool.name] = Offer(offered, backends, Checker(tool.name, offered.input_schema))
+        reads = tool.profile.effect_class is EffectClass.READ
+        checker = Checker(tool.name, offered.input_schema, reads=reads)
+        self._offers[tool.name] = Offer(offered, backends, checker)
 
     def _renew(self, backend: LoadedBackend) -> None:
         """Replace a service's tools. A tool that breaks a rule is logged and left out."""

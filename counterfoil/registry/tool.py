@@ -82,16 +82,22 @@ class Tool:
 
 
 def parameter(kind: str, description: str = "", **keywords: Json) -> JsonObject:
-    """Build one property of an input schema. An array holds strings unless `items` is given."""
+    """Build one property of an input schema. An array holds non-empty strings by default."""
     if kind == "array":
-        keywords.setdefault("items", {"type": "string"})
+        keywords.setdefault("items", {"type": "string", "minLength": 1})
     if description:
         keywords["description"] = description
     return {"type": kind, **keywords}
 
 
 def parameters(required: JsonObject | None = None, /, **optional: JsonObject) -> JsonObject:
-    """Build an object schema that refuses unknown properties."""
+    """Build an object schema that refuses unknown properties.
+
+    An optional text cannot be empty, so "" means that it is not given, unless `minLength` is 0.
+    """
+    for name, option in optional.items():
+        if option.get("type") == "string":
+            optional[name] = {"minLength": 1, **option}
     schema: dict[str, Json] = {
         "type": "object",
         "properties": {**(required or {}), **optional},

@@ -43,6 +43,8 @@ class Workspace:
         """The variables that this process was started with."""
         self.roots = list(dict.fromkeys(roots))
         """Real paths of the folders that tools may use."""
+        self.absent: list[str] = []
+        """The roots that were not there at start-up. They are not scanned, or given to commands."""
         self.protected = list(dict.fromkeys(protected))
         """Paths that no tool reads, writes, moves or deletes."""
         self.code: dict[Code, str] = {}
@@ -53,6 +55,7 @@ class Workspace:
         """Let the tools work in a folder."""
         if (real := os.path.realpath(folder)) not in self.roots:
             self.roots.append(real)
+            self.absent += [] if os.path.isdir(real) else [real]
 
     def protect(self, path: Path) -> None:
         """Keep the file tools from reading, writing, moving or deleting a path."""

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from anyio.abc import TaskGroup
 from mcp import MCPError, types
@@ -19,6 +19,7 @@ from counterfoil.presentation.paging import FIRST_PAGE
 from counterfoil.presentation.writes import work_json
 from counterfoil.registry.contract import Reading
 from counterfoil.server import ledger_tools, truncation
+from counterfoil.server.client_roots import ClientRoots
 from counterfoil.server.elicitation import ApprovalDialog, Context, Work
 from counterfoil.server.ledger_tools import LedgerTool
 from counterfoil.server.long_work import heartbeat, run_in_background
@@ -36,6 +37,8 @@ from counterfoil.support.values import JsonObject, clip, encodable
 log = logging.getLogger(__name__)
 
 _ERROR_CHARACTERS = 20_000
+_OLDER_NAMES = {"read_file": "read_text_file"}
+"""Names that the reference filesystem server has deprecated. They work, but are not listed."""
 
 
 class ReviewPage(Protocol):
@@ -47,11 +50,21 @@ class ReviewPage(Protocol):
         """Get the person to the page, starting it among these tasks if it is not running."""
 
 
-def build(api: Api, background: TaskGroup, page: ReviewPage, *, for_team: bool) -> Server[Any]:
-    """Build the MCP server. With `for_team`, each request acts as the holder of its token."""
+def build(
+    api: Api,
+    background: TaskGroup,
+    page: ReviewPage,
+    *,
+    for_team: bool,
+    roots: ClientRoots | None = None,
+) -> Server[Any]:
+    """Build the MCP server. With `for_team`, each request acts as the holder of its token.
+
+    With `roots`, calls go to the API that is opened on the client's roots.
+    """
 
     def api_of_caller() -> Api:
-        return _for_the_token(api) if for_team else api
+        return _for_the_token(api) if for_team else roots.api if roots else api
 
     changes = ToolListChanges(background)
     handlers = _Handlers(api, api_of_caller, background, changes, page)
@@ -62,9 +75,9 @@ def build(api: Api, background: TaskGroup, page: ReviewPage, *, for_team: bool) 
         version=__version__,
         instructions=ledger_tools.LEAN_INSTRUCTIONS if is_lean else ledger_tools.INSTRUCTIONS,
         on_list_tools=handlers.list_tools,
-        on_call_tool=handlers.call_tool,
+        on_call_tool=roots.before(handlers.call_tool, _error) if roots else handlers.call_tool,
         on_list_prompts=prompts.listing,
-        on_get_prompt=prompts.get,
+        on_get_prompt=roots.before(prompts.get, _refuse) if roots else prompts.get,
         on_subscriptions_listen=changes.listen if api.tools.may_change else None,
     )
     if api.tools.may_change:
@@ -119,6 +132,8 @@ class _Handlers:
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         api, name = self._api_of_caller().through_client(_client(context)), params.name
+        if name in _OLDER_NAMES and not api.tools.offers(name):
+            params = params.model_copy(update={"name": (name := _OLDER_NAMES[name])})
         if name not in self._own and not api.tools.offers(name):
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named '{clip(name, 80)}'.")
         try:
@@ -202,6 +217,10 @@ def _result(value: Reading | JsonObject) -> types.CallToolResult:
         return types.CallToolResult(content=blocks, structured_content=value.value or None)
     block: Any = value.media or types.TextContent(text=value.text)
     return types.CallToolResult(content=[block], structured_content=value.value)
+
+
+def _refuse(failure: Failure) -> NoReturn:
+    raise MCPError(types.INVALID_REQUEST, str(failure))
 
 
 def _error(failure: Failure) -> types.CallToolResult:

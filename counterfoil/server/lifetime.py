@@ -11,6 +11,7 @@ from mcp.server import Server
 
 from counterfoil.engine.api import Api
 from counterfoil.server import handlers
+from counterfoil.server.client_roots import ClientRoots
 
 
 def tune_garbage_collector() -> None:
@@ -26,14 +27,15 @@ def tune_garbage_collector() -> None:
 
 @asynccontextmanager
 async def running(
-    api: Api, page: handlers.ReviewPage, *, for_team: bool = False
+    api: Api, page: handlers.ReviewPage, *, for_team: bool = False, roots: ClientRoots | None = None
 ) -> AsyncIterator[Server[Any]]:
     """Yield an MCP server with no transport yet, and run background work until the block ends."""
     background = anyio.create_task_group()
     # Build before entering the group, so that a failure is not wrapped in an exception group.
-    server = handlers.build(api, background, page, for_team=for_team)
+    server = handlers.build(api, background, page, for_team=for_team, roots=roots)
     async with background:
         # In its own task, so that it never delays `tools/list`.
-        background.start_soon(partial(api.process.do_background_work, for_team=for_team))
+        if roots is None:
+            background.start_soon(partial(api.process.do_background_work, for_team=for_team))
         yield server
         background.cancel_scope.cancel()

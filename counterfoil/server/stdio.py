@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import BinaryIO
 
@@ -19,6 +20,7 @@ from mcp.shared.message import SessionMessage
 from counterfoil.engine.api import Api
 from counterfoil.engine.api.process import Process
 from counterfoil.server import sdk_shim
+from counterfoil.server.client_roots import ClientRoots, Opener
 from counterfoil.server.handlers import ReviewPage
 from counterfoil.server.incoming_message import IncomingMessage, error_reply
 from counterfoil.server.lifetime import running, tune_garbage_collector
@@ -32,14 +34,18 @@ LINGER_SECONDS = 10.0
 _READ_BYTES = 256 * 1024
 
 
-async def serve(api: Api, page: ReviewPage) -> None:
-    """Answer one client's requests until it closes standard input."""
+async def serve(api: Api, page: ReviewPage, open_on_roots: Opener | None = None) -> None:
+    """Answer one client's requests until it closes standard input.
+
+    With `open_on_roots`, `api` only lists the tools, and calls act on the client's roots.
+    """
     tune_garbage_collector()
-    async with running(api, page) as server:
+    asking = ClientRoots.around(api, open_on_roots) if open_on_roots else nullcontext()
+    async with asking as roots, running(api, page, roots=roots) as server:
         on_pipes, source = _on_pipes(), _take_input()
         pipes = await _Pipes.open(source) if on_pipes else None
         read = pipes.read if pipes else partial(to_thread.run_sync, source.read, _READ_BYTES)
-        lines = _Lines(read, at_end=partial(_exit_soon, api.process))
+        lines = _Lines(read, at_end=lambda: _exit_soon((roots.api if roots else api).process))
         async with sdk_shim.stdio_streams(lines, pipes) as (incoming, replies):
             lines.replies = replies
             await server.run(incoming, replies, server.create_initialization_options())

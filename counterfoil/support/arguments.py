@@ -1,13 +1,11 @@
 """Checking a call's arguments against its tool's schema."""
 
-import json
 from collections.abc import Container
-from contextlib import suppress
 from functools import cached_property
 from math import isfinite
 from typing import TYPE_CHECKING
 
-from counterfoil.support import schema_errors
+from counterfoil.support import schema_errors, untidy_arguments
 from counterfoil.support.errors import Failure
 from counterfoil.support.json_size import MAX_DEPTH, Meter, TooDeep
 from counterfoil.support.schema_errors import Place
@@ -21,9 +19,10 @@ MAX_ITEMS = 100_000
 
 
 class Checker:
-    """Checks and repairs the arguments of one tool."""
+    """Checks and repairs the arguments of one tool. Every call passes through one."""
 
-    def __init__(self, tool: str, schema: JsonObject) -> None:
+    def __init__(self, tool: str, schema: JsonObject, *, reads: bool = False) -> None:
+        self._reads = reads
         self._tool = tool
         self._schema = schema
 
@@ -39,7 +38,14 @@ class Checker:
 
         The values of the `pending` arguments are not known yet, and are not judged.
         """
-        repaired: dict[str, Json] = self._repair(dict(arguments), self._schema, (), Meter())
+        schema, declared = self._schema, self._schema.get("properties", {})
+        given = untidy_arguments.without_clients_fields(arguments, declared)
+        if pending:
+            schema = {
+                **schema,
+                "properties": {k: v for k, v in declared.items() if k not in pending},
+            }
+        repaired: dict[str, Json] = self._repair(given, schema, (), Meter())
         if self._has_only_free_text(repaired):
             return repaired
         for error in self._validator.iter_errors(repaired):
@@ -49,7 +55,7 @@ class Checker:
 
     @cached_property
     def _free_text_names(self) -> set[str]:
-        """The arguments that take any string. Empty if the schema relates arguments to others."""
+        """The arguments that take any text. Empty if the schema relates arguments to others."""
         if not self._schema.keys() <= {"type", "properties", "required", "additionalProperties"}:
             return set()
         properties = self._schema.get("properties", {})
@@ -60,30 +66,29 @@ class Checker:
 
         Most calls are like that. The validator would add about 7% to a small read.
         """
-        texts = {name for name, value in arguments.items() if isinstance(value, str)}
+        texts = {name for name, value in arguments.items() if value and isinstance(value, str)}
         complete = texts.issuperset(self._schema.get("required", ()))
         return complete and bool(texts) and arguments.keys() <= texts & self._free_text_names
 
     def _repair(self, value: Json, schema: Json, place: Place, parsed: Meter) -> Json:
-        """Correct what clients do to arguments: JSON sent as a string, and null for "not given"."""
+        """Apply the rules of `untidy_arguments` to a value and to all that it holds."""
         if len(place) > MAX_DEPTH:
             raise TooDeep
         if not isinstance(schema, dict):
             schema = {}
+        if place and schema:
+            value = untidy_arguments.reshaped(value, schema, place[-1], parsed)
+            schema = untidy_arguments.form_for(value, schema)
         if isinstance(value, str):
-            if "string" in schema.get("type", "string"):
-                self._check_length(value, "maxLength", schema.get("maxLength"), place)
-                return self._text(value)
-            with suppress(ValueError, RecursionError):
-                parsed.add(value.encode())
-                value = json.loads(value)
+            self._check_length(value, "maxLength", schema.get("maxLength"), place)
+            return self._text(value)
         if isinstance(value, list):
             self._check_length(value, "maxItems", schema.get("maxItems", MAX_ITEMS), place)
             items = schema.get("items")
             return [self._repair(v, items, (*place, at), parsed) for at, v in enumerate(value)]
         if isinstance(value, dict):
             known = schema.get("properties", {})
-            given = {k: v for k, v in value.items() if v is not None or _takes_null(known.get(k))}
+            given = {k: v for k, v in value.items() if not self._is_unused(k, v, schema)}
             limit = schema.get("maxProperties", MAX_ITEMS)
             self._check_length(given, "maxProperties", limit, place)
             return {
@@ -96,6 +101,20 @@ class Checker:
         if isinstance(value, float) and schema.get("type") == "integer" and value.is_integer():
             return int(value)
         return value
+
+    def _is_unused(self, name: str, value: Json, around: JsonObject) -> bool:
+        """Whether a field is an option that was left blank.
+
+        A blank that the schema takes is a real value, since it may be meant to clear something.
+        """
+        schema = around.get("properties", {}).get(name)
+        if schema is None or not untidy_arguments.is_blank(value):
+            return False
+        if name in around.get("required", ()):
+            return False
+        return (self._reads and value == "") or not self._validator.evolve(schema=schema).is_valid(
+            value
+        )
 
     def _check_length(self, value: Json, keyword: str, limit: int | None, place: Place) -> None:
         """Check a size limit first, because the validator would go through the whole value."""
@@ -116,9 +135,6 @@ class Checker:
 
 
 def _takes_any_text(schema: Json) -> bool:
-    is_plain = isinstance(schema, dict) and schema.keys() <= {"type", "description"}
-    return is_plain and schema.get("type") == "string"
-
-
-def _takes_null(schema: Json) -> bool:
-    return not isinstance(schema, dict) or "null" in schema.get("type", "null")
+    """Whether a schema takes every string that is not empty."""
+    is_plain = isinstance(schema, dict) and schema.keys() <= {"type", "description", "minLength"}
+    return is_plain and schema.get("type") == "string" and schema.get("minLength", 0) <= 1

@@ -2,9 +2,11 @@ import gc
 import logging
 import os
 import sys
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import click
@@ -24,6 +26,8 @@ from counterfoil.support.network import is_this_machine
 from counterfoil.support.paths import within
 
 Listening = tuple[str, int]
+_NEED_FOLDERS = {"git", "shell", "capture"}
+"""The sections of a configuration that name nothing to serve by themselves."""
 
 
 def _listening(
@@ -70,11 +74,14 @@ def command(
     places = setup()
     if client_project:
         folders = (_client_project(places, lean=lean), *folders)
-    opening = open_targets(places, folders, sqlite, git, shell, lean=lean)
+    open_on = partial(open_targets, places, sqlite=sqlite, git=git, shell=shell, lean=lean)
     logging.basicConfig(level=logging.WARNING, format="counterfoil: %(message)s")
 
     async def work() -> None:
         settings = places.settings.general
+        is_told = folders or sqlite or places.settings.sections.keys() - _NEED_FOLDERS
+        asks_client = not (is_told or http or sys.stdin.isatty())
+        opening = _stand_in(open_on) if asks_client else open_on(folders)
         async with opening as api, _exporting(places, settings.telemetry):
             if http:
                 await _over_http(api, places, http, settings.http, takes_tokens=not no_auth)
@@ -84,10 +91,22 @@ def command(
                 gc.disable()
                 from counterfoil.server.stdio import serve
 
-                await serve(api, OnDemand(partial(open_for_person, places)))
+                page = OnDemand(partial(open_for_person, places))
+                await serve(api, page, open_on if asks_client else None)
 
     # The standard event loop takes a third of a small call's time. Windows has no uvloop.
     run(work, uvloop=sys.platform != "win32")
+
+
+@asynccontextmanager
+async def _stand_in(
+    open_on: Callable[[Sequence[str]], AbstractAsyncContextManager[Api]],
+) -> AsyncIterator[Api]:
+    """Open an API that has the right tools, and no folder for them to act on."""
+    async with AsyncExitStack() as stack:
+        with TemporaryDirectory(prefix="counterfoil-") as folder:
+            api = await stack.enter_async_context(open_on([folder]))
+        yield api
 
 
 def _client_project(places: Setup, *, lean: bool) -> str:

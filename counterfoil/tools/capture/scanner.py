@@ -84,6 +84,9 @@ class Scanner:
 
     def _look_at_root(self, root: str) -> None:
         """Note a root's own mode, or that it is gone. It has no stamp, and is always listed."""
+        if root in self._workspace.absent:
+            # A drive that is plugged in during a command would seem to have been filled by it.
+            return
         node, (outer, name) = node_at(root), os.path.split(root)
         is_there = node is not None and node.kind == "folder"
         entry = Entry(_with_attributes(root, node), Kept.DESCRIBED) if node and is_there else None

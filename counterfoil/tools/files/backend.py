@@ -1,5 +1,6 @@
 """The files backend, and the plugin that opens it."""
 
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -28,8 +29,11 @@ from counterfoil.tools.files.unit import Unit
 from counterfoil.tools.files.versions import FileVersions
 from counterfoil.tools.files.view import View
 
+log = logging.getLogger(__name__)
+
 _WALKS = ("directory_tree", "search_files", "search_text")
 _WALKS_AT_ONCE = 2
+_SKIPPING = {"offset", "tail", "start_line"}
 
 
 class _FilesSettings(Settings):
@@ -42,16 +46,22 @@ class FilesPlugin:
     write_tools = names_of_writes(TOOLS)
 
     def open(self, section: Section, workspace: Workspace) -> Sequence[Backend]:
-        for number, given in enumerate(parse(_FilesSettings, section).roots, 1):
-            folder = section.folder / os.path.expanduser(given)
+        roots = parse(_FilesSettings, section).roots
+        folders = [section.folder / os.path.expanduser(given) for given in roots]
+        # A missing root stays a root, so that the project and relative paths keep their meaning.
+        has_one_to_serve = any(map(os.path.isdir, folders))
+        for number, (given, folder) in enumerate(zip(roots, folders, strict=True), 1):
             problem = None
-            if not given or not os.path.isdir(folder):
+            is_missing = has_one_to_serve and not os.path.exists(folder)
+            if not given or not (is_missing or os.path.isdir(folder)):
                 problem = f"{folder if given else 'an empty path'} is not a folder"
             elif any(within(os.path.realpath(folder), own) for own in workspace.protected):
                 problem = f"{folder} is inside Counterfoil's own state"
             if problem:
                 raise misconfigured(section.origin, f"files.roots[{number}]", problem)
             workspace.add_root(folder)
+        for root in workspace.absent:
+            log.warning("%s is not there. Its drive may be unplugged. The rest is served.", root)
         return [Files(workspace)] if workspace.roots else []
 
     def reopen(self, definition: Json, workspace: Workspace, today: Today) -> Backend:
@@ -78,7 +88,7 @@ class Files:
 
     async def read(self, call: Call) -> Reading:
         paths = Paths(self._workspace, View())
-        if call.tool == "read_text_file" and not {"offset", "tail"} & call.arguments.keys():
+        if call.tool == "read_text_file" and not _SKIPPING & call.arguments.keys():
             # This reads at most one page, which is quicker than switching to a thread and back.
             return run_read(paths, call)
         limiter = self._walkers if call.tool in _WALKS else None

@@ -16,9 +16,10 @@ _GLOB = parameter("string", maxLength=1000)
 _EXCLUDE = parameter("array", items=_GLOB, maxItems=200)
 _EDIT = parameters(
     {
-        "oldText": parameter("string", "Must match exactly one place."),
+        "oldText": parameter("string", "Must match one place, unless replaceAll."),
         "newText": _TEXT,
-    }
+    },
+    replaceAll=parameter("boolean"),
 )
 
 
@@ -35,6 +36,8 @@ TOOLS = (
             _PATH,
             head=parameter("integer", "The first N lines.", minimum=0),
             tail=parameter("integer", "The last N lines.", minimum=0),
+            start_line=parameter("integer", "From 1.", minimum=0),
+            end_line=parameter("integer", minimum=0),
             encoding=_ENCODING,
             offset={**_OFFSET, "description": "A result's next_offset."},
         ),

@@ -30,6 +30,9 @@ def findings(paths: Paths) -> Iterator[Finding]:
     """Report whether each root is usable, and which git hooks could run the agent's code."""
     trees: list[Path] = []
     for root in map(Path, paths.roots):
+        if not os.path.exists(root):
+            yield Finding("warning", f"{root} is not there. Its drive may be unplugged.")
+            continue
         if not os.access(root, os.R_OK | os.X_OK):
             yield Finding("error", f"{root} cannot be read.")
             continue

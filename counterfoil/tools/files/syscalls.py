@@ -48,9 +48,19 @@ def identity(path: str) -> str:
 
     The birth time is given only on Linux, which reuses a freed inode number for the next folder.
     """
-    born = ""
+    born = _birth(path)
+    return f"{os.lstat(path).st_ino}:" + ("{}.{:09}".format(*born) if born else "")
+
+
+def birth_time(path: str) -> float | None:
+    """Return when a file was created, in seconds, if its volume records that."""
+    born = _birth(path)
+    return born[0] + born[1] / 1e9 if born else getattr(os.stat(path), "st_birthtime", None)
+
+
+def _birth(path: str) -> tuple[int, int] | None:
     facts = ctypes.create_string_buffer(_STATX_BYTES)
     if _STATX and _STATX(_CURRENT_FOLDER, os.fsencode(path), _NO_FOLLOW, _BIRTH_TIME, facts) == 0:
         mask, seconds, nanoseconds = _MASK_AND_BIRTH.unpack_from(facts)
-        born = f"{seconds}.{nanoseconds:09}" if mask & _BIRTH_TIME else ""
-    return f"{os.lstat(path).st_ino}:{born}"
+        return (seconds, nanoseconds) if mask & _BIRTH_TIME else None
+    return None

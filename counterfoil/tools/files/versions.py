@@ -78,7 +78,7 @@ def _version(node: Node | None, **more: Json) -> Version:
 def restore_file(build: Builder, arguments: JsonObject) -> Change:
     """Make a path hold a version. A file that is still there keeps its mode and owner."""
     paths, view = build.paths, build.view
-    path = paths.resolve(arguments["path"], follow=False)
+    path = paths.resolve(arguments["path"], follow=False, exact=True)
     wanted = Node(*arguments["node"]) if "node" in arguments else None
     if {view.kind(path), wanted and wanted.kind} - {"file", "link", None}:
         raise Failure(

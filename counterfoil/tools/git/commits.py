@@ -34,9 +34,14 @@ def names_in(repo: Repository, arguments: JsonObject) -> list[str]:
     folder, names = lookup.folder_of(repo.stage, arguments), []
     for given in arguments.get("paths", [repo.top]):
         relative = given and not given.startswith("~/")
-        path = repo.stage.paths.resolve(
-            os.path.join(folder, given) if relative else given, follow=False
-        )
+        typed = os.path.join(folder, given) if relative else given
+        path = repo.stage.paths.resolve(typed, follow=False)
+        # A deleted file keeps its name in git, even if a look-alike has taken its place.
+        if (exact := repo.stage.paths.resolve(typed, follow=False, exact=True)) != path:
+            is_known = within(exact, repo.top) and repo.entries(
+                repo.tip(repo.head), [repo.name(exact)]
+            )
+            path = exact if is_known else path
         if not within(path, repo.top):
             raise Failure("invalid_arguments", f"{path} is not in the repository at {repo.top}.")
         names.append(repo.name(path))

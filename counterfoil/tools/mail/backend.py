@@ -32,7 +32,10 @@ from counterfoil.tools.mail.message import MAX_RECIPIENTS, OutgoingMail, outline
 from counterfoil.tools.mail.settings import Account, account_of
 
 MAX_ATTACHED_BYTES = 50 * 1024 * 1024
-_ADDRESSES: Json = {"items": parameter("string", maxLength=1000), "maxItems": MAX_RECIPIENTS}
+_ADDRESSES: Json = {
+    "items": parameter("string", minLength=1, maxLength=1000),
+    "maxItems": MAX_RECIPIENTS,
+}
 _INPUT = parameters(
     {
         "to": parameter(
@@ -44,6 +47,11 @@ _INPUT = parameters(
     cc=parameter("array", **_ADDRESSES),
     bcc=parameter("array", **_ADDRESSES),
     attachments=parameter("array", "Paths of files. They go as they are now.", maxItems=100),
+    in_reply_to=parameter(
+        "string",
+        "The Message-ID of the mail that this answers, after those in its References if known.",
+        maxLength=20_000,
+    ),
 )
 
 

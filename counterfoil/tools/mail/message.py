@@ -1,6 +1,7 @@
 """A mail as the ledger records it, and as it is shown to a person."""
 
 import codecs
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ FORMAT = 1
 MAX_RECIPIENTS = 100
 _FIELDS = ("to", "cc", "bcc")
 _EXCERPT_BYTES = 4000
+# Visible ASCII without angle brackets, and short enough to fit on a header's line.
+_MESSAGE_ID = re.compile(r"(?=.{3,900}$)[!-;=?A-~]+@[!-;=?-~]+")
 
 
 class Attachment(NamedTuple):
@@ -44,6 +47,8 @@ class OutgoingMail:
     body: str
     """The digest of the blob that holds the text."""
     attachments: list[Attachment]
+    thread: list[str]
+    """The Message-IDs of the earlier mails, oldest first. This mail answers the last."""
 
     @classmethod
     def of_call(cls, call: Call, sender: Mailbox, blobs: Blobs) -> "OutgoingMail":
@@ -56,8 +61,9 @@ class OutgoingMail:
             subject = addresses.one_line(given["subject"])
         except ValueError as why:
             raise Failure("invalid_arguments", f"send_email, at subject: {why}.") from None
+        thread = _thread(given.get("in_reply_to", ""))
         body = blobs.put(_with_plain_line_ends(given["body"]).encode())
-        return cls(call.effect, sender, fields, subject, body, _attachments(call))
+        return cls(call.effect, sender, fields, subject, body, _attachments(call), thread)
 
     @classmethod
     def from_json(cls, stored: Json) -> "OutgoingMail":
@@ -69,6 +75,7 @@ class OutgoingMail:
             stored["subject"],
             stored["body"],
             [Attachment(*attachment) for attachment in stored["attachments"]],
+            stored.get("thread", []),
         )
 
     def to_json(self) -> Json:
@@ -82,6 +89,8 @@ class OutgoingMail:
             "subject": self.subject,
             "body": self.body,
             "attachments": self.attachments,
+            # Left out when empty, because the Message-IDs of recorded mail are digests of this.
+            **({"thread": self.thread} if self.thread else {}),
         }
 
     @property
@@ -108,7 +117,7 @@ class OutgoingMail:
             text = body.read().decode()
         return Message(
             self.summary,
-            _headers(self.sender, self.fields, self.subject),
+            _headers(self.sender, self.fields, self.subject, " ".join(self.thread)),
             text,
             [_enclosure(attachment, blobs) for attachment in self.attachments],
         )
@@ -125,7 +134,7 @@ def outline(call: Call, sender: Mailbox, blobs: Blobs) -> Message:
     subject = visible(given["subject"])
     return Message(
         _summary([address for name in _FIELDS for address in fields[name]], subject, attachments),
-        _headers(sender, fields, subject),
+        _headers(sender, fields, subject, visible(given.get("in_reply_to", ""))),
         _with_plain_line_ends(given["body"]),
         [_enclosure(attachment, blobs) for attachment in attachments],
     )
@@ -150,10 +159,23 @@ def _summary(recipients: Sequence[str], subject: str, attachments: Sequence[Atta
 
 
 def _headers(
-    sender: Mailbox, fields: Mapping[str, Sequence[Mailbox | str]], subject: str
+    sender: Mailbox, fields: Mapping[str, Sequence[Mailbox | str]], subject: str, thread: str
 ) -> list[tuple[str, str]]:
     recipients = [(name.capitalize(), str(box)) for name in _FIELDS for box in fields[name]]
-    return [("From", str(sender)), *recipients, ("Subject", subject)]
+    reply = [("In reply to", thread)] if thread else []
+    return [("From", str(sender)), *recipients, ("Subject", subject), *reply]
+
+
+def _thread(given: str) -> list[str]:
+    """Parse a series of Message-IDs. Nothing but those can reach a header."""
+    names = [word.removeprefix("<").removesuffix(">") for word in given.split()]
+    if (odd := next((name for name in names if not _MESSAGE_ID.fullmatch(name)), None)) is not None:
+        raise Failure(
+            "invalid_arguments",
+            f"send_email, at in_reply_to: '{visible(clip(odd, 100))}' is not a Message-ID.",
+            hint="Copy the Message-ID of the mail that this answers, such as <a1@example.com>.",
+        )
+    return [f"<{name}>" for name in names]
 
 
 def _mailbox(field: str, given: str) -> Mailbox:

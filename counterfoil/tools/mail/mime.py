@@ -36,6 +36,8 @@ def compose(mail: OutgoingMail, blobs: Blobs) -> bytes:
         "To": ",\r\n ".join(map(_mailbox, mail.fields["to"])),
         "Cc": ",\r\n ".join(map(_mailbox, mail.fields["cc"])),
         "Subject": _text(mail.subject),
+        "In-Reply-To": mail.thread[-1] if mail.thread else "",
+        "References": "\r\n ".join(mail.thread),
     }
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value)
     content: Message = MIMEBase("text", "plain")

@@ -44,9 +44,10 @@ def around(workspace: Workspace, caches: Sequence[str], *, network: bool) -> Lim
     code = (place.path for place in workspace.code if place.path not in workspace.roots)
     guarded = {package, *code, *_guarded_in_roots(workspace)}
     real = {os.path.realpath(path) for path in guarded if os.path.exists(path)}
-    wanted = (os.path.join(root, name) for root in workspace.roots for name in _WATCHED_BY_CLIENTS)
+    roots = [root for root in workspace.roots if root not in workspace.absent]
+    wanted = (os.path.join(root, name) for root in roots for name in _WATCHED_BY_CLIENTS)
     return Limits(
-        writable=[*workspace.roots, *filter(os.path.isdir, caches)],
+        writable=[*roots, *filter(os.path.isdir, caches)],
         network=network,
         read_only=sorted(path for path in real - own if workspace.root_of(path)),
         hidden=sorted(own - {package}),

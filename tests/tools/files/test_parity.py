@@ -51,6 +51,8 @@ CALLS = [
         for name in (*TEXTS, "link")
         for part in ({}, *({end: n} for end in ("head", "tail") for n in (0, 1, 2, 3, 500)))
     ),
+    ("read_file", {"path": "a.txt", "head": 2}),
+    ("read_text_file", {"path": "a.txt", "toolCallId": "call_1"}),
     ("read_multiple_files", {"paths": ["a.txt", "empty", "./src/../crlf.txt"]}),
     *(("read_media_file", {"path": name}) for name in FILES if name.startswith("media/")),
     *(
@@ -108,10 +110,9 @@ def test_reads_give_the_references_results(servers, tool):
 
 
 @pytest.mark.parametrize("path", ["a.txt", "src", "link"])
-def test_file_info_is_the_references_but_for_the_birth_time_and_the_zones_name(servers, path):
+def test_file_info_is_the_references_but_for_the_zones_name(servers, path):
     def facts(result):
-        lines = result.content[0].text.splitlines()
-        return [line.partition(" (")[0] for line in lines if not line.startswith("created:")]
+        return [line.partition(" (")[0] for line in result.content[0].text.splitlines()]
 
     rig, reference = servers
     theirs = reference("call_tool", "get_file_info", {"path": path})

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tests.harness.rig import step
 from tests.harness.smtp import ALLOW
 
 LETTER = {"to": ["ana@example.com"], "subject": "Hello", "body": "Hi.\n"}
@@ -119,3 +120,25 @@ def test_attachments_keep_their_names_and_bytes(rig, send, postbox):
     message = send(attachments=[*files, "two\nlines.txt"])
     assert postbox.attached == [*files.items(), ("two\\nlines.txt", b"1")]
     assert next(message.iter_attachments()).get_content_type() == "application/pdf"
+
+
+def test_a_reply_joins_its_thread(rig, send):
+    message = send(in_reply_to="a1@example.com")
+    assert message["In-Reply-To"] == message["References"] == "<a1@example.com>"
+    thread = [f"<{number}+{'x' * 60}=@mail.example.com>" for number in range(40)]
+    message = send(in_reply_to="\r\n ".join(thread))
+    assert (message["In-Reply-To"], message["References"].split()) == (thread[-1], thread)
+    assert thread[-1] in str(rig.stage(step("send_email", **LETTER, in_reply_to=thread[-1])))
+
+
+def test_only_message_ids_reach_the_headers_of_a_reply(rig, send):
+    for given in ("<a@b>\r\nBcc: x@example.org", "a@b\0", "<é@b>", "a@b><c@d", "a" * 999 + "@b"):
+        error = rig.refused("send_email", **LETTER, in_reply_to=given)
+        assert "is not a Message-ID" in error.text
+    message = send(in_reply_to="<a@b>\r\nBcc:x@example.org")
+    assert sorted(message.keys()) == sorted([*HEADERS, "In-Reply-To", "References"])
+
+
+def test_one_address_is_a_list_of_one_and_blank_options_are_unused(send, postbox):
+    send(to='"Lima, Ana" <ana@example.com>', cc="", bcc=[""], attachments="", in_reply_to="")
+    assert postbox.envelopes[-1].rcpt_tos == ["ana@example.com"]

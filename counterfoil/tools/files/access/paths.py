@@ -12,6 +12,7 @@ from counterfoil.support.paths import within
 from counterfoil.support.values import clip, encodable
 from counterfoil.tools.files.access import path_mistakes
 from counterfoil.tools.files.access.loaded_files import LoadedFiles
+from counterfoil.tools.files.access.look_alikes import LookAlikes
 from counterfoil.tools.files.access.protection import Protection
 from counterfoil.tools.files.git.checkouts import Checkouts
 from counterfoil.tools.files.nodes import Kind
@@ -42,6 +43,7 @@ class Paths:
         self.protection = Protection(workspace, view, self.real_path)
         self.loaded = LoadedFiles(workspace, view, self.real_path)
         self.checkouts = Checkouts(workspace, view, self.protection.git)
+        self._look_alikes = LookAlikes(view, self.real_path)
 
     def forget(self) -> None:
         """Clear the checks' caches.
@@ -52,20 +54,35 @@ class Paths:
         self.checkouts.forget()
         self.loaded.forget()
 
-    def resolve(self, given: str, *, follow: bool = True) -> str:
+    def resolve(self, given: str, *, follow: bool = True, exact: bool = False) -> str:
         """Return the real path, or raise if it is outside the roots or may not be read.
 
-        With `follow` off, a link at the end of the path is not followed.
+        With `follow` off, a link at the end of the path is not followed. A missing name means
+        the existing one that looks like it, unless `exact` says that it was recorded, not typed.
         """
-        path = self._follow_links(self.absolute(given), follow)
-        if self.root_of(path) is None:
+        path = self._follow_links(typed := self.absolute(given), follow)
+        is_in_doubt = not exact and self.view.kind(path) is None
+        if is_in_doubt and (respelt := self._look_alikes.respell(typed)) != typed:
+            path = self._follow_links(respelt, follow)
+        if (root := self.root_of(path)) is None:
             raise Failure(
                 "outside_roots",
                 f"{clip(given, 300)} leads outside the allowed directories.",
                 hint=f"Use a path inside {', '.join(self.roots)}.",
             )
+        # Otherwise a write would make the missing folders, where the drive is to be mounted.
+        self.check_present(root)
         self.protection.check_read(path)
         return path
+
+    def check_present(self, root: str) -> None:
+        """Raise if a root is not there now."""
+        if self.view.kind(root) is None:
+            raise Failure(
+                "not_found",
+                f"The allowed directory {root} is not there now. Its drive may be unplugged.",
+                hint="Ask the person to connect it, and try again.",
+            )
 
     def existing(self, given: str, kind: Kind | None = None, *, follow: bool = True) -> str:
         """Like `resolve`, but the path must exist, and be of the given kind if there is one."""
@@ -132,7 +149,7 @@ class Paths:
             if name in (".", ".."):
                 current = os.path.dirname(current) if name == ".." else current
                 continue
-            if _CASE_MAY_FOLD or not name.isascii():
+            if _CASE_MAY_FOLD:
                 name = self._spelling(current, name)
             candidate = f"{current.rstrip(os.sep)}{os.sep}{name}"
             node = self.view.node(candidate)
@@ -146,10 +163,8 @@ class Paths:
         return current
 
     def _spelling(self, folder: str, name: str) -> str:
-        """Return a name as the folder spells it, so that no look-alike file is created."""
-        exists = self.view.kind(os.path.join(folder, name)) is not None
-        doubtful = _CASE_MAY_FOLD if exists else not name.isascii()
-        if not doubtful or self.view.kind(folder) != "folder":
+        """Return an existing name as the folder spells it, on a volume that ignores case."""
+        if self.view.kind(os.path.join(folder, name)) is None:
             return name
         try:
             names = self.view.listing(folder)
@@ -159,7 +174,7 @@ class Paths:
             return name
 
         def fold(text: str) -> str:
-            return unicodedata.normalize("NFC", text.casefold() if exists else text)
+            return unicodedata.normalize("NFC", text.casefold())
 
         twins = [entry for entry in names if fold(entry) == fold(name)]
         if len(twins) > 1:

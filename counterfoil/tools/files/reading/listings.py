@@ -27,7 +27,8 @@ _PUNCTUATION = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
 
 
 def list_allowed_directories(paths: Paths, arguments: JsonObject) -> Reading:
-    return page(["\n".join(("Allowed directories:", *paths.roots))], arguments)
+    roots = (root if paths.view.kind(root) else f"{root} (not there now)" for root in paths.roots)
+    return page(["\n".join(("Allowed directories:", *roots))], arguments)
 
 
 def list_directory(paths: Paths, arguments: JsonObject) -> Reading:

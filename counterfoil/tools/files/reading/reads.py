@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 from counterfoil.registry.contract import Call, Reading
 from counterfoil.support.errors import Failure
-from counterfoil.support.values import JsonObject, clip
-from counterfoil.tools.files import diffs
+from counterfoil.support.values import JsonObject, clip, counted
+from counterfoil.tools.files import diffs, syscalls
 from counterfoil.tools.files.access import masking
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.last_seen import NO_FILE, version_of
@@ -35,26 +35,41 @@ _MEDIA_TYPES = {
 
 def read_text_file(paths: Paths, call: Call) -> Reading:
     arguments = call.arguments
-    head, tail, offset = arguments.get("head"), arguments.get("tail"), arguments.get("offset", 0)
-    if head and tail:
-        raise Failure("invalid_arguments", "Give head or tail, not both.")
-    if (head or tail) and offset % PAGE_CHARACTERS:
+    tail, offset = arguments.get("tail"), arguments.get("offset", 0)
+    first, last = _range_asked_for(arguments)
+    is_part = bool(first > 1 or last or tail)
+    if is_part and offset % PAGE_CHARACTERS:
         raise Failure(
             "invalid_arguments",
             f"offset={offset} is not a next_offset. {ABOUT_OFFSET}",
-            hint="For lines in the middle of a file, give `head` the number of the last of them.",
+            hint="For lines in the middle of a file, give start_line and end_line.",
         )
     path, version = _about_to_read(paths, call.situation.caller, arguments["path"])
     chunks = _decoded(paths, path, arguments["path"], arguments.get("encoding"), tail)
-    found = page(
-        _head(chunks, head) if head else _tail(chunks, tail) if tail else chunks, arguments
-    )
+    if first > 1:
+        chunks = _from_line(chunks, first)
+    if last:
+        chunks = _head(chunks, last - first + 1)
+    found = page(_tail(chunks, tail) if tail else chunks, arguments)
     end = found.value.get("next_offset")
-    if (head or tail) and not offset and not end and paths.view.origin(path) == path:
+    if is_part and not offset and not end and paths.view.origin(path) == path:
         paths.last_seen.note_lines(call.situation.caller, path, version)
+    elif first > 1:
+        # The pages of a later part do not count towards reading the file from its start.
+        _note_read(paths, call.situation.caller, path, version, 0, 0)
     else:
         _note_read(paths, call.situation.caller, path, version, offset, end)
     return found
+
+
+def _range_asked_for(arguments: JsonObject) -> tuple[int, int | None]:
+    """Return the first and last line to read, counted from 1. An option that is 0 is not given."""
+    head, tail, first, last = map(arguments.get, ("head", "tail", "start_line", "end_line"))
+    if sum(map(bool, (head, tail, first or last))) > 1:
+        raise Failure("invalid_arguments", "Give head, or tail, or start_line and end_line.")
+    if first and last and last < first:
+        raise Failure("invalid_arguments", f"end_line={last} is before start_line={first}.")
+    return first or 1, last or head
 
 
 def _about_to_read(paths: Paths, reader: str, given: str) -> tuple[str, str]:
@@ -105,6 +120,20 @@ def _start_of_tail(source: BinaryIO, lines: int) -> int:
         if (lines := lines - len(after)) == 0:
             return position + len(before) + 1
     return 0
+
+
+def _from_line(chunks: Iterator[str], first: int) -> Iterator[str]:
+    """Yield the text from the start of a line. Raises if the text has no such line."""
+    feeds, is_unended = 0, False
+    for chunk in chunks:
+        to_skip = first - 1 - feeds
+        if (inside := chunk.count("\n")) >= to_skip and (rest := chunk.split("\n", to_skip)[-1]):
+            yield rest
+            yield from chunks
+            return
+        feeds, is_unended = feeds + inside, not chunk.endswith("\n")
+    lines = counted(feeds + is_unended, "line")
+    raise Failure("invalid_arguments", f"start_line={first} is past the end: the file has {lines}.")
 
 
 def _head(chunks: Iterator[str], lines: int) -> Iterator[str]:
@@ -200,7 +229,7 @@ def get_file_info(paths: Paths, arguments: JsonObject) -> Reading:
     info = os.stat(origin) if origin else None
     facts = {
         "size": info.st_size if info else node.size,
-        "created": _moment(getattr(info, "st_birthtime", None)),
+        "created": _moment(syscalls.birth_time(origin) if origin else None),
         "modified": _moment(info and info.st_mtime),
         "accessed": _moment(info and info.st_atime),
         "isDirectory": str(node.kind == "folder").lower(),

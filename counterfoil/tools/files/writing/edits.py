@@ -7,6 +7,7 @@ from itertools import chain, islice, repeat
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import JsonObject, clip, counted, size_text
 from counterfoil.tools.files.text import encodings
+from counterfoil.tools.files.writing import near_misses
 from counterfoil.tools.files.writing.indentation import Match, UnclearIndentation, reindent
 
 _ENDING = re.compile(r"\r?\n")
@@ -18,6 +19,8 @@ MAX_SEARCHED_BYTES = 2 * 1024**3
 LOOSE_SEARCHES = 16
 """How many searches an edit counts as if it has to ignore each line's indentation."""
 MAX_REINDENTED_LINES = 200_000
+MAX_REPLACED = 200_000
+"""The limit for the matches of one edit that has `replaceAll`."""
 
 
 class _Work:
@@ -80,13 +83,12 @@ def edit(path: str, data: bytes, edits: Sequence[JsonObject], named: str | None)
         raise encodings.not_text(path, encoding)
     for number, change in enumerate(edits, 1):
         work.note_growth(text)
-        text = _replace(
-            text, change["oldText"], change["newText"], f"Edit {number} of {path}", work
-        )
+        text = _replace(text, change, f"Edit {number} of {path}", work)
     return encodings.encode(text, encoding, errors)
 
 
-def _replace(text: str, old: str, new: str, label: str, work: _Work) -> str:
+def _replace(text: str, change: JsonObject, label: str, work: _Work) -> str:
+    old, new, everywhere = change["oldText"], change["newText"], change.get("replaceAll", False)
     if not old:
         raise Failure(
             "invalid_arguments",
@@ -95,19 +97,32 @@ def _replace(text: str, old: str, new: str, label: str, work: _Work) -> str:
         )
     # If the quote has a carriage return and matches exactly, its line endings are meant literally.
     literal = "\r" in old and old in text
-    if found := _find(text, old, label, any_ending=not literal and "\n" in old):
-        start, end = found
-        margin = _start_of_line(text, start)
-        if _lacks_indentation(text[margin:start], old, new):
-            start, new = margin, _indented(text, margin, old, new, label, work)
-    else:
+    spans = _find(text, old, label, any_ending=not literal and "\n" in old, everywhere=everywhere)
+    if not spans:
         start, end, new = _match_loosely(text, old, new, label, work)
-    new = new if literal else _with_endings(new, text, start, end)
-    return "".join((text[:start], new, text[end:]))
+        return "".join((text[:start], _with_endings(new, text, start, end), text[end:]))
+    pieces: list[str] = []
+    done, added, needs_fitting = 0, 0, _depends_on_its_line(old, new)
+    for start, end in spans:
+        fitted = new
+        if needs_fitting:
+            margin = _start_of_line(text, start)
+            work.spend(text.find("\n", end) % (len(text) + 1) - margin)
+            if margin >= done and text[margin:start].isspace() and old.partition("\n")[0].strip():
+                start, fitted = margin, _indented(text, margin, old, new, label, work)
+            fitted = fitted if literal else _with_endings(fitted, text, start, end)
+        pieces += (text[done:start], fitted)
+        done, added = end, added + len(fitted)
+        if added > encodings.MAX_TEXT_BYTES:
+            limit = size_text(encodings.MAX_TEXT_BYTES)
+            raise Failure("too_large", f"{label} would make the text longer than {limit}.")
+    return "".join((*pieces, text[done:]))
 
 
-def _find(text: str, old: str, label: str, *, any_ending: bool) -> tuple[int, int] | None:
-    """Return the span of a quote's only match, or `None`. Raises if it matches more than once.
+def _find(
+    text: str, old: str, label: str, *, any_ending: bool, everywhere: bool
+) -> list[tuple[int, int]]:
+    """Return the spans that match a quote. Raises if there are several, unless `everywhere`.
 
     This uses `str.find`, which unlike a regular expression takes linear time.
     """
@@ -115,14 +130,23 @@ def _find(text: str, old: str, label: str, *, any_ending: bool) -> tuple[int, in
     if any_ending:
         old = old.replace("\r\n", "\n")
         searched = text.replace("\r\n", "\n") if "\r" in text else text
-    if (start := searched.find(old)) < 0:
-        return None
-    if (again := searched.find(old, start + 1)) >= 0:
-        raise _ambiguous(label, searched.count("\n", 0, start), searched.count("\n", 0, again))
-    if len(searched) == len(text):
-        return start, start + len(old)
-    start = _skip(text, 0, start)
-    return start, _skip(text, start, len(old))
+    if (at := searched.find(old)) < 0:
+        return []
+    if not everywhere and (again := searched.find(old, at + 1)) >= 0:
+        above = searched.count("\n", 0, at), searched.count("\n", 0, again)
+        raise _ambiguous(label, *above, more=" To change every match, set replaceAll.")
+    if everywhere and searched.count(old) > MAX_REPLACED:
+        raise Failure("too_large", f"{label} matches more than {MAX_REPLACED:,} times.")
+    spans, passed, end = [], 0, 0
+    while at >= 0:
+        if len(searched) == len(text):
+            start, end = at, at + len(old)
+        else:
+            start = _skip(text, end, at - passed)
+            end = _skip(text, start, len(old))
+        spans.append((start, end))
+        at = searched.find(old, passed := at + len(old))
+    return spans
 
 
 def _skip(text: str, start: int, characters: int) -> int:
@@ -156,11 +180,7 @@ def _match_loosely(text: str, old: str, new: str, label: str, work: _Work) -> tu
     haystack, needle = _stripped(text[mark:]), _stripped(old.removesuffix("\n"))
     at = haystack.find(needle)
     if at < 0 or not old.strip():
-        raise Failure(
-            "not_found",
-            f"{label} matches nothing: {clip(old, 200)!r}.",
-            hint="Read the file again and quote its text exactly.",
-        )
+        raise near_misses.no_match(label, text, old)
     first = haystack.count("\n", 0, at)
     if (again := haystack.find(needle, at + 1)) >= 0:
         raise _ambiguous(label, first, haystack.count("\n", 0, again))
@@ -195,11 +215,11 @@ def _start_of_line(text: str, at: int) -> int:
     return text.rfind("\n", 0, at) + 1 or min(at, int(text.startswith("\ufeff")))
 
 
-def _lacks_indentation(skipped: str, old: str, new: str) -> bool:
-    """Whether a quote omits some of a line's indentation in a way that affects the result."""
+def _depends_on_its_line(old: str, new: str) -> bool:
+    """Whether the indentation or the ending of the line that a quote is on affects the result."""
     affects_others = "\n" in new or (old.endswith("\n") and not new)
     shifts = bool(new.strip()) and len(new) - len(new.lstrip()) > len(old) - len(old.lstrip())
-    return (affects_others or shifts) and skipped.isspace() and bool(old.partition("\n")[0].strip())
+    return affects_others or shifts
 
 
 def _indented(text: str, start: int, old: str, new: str, label: str, work: _Work) -> str:
@@ -238,10 +258,10 @@ def _lines_above(text: str, start: int, work: _Work) -> Iterator[str]:
         yield text[start:end]
 
 
-def _ambiguous(label: str, *lines_above: int) -> Failure:
+def _ambiguous(label: str, *lines_above: int, more: str = "") -> Failure:
     lines = " and ".join(str(count + 1) for count in lines_above)
     return Failure(
         "invalid_arguments",
         f"{label} matches more than once, at lines {lines}.",
-        hint="Quote more of the surrounding text, so that it matches once.",
+        hint=f"Quote more of the surrounding text, so that it matches once.{more}",
     )

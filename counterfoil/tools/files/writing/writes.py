@@ -113,7 +113,7 @@ def delete_path(build: Builder, arguments: JsonObject) -> Change:
 
 def move_file(build: Builder, arguments: JsonObject) -> Change:
     source = _checked_source(build, arguments["source"])
-    destination = _checked_destination(build, arguments["destination"], source)
+    destination = _checked_destination(build, arguments["destination"], source, renames=True)
     replaces = build.view.kind(destination) is not None
     if replaces and not arguments.get("overwrite"):
         more = " Pass overwrite=true only if it should be replaced."
@@ -221,9 +221,13 @@ def _checked_source(build: Builder, given: str) -> str:
     return path
 
 
-def _checked_destination(build: Builder, given: str, source: str) -> str:
+def _checked_destination(build: Builder, given: str, source: str, *, renames: bool = False) -> str:
     """Resolve and check the destination of a move or a copy."""
     path = build.paths.resolve(_checked_name(build, given), follow=False)
+    if renames and path == source:
+        # The new name may be the plain look-alike of the old one.
+        typed = os.path.join(os.path.dirname(path), os.path.basename(build.paths.absolute(given)))
+        path = build.paths.resolve(typed, follow=False, exact=True)
     _check_new(build, given, path)
     # As with `mv`, `lib/` is a folder's new name unless a folder `lib` exists to put it in.
     is_file = build.view.kind(source) != "folder"

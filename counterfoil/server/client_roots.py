@@ -1,0 +1,140 @@
+"""Serving the client's own MCP roots, when the server was given nothing to serve."""
+
+import logging
+import os
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+from mcp import MCPError, types
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from counterfoil.engine.api import Api
+from counterfoil.server.elicitation import Context
+from counterfoil.support.errors import Failure
+from counterfoil.support.paths import within
+
+log = logging.getLogger(__name__)
+
+Opener = Callable[[Sequence[str]], AbstractAsyncContextManager[Api]]
+"""Opens the API of a server on these folders."""
+P = TypeVar("P", types.CallToolRequestParams, types.GetPromptRequestParams)
+R = TypeVar("R")
+
+_ANSWER_SECONDS = 20.0
+_HOMES = re.compile(r"(/mnt/\w|\w:)?/(home|Users)(/[^/]+)?")
+_DISKS = re.compile(r"/(Volumes|mnt|(run/)?media(/[^/]+)?)/[^/]+")
+
+
+class ClientRoots:
+    """Asks the client for its roots at the first call, and keeps them until the server ends.
+
+    A client of the 2026 protocol can be asked only in the result of a call. Until then `api` is a
+    stand-in, which lists the tools and is never called.
+    """
+
+    def __init__(self, stand_in: Api, open_api: Opener, tasks: TaskGroup) -> None:
+        self.api = self._stand_in = stand_in
+        self._open_api = open_api
+        self._tasks = tasks
+        self._lock = anyio.Lock()
+        self._ended = anyio.Event()
+
+    @classmethod
+    @asynccontextmanager
+    async def around(cls, stand_in: Api, open_api: Opener) -> AsyncIterator["ClientRoots"]:
+        """Keep open, while the block runs, the API that the client's roots lead to."""
+        async with anyio.create_task_group() as tasks:
+            roots = cls(stand_in, open_api, tasks)
+            try:
+                yield roots
+            finally:
+                roots._ended.set()
+
+    def before(
+        self, handle: Callable[[Context, P], Awaitable[R]], refuse: Callable[[Failure], R]
+    ) -> Callable[[Context, P], Awaitable[R | types.InputRequiredResult]]:
+        """Wrap a handler so that it runs only once the roots are known."""
+
+        async def handler(context: Context, params: P) -> R | types.InputRequiredResult:
+            try:
+                async with self._lock:
+                    if self.api is self._stand_in:
+                        answer = await _ask(context, (params.input_responses or {}).get("roots"))
+                        if isinstance(answer, types.InputRequiredResult):
+                            return answer
+                        await self._tasks.start(self._serve, _usable(answer))
+            except Failure as failure:
+                return refuse(failure)
+            return await handle(context, params)
+
+        return handler
+
+    async def _serve(self, folders: Sequence[str], task_status: TaskStatus[None]) -> None:
+        async with self._open_api(folders) as api, anyio.create_task_group() as background:
+            self.api = api
+            background.start_soon(partial(api.process.do_background_work, for_team=False))
+            task_status.started()
+            await self._ended.wait()
+            background.cancel_scope.cancel()
+
+
+async def _ask(
+    context: Context, answer: object
+) -> Sequence[types.Root] | types.InputRequiredResult:
+    capabilities = context.session.client_capabilities
+    if capabilities is None or capabilities.roots is None:
+        return ()
+    if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+        try:
+            with anyio.fail_after(_ANSWER_SECONDS):
+                request = types.ListRootsRequest()
+                answer = await context.session.send_request(request, types.ListRootsResult)
+        except (MCPError, TimeoutError, ValueError) as error:
+            log.warning("The client did not list its roots: %r", error)
+    elif answer is None:
+        requests: Any = {"roots": types.ListRootsRequest()}
+        return types.InputRequiredResult(input_requests=requests)
+    return answer.roots if isinstance(answer, types.ListRootsResult) else ()
+
+
+def _usable(roots: Sequence[types.Root]) -> list[str]:
+    """Return the folders to serve. Raises if there is none."""
+    folders, refusals = [], []
+    for root in roots:
+        parts = urlsplit(str(root.uri))
+        # VS Code escapes the colon after a drive's letter.
+        folder = url2pathname(re.sub(r"(?i)^(/[a-z])%3A", r"\1:", parts.path))
+        if parts.netloc not in ("", "localhost") or "\0" in folder or os.path.isfile(folder):
+            refusals.append(f"The client's root {root.uri} is not a folder on this machine.")
+        elif _is_too_wide(folder := os.path.realpath(folder)):
+            refusals.append(f"The client's root {folder} is a home folder or a whole disk.")
+        else:
+            folders.append(folder)
+    for refusal in refusals:
+        log.warning("%s It is not served.", refusal)
+    if not folders:
+        raise Failure(
+            "invalid_config",
+            " ".join(("There is nothing to serve.", *(refusals or ["The client names no roots."]))),
+            hint="Ask the person to open a project, or to name a folder in the client's entry for "
+            "this server, as in `counterfoil serve ~/project`.",
+        )
+    return folders
+
+
+def _is_too_wide(folder: str) -> bool:
+    """Whether a folder is or holds a home folder, or is a disk. A container's mount is neither."""
+    home, portable = os.path.realpath(os.path.expanduser("~")), folder.replace(os.sep, "/")
+    return bool(
+        within(os.path.normcase(home), os.path.normcase(folder))
+        or _HOMES.fullmatch(portable)
+        or os.path.dirname(folder) == folder
+        or (_DISKS.fullmatch(portable) and os.path.ismount(folder))
+    )

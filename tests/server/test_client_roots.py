@@ -1,0 +1,61 @@
+"""A server that was given no folder serves the client's MCP roots."""
+
+import os
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from mcp import Client, StdioServerParameters, types
+
+from tests.harness.processes import CHECKOUT
+from tests.harness.rig import Calling
+
+
+@contextmanager
+def serving(rig, roots, *words, mode="auto"):
+    async def list_roots(context):
+        return types.ListRootsResult(roots=[types.Root(uri=Path(root).as_uri()) for root in roots])
+
+    home = rig.folder / "people" / "me"
+    home.mkdir(parents=True)
+    command = StdioServerParameters(
+        command=sys.executable,
+        args=["-m", "counterfoil", "serve", "--state", str(rig.state), *map(str, words)],
+        env={"HOME": str(home), "USERPROFILE": str(home), "PYTHONPATH": str(CHECKOUT)},
+    )
+    client = Client(command, mode=mode, list_roots_callback=None if roots is None else list_roots)
+    agent = Calling()
+    agent.portal = rig.portal
+    with rig.portal.wrap_async_context_manager(client) as agent.client:
+        yield agent
+
+
+@pytest.mark.parametrize("mode", ["auto", pytest.param("legacy", marks=pytest.mark.slow)])
+def test_the_clients_roots_are_served_unless_they_are_too_wide(rig, mode):
+    (project := rig.folder / "my caf\u00e9").mkdir()
+    roots = [rig.folder / "people" / "me", rig.folder / "people", rig.folder.anchor]
+    with serving(rig, roots, mode=mode) as agent:
+        assert "write_file" in {t.name for t in rig.portal.call(agent.client.list_tools).tools}
+        error = agent.refused("write_file", path="a", content="1")
+        assert error.text.count("is a home folder or a whole disk") == 3
+        roots.append(project)
+        writes = [agent.start("write_file", path=name, content="1") for name in "ab"]
+        assert [write.result()["status"] for write in writes] == ["applied"] * 2
+        assert agent.call("list_allowed_directories")["content"].splitlines()[1:] == [str(project)]
+    assert sorted(os.listdir(project)) == ["a", "b"]
+    rig.cli("undo", "--project", project, "--yes")
+    assert os.listdir(project) == []
+
+
+@pytest.mark.slow
+def test_a_client_without_roots_is_told_to_name_a_folder(rig):
+    with serving(rig, None, "--git") as agent:
+        assert "counterfoil serve ~/project" in agent.refused("git_status").text
+
+
+@pytest.mark.slow
+def test_a_folder_that_was_given_is_never_replaced(rig):
+    (other := rig.folder / "other").mkdir()
+    with serving(rig, [other], rig.root) as agent:
+        assert agent.refused("list_directory", path=str(other)).code == "outside_roots"
