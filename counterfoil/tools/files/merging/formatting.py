@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, pairwise, product, takewhile
 
 from counterfoil.tools.files.merging.blocks import Lines, indentation
 from counterfoil.tools.files.merging.languages.tokens import (
     CLOSERS,
+    COMMENT,
     OPENERS,
     STATEMENT,
     Reader,
@@ -45,6 +46,12 @@ class Source:
         steps = ((word in OPENERS) - (word in CLOSERS) for word in self.words)
         return list(accumulate(steps, initial=0))
 
+    @cached_property
+    def code_lines(self) -> set[int]:
+        """The lines that hold more than comments."""
+        code = (token for token in self.tokens if not token.text.startswith(COMMENT))
+        return {at for token in code for at in range(token.first, token.last + 1)}
+
     def gap_before(self, index: int) -> range | None:
         """Return the blank lines before a token, or `None` if it does not start a line."""
         start = self.tokens[index - 1].last + 1 if index else 0
@@ -74,10 +81,15 @@ class Formatting:
         undoing, self._redoing, growth = [], [], 0
         self._indents: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
         """For each old indentation: the lines that had it, each with the one that it has now."""
+        self._moved_comments: set[int] = set()
         for was, now in _same_code(base, theirs):
             old, new = base.lines[was.start : was.stop], theirs.lines[now.start : now.stop]
             if old and new and old[0].strip():
-                self._indents[indentation(old[0])].append((now.start + growth, indentation(new[0])))
+                at, indent = now.start + growth, indentation(new[0])
+                if was.start in base.code_lines:
+                    self._indents[indentation(old[0])].append((at, indent))
+                elif indent != indentation(old[0]):
+                    self._moved_comments.update(range(at, at + len(old)))
             if old != new:
                 undoing.append(Hunk(now.start, now.stop, old))
                 self._redoing.append(Hunk(now.start + growth, now.start + growth + len(old), new))
@@ -101,12 +113,23 @@ class Formatting:
     def put_back(self, merged: Sequence[str]) -> Lines:
         """Format again whatever a merge has kept of their version. Raises `Unreadable`."""
         code, changes = Source(self._read, merged), hunks(self.theirs.lines, merged)
+        changes += self._comments_beside(changes)
         # The line before may need the comma, or must not have the semicolon, that it had.
         for margin, is_indented in product((0, 1), (True, False)):
             with suppress(Unreadable):
                 ours = list(map(self._indented, changes)) if is_indented else changes
                 return code.rewritten(self._formatted(ours, margin)).lines
         raise Unreadable
+
+    def _comments_beside(self, changes: Sequence[Hunk]) -> list[Hunk]:
+        """Take back the moves of comments that a formatter aligned with code that now changes."""
+        lines, found = self.theirs.lines, set[int]()
+        taken = {at for change in changes for at in range(change.start, change.end)}
+        for start, end, _ in changes if self._moved_comments else ():
+            for side in (range(start - 1, -1, -1), range(end, len(lines))):
+                found.update(takewhile(lambda at: at not in self.theirs.code_lines, side))
+        moved = sorted(found & self._moved_comments - taken)
+        return [Hunk(at, at + 1, (lines[at],)) for at in moved]
 
     def _indented(self, change: Hunk) -> Hunk:
         """Indent the lines that come back as the nearest lines like them have been."""

@@ -11,6 +11,7 @@ from counterfoil.tools.files.merging.blocks import Lines
 from counterfoil.tools.files.merging.formatting import Formatting, Source
 from counterfoil.tools.files.merging.landmarks import merge_apart
 from counterfoil.tools.files.merging.languages import reader_for
+from counterfoil.tools.files.merging.languages.syntax import is_broken
 from counterfoil.tools.files.merging.languages.tokens import Reader, Unreadable
 from counterfoil.tools.files.merging.regions import most_that_fit, separate_edits
 from counterfoil.tools.files.merging.siblings import Clash
@@ -75,12 +76,12 @@ def _texts(versions: Sequence[bytes]) -> list[_Text]:
 
 
 def _merged(
-    combine: Callable[[Lines, Lines, Lines, Reader | None], Sequence[str]],
+    combine: Callable[[Lines, Lines, Lines, str], Sequence[str]],
     versions: Sequence[bytes],
     path: str,
 ) -> bytes:
     old, our, their = _texts(versions)
-    text = "".join(combine(old.lines, our.lines, their.lines, reader_for(path)))
+    text = "".join(combine(old.lines, our.lines, their.lines, path))
     if not _pick(old.closed, our.closed, their.closed):
         text = text.removesuffix("\n")
     ending = _pick(old.ending, our.ending or old.ending, their.ending or old.ending)
@@ -131,22 +132,29 @@ def _merge_lines(base: Lines, ours: Lines, theirs: Lines) -> Sequence[str]:
         raise Unmergeable(clash.reason.format(line=clash.at + 1)) from None
 
 
-def _merge_code(base: Lines, ours: Lines, theirs: Lines, read: Reader | None) -> Sequence[str]:
+def _merge_code(base: Lines, ours: Lines, theirs: Lines, path: str) -> Sequence[str]:
+    if len({base, ours, theirs}) < 3:
+        return _pick(base, ours, theirs)
+    merged: Sequence[str] | None = None
     # A formatter's comma or semicolon matters to the next line, so close edits are read as code.
-    if read and len({base, ours, theirs}) == 3:
-        if (merged := merge_apart(base, ours, theirs)) is not None:
-            return merged
+    if (read := reader_for(path)) and (merged := merge_apart(base, ours, theirs)) is None:
         with suppress(Unreadable):
-            return _apart_from_formatting(_merge_lines, (base, ours, theirs), read)
-    return _merge_lines(base, ours, theirs)
+            merged = _apart_from_formatting(_merge_lines, (base, ours, theirs), read)
+    if merged is None:
+        merged = _merge_lines(base, ours, theirs)
+    if is_broken(merged, (ours, theirs), path):
+        raise Unmergeable("it would no longer parse")
+    return merged
 
 
-def _overrule_code(base: Lines, ours: Lines, theirs: Lines, read: Reader | None) -> Sequence[str]:
+def _overrule_code(base: Lines, ours: Lines, theirs: Lines, path: str) -> Sequence[str]:
+    combine = partial(_overrule_lines, path=path)
     with suppress(Unreadable, Unmergeable):
-        if read:
-            combine = partial(_overrule_lines, read=read)
-            return _apart_from_formatting(combine, (base, ours, theirs), read)
-    return _overrule_lines(base, ours, theirs)
+        if read := reader_for(path):
+            merged = _apart_from_formatting(combine, (base, ours, theirs), read)
+            if not is_broken(merged, (ours, theirs), path):
+                return merged
+    return combine(base, ours, theirs)
 
 
 def _apart_from_formatting(
@@ -162,20 +170,15 @@ def _apart_from_formatting(
     return sides.put_back(merged)
 
 
-def _overrule_lines(
-    base: Lines, ours: Lines, theirs: Lines, read: Reader | None = None
-) -> Sequence[str]:
-    """With `read`, an edit is also dropped if the code would not be well formed with it."""
+def _overrule_lines(base: Lines, ours: Lines, theirs: Lines, path: str) -> Sequence[str]:
+    """Keep as many of their edits as merge, and leave a text that parses."""
 
     def with_only(edits: list[list[Hunk]]) -> Sequence[str]:
         return _merge_lines(base, ours, tuple(apply(base, sorted(chain(*edits)))))
 
     def fits(edits: list[list[Hunk]]) -> bool:
-        with suppress(Unmergeable, Unreadable):
-            merged = with_only(edits)
-            if read:
-                Source(read, merged)
-            return True
+        with suppress(Unmergeable):
+            return not is_broken(with_only(edits), (ours, theirs), path)
         return False
 
     touched = {at for hunk in hunks(base, ours) for at in range(hunk.start, hunk.end + 1)}

@@ -37,6 +37,20 @@ def undo(suffix, before, written, now, how=merge):
         ("py", "from a import b, c", "from a import (\n    b,\n    c,\n)"),
         ("py", "if a:\n  if b: c\n  d", "if a:\n    if b:\n        c\n    d"),
         ("py", "f('a '\n  f'{b}')", 'f(f"a {b}")'),
+        (
+            "py",
+            'def f():\n  """ A\n\n    b \n  c\n  """',
+            'def f():\n    """A\n\n      b\n    c"""',
+        ),
+        ("py", "if (a and (b < c)): x = (0XFF); y = .50", "if a and b < c:\n x = 0xff\n y = 0.5"),
+        ("py", "assert a, 'b'\nreturn (a, b)", "assert a, (\n    'b'\n)\nreturn a, b"),
+        ("py", "class A(): f'{a+b[\"c\"]:>{d}}'", "class A:\n    f\"{a + b['c']:>{d}}\""),
+        (
+            "js",
+            "x = {'a': a*b%c, b: y => y ? 1 : 2}",
+            "x = {a: (a * b) % c, b: (y) => (y ? 1 : 2)}",
+        ),
+        ("js", "a.for(1)\nreturn (a && !await b)", "a.for(1); return a && !(await b);"),
         ("js", "if(a){b('x')}", 'if (a) {\n  b("x");\n}'),
         (
             "js",
@@ -73,6 +87,21 @@ def test_what_is_only_formatting(suffix, one, other):
         ("py", "a  # one", "a  # two"),
         ("py", "# a\nb", "# a b"),
         ("py", "a\n-b", "a - b"),
+        ("py", '"""a\nb\nc"""', '"""a\nb\n  c"""'),
+        ("py", "f'{a+b=}'", "f'{a + b=}'"),
+        ("py", "x = 1.0", "x = 1"),
+        ("py", "if a: b; c", "if a: b\nc"),
+        ("py", "a is not (b == c)", "a is not b == c"),
+        ("js", "x = (a?.b).c", "x = a?.b.c"),
+        ("js", "x = () => ({})", "x = () => {}"),
+        ("js", "x = new (a.b())", "x = new a.b()"),
+        ("js", "x = a.delete(b).c", "x = a.delete(b.c)"),
+        ("js", "x = a - (b - c)", "x = a - b - c"),
+        ("js", "x = (a ? b : c) ? d : e", "x = a ? b : c ? d : e"),
+        ("js", "x = (a, b)", "x = a, b"),
+        ("js", "x = c ? 'a' : b", "x = c ? a : b"),
+        ("ts", "x = f<T>(a * b) + c", "x = f<T>(a) * b + c"),
+        ("ts", "type A = (keyof B)[]", "type A = keyof B[]"),
         ("js", "return a", "return\na"),
         ("js", "a\n++b", "a++\nb"),
         ("js", "a;\n(b)", "a\n(b)"),
@@ -145,6 +174,81 @@ def test_force_takes_a_wrapped_block_back_whole():
     before, written = "a = 1\n\nb = 2\n\nc = 3\nd\n", "a = 1\n\nb = 9\n\nc = 3\nd\n"
     now = "if x:\n    a = 1\n\n    b = 9\n\n    c = 3\nd\nmine\n"
     assert undo("py", before, written, now, overrule) == f"{before}mine\n"
+
+
+def test_a_comment_goes_back_to_the_depth_of_the_code_that_comes_back():
+    before = "def f():\n    a\n    if b:\n        c\n        # why\n    d\n"
+    written = before.replace("    if b:\n        c\n", "")
+    assert undo("py", before, written, written.replace("        # why", "    # why")) == before
+
+
+@pytest.mark.parametrize(
+    ("suffix", "before", "written", "now"),
+    [
+        (
+            "py",
+            "try:\n  a\nexcept E:\n  b\nc\n",
+            "if x:\n  a\nelse:\n  b\nc\n",
+            "if x:\n  a\nelif y:\n  b\nc\n",
+        ),
+        (
+            "py",
+            "def f(\n  a,\n  b,\n  c,\n): 1\n",
+            "def f(\n  b,\n  c,\n): 1\n",
+            "def f(\n  b,\n  c,\n  a,\n): 1\n",
+        ),
+        ("toml", "a = 1\nb = 2\nc = 3\n", "b = 2\nc = 3\n", "b = 2\nc = 3\na = 4\n"),
+    ],
+)
+def test_a_result_that_would_not_parse_is_a_conflict_and_force_takes_more(
+    suffix, before, written, now
+):
+    with pytest.raises(Unmergeable):
+        undo(suffix, before, written, now)
+    mine = "mine = 1\n"
+    assert undo(suffix, before, written, f"{now}\n{mine}", overrule).rstrip() in (
+        before.rstrip(),
+        f"{before}\n{mine}".rstrip(),
+    )
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_brackets_count_as_formatting_only_where_python_finds_the_same_tree(seed):
+    random = Random(seed)
+    forms = [
+        f"@ {sign} @" for sign in ("+", "-", "*", "**", "<", "|", "and", "or", "in", ",", ":=")
+    ]
+    forms += ["@ is not @", "@ not in @", "not @", "-@", "*@", "await @", "yield @", "lambda: @"]
+    forms += ["@ if @ else @", "@.a", "@(@)", "@[@]", "[@ for a in @ if @]", "{@: @}", "@,"]
+    statements = ["@", "a = @", "@ = a", "return @", "assert @", "if @: a", "for a in @: a"]
+    statements += ["for @ in a: a", "with @: a", "with @ as a: a", "del @", "raise @ from a"]
+
+    def filled(form, depth):
+        first, *rest = form.split("@")
+        inner = (filled(random.choice(forms), depth - 1) if depth else "a" for _ in rest)
+        return first + "".join(
+            f"<<{each}>>{after}" for each, after in zip(inner, rest, strict=True)
+        )
+
+    def bracketed(text):
+        while (start := text.rfind("<<")) >= 0:
+            inner, after = text[start + 2 :].split(">>", 1)
+            text = text[:start] + random.choice((inner, f"({inner})")) + after
+        return text
+
+    alike = 0
+    for _ in range(600):
+        shape = filled(random.choice(statements), random.choice((1, 2, 2)))
+        one, other = bracketed(shape), bracketed(shape)
+        # `(a or b) or c` means `a or b or c`, though its tree differs.
+        if max(shape.count(" or "), shape.count(" and ")) > 1:
+            continue
+        with suppress(SyntaxError):
+            is_same = ast.dump(ast.parse(one)) == ast.dump(ast.parse(other))
+            if is_formatting("py", one, other):
+                assert is_same, (one, other)
+                alike += 1
+    assert alike > 50
 
 
 def ruff_format(folder):

@@ -2,15 +2,25 @@
 
 import re
 
+from counterfoil.tools.files.merging.languages.precedence import (
+    CHOICE_LEVEL,
+    LIST_LEVEL,
+    TIGHTEST,
+    Grammar,
+    Precedence,
+    levels,
+)
 from counterfoil.tools.files.merging.languages.tokens import (
     OPERATOR,
     QUOTED,
     STATEMENT,
     WORD,
     Code,
+    Pair,
     Token,
     Unreadable,
     comment,
+    number,
     string,
 )
 
@@ -28,7 +38,27 @@ _ENDS_VALUE = re.compile(
 )
 _MODIFIER = re.compile(r"let|get|set|static|type|new|delete|readonly|declare|abstract|accessor")
 _STARTS_STATEMENT = re.compile(r"""(?!(?:in|of|instanceof|as|satisfies|extends)$)[\w$"#]""")
+_QUOTED_KEY = re.compile(r'""(?:[A-Za-z_$][\w$]*|0|[1-9]\d{0,8})')
 _HEADERS = ("if", "for", "while", "with")
+_CHAINING = (
+    *("?? ||", "&&", "|", "^", "&", "== != === !==", "< > <= >= in instanceof as satisfies"),
+    *("<< >> >>>", "+ -", "* / %"),
+)
+_CHOOSING = "? : => = += -= *= /= %= **= <<= >>= >>>= &= |= ^= &&= ||= ??="
+_INFIX = levels(", ; return throw case", _CHOOSING, *_CHAINING, "**", "?.")
+_OPERATOR_WORDS = ("new", "delete", "instanceof", "as", "satisfies", "function")
+_GRAMMAR = Grammar(
+    _INFIX,
+    {
+        **levels("return throw case", "... yield async function"),
+        **dict.fromkeys(("!", "~", "+", "-", "typeof", "void", "delete", "await"), _INFIX["?."]),
+        "new": _INFIX["?."],
+    },
+    frozenset(" ".join(_CHAINING).split()),
+    lambda word: word == "}" or (word not in _OPERATOR_WORDS and _ENDS_VALUE.match(word)),
+)
+_HOLDING_TIGHT = ("new", "?.", ">", ">>", ">>>", "{", ";", "async", "function")
+"""After these, a bracket may hold arguments, or start a statement."""
 
 
 def read(text: str) -> list[Token]:
@@ -50,6 +80,9 @@ def read(text: str) -> list[Token]:
             braces.append(word)
         elif found["string"]:
             word = string(word[1:-1])
+        elif previous.text in (".", "?.") and word.isidentifier():
+            # A property may be spelt like a keyword.
+            word = f"${word}"
         elif word in ("<", "/", "/=") and not _ENDS_VALUE.match(previous.text):
             # A `<` here opens JSX, whose text is not code.
             if not (rest := _PATTERN.match(text, at)):
@@ -61,7 +94,7 @@ def read(text: str) -> list[Token]:
         elif not found["space"]:
             if line > previous.last and _break_ends_statement(previous.text, word):
                 tokens.append(Token(";", previous.last, previous.last))
-            tokens.append(previous := Token(word, line, last))
+            tokens.append(previous := Token(number(word), line, last))
         at, line = end, last
     return _without_optional(Code(tokens))
 
@@ -73,34 +106,47 @@ def _break_ends_statement(before: str, after: str) -> bool:
 
 
 def _without_optional(code: Code) -> list[Token]:
-    """Drop trailing commas, and the brackets and semicolons that the language would supply."""
-    words, in_headers = code.words, set[int]()
+    """Drop trailing commas, spare brackets, the quotes of keys, and optional semicolons."""
+    words, in_headers, precedence = code.words, set[int](), Precedence(code, _GRAMMAR)
     for pair in code.pairs():
         code.drop_trailing_comma(pair)
         before, after = words[pair.start - 1], words[pair.end + 1]
-        if words[pair.start] != "(":
-            continue
-        is_one_name = pair.end == pair.start + 2 and words[pair.start + 1].isidentifier()
-        is_returned = before in ("return", "throw") and code.only_wraps(pair)
-        if before in _HEADERS or words[pair.start - 2 : pair.start] == ["for", "await"]:
+        is_header = before in _HEADERS or words[pair.start - 2 : pair.start] == ["for", "await"]
+        if is_header:
             in_headers.update(range(pair.start, pair.end + 2))
-        elif is_one_name and after == "=>":
-            code.drop(pair.start)
-            code.drop(pair.end)
-        elif is_returned and (after == ";" or _ends_by_itself(code, pair.end, pair.end + 1)):
+        if after == "=>" and pair.end == pair.start + 2 and words[pair.start + 1].isidentifier():
             code.drop_brackets(pair)
+        sides = (TIGHTEST, TIGHTEST) if is_header else _neighbours(code, pair, precedence)
+        precedence.drop_if_spare(pair, *sides)
     for at, word in enumerate(words):
-        if word == ";" and at not in in_headers and _ends_by_itself(code, at - 1, at + 1):
+        if word == ";" and at not in in_headers and _ends_by_itself(words[at - 1], words[at + 1]):
             code.drop(at)
+        elif words[at - 1] in ("{", ",") and _QUOTED_KEY.fullmatch(word) and words[at + 1] == ":":
+            code.respell(at, word[2:])
     return code.remaining()
 
 
-def _ends_by_itself(code: Code, last: int, following: int) -> bool:
-    """Whether a statement would end between two words without a semicolon."""
-    before, after = code.words[last], code.words[following]
+def _neighbours(code: Code, pair: Pair, precedence: Precedence) -> tuple[int, int]:
+    """Return how tightly the words on each side hold on to a pair of brackets."""
+    before, first, after = (code.words[at] for at in (pair.start - 1, pair.start + 1, pair.end + 1))
+    # Without its brackets, an object could be a block.
+    if before in _HOLDING_TIGHT or first == "{" or after == "=>":
+        return TIGHTEST, TIGHTEST
+    left = precedence.left_of(pair)
+    is_last = after == ":" or (
+        _ends_by_itself(")", after) and (after == "}" or code.has_break_after(pair.end))
+    )
+    right = LIST_LEVEL if is_last else precedence.right_of(pair)
+    if after in ("<", ">"):
+        # These may hold the types of a call.
+        right = TIGHTEST - 1
+    # Assignments and prefix operators group from the right.
+    return left - (left in (CHOICE_LEVEL, _INFIX["?."])), right
+
+
+def _ends_by_itself(before: str, after: str) -> bool:
+    """Whether a line break would end a statement between two words, without a semicolon."""
     is_complete = before == "}" or (_ENDS_VALUE.match(before) and not _MODIFIER.fullmatch(before))
     if after in ("}", STATEMENT):
         return bool(is_complete) or before in _ENDS_AT_BREAK
-    return bool(
-        is_complete and _STARTS_STATEMENT.match(after) and code.has_break_between(last, following)
-    )
+    return bool(is_complete and _STARTS_STATEMENT.match(after))

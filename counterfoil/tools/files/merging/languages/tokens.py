@@ -10,8 +10,12 @@ OPENERS, CLOSERS = ("(", "[", "{"), (")", "]", "}")
 QUOTED = r"'(?:[^'\\\n]|\\.)*'" r'|"(?:[^"\\\n]|\\.)*"'
 WORD = r"\.?\d(?:[\w.]|(?<=[eE])[+-])*|[\w$]+"
 OPERATOR = r"\.\.\.|\?\.|=>|->|\+\+|--|[=!]==?|(?:\*\*|//|<<|>>>?|&&|\|\||\?\?|[-+*/%&|^<>@])=?"
-_COMMENT = "\0"
+COMMENT = "\0"
+"""Starts the token of a comment."""
+_MOST_TIED_LINES = 30
 _MAX_DEPTH = 100
+_ESCAPE = re.compile(r"\\(?:(x[0-9A-Fa-f]{2})|.)", re.DOTALL)
+_DECIMAL = re.compile(r"(\d*)\.(\d*)((?:e-?\d+)?j?)")
 
 
 class Unreadable(Exception):
@@ -32,13 +36,23 @@ def string(body: str, prefix: str = "") -> str:
     """Return a token that is the same in any quotes."""
     if "r" not in prefix:
         body = re.sub(r"""\\(['"])|(\\.)""", r"\1\2", body, flags=re.DOTALL)
+        body = _ESCAPE.sub(lambda escape: escape[0].lower() if escape[1] else escape[0], body)
     return f'"{prefix}"{body}'
+
+
+def number(word: str) -> str:
+    """Return a token that is the same for `.50E+3` and `0.5e3`. Other words stay as they are."""
+    if not word.lstrip(".")[:1].isdigit():
+        return word
+    if not (decimal := _DECIMAL.fullmatch(word := word.lower().replace("e+", "e"))):
+        return word
+    return f"{decimal[1] or 0}.{decimal[2].rstrip('0')}{decimal[3]}"
 
 
 def comment(text: str) -> str:
     """Return a token that is the same with any space around the comment's lines."""
     marker = next(mark for mark in ("#!", "#", "//", "") if text.startswith(mark))
-    return _COMMENT + marker + "\n".join(map(str.strip, text[len(marker) :].split("\n")))
+    return COMMENT + marker + "\n".join(map(str.strip, text[len(marker) :].split("\n")))
 
 
 def depth(indents: list[int], column: int) -> str:
@@ -66,7 +80,7 @@ class Code:
 
     def __init__(self, tokens: list[Token]) -> None:
         self._tokens = tokens
-        self._places = [at for at, it in enumerate(tokens) if not it.text.startswith(_COMMENT)]
+        self._places = [at for at, it in enumerate(tokens) if not it.text.startswith(COMMENT)]
         self._dropped: set[int] = set()
         self.words = [*(tokens[at].text for at in self._places), STATEMENT]
 
@@ -88,15 +102,13 @@ class Code:
         if opened:
             raise Unreadable
 
-    def has_break_between(self, one: int, other: int) -> bool:
-        if other == len(self._places):
+    def has_break_after(self, at: int) -> bool:
+        if at + 1 == len(self._places):
             return True
-        return self._tokens[self._places[one]].last < self._tokens[self._places[other]].first
+        return self._tokens[self._places[at]].last < self._tokens[self._places[at + 1]].first
 
-    def only_wraps(self, pair: Pair) -> bool:
-        """Whether round brackets hold one value, on several lines."""
-        holds_one = self.words[pair.start] == "(" and pair.end > pair.start + 1 and not pair.commas
-        return holds_one and self.has_break_between(pair.start, pair.end)
+    def respell(self, at: int, text: str) -> None:
+        self._tokens[self._places[at]] = self._tokens[self._places[at]]._replace(text=text)
 
     def drop(self, at: int) -> None:
         self._dropped.add(self._places[at])
@@ -108,10 +120,12 @@ class Code:
     def drop_brackets(self, pair: Pair) -> None:
         self.drop(pair.start)
         self.drop(pair.end)
-        # No line inside may be parted from the brackets.
-        end = self._places[pair.end]
-        for at in range(self._places[pair.start], end):
-            self._tokens[at] = self._tokens[at]._replace(last=self._tokens[end].last)
+        # A formatter may have added them to wrap one value, whose lines then cannot be parted.
+        start, end = self._places[pair.start], self._places[pair.end]
+        last = self._tokens[end].last
+        if not pair.commas and 0 < last - self._tokens[start].first <= _MOST_TIED_LINES:
+            for at in range(start, end):
+                self._tokens[at] = self._tokens[at]._replace(last=max(last, self._tokens[at].last))
 
     def remaining(self) -> list[Token]:
         """Return the tokens that were not dropped. Each also covers the dropped ones after it."""
