@@ -95,6 +95,8 @@ class Dialogue:
         self._dry_run = dry_run
         self._asks = not (yes or dry_run)
         self._verb = "redo" if command == "redo" else "undo"
+        self._kept_parts: dict[str, set[str]] = {}
+        """For each effect that is being settled part by part: the names of those that stay."""
         self._narration = Narration({"undo": "redo", "redo": "undo"}.get(command))
 
     def hold(self) -> tuple[JsonObject | None, int]:
@@ -144,7 +146,11 @@ class Dialogue:
         """Show both sides of the first open conflict. Returns the person's choice, if any."""
         conflicts = [conflict for conflict in plan.conflicts if not conflict.get("settled")]
         effect, request = conflicts[0]["effect"], self._request
-        diff = self._forced_diff(conflicts[0])
+        if effect in self._kept_parts:
+            return self._settle_part(plan, conflicts[0])
+        forcing = replace(request, force=[*request.force, effect])
+        may_force = conflicts[0]["forceable"] and effect not in request.force
+        diff = _forced_diff(forcing, effect) if may_force else None
         lines = [*self._narration.conflict(conflicts[0], plan.steps)]
         lines += () if diff is None else self._narration.forced(effect, diff)
         say(lines, error=wants_json())
@@ -153,22 +159,41 @@ class Dialogue:
             options["a"] = f"keep all {len(conflicts):,}"
         if diff is not None:
             options[self._verb[0]] = f"{self._verb} anyway"
+            if 1 < conflicts[0].get("part_count", 0) == len(conflicts[0]["parts"]):
+                options["e"] = "decide each part"
         match interaction.picked({**options, "s": "stop"}):
             case "k":
                 return {"leave": [*request.leave, effect]}
             case "a":
                 return {"leave": [*request.leave, *(each["effect"] for each in conflicts)]}
             case "u" | "r":
-                return {"force": [*request.force, effect]}
+                return {"force": forcing.force}
+            case "e":
+                self._kept_parts[effect] = set()
+                return self._settle_part(plan, conflicts[0])
         return None
 
-    def _forced_diff(self, conflict: PlanConflict) -> str | None:
+    def _settle_part(
+        self, plan: PlanPreview, conflict: PlanConflict
+    ) -> dict[str, Sequence[str]] | None:
+        """Ask about a conflict's parts until one is forced, which may settle others too."""
         effect, request = conflict["effect"], self._request
-        if not conflict["forceable"] or effect in request.force:
-            return None
-        forcing = replace(request, force=[*request.force, effect])
-        found = ask(lambda api: api.rollbacks.overwrites(forcing)).get(effect)
-        return found.diff if found else None
+        kept, names = self._kept_parts[effect], ask(lambda api: api.rollbacks.parts(effect))
+        others = [step["effect"] for step in plan.steps if step["effect"] != effect]
+        for part in (part for part in conflict.get("parts", ()) if part["name"] not in kept):
+            name, diff = part["name"], None
+            chosen = [f"{effect}#{at}" for at, each in enumerate(names, 1) if each == name]
+            force = [*request.force, *chosen]
+            if chosen and chosen[0] not in request.force:
+                diff = _forced_diff(replace(request, only=[*others, *chosen], force=force), effect)
+            lines = [f"{name} {part['reason']}"]
+            lines += () if diff is None else self._narration.forced(name, diff)
+            say(lines, error=wants_json())
+            anyway = {} if diff is None else {self._verb[0]: f"{self._verb} anyway"}
+            if (answer := interaction.picked({"k": "keep mine", **anyway, "s": "stop"})) != "k":
+                return {"force": force} if answer in anyway else None
+            kept.add(name)
+        return {"leave": [*request.leave, effect]}
 
     def _carry_out(self, plan: PlanPreview) -> tuple[JsonObject | None, int]:
         question = "Roll back?" if self._command == "rollback" else f"{self._verb.capitalize()}?"
@@ -183,6 +208,11 @@ class Dialogue:
             say(self._narration.lines(result))
         status = 0 if result.status == "recovered" else LEFT_FOR_A_PERSON
         return rollback_json(result, EVERYTHING), status
+
+
+def _forced_diff(request: Request, effect: str) -> str | None:
+    found = ask(lambda api: api.rollbacks.overwrites(request)).get(effect)
+    return found.diff if found else None
 
 
 def _result(plan: PlanPreview, lines: Iterable[str], status: int) -> tuple[JsonObject, int]:

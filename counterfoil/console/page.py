@@ -11,12 +11,16 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from counterfoil.support.errors import Failure
+from counterfoil.support.secret_signs import SECRET_PATH, SECRET_TEXT
 from counterfoil.support.values import Json, JsonObject
 
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 1024 * 1024
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_SECRET_SIGNS = (
+    f"export const [SECRET_PATH, SECRET_TEXT] = {json.dumps([SECRET_PATH, SECRET_TEXT])};"
+)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
@@ -53,6 +57,8 @@ class PageApp(ABC):
         file = self._files.get("/index.html" if path == "/" else path)
         if request.method == "GET" and file:
             return Response(file.read_bytes(), media_type=_TYPES[file.name.rpartition(".")[2]])
+        if request.method == "GET" and path == "/secret_signs.js":
+            return Response(_SECRET_SIGNS, media_type=_TYPES["js"])
         if request.method != "POST" or not path.startswith("/api/"):
             return refusal(404, "not_found", "There is no such page.")
         return await self.answer_call(path.removeprefix("/api/"), request)

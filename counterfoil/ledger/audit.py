@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.entries import LEDGER_CHAIN, RESOLVED_IN_FORMAT_1, ChainEntry, entry_hash
@@ -170,12 +171,16 @@ class _Copies:
         effects = [effect for effect in tx.effects.of_run(run) if not effect.expired]
         proposals = [record for record in tx.proposals.of_run(run) if record.is_unfinished]
         held = tx.holds.of(record.id for records in (effects, proposals) for record in records)
+        erased = tx.expiry.erased_in(run)
         for effect in effects:
-            if problem := self._check(payloads_of(effect, payloads), held.get(effect.id, set())):
+            needed = filterfalse(
+                erased.get(effect.id, ()).__contains__, payloads_of(effect, payloads)
+            )
+            if problem := self._check(needed, held.get(effect.id, set())):
                 yield f"{effect.id} ({effect.intent.summary}): {problem}"
         for proposal in proposals:
-            needed = payloads_of_proposal(tx, proposal, payloads)
-            if problem := self._check(needed, held.get(proposal.id, set())):
+            saved = payloads_of_proposal(tx, proposal, payloads)
+            if problem := self._check(saved, held.get(proposal.id, set())):
                 yield f"{proposal.id} ({proposal.status}): {problem}"
 
     def _check(self, needed: Iterator[str], held: set[str]) -> str | None:

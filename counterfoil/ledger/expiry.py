@@ -1,12 +1,13 @@
 """Finding the effects whose undo data may be pruned, by index and without reading the others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.holds import Holds
 from counterfoil.ledger.store import Sql
+from counterfoil.support.values import canonical
 
 # These must match the partial indexes' conditions exactly, or SQLite will not use the indexes.
 _KEPT = "expired = 0"
@@ -91,3 +92,18 @@ class Expiry:
         ids = [effect.id for effect in effects]
         self._sql.executemany("UPDATE effects SET expired = 1 WHERE id = ?", [(i,) for i in ids])
         self._holds.release(ids)
+
+    def erase(self, effect: _Expiring, digests: Collection[str]) -> None:
+        """Release some of an effect's saved copies. The rest of it can still be undone."""
+        self._entries.append(
+            effect.run, "erasure", effect.id, canonical({"copies": sorted(digests)})
+        )
+        self._holds.release_only(effect.id, digests)
+
+    def erased_in(self, run: str) -> dict[str, set[str]]:
+        """Return, by effect, the digests of the copies that `erase` has released in a run."""
+        found: dict[str, set[str]] = {}
+        for entry in self._entries.of(run):
+            if entry.kind == "erasure":
+                found.setdefault(entry.subject, set()).update(entry.body["copies"])
+        return found

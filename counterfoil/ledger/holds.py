@@ -96,7 +96,8 @@ class Holds:
 
         Only a new payload can be one, and only of a whole one, so that no two rest on each other.
         """
-        if self.stored([digest, base]).keys() != {base} or self.of([DIFFERENCE + base]):
+        is_new = digest != base and self.stored([digest, base]).keys() == {base}
+        if not is_new or self.of([DIFFERENCE + base]):
             return False
         self.add({holder: [digest], DIFFERENCE + digest: [base]}, {digest: (digest, size, None)})
         return True
@@ -141,13 +142,19 @@ class Holds:
             self._sql.execute(f"DELETE FROM holds WHERE holder IN ({marks(chunk)})", chunk)
         self._remove_unheld(digests)
 
+    def release_only(self, holder: str, digests: Collection[str]) -> None:
+        """End one holder's holds on these payloads."""
+        rows = [(holder, digest) for digest in digests]
+        self._sql.executemany("DELETE FROM holds WHERE holder = ? AND digest = ?", rows)
+        self._remove_unheld(digests)
+
     def release_some(self, holder: str) -> bool:
         """End a few of one holder's holds. Returns whether it may have more."""
         query = f"SELECT digest FROM holds WHERE holder = ? LIMIT {_RELEASED_AT_ONCE}"
-        rows = [(holder, row[0]) for row in self._sql.execute(query, (holder,))]
-        self._sql.executemany("DELETE FROM holds WHERE holder = ? AND digest = ?", rows)
-        self._remove_unheld({digest for _, digest in rows})
-        return len(rows) == _RELEASED_AT_ONCE
+        self.release_only(
+            holder, digests := [row[0] for row in self._sql.execute(query, (holder,))]
+        )
+        return len(digests) == _RELEASED_AT_ONCE
 
     def remove_all_unheld(self) -> None:
         """Remove every payload that has no hold. It reads all rows, so only an upgrade uses it."""

@@ -29,6 +29,12 @@ class Versions(Protocol):
     def around(self, effect: Recorded, key: str) -> tuple[Version, Version] | None:
         """Return the versions before and after an effect, or None if it left them alone."""
 
+    def copies_apart(self, effect: Recorded, key: str) -> set[str] | None:
+        """Return the digests of the saved copies at or in a key, if others are saved beside them.
+
+        None means that those are not all that the effect's record holds of their contents.
+        """
+
     def present(self, key: str) -> Version: ...
 
     def arguments(self, key: str, version: Version) -> JsonObject:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from tests.harness.databases import Sqlite
 from tests.harness.processes import PATIENCE_SECONDS, PROGRAM
 
 pty = pytest.importorskip("pty", exc_type=ImportError)
@@ -84,3 +85,38 @@ def test_only_the_conflicting_file_of_a_folder_is_kept(rig):
     assert (status, rig.text("data/a"), rig.text("data/b")) == (3, "retyped", "2")
     assert screen.count("exists again") == 1 and "1 partly undone" in screen
     assert "nothing more" in rig.cli("undo", "--yes").output
+
+
+def by_part(rig, *letters):
+    answers = [("each part", "e"), *(("stop?", letter) for letter in letters), ("[y/N]", "y")]
+    status, screen = converse(rig, "undo", *answers)
+    return status, screen.split("stop?")[1:]
+
+
+@pytest.mark.slow
+def test_each_conflicting_hunk_is_settled_on_its_own(rig):
+    def text(*words):
+        return "".join(f"{word}\n" + f"after {at}\n" * 9 for at, word in enumerate(words))
+
+    rig.put("a", text("old 1", "old 2", "old 3", "old 4"))
+    rig.write("a", text("bot 1", "bot 2", "bot 3", "bot 4"))
+    rig.put("a", text("my 1", "my 2", "bot 3", "my 4"))
+    status, (first, second, *_) = by_part(rig, "k", "u", "k")
+    assert (status, rig.text("a")) == (3, text("my 1", "old 2", "old 3", "my 4"))
+    assert "-my 1" in first and "my 2" not in first and "+old 2" in second
+
+
+@pytest.mark.slow
+def test_each_conflicting_file_and_row_is_settled_on_its_own(rig):
+    shop = Sqlite(rig.folder / "shop.db").attach(rig)
+    shop.run("CREATE TABLE t (id int PRIMARY KEY, n); INSERT INTO t VALUES (1, 0), (2, 0), (3, 0)")
+    rig.put("data/a", "1"), rig.put("data/b", "2")
+    rig.call("delete_path", path="data", recursive=True)
+    rig.put("data/a", "mine"), rig.put("data/b", "mine")
+    assert by_part(rig, "u", "k")[0] == 3
+    assert {rig.text("data/a"), rig.text("data/b")} in ({"1", "mine"}, {"2", "mine"})
+    rig.restart()
+    shop.execute("UPDATE t SET n = 1")
+    shop.run("UPDATE t SET n = 9 WHERE id < 3")
+    assert by_part(rig, "k", "u")[0] == 3
+    assert sorted(shop.rows("SELECT n FROM t")) == [(0,), (0,), (9,)]

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from counterfoil.engine.api import Api
+from tests.harness.crashing import every_crash, needs_signals
 from tests.harness.rig import writing
 
 SECRET = "hunter2-9f8e7d6c5b4a"
@@ -100,13 +102,53 @@ def test_it_says_the_cost_first_and_erases_nothing_without_a_yes(rig):
     assert rig.text("key") == SECRET
 
 
-def test_a_file_inside_a_deleted_folder_is_forgotten_and_undo_goes_past_it(rig):
+def test_the_only_file_of_a_deleted_folder_is_forgotten_and_undo_goes_past_it(rig):
     rig.write("earlier", "1"), rig.restart()
     rig.put("keys/a", SECRET)
     rig.call("delete_path", path="keys", recursive=True)
     forget(rig, "keys/a")
     assert not traces(rig) and "Skipping" in rig.cli("undo", "--yes").output
     assert not os.listdir(rig.root)
+
+
+@pytest.mark.parametrize(("name", "lines"), [("conf/keys/a", 0), ("conf/keys", 5000)])
+def test_the_other_files_of_a_deleted_folder_can_still_come_back(rig, name, lines):
+    rig.put("conf/keys/a", f"{SECRET}\n{text(lines)}"), rig.put("conf/b", text(lines + 1))
+    rig.call("delete_path", path="conf", recursive=True)
+    rig.cli("undo", "--yes"), rig.cli("redo", "--yes")
+    assert "keep their other files" in forget(rig, name) and not traces(rig)
+    assert "No effect has saved" in rig.cli("forget", name, "--yes").output
+    assert "conf/b" in rig.cli("diff").output
+    rig.cli("export", rig.folder / "copy")
+    rig.cli("undo", "--yes", exits=3)
+    assert rig.text("conf/b") == text(lines + 1) and not os.path.exists("conf/keys/a")
+    assert "nothing more" in rig.cli("undo", "--yes").output
+    rig.cli("verify")
+
+
+async def forget_the_key(engine):
+    contents = Api(engine).saved_contents
+    found = await contents.preview_forget("conf/key", "")
+    await contents.forget(found.subject, found.basis)
+
+
+@needs_signals
+@pytest.mark.slow
+@pytest.mark.on_sqlite
+def test_a_kill_anywhere_is_finished_by_repeating(tmp_path):
+    def arrange(rig):
+        rig.put("conf/key", f"{SECRET}\n{text(5000)}"), rig.put("conf/other", text(5000, 1))
+        rig.edit("conf/key", "setting_1 ", "changed ")
+        return rig.call("delete_path", path="conf", recursive=True)["effect"]
+
+    for crash in every_crash(tmp_path, arrange, forget_the_key):
+        rig = crash.rig
+        rig.cli("verify")
+        rig.cli("forget", rig.root / "conf/key", "--yes")
+        assert not traces(rig)
+        rig.cli("verify")
+        rig.cli("rollback", crash.arranged, "--partial", "--yes", exits=3)
+        assert rig.text("conf/other") == text(5000, 1)
 
 
 def test_undo_takes_the_rest_of_a_run_of_which_one_file_is_forgotten(rig):

@@ -7,6 +7,8 @@ from datetime import datetime
 
 import pytest
 
+from counterfoil.engine.api import Api
+from tests.harness.crashing import every_crash, needs_signals
 from tests.harness.repositories import Person, set_up_git
 
 
@@ -134,3 +136,30 @@ def test_an_edit_made_after_the_diff_was_shown_is_not_overwritten(rig, monkeypat
     )
     assert "stale" in rig.cli("restore", "a", "--before", effect, exits=1).output
     assert rig.text("a") == "mine"
+
+
+async def restore_the_file(engine):
+    (*_, first) = await engine.ledger.read(lambda tx: list(tx.effects.newest_first()))
+    contents, path = Api(engine).saved_contents, first.intent.resources[0].key
+    await contents.restore(path, first.id, (await contents.preview_restore(path, first.id)).basis)
+
+
+@needs_signals
+@pytest.mark.slow
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_kill_anywhere_is_finished_by_repeating_and_loses_no_edit(tmp_path, is_deleted):
+    def arrange(rig):
+        rig.put("d/a", "old")
+        first = rig.write("d/a", "agent")["effect"]
+        rig.put("d/a", "mine")
+        if is_deleted:
+            rig.call("delete_path", path="d", recursive=True)
+        return first
+
+    for crash in every_crash(tmp_path, arrange, restore_the_file):
+        rig = crash.rig
+        restore(rig, rig.root / "d/a", crash.arranged)
+        assert os.listdir(rig.root / "d") == ["a"] and rig.text("d/a") == "old"
+        rig.cli("undo", rig.root / "d/a", "--project", rig.root, "--yes")
+        assert not (rig.root / "d/a").exists() if is_deleted else rig.text("d/a") == "mine"
+        rig.cli("verify")

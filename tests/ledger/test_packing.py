@@ -75,3 +75,12 @@ def test_a_file_too_large_for_memory_is_compressed_as_it_is_read(rig, monkeypatc
     rig.call("delete_path", path="big.txt")
     assert copies(rig)[-1].stat().st_size < 0.7 * len(original)
     assert rig.roll_back("last")["status"] == "recovered" and rig.text("big.txt") == original
+
+
+def test_a_version_that_is_saved_again_after_its_own_difference_stays_readable(rig):
+    first = "".join(f"line {number * 7919 % 100_003}\n" for number in range(20_000))
+    rig.put("d/a", first), rig.put("d/b", f"{first}more\n")
+    rig.call("delete_path", path="d", recursive=True)
+    for command in ("undo", "redo", "verify", "undo"):
+        rig.cli(command, *["--yes"] * (command != "verify"))
+    assert (rig.text("d/a"), rig.text("d/b")) == (first, f"{first}more\n")

@@ -58,6 +58,7 @@ def _costs(found: ForgetPreview) -> Iterator[str]:
     else:
         yield f"No effect has saved contents of {found.subject}. Only leftover copies are erased."
     yield from _listed("These can then no longer be undone:", found.no_undo)
+    yield from _listed("These lose only that path, and keep their other files:", found.in_part)
     yield from _listed("These undos and redos can then no longer be reversed:", found.no_redo)
     if found.discards:
         yield f"These open drafts are discarded: {', '.join(found.discards)}"

@@ -69,8 +69,8 @@ class Narration:
             lines.append("  The rest of that change can be undone.")
         return self._once(lines)
 
-    def forced(self, effect: str, diff: str) -> Sequence[str]:
-        heading = f"Undoing {effect} anyway replaces what is there now (-) with this (+):"
+    def forced(self, what: str, diff: str) -> Sequence[str]:
+        heading = f"Undoing {what} anyway replaces what is there now (-) with this (+):"
         return self._once((heading, *quoted_diff(diff)))
 
     def _plan(self, plan: PlanPreview, wait: Wait | None) -> Iterator[str]:

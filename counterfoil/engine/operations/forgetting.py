@@ -35,6 +35,8 @@ class ForgetPreview(Result):
     """How many effects lose their saved contents."""
     no_undo: Sequence[EffectRow]
     """The effects that stand, and could no longer be undone."""
+    in_part: Sequence[EffectRow]
+    """The effects that lose their copies of the path, and keep those of other files."""
     no_redo: Sequence[EffectRow]
     """The undos that could no longer be reversed."""
     discards: Sequence[str]
@@ -70,7 +72,9 @@ async def preview(engine: Engine, given: str, folder: str) -> ForgetPreview:
         reversible = [
             effect
             for effect in records.effects
-            if effect.state in STANDING and not effect.intent.idle
+            if effect.state in STANDING
+            and not effect.intent.idle
+            and effect.id not in records.in_part
             if effect.intent.effect_class is not EffectClass.IRREVERSIBLE
         ]
         others = _other_holders(tx, records, records.holders)
@@ -78,6 +82,7 @@ async def preview(engine: Engine, given: str, folder: str) -> ForgetPreview:
             subject=records.subject,
             effects=len(records.effects),
             no_undo=[effect_row(effect) for effect in reversible if not effect.intent.undoes],
+            in_part=[effect_row(each) for each in records.effects if each.id in records.in_part],
             no_redo=[effect_row(effect) for effect in reversible if effect.intent.undoes],
             discards=records.open_drafts,
             shared_with=_effects_among(tx, others),
@@ -105,7 +110,10 @@ async def forget(engine: Engine, subject: str, basis: str) -> Forgotten:
         for proposal in records.proposals:
             if proposal.status in PENDING:
                 tx.proposals.move(proposal, Move.DISCARD, last_approver=None)
-        tx.expiry.expire(records.effects)
+        tx.expiry.expire([each for each in records.effects if each.id not in records.in_part])
+        for effect in records.effects:
+            if effect.id in records.in_part:
+                tx.expiry.erase(effect, records.in_part[effect.id])
         tx.holds.release([proposal.id for proposal in records.proposals])
         engine.ledger.release_ended_work(tx)
         tx.holds.sweep_afterwards()
@@ -172,6 +180,12 @@ def _with_other_versions(tx: LedgerTransaction, records: Records) -> list[str]:
 async def _rebase(engine: Engine, records: Records) -> None:
     """Store anew the versions that stay, if they are differences from one that does not."""
 
+    losing = records.holders
+
+    def staying(digest: str, holders: set[str]) -> set[str]:
+        in_part = records.in_part
+        return {it for it in holders if it not in losing or digest not in in_part.get(it, [digest])}
+
     def find(tx: LedgerTransaction) -> dict[str, list[str]]:
         bases = set(records.digests)
         if records.has_expired:
@@ -181,10 +195,10 @@ async def _rebase(engine: Engine, records: Records) -> None:
             bases.update(*tx.holds.of(DIFFERENCE + each for each in records.digests).values())
         found = {}
         for base, holders in tx.holds.holders_of(bases).items():
-            others = holders - records.holders
+            others = staying(base, holders)
             if all(holder.startswith(DIFFERENCE) for holder in others):
                 resting = tx.holds.holders_of(name.removeprefix(DIFFERENCE) for name in others)
-                found[base] = [each for each in sorted(resting) if resting[each] - records.holders]
+                found[base] = [each for each in sorted(resting) if staying(each, resting[each])]
         return found
 
     async with engine.ledger.saving() as work:

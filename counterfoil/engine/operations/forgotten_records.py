@@ -1,7 +1,8 @@
 """Finding every record that holds the contents of a target or a path."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from math import inf
@@ -32,7 +33,9 @@ class Records:
     """The drafts and plans whose arguments, previews or diffs may hold the contents."""
     resources: Sequence[Resource]
     digests: set[str]
-    """The payloads of the effects and the drafts."""
+    """The payloads that the effects and the drafts lose."""
+    in_part: Mapping[str, set[str]]
+    """For each effect that keeps its copies of other files: the digests of those that it loses."""
 
     @property
     def holders(self) -> set[str]:
@@ -51,7 +54,7 @@ def subject_of(engine: Engine, tx: LedgerTransaction, given: str, folder: str) -
         try:
             return complete_target(engine, tx, given)
         except Failure as failure:
-            if failure.code != "not_found" or not _holding_path(engine, tx, path):
+            if failure.code != "not_found" or not _holding_path(engine, tx, path)[0]:
                 raise
     # No effect need name the path: a draft or a baseline may still hold it.
     roots = (root for project in tx.projects.all() for root in project.roots)
@@ -65,10 +68,12 @@ def records_of(engine: Engine, tx: LedgerTransaction, subject: str) -> Records:
     holding = [tx.proposals[name] for kind in "dp" for name in tx.holds.holders(kind)]
     if os.path.isabs(subject):
         resources = [Resource(subject, subject)]
-        effects = _with_undos(tx, _holding_path(engine, tx, subject))
+        found, keys = _holding_path(engine, tx, subject)
+        effects = _with_undos(tx, found)
+        in_part = _copies_apart(engine, tx, effects, keys)
         drafts = {each.id for each in holding if _stages_path(tx, each, resources)}
     else:
-        effects = _with_undos(tx, scope(tx, subject)[1])
+        effects, in_part = _with_undos(tx, scope(tx, subject)[1]), {}
         drafts = {each.id for each in holding if subject in (each.id, each.run)}
         resources = list(dict.fromkeys(r for effect in effects for r in effect.intent.resources))
     drafts.update(effect.intent.draft for effect in effects if effect.intent.draft)
@@ -88,19 +93,40 @@ def records_of(engine: Engine, tx: LedgerTransaction, subject: str) -> Records:
     unexpired = [effect for effect in effects if not effect.expired]
     _refuse_if_needed(unexpired, proposals)
     held = tx.holds.of([*(e.id for e in unexpired), *(d for d in drafts if kind_of(d) == "draft")])
-    has_expired = len(unexpired) < len(effects)
-    return Records(
-        subject, unexpired, has_expired, proposals, resources, set().union(*held.values())
-    )
+    in_part = {effect: copies & held.get(effect, set()) for effect, copies in in_part.items()}
+    losing = [effect for effect in unexpired if in_part.get(effect.id, True)]
+    digests = set().union(*{**held, **in_part}.values())
+    has_expired = len(losing) < len(effects)
+    return Records(subject, losing, has_expired, proposals, resources, digests, in_part)
 
 
-def _holding_path(engine: Engine, tx: LedgerTransaction, path: str) -> list[Effect]:
-    """Return the effects that saved anything at or in a path, or under a name that it has had."""
+def _copies_apart(
+    engine: Engine, tx: LedgerTransaction, effects: list[Effect], keys: set[str]
+) -> dict[str, set[str]]:
+    """Return `Records.in_part` for a file that has had these keys."""
+    found, payloads = dict[str, set[str]](), engine.ledger.payloads()
+    backends = engine.backends.find(sources_of(tx, effects))
+    for effect in effects:
+        with suppress(LostBlob):
+            if not effect.expired and (versions := versions_of(backends, effect)):
+                record = recorded(effect, payloads)
+                copies = [versions.copies_apart(record, key) for key in keys]
+                if None not in copies:
+                    found[effect.id] = set().union(*filter(None, copies))
+    return found
+
+
+def _holding_path(
+    engine: Engine, tx: LedgerTransaction, path: str
+) -> tuple[list[Effect], set[str]]:
+    """Return the effects that saved anything at or in a path, and the names that it has had."""
+    keys = set[str]()
     found, payloads = dict[str, Effect](), engine.ledger.payloads()
     # Each is a key, and the `seq`s between which the file had it.
     names, followed = [(path, 0, inf)], set[tuple[str, str]]()
     while names:
         key, start, end = names.pop()
+        keys.add(key)
         near = [effect for effect in effects_on(tx, key) if start < effect.seq < end]
         backends = engine.backends.find(sources_of(tx, near))
         for effect in near:
@@ -119,7 +145,7 @@ def _holding_path(engine: Engine, tx: LedgerTransaction, path: str) -> list[Effe
                 followed.add((effect.id, key))
                 names += [(sides[0].moved, effect.seq, inf)] if sides[0].moved else []
                 names += [(sides[1].moved, 0, effect.seq)] if sides[1].moved else []
-    return list(found.values())
+    return list(found.values()), keys
 
 
 def _stages_path(tx: LedgerTransaction, draft: Proposal, resources: Sequence[Resource]) -> bool:

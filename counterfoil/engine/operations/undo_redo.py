@@ -174,7 +174,8 @@ def _request_for(
         project = Scope(projects=[tx.runs[run].project or ""])
         covered = list(_standing_calls(tx, project, choices.since))
     kept = [each.id for each in covered if each.state in LIVE and left.get(each.id) == "keep"]
-    expired = [each.id for each in covered if each.expired]
+    erased = {name for run in {each.run for each in covered} for name in tx.expiry.erased_in(run)}
+    expired = [each.id for each in covered if each.expired or each.id in erased]
     return replace(choices, target=run, keep=[*choices.keep, *kept], leave=expired)
 
 

@@ -47,7 +47,8 @@ class Division:
                 new + key[len(old) :] if f"{key}/".startswith(f"{old}/") else key for key in keys
             }
 
-        chosen = self.chosen._replace(kept=follow(self.chosen.kept))
+        kept, forced, named = map(follow, (self.chosen.kept, self.chosen.forced, self.chosen.named))
+        chosen = self.chosen._replace(kept=kept, forced=forced, named=named)
         return Division(self._paths, self.done.relocated({folder: place}), chosen)
 
     def _note_earlier_undos(self) -> None:
@@ -75,7 +76,8 @@ class Division:
                 self.leave(part)
             elif file.key in hunks and (text := self._text(part)):
                 kept = {at for at, hunk in text.hunks.items() if self.chosen.keeps(hunk)}
-                for group in self._groups(part):
+                named = {at for at, hunk in text.hunks.items() if hunk.key in self.chosen.named}
+                for group in filter(named.isdisjoint, self._groups(part)):
                     for at in () if kept.isdisjoint(group) else group:
                         self._left_hunks[part][at] = Left(text.hunks[at], blocks=False)
 

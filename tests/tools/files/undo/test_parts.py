@@ -226,6 +226,8 @@ def test_the_two_ends_of_one_change_stay_together(rig, written):
     edit = rig.write("a", f"{written}the end\n")
     undo(rig, edit["effect"], "--keep", f"{edit['effect']}#1")
     assert rig.text("a") == written
+    undo(rig, edit["effect"], "--only", f"{edit['effect']}#1")
+    assert rig.text("a") == text()
 
 
 @pytest.mark.parametrize("seed", seeds(4))

@@ -52,7 +52,7 @@ _GRAMMAR = Grammar(
     {
         **levels("return throw case", "... yield async function"),
         **dict.fromkeys(("!", "~", "+", "-", "typeof", "void", "delete", "await"), _INFIX["?."]),
-        "new": _INFIX["?."],
+        **dict.fromkeys(("++", "--", "new"), _INFIX["?."]),
     },
     frozenset(" ".join(_CHAINING).split()),
     lambda word: word == "}" or (word not in _OPERATOR_WORDS and _ENDS_VALUE.match(word)),
