@@ -28,7 +28,7 @@ def agents_port(server):
     if not os.environ.get("COUNTERFOIL_TEST_POOLED"):
         yield server.port
         return
-    with pooling(server, None, settings="max_client_conn = 500") as pooler:
+    with pooling(server, None, settings="max_client_conn = 500\nserver_login_retry = 0") as pooler:
         yield pooler.port
 
 
