@@ -1,4 +1,4 @@
-"""The git tools, which run the real `git` in the repositories under the roots.
+"""The git tools, which run the real `git` in the repositories at the roots.
 
 `steps.py` adds their steps to the files backend's unit of work. Preparing a step forecasts it on a
 `Stage` and describes it in a `Record`. `execution.py` then applies the record to the repository.

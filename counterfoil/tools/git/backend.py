@@ -1,8 +1,10 @@
 """The git backend, which extends the files backend, and the plugin that opens it."""
 
+import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from anyio import to_thread
@@ -23,6 +25,7 @@ from counterfoil.tools.files.extension import (
     FileVersions,
     Unit,
     enable_index_undo,
+    portable,
     system_errors,
 )
 from counterfoil.tools.git import commits, diagnostics
@@ -76,7 +79,16 @@ class Git:
         self._has_swept = False
 
     def reaches(self, resource: Resource) -> bool:
-        return self._files.reaches(resource)
+        return self._files.reaches(resource) or (
+            resource.name.startswith("git:") and resource.key.startswith(self._git_folders_around())
+        )
+
+    def _git_folders_around(self) -> tuple[str, ...]:
+        """Return the keys of the git folders of the working trees that hold a root."""
+        places = Stage(self._program, self._workspace, None).paths.protection.git
+        above = (top for root in map(Path, self._workspace.roots) for top in (root, *root.parents))
+        tops = (str(top) for top in above if os.path.lexists(top / ".git"))
+        return tuple(f"{portable(folder)}/" for top in tops for folder in places.folders(top))
 
     async def read(self, call: Call) -> Reading:
         def work() -> Reading:

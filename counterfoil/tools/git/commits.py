@@ -9,7 +9,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.paths import within
 from counterfoil.support.values import JsonObject, clip, counted
 from counterfoil.tools.files.extension import MAX_MERGE_BYTES, Builder, Op, Script, same_contents
-from counterfoil.tools.git import hooks, lookup, plumbing
+from counterfoil.tools.git import hooks, lookup, plumbing, sparse
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository
 from counterfoil.tools.git.runner import Runner
@@ -32,7 +32,7 @@ MAX_COMMITTED_PATHS = 20_000
 def names_in(repo: Repository, arguments: JsonObject) -> list[str]:
     """Return git's names for the call's `paths`."""
     folder, names = lookup.folder_of(repo.stage, arguments), []
-    for given in arguments.get("paths", [repo.top]):
+    for given in arguments.get("paths", map(repo.path, repo.served)):
         relative = given and not given.startswith("~/")
         typed = os.path.join(folder, given) if relative else given
         path = repo.stage.paths.resolve(typed, follow=False)
@@ -158,6 +158,10 @@ def _check_moves(repo: Repository, moves: EntryChanges) -> None:
             f"That is {len(moves):,} files, and a commit takes at most {MAX_COMMITTED_PATHS:,}.",
             hint="Check that nothing is there which should be ignored, or commit it in parts.",
         )
+    if outside := sparse.outside_patterns(repo, moves):
+        message = f"{min(outside)} is outside the sparse checkout, so git does not add it."
+        hint = "Leave it out of `paths`, or ask the person to run `git sparse-checkout add`."
+        raise Failure("rejected", message, hint=hint)
 
 
 def _save_for_hooks(repo: Repository, record: Record) -> None:
@@ -260,7 +264,7 @@ def finish(repo: Repository, record: Record, runner: Runner | None) -> list[str]
         if runner:
             plumbing.set_index(repo, runner, stale)
     if extra:
-        files = f"{counted(len(extra), 'file')}, such as {extra[0]},"
+        files = f"{counted(len(extra), 'file')}, such as {repo.shown(extra[0])},"
         residue.append(f"A hook added {files} to the commit. An undo leaves the working copy.")
     return residue
 

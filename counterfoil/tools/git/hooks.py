@@ -5,6 +5,7 @@ import re
 import sys
 from contextlib import suppress
 
+from counterfoil.support.durable import digest_file
 from counterfoil.support.paths import within
 from counterfoil.support.values import clip
 from counterfoil.tools.files.extension import has_contents, node_at
@@ -14,6 +15,7 @@ from counterfoil.tools.git.survey import Survey
 
 UNWATCHED = "Its hooks ran unwatched, so anything else that they changed stays."
 _NAMED = 5
+_MAX_COMPARED_BYTES = 64 << 20
 _ON_COMMIT = ("prepare-commit-msg", "commit-msg", "post-index-change", "pre-auto-gc")
 _RUN_BY = {
     "commit": ("pre-commit", *_ON_COMMIT, "post-commit"),
@@ -96,7 +98,8 @@ class Watch:
         if not changed:
             return []
         more = f" and {len(changed) - _NAMED:,} more" * (len(changed) > _NAMED)
-        names = ", ".join(clip(name, 100) for name in sorted(changed)[:_NAMED])
+        shown = (n if n.startswith("refs/") else repo.shown(n) for n in sorted(changed)[:_NAMED])
+        names = ", ".join(clip(name, 100) for name in shown)
         return [f"While git ran, a hook or another program changed {names}{more}. That stays."]
 
     @staticmethod
@@ -117,7 +120,17 @@ def _state(repo: Repository) -> dict[str, object]:
     survey = Survey(repo, [""])
     state: dict[str, object] = dict(survey.index)
     for name in survey.maybe_changed | survey.untracked:
-        node = node_at(repo.path(name))
-        state[name] = state.get(name), node and (node.size, node.mtime_ns, node.mode)
+        state[name] = state.get(name), _version(repo, repo.path(name))
     listed = repo.lines("for-each-ref", "--format=%(refname) %(objectname)")
     return state | {line.partition(" ")[0]: line for line in listed}
+
+
+def _version(repo: Repository, path: str) -> object:
+    """Tell a file by its contents, since a hook manager stashes it and then writes it back."""
+    if (node := node_at(path)) is None or node.kind == "link":
+        return node and node.content
+    is_small = node.kind == "file" and node.size <= _MAX_COMPARED_BYTES
+    with suppress(OSError):
+        if is_small and not repo.stage.paths.protection.hides(path):
+            return digest_file(path), node.mode
+    return node.size, node.mtime_ns, node.mode

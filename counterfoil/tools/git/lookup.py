@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import within
 from counterfoil.support.values import JsonObject
 from counterfoil.tools.files.extension import GIT_FILES
 from counterfoil.tools.git.repository import BRANCHES, Repository
@@ -44,12 +45,9 @@ def for_call(stage: Stage, arguments: JsonObject) -> Repository:
 
 def at(stage: Stage, top: str) -> Repository:
     """Open the repository whose working tree starts at `top`."""
-    if stage.paths.root_of(top) is None:
-        raise Failure(
-            "outside_roots",
-            f"The repository at {top} reaches outside the allowed directories.",
-            hint="A person can serve the repository's own folder.",
-        )
+    if not any(within(top, root) or within(root, top) for root in stage.paths.roots):
+        message = f"The repository at {top} is outside the allowed directories."
+        raise Failure("outside_roots", message)
     stage.paths.protection.check_read(top)
     own, shared = stage.paths.protection.git.folders(top)
     if stage.view.kind(os.path.join(own, "HEAD")) is None or stage.view.kind(shared) != "folder":
@@ -140,11 +138,10 @@ def expect_idle(repo: Repository, branch: str) -> None:
         time.sleep(0.01)
 
 
-def expect_not_sparse(repo: Repository) -> None:
-    """Raise if the working tree is a sparse checkout."""
-    if repo.is_on("core.sparsecheckout"):
-        message = f"{repo.top} is a sparse checkout, so what git would do cannot be predicted."
-        raise Failure("rejected", message, hint="Ask the person to do it.")
+def beyond_roots(what: str) -> Failure:
+    """Return the error for a call that would reach a part of its repository that is not served."""
+    message = f"{what} files of the repository that are outside the allowed directories."
+    return Failure("outside_roots", message, hint="Ask the person to do it.")
 
 
 def current_branch(repo: Repository) -> str:

@@ -72,6 +72,8 @@ def _merged_tree(repo: Repository, record: Record, name: str) -> str:
         raise Failure("rejected", repo.stage.program.explain("merge", ran))
     tree, *conflicts = entries.split_nul(ran.output)
     if ran.status:
+        if not all(map(repo.serves, conflicts)):
+            raise lookup.beyond_roots("The merge would conflict in")
         drivers = repo.named_programs.drivers
         note = f" {drivers[0]} was not run. {how_to_trust(drivers[0])}" if drivers else ""
         raise Failure(
@@ -82,9 +84,8 @@ def _merged_tree(repo: Repository, record: Record, name: str) -> str:
         )
     index, head = Survey(repo, [""], others=False).index, repo.entries(record.old, [""])
     if staged := {name for name, _ in index.items() ^ head.items()}:
-        message = (
-            f"{min(staged)} has staged changes, and git makes no merge commit while there are any."
-        )
+        first = repo.shown(min(staged))
+        message = f"Git makes no merge commit while {first} has staged changes."
         raise Failure("conflict", message, hint="Ask the person to commit or unstage them.")
     return tree
 

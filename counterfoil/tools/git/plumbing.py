@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from counterfoil.registry.contract import Verdict
 from counterfoil.tools.files.extension import apply_scripts
-from counterfoil.tools.git import retained_refs
+from counterfoil.tools.git import retained_refs, sparse
 from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
@@ -63,6 +63,11 @@ def apply_record(repo: Repository, runner: Runner, record: Record) -> str:
     if problem := _retain_commit(repo, runner, record, goal) or write_files(repo, record):
         return problem
     changes = {name: new for name, (old, new) in record.index.items() if old != new}
+    if not record.is_observed:
+        # Without this flag, git would take a file that is not checked out for a deleted one.
+        kept = {name: new for name, (_, new) in record.index.items() if entries.object_of(new)}
+        away = sparse.left_out(repo.reloaded(), kept) if sparse.is_sparse(repo) else ()
+        changes |= {name: entries.with_flag(kept[name], "S") for name in away}
     if problem := set_index(repo, runner, changes):
         return problem
     if record.merging:

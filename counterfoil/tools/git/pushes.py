@@ -47,6 +47,9 @@ def prepare(repo: Repository, build: Builder, call: Call) -> Change:
         "rev-list", "--no-commit-header", "--format=%H %T %s", *walk, stdin=span.encode()
     )
     commits = [row.split(" ", 2) for row in listed.decode(errors="replace").split("\n")[:-1]]
+    if repo.served_pathspecs and not all(map(repo.serves, _changed_by(repo, commits))):
+        # The preview could not show all that is sent.
+        raise lookup.beyond_roots("The push would send changes to")
     record = Record("push", repo.top, build.script, old=old, new=tip, remote=(remote, address, ref))
     summary = f"Push {counted(len(commits), 'commit')} to {where}{'' if old else ', a new branch'}"
     record.show(f"{summary}, at {address}\n\n{_preview(repo, commits)}", repo.view.blobs)
@@ -66,15 +69,23 @@ def _preview(repo: Repository, commits: list[list[str]]) -> str:
     ]
     if len(commits) > _LISTED_COMMITS:
         lines.append(f"and {len(commits) - _LISTED_COMMITS:,} more\n")
-    stdin = "".join(f"{commit[0]}\n" for commit in commits).encode()
     how = ("--stdin", "--root", "--cc", "-p", "--stat", "--always", "--format=%n%B")
-    if hidden := [f":(literal,icase){name}" for name in repo.hidden()]:
-        listing = ("--stdin", "--root", "-c", "-r", "-z", "--name-only", "--no-commit-id")
-        sent = entries.split_nul(repo.git("diff-tree", *listing, "--", *hidden, stdin=stdin))
-        if sent:
-            names = clip(", ".join(sorted(set(sent))), 500)
-            lines.insert(0, f"It also sends Counterfoil's own {names}, which is not shown.\n")
-    return "".join(lines) + repo.preview_text("diff-tree", *how, stdin=stdin)
+    hidden = [f":(literal,icase){name}" for name in repo.hidden()]
+    if hidden and (sent := _changed_by(repo, commits, *hidden)):
+        names = clip(", ".join(sorted(sent)), 500)
+        lines.insert(0, f"It also sends Counterfoil's own {names}, which is not shown.\n")
+    return "".join(lines) + repo.preview_text("diff-tree", *how, stdin=_ids(commits))
+
+
+def _changed_by(repo: Repository, commits: list[list[str]], *pathspecs: str) -> set[str]:
+    how = ("--stdin", "--root", "-c", "-r", "-z", "--name-only", "--no-commit-id")
+    return set(
+        entries.split_nul(repo.git("diff-tree", *how, "--", *pathspecs, stdin=_ids(commits)))
+    )
+
+
+def _ids(commits: list[list[str]]) -> bytes:
+    return "".join(f"{commit[0]}\n" for commit in commits).encode()
 
 
 def apply_record(repo: Repository, runner: Runner, record: Record) -> Outcome:

@@ -1,5 +1,6 @@
 """`git_status`, `git_diff` and `git_log`, on the repository or on a draft's view of it."""
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -64,9 +65,19 @@ def _change_kind(old: str, new: str) -> str | None:
     return None if old == new else "added" if not old else "deleted" if not new else "modified"
 
 
+def _from(folder: str, name: str) -> str:
+    """Return one of git's names as a path from a folder."""
+    return (
+        posixpath.relpath(f"/{name}", f"/{folder}") + "/" * name.endswith("/") if folder else name
+    )
+
+
 def status(repo: Repository, arguments: JsonObject) -> Reading:
-    survey, tip = Survey(repo, [""]), repo.tip(repo.head)
-    head, working = repo.entries(tip, [""]), survey.working(survey.maybe_changed)
+    survey, tip = Survey(repo, repo.served), repo.tip(repo.head)
+    # The paths start at a folder that `repo` can name, so that they can be passed on as `paths`.
+    base = repo.stage.paths.root_of(lookup.folder_of(repo.stage, arguments))
+    base = base if base and repo.served_pathspecs else repo.top
+    head, working = repo.entries(tip, repo.served), survey.working(survey.maybe_changed)
     others = survey.untracked | {f"{name}/" for name in survey.nested}
     names = {name for name, _ in survey.index.items() ^ head.items()} | working.keys() | others
     changes = []
@@ -79,13 +90,13 @@ def status(repo: Repository, arguments: JsonObject) -> Reading:
             else _change_kind(staged, working.get(name, staged)),
         }
         if any(ways.values()) and not repo.stage.paths.protection.hides(repo.path(name)):
-            changes.append({"path": encodable(name), **ways})
+            changes.append({"path": encodable(_from(repo.name(base), name)), **ways})
     start = int(arguments.get("offset", 0))
     branch = encodable(short(repo.head)) if repo.head.startswith(BRANCHES) else None
     local = [encodable(short(ref)) for ref in sorted(repo.refs) if ref.startswith(BRANCHES)][:50]
     page, rest = _page(changes[start:], start, room=PAGE_CHARACTERS - len(canonical(local)))
     value = {
-        "repo": encodable(repo.top),
+        "repo": encodable(base),
         "branch": branch,
         "commit": _commit_id(repo, tip),
         "in_progress": lookup.operation_in_progress(repo),
@@ -103,7 +114,8 @@ def status(repo: Repository, arguments: JsonObject) -> Reading:
     for row in page:
         letters = _LETTERS[row["staged"]] + _LETTERS[row["unstaged"]]
         lines.append(f"{letters.replace(' ?', '??')} {row['path']}")
-    note = _unfiltered(survey, [row["path"] for row in page if row["unstaged"]])
+    unstaged = (posixpath.join(repo.name(base), row["path"]) for row in page if row["unstaged"])
+    note = _unfiltered(survey, list(map(posixpath.normpath, unstaged)))
     lines += note.values()
     return _reading({**value, **note}, lines if changes else [*lines, "Nothing is uncommitted."])
 
@@ -147,7 +159,8 @@ def log(repo: Repository, arguments: JsonObject) -> Reading:
     start, limit = int(arguments.get("offset", 0)), int(arguments.get("limit", _DEFAULT_LOG_LIMIT))
     span = (f"--skip={start}", f"--max-count={limit + 1}", "--encoding=UTF-8")
     form = ("--no-commit-header", "--format=%H%x00%an <%ae>%x00%aI%x00%B%x00")
-    parts = repo.git("rev-list", *form, *span, tip, "--").decode(errors="replace") if tip else ""
+    asked = (*form, *span, tip, "--", *repo.served_pathspecs)
+    parts = repo.git("rev-list", *asked).decode(errors="replace") if tip else ""
     values, rows = iter(parts.split("\0")[:-1]), []
     while row := [part.strip() for part in islice(values, 4)]:
         real = _commit_id(repo, row[0])

@@ -149,6 +149,24 @@ class Repository:
         """Return git's name for an absolute path."""
         return path[len(self.top) :].lstrip(os.sep).replace(os.sep, "/")
 
+    @cached_property
+    def served(self) -> list[str]:
+        """The names of the folders that the tools may use: the top, or else the roots in it."""
+        paths = self.stage.paths
+        inside = [self.name(root) for root in paths.roots if within(root, self.top)]
+        return [""] if paths.root_of(self.top) else inside
+
+    @property
+    def served_pathspecs(self) -> list[str]:
+        return entries.literal_pathspecs(filter(None, self.served))
+
+    def serves(self, name: str) -> bool:
+        return entries.is_under(name, self.served)
+
+    def shown(self, name: str) -> str:
+        """Return a name for a message, unless the tools may not use it."""
+        return name if self.serves(name) else "a file outside the allowed directories"
+
     def folders(self, script: Script) -> list[str]:
         """Return the names of the folders that a script creates or removes."""
         nodes = ((op.path, op.before or op.after) for op in script.ops)
@@ -275,9 +293,9 @@ class Repository:
         return self.diff_text(*words, stdin=stdin, limit_bytes=MAX_PATCH_BYTES, env=no_attributes)
 
     def diff_text(self, *words: str, stdin: bytes = b"", limit_bytes: int, env: Env = None) -> str:
-        """Run a diff command, leaving out hidden files and masking credentials."""
-        excluded = [f":(exclude,literal,icase){name}" for name in self.hidden()]
-        data = self.git(*words, "--", *excluded, stdin=stdin, limit_bytes=limit_bytes + 1, env=env)
+        """Run a diff command, on the files that tools may read and with credentials masked."""
+        only = [*self.served_pathspecs, *(f":(exclude,literal,icase){n}" for n in self.hidden())]
+        data = self.git(*words, "--", *only, stdin=stdin, limit_bytes=limit_bytes + 1, env=env)
         cut = f"\nThe rest is left out, after {limit_bytes:,} bytes.\n" * (len(data) > limit_bytes)
         text, paths = data[:limit_bytes].decode(errors="replace"), self.stage.paths
         return masked_patch(paths, text, self.path) + cut
@@ -315,7 +333,9 @@ class Repository:
 
     def tree_with(self, commit: str, changes: Mapping[str, str]) -> str:
         """Write the tree of a commit with these changes, and return its id."""
-        return self.line("write-tree", env={"GIT_INDEX_FILE": self.index_of(commit, changes)})
+        index = {"GIT_INDEX_FILE": self.index_of(commit, changes)}
+        # Otherwise a partial clone would fetch the contents of every file.
+        return self.line("write-tree", "--missing-ok", env=index)
 
     def placeholder_commit(self, tree: str, message: str, *parents: str) -> str:
         """Make a commit for the stage only.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from counterfoil.support.errors import Failure
-from counterfoil.tools.git import lookup
+from counterfoil.tools.git import lookup, sparse
 from counterfoil.tools.git.repository import Repository
 from counterfoil.tools.git_cli import entries
 from counterfoil.tools.git_cli.entries import (
@@ -89,6 +89,7 @@ class Survey:
         if not staged and not self._changed_in_view:
             return
         self.index = {path: entry for path, entry in {**self.index, **staged}.items() if entry}
+        self.pinned |= sparse.left_out(self._repo, staged.keys() & self.index.keys())
         changed = {path for path in self.index if is_under(path, self._changed_in_view)}
         self.maybe_changed = (
             {*self.maybe_changed, *staged, *changed} & self.index.keys()

@@ -20,7 +20,7 @@ from counterfoil.tools.files.extension import (
     same_contents,
     saved_contents,
 )
-from counterfoil.tools.git import lookup
+from counterfoil.tools.git import lookup, sparse
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository
 from counterfoil.tools.git.survey import Survey, check_out
@@ -63,6 +63,8 @@ class Transition:
         self._force = force
         self._clashes: dict[str, str] = {}
         self._protected: set[str] = set()
+        self._left_out: set[str] = set()
+        """The names that change only in the index, because a sparse checkout has no file there."""
         self._nodes_before = undoing.script.before() if undoing else {}
         self._nodes_after = undoing.script.after() if undoing else {}
         self.overwritten = ""
@@ -82,11 +84,14 @@ class Transition:
             had = self._entry_if_skipped(name)
             record.index[name] = staged, staged if had == old else self._index_goal(name, staged)
             # As in git, a file is left alone if its change is already in the index.
-            if had is None and working[name] != new and (staged != new or self._undoing):
+            is_written = had is None and name not in self._left_out
+            if is_written and working[name] != new and (staged != new or self._undoing):
                 placed[name] = self._goal(name, working[name])
         self._place({**placed, **self._displaced()})
         if self._clashes:
             raise conflict_for(repo, self._clashes)
+        for op in self._build.script.ops if repo.served_pathspecs else ():
+            self._build.paths.check_not_root(op.path)
         self._build.paths.protection.forget()
         self._build.paths.loaded.forget()
         for op in self._build.script.ops:
@@ -130,11 +135,19 @@ class Transition:
         if len(moves) > MAX_CARRIED_PATHS:
             message = f"That changes {len(moves):,} files, and the limit is {MAX_CARRIED_PATHS:,}."
             raise Failure("too_large", message, hint="Ask the person to do it.")
-        lookup.expect_not_sparse(repo)
+        if not all(map(repo.serves, moves)):
+            failure = lookup.beyond_roots("That would change")
+            raise Conflict(failure.message, forceable=False) if self._undoing else failure
         for name in moves:
             self._note_protected(name)
+        self._left_out = sparse.outside_patterns(repo, moves)
+        if there := [
+            n for n in self._left_out if self._view.kind(repo.path(n)) in ("file", "link")
+        ]:
+            reason = "is in the working tree, although the sparse checkout leaves it out"
+            raise conflict_for(repo, dict.fromkeys(there, reason), forceable=False)
         survey = Survey(repo, moves, others=False)
-        if pinned := survey.pinned & moves.keys():
+        if pinned := (survey.pinned & moves.keys()) - self._left_out:
             reason = "is marked skip-worktree or assume-unchanged, which hides any edits to it"
             raise conflict_for(repo, dict.fromkeys(pinned, reason), forceable=False)
         return survey
@@ -175,7 +188,8 @@ class Transition:
             self._clashes.setdefault(name, reason)
 
     def _written(self, side: int) -> str:
-        wanted = {name: pair[side] for name, pair in self._moves.items() if pair[side]}
+        moves = self._moves.items()
+        wanted = {n: pair[side] for n, pair in moves if pair[side] and n not in self._left_out}
         return check_out(self._repo, self._commits[side], wanted)
 
     @cached_property

@@ -10,7 +10,7 @@ from counterfoil.registry.contract import Call, Change
 from counterfoil.registry.errors import Conflict
 from counterfoil.support.errors import Failure
 from counterfoil.tools.files.extension import FOLDER, Builder, Op, Script, same_contents
-from counterfoil.tools.git import branches, history, lookup, plumbing
+from counterfoil.tools.git import branches, history, lookup, plumbing, sparse
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository
 from counterfoil.tools.git.runner import Runner
@@ -25,7 +25,10 @@ _IN_HOLDER = re.escape(f"{os.sep}{HOLDER}{os.sep}") + r"([\w-]+)(?![^\\/])"
 
 def prepare(repo: Repository, build: Builder, call: Call) -> Change:
     branch, start = branches.new_branch(repo, call.arguments["branch"])
-    lookup.expect_not_sparse(repo)
+    if repo.served_pathspecs:
+        failure = lookup.beyond_roots("A working copy would hold")
+        failure.hint = "Use git_create_branch and git_switch."
+        raise failure
     if hidden := repo.entries(start, list(repo.hidden())):
         raise Failure(
             "protected_path",
@@ -72,6 +75,7 @@ def _stage_copy(repo: Repository, record: Record) -> None:
     Path(files, ".git").write_bytes(os.fsencode(f"gitdir: {own}\n"))
     Path(folder, "HEAD").write_bytes(os.fsencode(f"ref: {record.branch}\n"))
     Path(folder, "gitdir").write_bytes(os.fsencode(os.path.join(place, ".git\n")))
+    sparse.copy_patterns(repo, folder)
     Path(folder, "commondir").write_bytes(b"../..\n")
     if repo.view.kind(linked := os.path.dirname(own)) is None:
         repo.view.stage(Op(linked, None, FOLDER))
@@ -180,7 +184,8 @@ def _changed_file(copy: Repository, head: Entries, seeded: Entries) -> str | Non
         *survey.working(survey.maybe_changed | survey.untracked).items(),
     ]
     changed = (n for n, entry in found if entry not in (ABSENT, head.get(n), seeded.get(n)))
-    name = min((*changed, *survey.pinned), default=None)
+    hidden_edits = (name for name in survey.pinned if copy.view.kind(copy.path(name)))
+    name = min((*changed, *hidden_edits), default=None)
     return name and f"{name} is {'changed' if name in head else 'new'}"
 
 

@@ -3,9 +3,7 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -15,12 +13,12 @@ from typing import IO, NamedTuple, TypeAlias
 
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
+from counterfoil.support.process_trees import ProcessTree
 from counterfoil.support.programs import Programs
 from counterfoil.tools.git_cli import named_programs
 from counterfoil.tools.git_cli.named_programs import CONNECTING, NamedPrograms
 
 OLDEST_VERSION = (2, 38)
-_GRACE_SECONDS = 2
 _SAID_BYTES = 3000
 _FULL_BELOW_BYTES = 256 * 1024
 # Of git's variables, only those for the user's identity, settings and servers are passed on. Any
@@ -200,13 +198,14 @@ class Program:
 
 
 class _TimeLimit:
-    """Stops a process at a deadline.
+    """Stops a process, and all that it has started, at a deadline.
 
     `Popen.wait` with a timeout polls, which would double the time of a short command.
     """
 
     def __init__(self, process: subprocess.Popen[bytes], seconds: float) -> None:
         self._process = process
+        self._tree = ProcessTree(process)
         self._ended = threading.Event()
         self._timed_out = False
         self._watch = threading.Thread(target=self._stop_at_deadline, args=(seconds,), daemon=True)
@@ -216,14 +215,7 @@ class _TimeLimit:
         if self._ended.wait(min(seconds, threading.TIMEOUT_MAX)):
             return
         self._timed_out = True
-        if sys.platform == "win32":
-            self._process.kill()
-            return
-        with suppress(ProcessLookupError, PermissionError):
-            # SIGTERM comes first, because it lets git remove its lock files.
-            os.killpg(self._process.pid, signal.SIGTERM)
-            self._ended.wait(_GRACE_SECONDS)
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._tree.end()
 
     def wait(self) -> int | None:
         status = self._process.wait()

@@ -10,11 +10,10 @@ from tests.harness.repositories import Person
 from tests.tools.git.steps import commit, conflict_of, edit_and_commit, recover
 
 
-def test_only_a_repository_under_the_roots_is_used(rig):
+def test_only_a_repository_at_the_roots_is_used(rig):
     rig.configure("[git]\n")
     assert rig.refused("git_status").code == "not_found"
     Person(rig.folder).git("init")
-    assert rig.refused("git_status").code == "outside_roots"
     assert rig.refused("git_log", repo="..").code == "outside_roots"
     (rig.root / "broken/.git").mkdir(parents=True)
     rig.put("broken/.git/HEAD", "")

@@ -293,8 +293,6 @@ def test_the_users_merge_settings_hold(rig, person, side):
 def test_what_hides_edits_from_git_is_refused(rig, person, side):
     person.git("update-index", "--assume-unchanged", "a.txt")
     assert "assume-unchanged" in rig.refused("git_switch", branch="side").text
-    person.git("sparse-checkout", "set", "new")
-    assert "sparse checkout" in rig.refused("git_switch", branch="side").text
 
 
 def test_what_was_deleted_or_staged_beforehand_is_so_again(rig, person, side):

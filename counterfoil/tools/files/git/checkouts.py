@@ -82,9 +82,7 @@ class Checkouts:
                 head = written.decode(errors="replace").removeprefix("ref: ")
             if node := node_at(os.path.join(own, "index")):
                 index = f"{node.inode}:{node.size}:{node.mtime_ns}"
-        # The git tools refuse a repository that reaches outside the roots.
-        is_ours = shared_state(self._workspace).has_git_tools and self._workspace.root_of(top)
-        return Checkout(head, index, bool(is_ours))
+        return Checkout(head, index, shared_state(self._workspace).has_git_tools)
 
     def forecast_at(self, top: str) -> Forecast:
         return self.forecast(*self._places.folders(top))
