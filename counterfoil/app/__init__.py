@@ -16,6 +16,7 @@ from counterfoil.engine.core.caller import Caller
 from counterfoil.engine.core.engine import Engine
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.loaded_backend import LoadedBackend
+from counterfoil.support.errors import Failure
 from counterfoil.support.values import JsonObject
 
 __all__ = ["Setup", "open_for_agents", "open_for_observing", "open_for_person"]
@@ -53,6 +54,9 @@ async def open_for_observing(setup: Setup, roots: Sequence[str]) -> AsyncIterato
     """
     from counterfoil.app.configured_backends import ConfiguredBackends
 
+    # A server does without a missing root. Here, what a command did in it would go unrecorded.
+    if missing := next((root for root in roots if not os.path.isdir(root)), None):
+        raise Failure("invalid_config", f"{missing} is not a folder.", state="")
     location, settings = setup.ledger_location(), config.Config()
     if setup.config:
         settings = config.load(setup.config, setup.environment, serving=False)

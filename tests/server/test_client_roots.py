@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters, types
 
+from tests.harness.coding_clients import ClaudeCode
 from tests.harness.processes import CHECKOUT
 from tests.harness.rig import Calling
 
@@ -59,3 +60,18 @@ def test_a_folder_that_was_given_is_never_replaced(rig):
     (other := rig.folder / "other").mkdir()
     with serving(rig, [other], rig.root) as agent:
         assert agent.refused("list_directory", path=str(other)).code == "outside_roots"
+
+
+@pytest.mark.slow
+@pytest.mark.on_sqlite
+def test_claude_code_gives_its_project_as_a_root(rig):
+    (home := rig.folder / "home").mkdir()
+    client = ClaudeCode(home, rig.root)
+    if why := client.obstacle():
+        pytest.skip(why)
+    client.set_up()
+    words = ["-m", "counterfoil", "serve", "--state", str(rig.state)]
+    entry = {"command": sys.executable, "args": words, "env": {"PYTHONPATH": str(CHECKOUT)}}
+    client.put(".claude.json", {"mcpServers": {"counterfoil": entry}})
+    client.work("Write", {"Write": [[client.ours("write_file", path="a", content="1")]]})
+    assert rig.text("a") == "1"

@@ -174,7 +174,7 @@ def test_a_path_is_never_a_glob_or_an_option(rig, person):
         ({"paths": ["inner/a.txt"]}, "invalid_arguments", "another repository"),
         ({"paths": ["../elsewhere"]}, "outside_roots", "outside"),
         ({"paths": ["../a.txt"], "repo": "inner"}, "invalid_arguments", "not in the repository"),
-        ({"paths": [""]}, "invalid_arguments", "characters"),
+        ({"paths": [""]}, "invalid_arguments", "1 character"),
         ({"paths": ["."], "message": " \n"}, "invalid_arguments", "needs some text"),
     ],
 )

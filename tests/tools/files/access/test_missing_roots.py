@@ -75,3 +75,9 @@ def test_a_command_runs_and_is_not_blamed_for_a_drive_that_comes_back(rig, drive
     agent.call("run_command", command="echo 2 > b")
     rig.cli("rollback", "last", "--yes")
     assert not any(rig.root.iterdir()) and (drive.root / "photo").read_text() == "mine"
+
+
+def test_a_command_is_not_run_if_a_folder_to_watch_is_missing(rig, drive):
+    drive.unplug()
+    roots = ("--root", rig.root, "--root", drive.root)
+    assert "is not a folder" in rig.cli("run", *roots, "--", "true", exits=1).output
