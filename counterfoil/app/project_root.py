@@ -2,7 +2,7 @@
 
 import os
 
-from counterfoil.support.paths import repository_around, within
+from counterfoil.support.paths import real_path, repository_around, within
 
 
 def project_root(folder: str) -> str:
@@ -10,6 +10,6 @@ def project_root(folder: str) -> str:
 
     A repository of dotfiles in the home folder is not the project of everything under it.
     """
-    folder = os.path.realpath(folder)
+    folder = real_path(folder)
     top = repository_around(folder) or folder
-    return folder if within(os.path.realpath(os.path.expanduser("~")), top) else top
+    return folder if within(real_path(os.path.expanduser("~")), top) else top

@@ -37,7 +37,8 @@ def setup_from(state: Path | None, config: Path | None) -> Setup:
 def _user() -> str:
     try:
         return encodable(getpass.getuser())
-    except (KeyError, OSError):
+    except (ImportError, KeyError, OSError):
+        # Before 3.13, on Windows with no USERNAME, it fails to import `pwd`.
         return "user"
 
 

@@ -16,7 +16,7 @@ from counterfoil.cli.terminal import say
 
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 _SET_SUBREAPER = 36
-_FROM_THE_TERMINAL = ("SIGINT", "SIGQUIT")
+_FROM_THE_TERMINAL = ("SIGINT", "SIGQUIT", "SIGBREAK")
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
@@ -95,4 +95,7 @@ def exit_as(status: int) -> NoReturn:
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
+    if status >= 1 << 31:
+        # Windows' own codes, such as that of Ctrl-C, are too large for Python unless signed.
+        raise SystemExit(status - (1 << 32))
     raise SystemExit(status if status >= 0 else 128 - status)

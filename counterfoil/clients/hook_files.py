@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import subprocess
 import sys
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -42,7 +41,9 @@ def hook_words(client: str, state: str, config: str | None, roots: Sequence[str]
 def command_line(words: Sequence[str]) -> str:
     """Quote a command for the shell in which clients run their hooks."""
     if sys.platform == "win32":
-        return subprocess.list2cmdline(word.replace("\\", "/") for word in words)
+        # Both cmd and Git's bash take forward slashes, and `&` or `(` only inside double quotes.
+        words = [word.replace("\\", "/") for word in words]
+        return " ".join(word if shlex.quote(word) == word else f'"{word}"' for word in words)
     return shlex.join(words)
 
 

@@ -56,7 +56,8 @@ def prove(client: str, environment: Mapping[str, str]) -> None:
         said += run(hook, json.dumps({"hook_event_name": names["after"], **call}))
         stop_residents(state)
         places = ("--state", str(state), "--config", str(config))
-        said += run([*entries.program(), *places, "rollback", "last", "--yes"])
+        # On a slow machine the two events are so far apart that the deletion counts as uncertain.
+        said += run([*entries.program(), *places, "rollback", "last", "--uncertain", "--yes"])
         if not (project / "trial").exists():
             message = f"In a trial, the hook did not record a deletion:\n{clip(said.strip(), 2000)}"
             raise Failure("invalid_config", message, state="The client's files were not changed.")

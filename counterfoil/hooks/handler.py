@@ -18,7 +18,7 @@ from counterfoil.engine.api.observations import CaptureFailed, ClientCall
 from counterfoil.hooks import events, stub
 from counterfoil.hooks.events import Event
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.values import JsonObject, clip, fingerprint, visible
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Handler:
     def __init__(self, setup: Setup, client: str, roots: Sequence[str], tasks: TaskGroup) -> None:
         self._setup = setup
         self._client = client
-        self._roots = [os.path.realpath(root) for root in roots]
+        self._roots = [real_path(root) for root in roots]
         self._tasks = tasks
         self._apis: dict[tuple[object, ...], Api] = {}
         self._opening = anyio.Lock()
@@ -161,6 +161,6 @@ async def _hold_open(setup: Setup, roots: list[str], task_status: TaskStatus[Api
 
 def _with_names(call: ClientCall, roots: list[str]) -> ClientCall:
     """Add the names by which rules know an edit's files: relative to their root."""
-    real = map(os.path.realpath, call.paths)
+    real = map(real_path, call.paths)
     names = [next((os.path.relpath(p, r) for r in roots if within(p, r)), p) for p in real]
     return replace(call, names=[name.replace(os.sep, "/") for name in names])

@@ -13,6 +13,7 @@ from counterfoil.ledger.store import DISK_FULL, Row, Sql, Store, T, unusable
 from counterfoil.registry.contract import LostBlob
 from counterfoil.support.durable import digest_file
 from counterfoil.support.errors import Failure
+from counterfoil.support.held_files import open_patiently
 from counterfoil.support.values import Json, JsonObject, canonical, digest_of, size_text
 
 
@@ -57,7 +58,7 @@ class PayloadWriter(Payloads):
 
     def put_file(self, path: str) -> str:
         """Save a file's contents. Raises `too_large` once the files exceed `limit_bytes`."""
-        with open(path, "rb", buffering=0) as source:
+        with open(path, "rb", buffering=0, opener=open_patiently) as source:
             size = os.fstat(source.fileno()).st_size
             self._file_bytes += size
             if self._file_bytes > self._limit_bytes:

@@ -32,7 +32,8 @@ from counterfoil.ledger.store import (
     marks,
     unusable,
 )
-from counterfoil.support.durable import BINARY, copy_sparsely, sync_folder
+from counterfoil.support.durable import BINARY, copy_sparsely, sync_file, sync_folder
+from counterfoil.support.held_files import patiently
 
 FILE_NAME = "ledger.sqlite3"
 _BUSY_SECONDS = 30.0
@@ -260,10 +261,10 @@ def _write_payload(path: Path, source: BinaryIO, scratch: Path) -> None:
         descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600)
         try:
             copy_sparsely(source, descriptor)
-            os.fsync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)
-        os.replace(scratch, path)
+        patiently(os.replace, scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
     sync_folder(str(path.parent))
@@ -326,8 +327,8 @@ def _create(folder: Path) -> None:
         _transact(db, "BEGIN IMMEDIATE", lambda sql: _migrate(sql, 0))
         db.execute("PRAGMA journal_mode = WAL")
     with open(new, "r+b") as finished:
-        os.fsync(finished.fileno())
-    os.replace(new, folder / FILE_NAME)
+        sync_file(finished.fileno())
+    patiently(os.replace, new, folder / FILE_NAME)
     sync_folder(str(folder))
     sync_folder(str(folder.parent))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from counterfoil.registry.workspace import Code, Workspace
 from counterfoil.support import scripts
+from counterfoil.support.paths import real_path
 from counterfoil.support.programs import LIBRARY_PATHS, Programs
 
 _PROGRAM_FOLDERS = ("bin", "scripts", "shims")
@@ -63,7 +64,7 @@ def installation_of(program: str) -> Iterator[Code]:
     """Find a program, its interpreter, and the libraries that were installed with either."""
     interpreter = re.match(r"#! *(/\S+)", scripts.from_disk(program) or "")
     for path in (program, *(interpreter.groups() if interpreter else ())):
-        for spelling in (path, os.path.realpath(path)):
+        for spelling in (path, real_path(path)):
             yield Code(spelling)
             yield from _libraries_beside(os.path.dirname(spelling))
 
@@ -92,7 +93,7 @@ def loaded_by(command: Sequence[str], folder: str) -> Iterator[Code]:
     if words[1:2] == folders[:1] and re.search(r"(python[\d.]*|node)(\.exe)?$", command[0]):
         yield from map(Code, folders[:1])
     for path, text in texts.items():
-        beside = os.path.dirname(os.path.realpath(path))
+        beside = os.path.dirname(real_path(path))
         if text and scripts.is_python(path, text):
             # A module of a package is imported. Only a script makes Python search its folder.
             if path in words or not os.path.exists(os.path.join(beside, "__init__.py")):

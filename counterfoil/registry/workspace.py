@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from counterfoil.registry.shared_values import SharedValues
 from counterfoil.support.locks import FolderLock
-from counterfoil.support.paths import spellings, within
+from counterfoil.support.paths import real_path, spellings, within
 
 
 class Code(NamedTuple):
@@ -53,7 +53,7 @@ class Workspace:
 
     def add_root(self, folder: Path) -> None:
         """Let the tools work in a folder."""
-        if (real := os.path.realpath(folder)) not in self.roots:
+        if (real := real_path(folder)) not in self.roots:
             self.roots.append(real)
             self.absent += [] if os.path.isdir(real) else [real]
 

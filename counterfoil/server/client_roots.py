@@ -18,7 +18,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from counterfoil.engine.api import Api
 from counterfoil.server.elicitation import Context
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ def _usable(roots: Sequence[types.Root]) -> list[str]:
         folder = url2pathname(re.sub(r"(?i)^(/[a-z])%3A", r"\1:", parts.path))
         if parts.netloc not in ("", "localhost") or "\0" in folder or os.path.isfile(folder):
             refusals.append(f"The client's root {root.uri} is not a folder on this machine.")
-        elif _is_too_wide(folder := os.path.realpath(folder)):
+        elif _is_too_wide(folder := real_path(folder)):
             refusals.append(f"The client's root {folder} is a home folder or a whole disk.")
         else:
             folders.append(folder)
@@ -131,7 +131,7 @@ def _usable(roots: Sequence[types.Root]) -> list[str]:
 
 def _is_too_wide(folder: str) -> bool:
     """Whether a folder is or holds a home folder, or is a disk. A container's mount is neither."""
-    home, portable = os.path.realpath(os.path.expanduser("~")), folder.replace(os.sep, "/")
+    home, portable = real_path(os.path.expanduser("~")), folder.replace(os.sep, "/")
     return bool(
         within(os.path.normcase(home), os.path.normcase(folder))
         or _HOMES.fullmatch(portable)

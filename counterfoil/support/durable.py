@@ -1,5 +1,6 @@
 """Getting bytes and names onto the disk, for saved copies and for the files themselves."""
 
+import errno
 import hashlib
 import os
 import sys
@@ -8,11 +9,33 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from counterfoil.support.held_files import open_patiently, patiently
+
+if sys.platform != "win32":
+    import fcntl
+
 CHUNK_BYTES = 1 << 20
 _HOLE = bytes(CHUNK_BYTES)
 _DESCRIPTORS = "/proc/self/fd"
 
 BINARY = getattr(os, "O_BINARY", 0)
+
+
+def has_drive_cache() -> bool:
+    """Whether `os.fsync` stops at the drive's cache, which may reorder writes. On macOS it does."""
+    return sys.platform != "win32" and hasattr(fcntl, "F_FULLFSYNC")
+
+
+def sync_file(descriptor: int) -> None:
+    """Make a file durable, and with it all that `os.fsync` has sent to the same drive."""
+    os.fsync(descriptor)
+    if sys.platform != "win32" and has_drive_cache():
+        try:
+            fcntl.fcntl(descriptor, vars(fcntl)["F_FULLFSYNC"])
+        except OSError as error:
+            # Network volumes have no full flush.
+            if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY):
+                raise
 
 
 def sync_folder(path: str) -> None:
@@ -21,13 +44,7 @@ def sync_folder(path: str) -> None:
         return
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
-        if sys.platform == "darwin":
-            import fcntl
-
-            # On macOS, fsync stops at the drive's cache. Network volumes refuse the full flush.
-            with suppress(OSError):
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)
 
@@ -47,14 +64,14 @@ def whole_file(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
             file.flush()
             if mode != 0o600:
                 os.chmod(unnamed or scratch, mode)
-            os.fsync(descriptor)
+            sync_file(descriptor)
             if unnamed:
                 # A link cannot replace a file. Giving a descriptor makes it follow the source.
                 name = scratch if os.path.lexists(path) else path
                 os.link(f"{_DESCRIPTORS}/{unnamed}", name, src_dir_fd=unnamed)
                 if name is path:
                     return
-        os.replace(scratch, path)
+        patiently(os.replace, scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -96,5 +113,5 @@ def digest_stream(source: BinaryIO) -> str:
 
 
 def digest_file(path: str) -> str:
-    with open(path, "rb", buffering=0) as source:
+    with open(path, "rb", buffering=0, opener=open_patiently) as source:
         return digest_stream(source)

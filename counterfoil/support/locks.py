@@ -1,7 +1,9 @@
 """Mutual exclusion between processes whose folders overlap."""
 
+import hashlib
 import os
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
@@ -11,6 +13,7 @@ import anyio
 from counterfoil.support.errors import Failure
 
 WAIT_SECONDS = 40.0
+_AT_ONCE, _EXCLUSIVE = 1, 2
 
 
 class FolderLock:
@@ -18,7 +21,7 @@ class FolderLock:
 
     Two sets of roots then collide exactly when one holds a folder inside the other's, whatever
     ledger each process uses, and no lock file lands in the user's folders. Where a folder cannot
-    be locked (Windows, some network volumes), one lock file stands in for all of them.
+    be locked (some network volumes), one lock file stands in for all of them.
     """
 
     def __init__(self, lock_file: Path) -> None:
@@ -61,17 +64,20 @@ class FolderLock:
 
 def _lock_folders(roots: Sequence[str], held: ExitStack) -> bool:
     """Return whether every root could be locked. Raises `BlockingIOError` if one is taken."""
+    is_root: dict[str, bool] = {}
+    for folder in roots:
+        while (outer := os.path.dirname(folder)) != folder:
+            is_root[folder := outer] = False
+    is_root.update(dict.fromkeys(roots, True))
     if sys.platform == "win32":
+        _lock_stand_ins(is_root, held)
+        # Those are only this user's, and another user may share the ledger.
         return False
     import fcntl
 
-    modes: dict[str, int] = {}
-    for folder in roots:
-        while (outer := os.path.dirname(folder)) != folder:
-            modes[folder := outer] = fcntl.LOCK_SH
-    modes.update(dict.fromkeys(roots, fcntl.LOCK_EX))
     complete = True
-    for folder, mode in modes.items():
+    for folder, exclusive in is_root.items():
+        mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
         try:
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             held.callback(os.close, descriptor)
@@ -81,3 +87,23 @@ def _lock_folders(roots: Sequence[str], held: ExitStack) -> bool:
         except OSError:
             complete = complete and mode == fcntl.LOCK_SH
     return complete
+
+
+def _lock_stand_ins(is_root: dict[str, bool], held: ExitStack) -> None:
+    """Windows cannot lock a folder. For each, lock one byte of an empty temporary file."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        import win32file
+
+        path = os.path.join(tempfile.gettempdir(), "counterfoil-folders.lock")
+        held.callback(os.close, descriptor := os.open(path, os.O_RDWR | os.O_CREAT))
+        handle = msvcrt.get_osfhandle(descriptor)
+        for folder, exclusive in is_root.items():
+            digest = hashlib.sha256(os.fsencode(os.path.normcase(folder))).digest()
+            place = win32file.OVERLAPPED()
+            place.Offset, place.OffsetHigh = int.from_bytes(digest[:3]), int.from_bytes(digest[3:6])
+            try:
+                win32file.LockFileEx(handle, _AT_ONCE | _EXCLUSIVE * exclusive, 1, 0, place)
+            except win32file.error as error:
+                raise BlockingIOError(error.strerror) from error

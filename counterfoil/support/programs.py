@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 
 LIBRARY_PATHS = ("PYTHONPATH", "NODE_PATH", "RUBYLIB", "PERL5LIB", "LD_LIBRARY_PATH")
 
@@ -23,9 +23,9 @@ class Programs:
         An agent can replace a link that is in a root, and also a file in a root that a link leads
         to.
         """
-        spellings = [os.path.realpath(path)]
+        spellings = [real_path(path)]
         while (outer := os.path.dirname(path)) != path:
-            spellings.append(os.path.realpath(path := outer))
+            spellings.append(real_path(path := outer))
         return any(within(spelling, root) for spelling in spellings for root in self._roots)
 
     def _listed(self, variable: str, default: str = "") -> list[str]:

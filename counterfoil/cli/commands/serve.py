@@ -1,6 +1,5 @@
 import gc
 import logging
-import os
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
@@ -23,7 +22,7 @@ from counterfoil.console.on_demand import OnDemand
 from counterfoil.engine.api import Api
 from counterfoil.server.http.address import Address, listen
 from counterfoil.support.network import is_this_machine
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 
 Listening = tuple[str, int]
 _NEED_FOLDERS = {"git", "shell", "capture"}
@@ -111,7 +110,7 @@ async def _stand_in(
 
 def _client_project(places: Setup, *, lean: bool) -> str:
     root = project_root(places.environment.get("CLAUDE_PROJECT_DIR") or current_folder())
-    if not lean and within(os.path.realpath(Path.home()), root):
+    if not lean and within(real_path(Path.home()), root):
         raise click.UsageError(f"The client works in {root}, which is no project's own folder.")
     return root
 

@@ -9,7 +9,8 @@ from counterfoil.ledger.projects import Project
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.resources import Resource, ResourceIndex
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.letter_case import name_on_disk
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.values import encodable
 
 
@@ -24,9 +25,9 @@ def full_path(tx: LedgerTransaction, given: str, folder: str) -> str:
     roots = _roots(tx)
     start = roots[0] if tx.focus.projects and roots and not _is_inside(folder, roots) else folder
     parent, name = os.path.split(os.path.abspath(os.path.join(start, os.path.expanduser(given))))
-    path = os.path.join(os.path.realpath(parent), name)
+    path = os.path.join(parent := real_path(parent), name_on_disk(parent, name))
     # A project may be reached through a link.
-    path = real if (real := os.path.realpath(path)) in roots else path
+    path = real if (real := real_path(path)) in roots else path
     return encodable(path.replace(os.sep, "/"))
 
 
@@ -36,7 +37,7 @@ def patterns(tx: LedgerTransaction, given: Sequence[str], folder: str) -> list[s
     An effect's id stays as it is, and so does the name of what is no file, such as a table.
     """
     roots = _roots(tx)
-    return [_pattern(tx, text, os.path.realpath(folder), roots) for text in given]
+    return [_pattern(tx, text, real_path(folder), roots) for text in given]
 
 
 def _pattern(tx: LedgerTransaction, text: str, folder: str, roots: Sequence[str]) -> str:
@@ -87,5 +88,5 @@ def _roots(tx: LedgerTransaction) -> list[str]:
 
 
 def _is_inside(folder: str, roots: Sequence[str]) -> bool:
-    real = os.path.normcase(os.path.realpath(folder))
+    real = os.path.normcase(real_path(folder))
     return any(within(real, os.path.normcase(root)) for root in roots)

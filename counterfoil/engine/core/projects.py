@@ -16,7 +16,7 @@ from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import LIVE, NEVER_HAPPENED
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.values import clip
 
 _RECENT_SECONDS = 24 * 3600
@@ -81,7 +81,7 @@ async def focus_on_project(engine: Engine, place: str, *, required: bool) -> Eng
 
 def _projects_containing(projects: Sequence[Project], folder: str) -> list[Project]:
     """Return the projects that have the innermost of the roots that contain a folder."""
-    folder = os.path.normcase(os.path.realpath(os.path.expanduser(folder)))
+    folder = os.path.normcase(real_path(os.path.expanduser(folder)))
     around = [
         (len(root), project)
         for project in projects

@@ -10,6 +10,7 @@ from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.observing import Found
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
+from counterfoil.support.letter_case import folded
 from counterfoil.support.paths import within
 from counterfoil.support.values import counted, encodable
 from counterfoil.tools.capture.baseline import Baseline
@@ -64,11 +65,17 @@ class FileEffects:
         trees = _as_trees(path for path, pair in nodes.items() if _comes_or_goes(*pair))
         in_trees = {path for inside in trees.values() for path in inside}
         opened, closed = self._unlock(nodes, [*trees, *(end for m in moves for end in m[:2])])
+        made = list(self._made_together(trees, nodes))
+        gone = {folded(top): top for top in trees if not nodes[top][1]}
+        # Where case is ignored, `log.md` cannot come back until `Log.md` has gone.
+        for tops in made:
+            tops += [gone.pop(folded(top)) for top in tuple(tops) if folded(top) in gone]
+        grouped = {top for tops in made for top in tops}
         return [
             *self._modes(opened, "Made {} writable"),
-            *(self._tree(tops, trees, nodes) for tops in self._made_together(trees, nodes)),
+            *(self._tree(tops, trees, nodes) for tops in made),
             *(self._move(*ends) for ends in moves),
-            *(self._tree([top], trees, nodes) for top in trees if not nodes[top][1]),
+            *(self._tree([top], trees, nodes) for top in trees if top not in grouped),
             # Innermost first, so that an undo opens a folder up before it works inside.
             *(self._edit(path, *nodes[path]) for path in reversed(nodes) if path not in in_trees),
             *self._modes(closed, "Changed the mode of {}"),

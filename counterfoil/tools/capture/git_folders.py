@@ -9,6 +9,7 @@ from functools import partial
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.observing import Found
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import real_path
 from counterfoil.tools.capture.baseline import Baseline
 from counterfoil.tools.capture.differences import Differences, Pair
 from counterfoil.tools.capture.entries import Entry, Kept
@@ -121,9 +122,9 @@ class GitFolders:
         if folder.endswith(_GIT):
             return os.path.dirname(folder)
         if pointer := text("gitdir").strip():
-            return os.path.dirname(os.path.realpath(os.path.join(folder, pointer)))
+            return os.path.dirname(real_path(os.path.join(folder, pointer)))
         setting = _TREE_SETTING.search(text("config.worktree") + text("config"))
-        return os.path.realpath(os.path.join(folder, setting[1])) if setting else None
+        return real_path(os.path.join(folder, setting[1])) if setting else None
 
     def _opened(self, folder: str, top: str | None) -> Repository:
         if top is None or (repo := lookup.at(self._stage, top)).own != folder:

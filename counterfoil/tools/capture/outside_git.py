@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import walk
 from counterfoil.support.values import digest_of, fingerprint
 from counterfoil.tools.capture.entries import stamp_of
 from counterfoil.tools.git import git_state
@@ -44,7 +45,7 @@ def _stamp(own: str, shared: str) -> str:
     paths += [os.path.join(shared, "logs", "refs", "stash")]
     # Git renames a ref into place, which shows in its folder's times.
     for refs in ("heads", "tags"):
-        paths += [folder for folder, _, _ in os.walk(os.path.join(shared, "refs", refs))]
+        paths += [folder for folder, _ in walk(os.path.join(shared, "refs", refs))]
     stamps = []
     for path in paths:
         with suppress(OSError):

@@ -11,7 +11,7 @@ from anyio import to_thread
 from counterfoil.registry.contract import LostBlob, Recorded
 from counterfoil.registry.observing import GONE, MAX_FORESEEN_BYTES, Findings, text_digest
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.values import encodable, fingerprint
 from counterfoil.tools.capture import outside_git
 from counterfoil.tools.capture.baseline import Baseline
@@ -73,7 +73,7 @@ class Scan:
         if self.had_baseline and len(subjects) > _MOST_NAMED_PATHS:
             whole = True
         paths = [
-            *map(os.path.realpath, named),
+            *map(real_path, named),
             *(subjects if self.had_baseline and not whole else ()),
         ]
         with baseline_errors():
@@ -102,7 +102,7 @@ class Scan:
         self._differences.subtract(self._own_scripts, scanned)
 
     def _refuse_at_once(self) -> None:
-        home = os.path.realpath(self._paths.protection.git.home)
+        home = real_path(self._paths.protection.git.home)
         if root := next((root for root in self._paths.roots if within(home, root)), None):
             message = f"{root} is or holds your home folder, which is too much to save."
             raise Failure("too_large", message, hint="Work in a project's own folder.")
@@ -135,7 +135,7 @@ class Scan:
                     return text_digest(self._baseline.read(entry))
             return None
 
-        real = {os.path.realpath(path): wanted for path, wanted in foreseen.items()}
+        real = {real_path(path): wanted for path, wanted in foreseen.items()}
         with baseline_errors():
             return all(
                 digest(path) == real[path] for path in real if path in self._differences.pairs
@@ -150,7 +150,7 @@ class Scan:
         return Findings([], self._changed_outside, self._unseen())
 
     def _take_named(self, named: Sequence[str], new_id: Callable[[], str]) -> Findings:
-        paths = list(map(os.path.realpath, named))
+        paths = list(map(real_path, named))
         effects = FileEffects(self._paths, self._baseline, new_id, ())
         found = effects.of(self._differences.take(lambda at: any(within(p, at) for p in paths)))
         outside = [path for path in paths if self._paths.root_of(path) is None]

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
+from counterfoil.support.held_files import open_patiently
+from counterfoil.support.paths import is_folder
 from counterfoil.support.values import fingerprint, size_text
 from counterfoil.tools.capture.baseline import Baseline
 from counterfoil.tools.capture.differences import Differences
@@ -145,7 +147,10 @@ class Scanner:
         # In order, so that a database comes before its side files.
         for name in sorted(present | folder.entries.keys()):
             known = folder.entries.get(name)
-            if not (known and known.kept is Kept.LINKED and name in present and skips_objects):
+            if name not in present:
+                # Where case is ignored, `lstat` would still find a name that has been respelt.
+                self._replace(folder, name, None)
+            elif not (known and known.kept is Kept.LINKED and skips_objects):
                 stale = known and known.kept is Kept.DATABASE and _log_has_moved(folder, name)
                 self._look_at(folder, name, is_database_stale=bool(stale))
         self._check_size()
@@ -254,7 +259,7 @@ class Scanner:
         """Copy a file, and again if it was being written meanwhile."""
         for _ in range(_READS):
             try:
-                descriptor = os.open(path, READING)
+                descriptor = open_patiently(path, READING)
             except FileNotFoundError:
                 raise
             except OSError:
@@ -347,6 +352,6 @@ def _folders_in(top: str) -> Iterable[tuple[str, os.stat_result]]:
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as items:
             for item in items:
-                if item.is_dir(follow_symlinks=False):
+                if is_folder(item):
                     pending.append(item.path)
                     yield item.path, os.lstat(item.path)

@@ -15,7 +15,7 @@ from counterfoil.registry.sections import Section, Today, parse
 from counterfoil.registry.tool import Tool, names_of_writes
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import misconfigured
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.settings import Settings
 from counterfoil.support.values import Json
 from counterfoil.tools.files import diagnostics, diffs, recent_changes
@@ -55,7 +55,7 @@ class FilesPlugin:
             is_missing = has_one_to_serve and not os.path.exists(folder)
             if not given or not (is_missing or os.path.isdir(folder)):
                 problem = f"{folder if given else 'an empty path'} is not a folder"
-            elif any(within(os.path.realpath(folder), own) for own in workspace.protected):
+            elif any(within(real_path(folder), own) for own in workspace.protected):
                 problem = f"{folder} is inside Counterfoil's own state"
             if problem:
                 raise misconfigured(section.origin, f"files.roots[{number}]", problem)

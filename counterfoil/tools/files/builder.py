@@ -17,10 +17,10 @@ from counterfoil.registry.contract import (
 from counterfoil.registry.contract.core import Verb
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
-from counterfoil.support.values import Json, fingerprint
+from counterfoil.support.values import Json, encodable, fingerprint
 from counterfoil.tools.files import undo_context
 from counterfoil.tools.files.access.paths import Paths, portable
-from counterfoil.tools.files.nodes import FOLDER, Node, node_at
+from counterfoil.tools.files.nodes import FOLDER, Node, can_be_made, node_at
 from counterfoil.tools.files.script import Op, Script
 
 MAX_TREE_ENTRIES = 200_000
@@ -73,10 +73,19 @@ class Builder:
         if op.before is None or op.after is None:
             for path in filter(None, (op.path, op.source)):
                 self._check_folder_writable(os.path.dirname(path))
+        if op.source is None and op.after and not can_be_made(op.after):
+            raise Failure("rejected", self.unmade_link(op.path, op.after))
         if op.before is None:
             self._check_length(op.path)
         self.view.stage(op)
         self.script.ops.append(op)
+
+    def unmade_link(self, path: str, link: Node) -> str:
+        """Say why a link cannot be made, with all that a person needs to make it."""
+        return encodable(
+            f"The symbolic link {self.paths.name(path)}, to {link.content}, cannot be made again: "
+            "Windows allows that only in Developer Mode, or to an administrator."
+        )
 
     def _check_length(self, path: str) -> None:
         """Raise if the system finds a name too long, even if its folder does not exist yet."""
@@ -200,15 +209,20 @@ class Builder:
         # A hard-linked file may be written under another name, so its reads cannot be listed.
         nodes = (*(op.before for op in ops), *map(self.view.node, self.reads))
         linked = self._relies_on_links or any(node and node.links > 1 for node in nodes)
+        lost = [
+            self.unmade_link(op.path, op.before)
+            for op in ops
+            if op.before and not (self.script.takes_back or can_be_made(op.before))
+        ]
         return Change(
             effect=self.script.effect,
-            effect_class=EffectClass.REVERSIBLE,
+            effect_class=EffectClass.COMPENSATABLE if lost else EffectClass.REVERSIBLE,
             summary=summary,
             resources=tuple(map(self.paths.resource, self.script.subjects)),
             undo=self.script.to_json(),
             blobs=self.script.blobs(),
             result=result,
-            residue=tuple(self.residue),
+            residue=(*self.residue, *lost),
             basis=fingerprint([basis, self._relied_on]),
             measures=self.measures(),
             already_done=AlreadyDone.of(

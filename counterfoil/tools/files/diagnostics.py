@@ -8,6 +8,7 @@ from pathlib import Path
 
 from counterfoil.registry.findings import Finding
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import is_folder
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.git.places import GIT_HOOKS
 from counterfoil.tools.files.undo.finder import NOT_SEARCHED
@@ -58,7 +59,7 @@ def add_trees(root: Path, trees: list[Path]) -> bool:
             for entry in entries:
                 if entry.name == ".git":
                     trees.append(folder)
-                elif entry.name not in NOT_SEARCHED and entry.is_dir(follow_symlinks=False):
+                elif entry.name not in NOT_SEARCHED and is_folder(entry):
                     queue.append(Path(entry.path))
         if not queue:
             return True

@@ -10,18 +10,24 @@ from typing import Literal, NamedTuple
 
 from counterfoil.support.durable import digest_file
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import is_junction
 from counterfoil.tools.files import sqlite_files
 
 if sys.platform == "linux":
     from os import getxattr, listxattr, removexattr, setxattr
 elif sys.platform == "darwin":
     from xattr import getxattr, listxattr, removexattr, setxattr
+elif sys.platform == "win32":
+    from counterfoil.tools.files import ntfs
 
 Kind = Literal["file", "folder", "link", "special"]
 
-_ACCESS_TAKES_LINKS = os.access in os.supports_follow_symlinks
-_JUNCTION = 0xA0000003
 _ACCESS_LIST = "system.posix_acl_access"
+_KEPT_BY_MACOS = ("com.apple.provenance", "com.apple.macl")
+"""The system gives these to files itself, and lets no program set them."""
+_JUNCTION, _LINK_TO_FOLDER = {"windows.junction": ""}, {"windows.link_to_folder": ""}
+"""As a link's attributes, these say how Windows has to make it again."""
+_FOLDER_FLAG = 0x10
 
 
 class Node(NamedTuple):
@@ -41,7 +47,7 @@ class Node(NamedTuple):
     inode: str = ""
     links: int = 1
     attributes: dict[str, str] | None = None
-    """Extended attributes, with their values in hexadecimal."""
+    """Extended attributes, or what `ntfs` reads in their place, with values in hexadecimal."""
     ctime_ns: int | None = None
     database: str | None = None
     """For a SQLite file that a command changed: a digest of its schema and rows."""
@@ -70,23 +76,35 @@ def node_at(path: str) -> Node | None:
 def describe(path: str, info: os.stat_result) -> Node:
     """Describe a path from its `lstat`."""
     kind: Kind = "special"
-    content, size, links = "", 0, 1
+    content, size, links, marks = "", 0, 1, None
     if stat.S_ISREG(info.st_mode):
         kind, size, links = "file", info.st_size, info.st_nlink
     elif stat.S_ISLNK(info.st_mode):
         kind, content = "link", os.readlink(path)
-    elif stat.S_ISDIR(info.st_mode) and getattr(info, "st_reparse_tag", 0) != _JUNCTION:
+        marks = _LINK_TO_FOLDER if getattr(info, "st_file_attributes", 0) & _FOLDER_FLAG else None
+    elif is_junction(info):
+        kind, content, marks = "link", os.readlink(path), _JUNCTION
+    elif stat.S_ISDIR(info.st_mode):
         kind = "folder"
     mode, inode = stat.S_IMODE(info.st_mode), f"{info.st_dev}:{info.st_ino}"
     uid, gid, mtime_ns = info.st_uid, info.st_gid, info.st_mtime_ns
-    return Node(kind, content, size, mode, uid, gid, mtime_ns, inode, links, None, info.st_ctime_ns)
+    return Node(
+        kind, content, size, mode, uid, gid, mtime_ns, inode, links, marks, info.st_ctime_ns
+    )
 
 
-def exists(path: str) -> bool:
-    """Like `os.path.lexists`, but without the cost of an exception when the path is missing."""
-    if _ACCESS_TAKES_LINKS:
-        return os.access(path, os.F_OK, follow_symlinks=False)
-    return os.path.lexists(path)
+def can_be_made(node: Node) -> bool:
+    """False for a symbolic link on Windows, if this user may not make one."""
+    if sys.platform == "win32" and node.kind == "link" and node.attributes != _JUNCTION:
+        return ntfs.can_make_symbolic_links()
+    return True
+
+
+def make_link(path: str, node: Node) -> None:
+    if sys.platform == "win32" and node.attributes == _JUNCTION:
+        ntfs.make_junction(node.content, path)
+    else:
+        os.symlink(node.content, path, node.attributes == _LINK_TO_FOLDER)
 
 
 def same_contents(one: Node | None, other: Node | None) -> bool:
@@ -142,6 +160,8 @@ def is_moved_back(occupant: Node, moved: Node, *, alone: bool) -> bool:
 
 def read_attributes(path: str) -> dict[str, str] | None:
     """Return a path's extended attributes, or `None` if it has none."""
+    if sys.platform == "win32":
+        return {name: value.hex() for name, value in ntfs.read_attributes(path).items()} or None
     if sys.platform != "linux" and sys.platform != "darwin":
         return None
     try:
@@ -152,11 +172,21 @@ def read_attributes(path: str) -> dict[str, str] | None:
         raise
 
 
+def make_private(path: str, node: Node) -> None:
+    """Keep others out of a file that is about to be filled, where its mode cannot do that."""
+    if sys.platform == "win32" and ntfs.ACCESS_LIST in (node.attributes or ()):
+        ntfs.make_private(path)
+
+
 def set_metadata(path: str, node: Node) -> list[str]:
     """Give a new file, folder or link a node's metadata. Returns what could not be set."""
+    if sys.platform == "win32":
+        values = {name: bytes.fromhex(value) for name, value in (node.attributes or {}).items()}
+        is_link = node.kind == "link"
+        return [] if is_link else ntfs.set_metadata(path, node.mode, node.mtime_ns, values)
     lost = []
     is_link = node.kind == "link"
-    if sys.platform != "win32" and node.uid is not None and node.gid is not None:
+    if node.uid is not None and node.gid is not None:
         try:
             os.lchown(path, node.uid, node.gid)
         except OSError:
@@ -186,7 +216,7 @@ def _write_attributes(path: str, attributes: dict[str, str]) -> list[str]:
         try:
             setxattr(path, name, bytes.fromhex(value))
         except OSError:
-            lost.append(f"attribute {name}")
+            lost += [f"attribute {name}"] * (name not in _KEPT_BY_MACOS)
     return lost
 
 

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from counterfoil.registry.resources import Resource
+from counterfoil.support.paths import is_folder
 from counterfoil.tools.files.access.paths import Paths
 
 _PATIENCE_SECONDS = 0.2
@@ -19,7 +20,7 @@ def written_between(paths: Paths, start: float, end: float) -> list[Resource]:
             break
         with suppress(OSError), os.scandir(folder) as items:
             for item in items:
-                if item.is_dir(follow_symlinks=False):
+                if is_folder(item):
                     if item.name not in _PASSED_OVER and not paths.protection.hides(item.path):
                         folders.append(item.path)
                 elif start < item.stat(follow_symlinks=False).st_mtime < end:

@@ -6,6 +6,8 @@ import os
 import struct
 import sys
 
+from counterfoil.support.held_files import patiently
+
 _LIBC = None if sys.platform == "win32" else ctypes.CDLL(None, use_errno=True)
 _RENAME = getattr(_LIBC, "renameatx_np" if sys.platform == "darwin" else "renameat2", None)
 _STATX = getattr(_LIBC, "statx", None)
@@ -29,7 +31,7 @@ def rename_to_free_name(source: str, destination: str) -> None:
     """Rename a path. Raises `FileExistsError` if the destination exists and the volume can tell."""
     if not _rename(source, destination, _NO_REPLACE):
         # On Windows, `os.rename` never replaces a file either.
-        os.rename(source, destination)
+        patiently(os.rename, source, destination)
 
 
 def _rename(source: str, destination: str, flag: int) -> bool:

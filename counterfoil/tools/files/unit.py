@@ -23,8 +23,9 @@ from counterfoil.registry.contract import (
     Undo,
     Verdict,
 )
-from counterfoil.registry.resources import Footprint
+from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.support.errors import Failure
+from counterfoil.support.letter_case import folded
 from counterfoil.support.values import encodable, fingerprint
 from counterfoil.tools.files import attachments, undo_context
 from counterfoil.tools.files.access.paths import Paths
@@ -200,10 +201,12 @@ class Unit:
         """
         # Two hard links to one file overlap although their paths do not.
         is_linked = any(op.twin or (op.before and op.before.links > 1) for op in script.ops)
-        if is_linked or self._batch_is_closed or self._batch.overlaps(change.resources):
+        # So may two spellings of one name.
+        places = [Resource(folded(key), name) for key, name in change.resources]
+        if is_linked or self._batch_is_closed or self._batch.overlaps(places):
             self._batch, self._batch_steps = Footprint(), 0
             change = replace(change, waits=True)
-        self._batch.add(change.resources)
+        self._batch.add(places)
         self._batch_steps += 1
         self._batch_is_closed = is_linked or self._batch_steps >= _MAX_BATCH_STEPS
         return change

@@ -11,14 +11,16 @@ from typing import BinaryIO
 from counterfoil.registry.contract import Blobs
 from counterfoil.support.durable import digest_file
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.held_files import open_patiently
+from counterfoil.support.letter_case import Spellings, exists
+from counterfoil.support.paths import is_folder, within
 from counterfoil.tools.files import sqlite_files, syscalls
-from counterfoil.tools.files.nodes import Kind, Node, exists, is_untouched, node_at, read_attributes
+from counterfoil.tools.files.nodes import Kind, Node, is_untouched, node_at, read_attributes
 from counterfoil.tools.files.script import Op
 
 
 class _Entry:
-    __slots__ = ("captured", "children", "identity", "node", "origin")
+    __slots__ = ("captured", "children", "identity", "node", "origin", "spellings")
 
     def __init__(self, node: Node, origin: str | None) -> None:
         self.node = node
@@ -28,6 +30,17 @@ class _Entry:
         self.identity: str | None = None
         self.children: dict[str, _Entry | None] = {}
         """The children that have been looked up or staged. `None` marks a name known to be free."""
+        self.spellings: Spellings | None = None
+
+    def spelling(self, name: str) -> str:
+        """Return a name that exists in this folder on disk, as the folder spells it."""
+        if self.spellings is None:
+            self.spellings = Spellings(str(self.origin))
+        return self.spellings.of(name)
+
+    @property
+    def ignores_case(self) -> bool | None:
+        return self.spellings.ignores_case if self.spellings else None
 
 
 class View:
@@ -81,8 +94,30 @@ class View:
             return folder.children[name]
         if folder.origin is None or folder.node.kind != "folder":
             return None
-        child = folder.children[name] = self._load(f"{folder.origin.rstrip(os.sep)}{os.sep}{name}")
+        child = self._load(f"{folder.origin.rstrip(os.sep)}{os.sep}{name}")
+        # Another spelling gets no entry of its own, so that it follows what is staged for the name.
+        if child and (listed := folder.spelling(name)) != name:
+            return self._child(folder, listed)
+        folder.children[name] = child
         return child
+
+    def spelling(self, parent: str, name: str) -> str:
+        """Return a name as its folder lists it, which may differ where case is ignored."""
+        if (folder := self._find(parent)) is None:
+            return name
+        if self._child(folder, name):
+            return name if name in folder.children else folder.spelling(name)
+        if self._ignores_case(parent):
+            lower, staged = name.lower(), folder.children.items()
+            return next((it for it, child in staged if child and it.lower() == lower), name)
+        return name
+
+    def _ignores_case(self, path: str) -> bool:
+        """Judge by the nearest folder that has shown it. Each shows it at its first look-up."""
+        while (folder := self._find(path)) and folder.ignores_case is None:
+            if path == (path := os.path.dirname(path)):
+                break
+        return bool(folder and folder.ignores_case)
 
     def _load(self, origin: str) -> _Entry | None:
         if (node := node_at(origin)) is None:
@@ -153,7 +188,9 @@ class View:
     def open(self, path: str) -> BinaryIO:
         entry = self._find(path)
         assert entry is not None and entry.node.kind == "file"
-        return open(entry.origin, "rb") if entry.origin else self.blobs.open(entry.node.content)
+        if entry.origin is None:
+            return self.blobs.open(entry.node.content)
+        return open(entry.origin, "rb", opener=open_patiently)
 
     def read(self, path: str) -> bytes:
         with self.open(path) as source:
@@ -275,11 +312,16 @@ class View:
         parent, name = os.path.split(path)
         folder = self._find(parent)
         assert folder is not None and folder.node.kind == "folder"
-        self._reversals.append(
-            partial(folder.children.__setitem__, name, self._child(folder, name))
-        )
+        if self._child(folder, name) and name not in folder.children:
+            name = folder.spelling(name)
+        if name in folder.children:
+            self._reversals.append(
+                partial(folder.children.__setitem__, name, folder.children[name])
+            )
+        else:
+            self._reversals.append(partial(folder.children.pop, name))
         folder.children[name] = entry
-        if path in self._folders:
+        if path in self._folders or folder.ignores_case:
             self._folders.clear()
 
     def _alter(self, entry: _Entry, node: Node, origin: str | None) -> None:
@@ -311,6 +353,6 @@ def _identity(node: Node) -> object:
 
 
 def _kind_of(item: os.DirEntry[str]) -> Kind:
-    if item.is_symlink():
-        return "link"
-    return "folder" if item.is_dir() else "file" if item.is_file() else "special"
+    if is_folder(item):
+        return "folder"
+    return "link" if item.is_symlink() or item.is_dir() else "file" if item.is_file() else "special"

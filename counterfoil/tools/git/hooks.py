@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from counterfoil.support.durable import digest_file
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.values import clip
 from counterfoil.tools.files.extension import has_contents, node_at
 from counterfoil.tools.git.record import Record
@@ -46,7 +46,7 @@ def due(repo: Repository, record: Record) -> list[str]:
 
 
 def _hooks_of_local_remote(repo: Repository, address: str) -> list[str]:
-    folder = os.path.realpath(os.path.join(repo.top, address.removeprefix("file://")))
+    folder = real_path(os.path.join(repo.top, address.removeprefix("file://")))
     if "://" in address.removeprefix("file://") or not repo.stage.paths.root_of(folder):
         return []
     return [os.path.join(folder, *at, "hooks", n) for at in ((), (".git",)) for n in _RECEIVING]

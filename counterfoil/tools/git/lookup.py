@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.values import JsonObject
 from counterfoil.tools.files.extension import GIT_FILES
 from counterfoil.tools.git.repository import BRANCHES, Repository
@@ -79,7 +79,7 @@ def _layout(stage: Stage, top: str, disk_own: str) -> Layout:
     hash_name, toplevel, hooks = os.fsdecode(ran.output).split("\n")[:3]
     if found and not (os.path.isdir(toplevel) and os.path.samefile(toplevel, top)):
         raise Failure("rejected", f"Git does not take {top} for the top of a working tree.")
-    return Layout(os.path.realpath(os.path.join(top, hooks)), hash_name, head)
+    return Layout(real_path(os.path.join(top, hooks)), hash_name, head)
 
 
 def _places(stage: Stage, top: str) -> Iterator[str]:

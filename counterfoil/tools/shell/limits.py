@@ -7,7 +7,7 @@ from pathlib import Path
 
 import counterfoil
 from counterfoil.registry.workspace import Workspace
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 from counterfoil.tools.capture.backend import baseline_of
 from counterfoil.tools.capture.entries import Kept
 from counterfoil.tools.files.extension import GIT_FILES, Paths, View, client_files
@@ -39,11 +39,11 @@ class Limits:
 
 def around(workspace: Workspace, caches: Sequence[str], *, network: bool) -> Limits:
     """Return the limits for a command. The baseline must be up to date."""
-    package = os.path.dirname(os.path.realpath(counterfoil.__file__))
-    own = {os.path.realpath(path) for path in workspace.protected if os.path.exists(path)}
+    package = os.path.dirname(real_path(counterfoil.__file__))
+    own = {real_path(path) for path in workspace.protected if os.path.exists(path)}
     code = (place.path for place in workspace.code if place.path not in workspace.roots)
     guarded = {package, *code, *_guarded_in_roots(workspace)}
-    real = {os.path.realpath(path) for path in guarded if os.path.exists(path)}
+    real = {real_path(path) for path in guarded if os.path.exists(path)}
     roots = [root for root in workspace.roots if root not in workspace.absent]
     wanted = (os.path.join(root, name) for root in roots for name in _WATCHED_BY_CLIENTS)
     return Limits(

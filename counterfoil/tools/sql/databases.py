@@ -15,7 +15,7 @@ from counterfoil.registry.contract import Backend
 from counterfoil.registry.sections import Section, Today, named_entries, parse, still_configured
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure, misconfigured
-from counterfoil.support.paths import within
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.postgres_urls import SCHEME, Address
 from counterfoil.support.settings import Seconds, Settings
 from counterfoil.support.values import Json
@@ -101,7 +101,7 @@ def _sqlite_path(
 ) -> str:
     """Return a SQLite file's real path, and keep the file tools away from the file."""
     given = entry.folder / os.path.expanduser(settings.url.strip().removeprefix(_SQLITE))
-    path = os.path.realpath(given)
+    path = real_path(given)
     if not os.path.isfile(path):
         raise misconfigured(
             entry.origin,

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from counterfoil.registry.contract import Concern
 from counterfoil.registry.workspace import Code, Workspace
 from counterfoil.support import scripts
-from counterfoil.support.paths import within
+from counterfoil.support.letter_case import exists
+from counterfoil.support.paths import walk, within
 from counterfoil.support.values import clip, encodable
 from counterfoil.tools.files.access import client_files
 from counterfoil.tools.files.access.protection import fold, names_leading_to
-from counterfoil.tools.files.nodes import exists
 from counterfoil.tools.files.script import Op
 from counterfoil.tools.files.view import View
 
@@ -323,5 +323,5 @@ def _is_importable(folder: str, path: str, is_link: bool) -> bool:
         return True
     if not rest:
         return stem.isidentifier() and not os.path.exists(path)
-    inside = (name for _, _, names in os.walk(os.path.join(folder, top)) for name in names)
+    inside = (name for _, names in walk(os.path.join(folder, top)) for name in names)
     return stem.isidentifier() and not any(name.endswith(".py") for name in inside)

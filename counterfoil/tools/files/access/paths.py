@@ -3,12 +3,11 @@
 import os
 import re
 import sys
-import unicodedata
 
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.paths import is_link, within
 from counterfoil.support.values import clip, encodable
 from counterfoil.tools.files.access import path_mistakes
 from counterfoil.tools.files.access.loaded_files import LoadedFiles
@@ -23,9 +22,10 @@ MAX_PATH_CHARACTERS = 4096
 _MAX_NAMES = 256
 _MAX_LINKS = 40
 _DRIVE = re.compile(r"[A-Za-z]:([\\/]|$)")
-# An alternate data stream, a device name, or an ending that Windows would trim.
-_WINDOWS_TRAP = re.compile(r"(?i).*:.*|(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*[. ]")
-_CASE_MAY_FOLD = sys.platform != "linux"
+# A named stream, a forbidden character, a device name, or an ending that Windows would trim.
+_WINDOWS_TRAP = re.compile(
+    r'(?is).*[:<>"|?*\x01-\x1f].*|(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*[. ]'
+)
 
 
 class Paths:
@@ -138,10 +138,7 @@ class Paths:
 
     def _follow_links(self, path: str, follow_last: bool) -> str:
         if sys.platform == "win32":
-            # Only the system can resolve junctions and short names.
-            if os.path.islink(path) and not follow_last:
-                return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-            return os.path.realpath(path)
+            return self._follow_on_windows(path, follow_last)
         current, names = _split(path)
         followed = 0
         while names:
@@ -149,8 +146,7 @@ class Paths:
             if name in (".", ".."):
                 current = os.path.dirname(current) if name == ".." else current
                 continue
-            if _CASE_MAY_FOLD:
-                name = self._spelling(current, name)
+            name = self.view.spelling(current, name)
             candidate = f"{current.rstrip(os.sep)}{os.sep}{name}"
             node = self.view.node(candidate)
             if node is None or node.kind != "link" or not (names or follow_last):
@@ -162,28 +158,17 @@ class Paths:
             names = ahead + names
         return current
 
-    def _spelling(self, folder: str, name: str) -> str:
-        """Return an existing name as the folder spells it, on a volume that ignores case."""
-        if self.view.kind(os.path.join(folder, name)) is None:
-            return name
-        try:
-            names = self.view.listing(folder)
-        except PermissionError:
-            return name
-        if name in names:
-            return name
-
-        def fold(text: str) -> str:
-            return unicodedata.normalize("NFC", text.casefold())
-
-        twins = [entry for entry in names if fold(entry) == fold(name)]
-        if len(twins) > 1:
-            raise Failure(
-                "invalid_arguments",
-                f"{folder} holds several names that look like '{name}'.",
-                hint="List the folder and copy the name exactly.",
-            )
-        return twins[0] if twins else name
+    def _follow_on_windows(self, path: str, follow_last: bool) -> str:
+        """Only the system can resolve junctions and short names."""
+        if is_link(path) and not follow_last:
+            real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        else:
+            real = os.path.realpath(path)
+        current, names = _split(real)
+        # A staged step may have taken away the spelling that is on the disk.
+        for name in _split(path)[1] if real.lower() == path.lower() else names:
+            current = os.path.join(current, self.view.spelling(current, name))
+        return current
 
     def name(self, path: str) -> str:
         """Return a path for display: relative to its root, with `/` between its parts."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from counterfoil.registry.comparison import Comparison, FileAction, FileDifference, Picture
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.resources import Resource
+from counterfoil.support.paths import is_folder
 from counterfoil.support.values import size_text
 from counterfoil.tools.files import diffs
 from counterfoil.tools.files.access import credentials, masking
@@ -104,7 +105,7 @@ def _files_in(place: str, known_as: str, listed: set[str], inner: str = "") -> I
             below = f"{inner}{os.sep}{entry.name}"
             if entry.name == ".git":
                 continue
-            if not entry.is_dir(follow_symlinks=False):
+            if not is_folder(entry):
                 yield below
             elif known_as + below not in listed:
                 yield from _files_in(place, known_as, listed, below)

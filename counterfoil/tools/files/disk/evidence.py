@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from counterfoil.registry.contract import Blobs, LostBlob, Outcome, Verdict
+from counterfoil.support.paths import is_free_of_links
 from counterfoil.support.values import encodable
 from counterfoil.tools.files.diffs import saved_contents
-from counterfoil.tools.files.disk import swaps
+from counterfoil.tools.files.disk import respelling, swaps
 from counterfoil.tools.files.merging.three_way import MAX_MERGE_BYTES, Unmergeable, merge
 from counterfoil.tools.files.nodes import Node, has_contents, node_at, same_contents
 from counterfoil.tools.files.script import Op, Script
@@ -64,6 +65,7 @@ class _Observer:
         self._blobs = blobs
         self._applied_ops = applied_ops
         self._is_real = is_real
+        self._spelt_twice = respelling.spelt_twice(script.ops)
 
     def observe(self) -> list[Seen]:
         ops = self._ops
@@ -117,12 +119,15 @@ class _Observer:
         """Describe a path. What lies behind a link belongs to another path, and gives `None`."""
         folder = os.path.dirname(path)
         if folder not in self._is_real:
-            self._is_real[folder] = os.path.realpath(folder) == folder
-        return node_at(path) if self._is_real[folder] else None
+            self._is_real[folder] = is_free_of_links(folder)
+        found = node_at(path) if self._is_real[folder] else None
+        return found if found and respelling.is_listed(path, self._spelt_twice) else None
 
     def _moved(self, index: int) -> bool | None:
         op = self._ops[index]
         assert op.source is not None and op.after is not None
+        if op.path in self._spelt_twice and os.path.lexists(self._script.aside(index)):
+            return False
         left, arrived = self._look(op.source), self._look(op.path)
         if left is None or arrived is None:
             return None if left is arrived else left is None
@@ -214,10 +219,14 @@ def remove_scratch_files(script: Script) -> list[str]:
     staying = []
     for index, op in enumerate(script.ops):
         # Check first, because a read-only volume refuses to remove even a missing file.
-        if op.after is not None and os.path.lexists(scratch := script.scratch(index)):
-            (os.rmdir if op.after.kind == "folder" else os.unlink)(scratch)
+        if op.after is not None and (built := node_at(scratch := script.scratch(index))):
+            (swaps.remove_folder if built.kind == "folder" else swaps.discard)(scratch)
         if found := node_at(aside := script.aside(index)):
-            if has_contents(aside, found, op.before) or has_contents(aside, found, op.after):
+            if op.source is not None:
+                if not respelling.take_back(op, aside):
+                    message = f"{op.source} exists again. The earlier one is {aside}."
+                    staying.append(encodable(message))
+            elif has_contents(aside, found, op.before) or has_contents(aside, found, op.after):
                 swaps.discard(aside)
             else:
                 message = f"Another program saved {op.path} at that moment. Its version is {aside}."

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,15 +11,19 @@ from itertools import groupby
 from counterfoil.registry.contract import Blobs, LostBlob, Outcome, Verdict
 from counterfoil.support import tracing
 from counterfoil.support.durable import BINARY, CHUNK_BYTES, copy_sparsely, write_all
+from counterfoil.support.held_files import open_patiently
+from counterfoil.support.paths import is_free_of_links, is_link
 from counterfoil.support.values import counted, encodable
 from counterfoil.tools.files import sqlite_files, syscalls
-from counterfoil.tools.files.disk import evidence, swaps
+from counterfoil.tools.files.disk import evidence, respelling, swaps
 from counterfoil.tools.files.disk.syncer import Syncer
 from counterfoil.tools.files.nodes import (
     Node,
     describe_error,
     has_contents,
     is_untouched,
+    make_link,
+    make_private,
     node_at,
     read_attributes,
     set_metadata,
@@ -112,7 +117,7 @@ class _Job:
                 self._carry_out(index)
         for path, (_, mode) in self.script.chmods.items():
             self._check_real(os.path.dirname(path))
-            if os.path.islink(path):
+            if is_link(path):
                 raise swaps.just_changed(path)
             os.chmod(path, mode)
             self._begun = True
@@ -123,7 +128,7 @@ class _Job:
 
     def _check_real(self, folder: str) -> None:
         if folder not in self._real_folders:
-            if os.path.realpath(folder) != folder:
+            if not is_free_of_links(folder):
                 raise OSError(errno.ELOOP, "A link has taken the place of a folder", folder)
             self._real_folders.add(folder)
 
@@ -152,12 +157,17 @@ class _Job:
         mode = 0o666 if node.mode is None else (node.mode & 0o400) | 0o200
         descriptor = os.open(scratch, _CREATE, mode)
         try:
+            make_private(scratch, node)
             with self._blobs.open(op.after.content) as source:
                 copy_sparsely(source, descriptor)
-            self._set_metadata(op.path, scratch, node)
+            if sys.platform != "win32":
+                self._set_metadata(op.path, scratch, node)
             self._syncer.wrote(descriptor, scratch)
         finally:
             os.close(descriptor)
+        if sys.platform == "win32":
+            # There, closing a file that was written may date it again.
+            self._set_metadata(op.path, scratch, node)
         self._built[op.path] = scratch
 
     def _set_metadata(self, path: str, scratch: str, node: Node) -> None:
@@ -166,13 +176,17 @@ class _Job:
 
     def _carry_out(self, index: int) -> None:
         op = self.script.ops[index]
-        checked, aside = self._expect(op.path, op.before), self.script.aside(index)
+        aside, is_respelling = self.script.aside(index), respelling.is_due(op)
+        checked = None if is_respelling else self._expect(op.path, op.before)
         is_displaced = False
-        if op.source is not None:
+        if is_respelling:
+            self._check_real(os.path.dirname(op.path))
+            respelling.carry_out(op, aside)
+        elif op.source is not None:
             self._move(index, op.source)
             is_displaced, aside = self._makes_way(index - 1), self.script.aside(index - 1)
         elif op.after is None and op.before is not None and op.before.kind == "folder":
-            os.rmdir(op.path)
+            swaps.remove_folder(op.path)
         elif op.after is None:
             swaps.set_aside(op, aside, checked)
             is_displaced = not self._makes_way(index)
@@ -185,7 +199,7 @@ class _Job:
         elif op.after.database and op.before is not None and op.before.database:
             sqlite_files.restore(self._blobs.open(op.after.content), op.path)
         else:
-            self._overwrite(op.path, op.after)
+            self._overwrite(op.path, op.after, checked)
         self._begun = True
         self._applied_ops = index + 1
         self._syncer.renamed(op.path)
@@ -216,17 +230,19 @@ class _Job:
     def _create(self, path: str, node: Node, scratch: str) -> None:
         """Create a folder or link under a scratch name, so that it appears with its metadata."""
         if node.kind == "link":
-            os.symlink(node.content, scratch)
+            make_link(scratch, node)
         else:
-            os.mkdir(scratch, 0o777 if node.mode is None else 0o700)
+            # On Windows, 0o700 would give the folder an access list of its own for good.
+            os.mkdir(scratch, 0o777 if node.mode is None or sys.platform == "win32" else 0o700)
         self._set_metadata(path, scratch, node)
         syscalls.rename_to_free_name(scratch, path)
 
-    def _overwrite(self, path: str, node: Node) -> None:
+    def _overwrite(self, path: str, node: Node, checked: Node | None) -> None:
         """Rewrite a file in place."""
         with self._blobs.open(node.content) as source:
-            descriptor = os.open(path, _OVERWRITE)
+            descriptor = open_patiently(path, _OVERWRITE)
             try:
+                swaps.check_untouched(path, checked)
                 self._begun = True
                 # Truncate last, so that a partly written file can be recognised from the two
                 # versions.

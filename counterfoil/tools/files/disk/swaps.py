@@ -11,6 +11,8 @@ import stat
 import sys
 from contextlib import suppress
 
+from counterfoil.support.held_files import patiently
+from counterfoil.support.paths import is_link
 from counterfoil.tools.files import syscalls
 from counterfoil.tools.files.nodes import Node, has_contents, node_at, same_stamp
 from counterfoil.tools.files.script import Op
@@ -26,13 +28,13 @@ def install(op: Op, built: str, aside: str, checked: Node | None) -> bool:
 
     Returns whether the old file is now at `aside`, for the caller to discard.
     """
-    os.replace(built, aside)
+    patiently(os.replace, built, aside)
     if checked is None:
         syscalls.rename_to_free_name(aside, op.path)
         return False
     # With the arguments in this order, a file watcher's last event for the path is a creation.
     if not syscalls.exchange(op.path, aside):
-        os.replace(aside, op.path)
+        patiently(_replace, aside, op.path, checked)
         return False
     if not _is_expected(op, aside, checked):
         syscalls.exchange(op.path, aside)
@@ -40,12 +42,23 @@ def install(op: Op, built: str, aside: str, checked: Node | None) -> bool:
     return True
 
 
+def _replace(new: str, path: str, checked: Node) -> None:
+    check_untouched(path, checked)
+    os.replace(new, path)
+
+
+def check_untouched(path: str, checked: Node | None) -> None:
+    """Look again after a wait for a held file, since its holder may have been saving it."""
+    if not same_stamp(node_at(path), checked):
+        raise just_changed(path)
+
+
 def set_aside(op: Op, aside: str, checked: Node | None) -> None:
     """Move a file or a link to `aside`, for the caller to discard.
 
     Raises if it has just changed.
     """
-    os.rename(op.path, aside)
+    patiently(os.rename, op.path, aside)
     if not _is_expected(op, aside, checked):
         with suppress(FileExistsError):
             syscalls.rename_to_free_name(aside, op.path)
@@ -53,10 +66,19 @@ def set_aside(op: Op, aside: str, checked: Node | None) -> None:
 
 
 def discard(path: str) -> None:
-    if sys.platform == "win32" and not os.access(path, os.W_OK):
-        # Windows refuses to delete a read-only file, and git's objects are read-only.
+    _make_removable(path)
+    patiently(os.unlink, path)
+
+
+def remove_folder(path: str) -> None:
+    _make_removable(path)
+    patiently(os.rmdir, path)
+
+
+def _make_removable(path: str) -> None:
+    # Windows refuses to remove what is read-only, as git's objects and folders with an icon are.
+    if sys.platform == "win32" and not os.lstat(path).st_mode & stat.S_IWRITE and not is_link(path):
         os.chmod(path, stat.S_IWRITE)
-    os.unlink(path)
 
 
 def _is_expected(op: Op, aside: str, checked: Node | None) -> bool:

@@ -3,10 +3,10 @@
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from counterfoil.support.durable import sync_folder
+from counterfoil.support.durable import has_drive_cache, sync_folder
 
 # Syncing a whole volume also waits for other programs' data, so it pays only for many files.
 _MANY = 32
@@ -21,18 +21,22 @@ class Syncer:
         self._renamed: set[str] = set()
 
     def wrote(self, descriptor: int, path: str) -> None:
-        """Sync a file that was just written, or note it for `sync_contents`."""
-        if self._by_volume:
-            self._unsynced.add(os.path.dirname(path))
-        else:
+        """Take a file that was just written. It is durable after `sync_contents`."""
+        if not self._by_volume:
             os.fsync(descriptor)
+        if self._by_volume or has_drive_cache():
+            self._unsynced.add(os.path.dirname(path))
 
     def renamed(self, path: str) -> None:
         """Note that a name was created, removed or replaced, for `sync_names`."""
         self._renamed.add(os.path.dirname(path))
 
     def sync_contents(self) -> None:
-        _sync_volumes(self._unsynced)
+        if self._by_volume:
+            _sync_volumes(self._unsynced)
+        else:
+            # One flush of a drive's cache covers every file that has been sent to it.
+            _sync_folders(_one_for_each_volume(self._unsynced))
         self._unsynced.clear()
 
     def sync_names(self) -> None:
@@ -40,10 +44,8 @@ class Syncer:
         folders = {folder for folder in self._renamed if os.path.isdir(folder)}
         if self._by_volume:
             _sync_volumes(folders)
-            return
-        for folder in folders:
-            with _sync_all_if_denied():
-                sync_folder(folder)
+        else:
+            _sync_folders(folders)
 
 
 @contextmanager
@@ -56,8 +58,18 @@ def _sync_all_if_denied() -> Iterator[None]:
             os.sync()
 
 
+def _one_for_each_volume(folders: set[str]) -> Iterable[str]:
+    return {os.stat(path).st_dev: path for path in folders if os.path.isdir(path)}.values()
+
+
+def _sync_folders(folders: Iterable[str]) -> None:
+    for folder in folders:
+        with _sync_all_if_denied():
+            sync_folder(folder)
+
+
 def _sync_volumes(folders: set[str]) -> None:
-    for folder in {os.stat(path).st_dev: path for path in folders if os.path.isdir(path)}.values():
+    for folder in _one_for_each_volume(folders):
         with _sync_all_if_denied():
             descriptor = os.open(folder, os.O_RDONLY)
             try:

@@ -12,12 +12,13 @@ from typing import BinaryIO
 
 from counterfoil.registry.contract import Call, Reading
 from counterfoil.support.errors import Failure
+from counterfoil.support.letter_case import exists
 from counterfoil.support.values import JsonObject, clip, counted
 from counterfoil.tools.files import diffs, syscalls
 from counterfoil.tools.files.access import masking
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.last_seen import NO_FILE, version_of
-from counterfoil.tools.files.nodes import exists, system_errors
+from counterfoil.tools.files.nodes import system_errors
 from counterfoil.tools.files.paging import ABOUT_OFFSET, PAGE_CHARACTERS, page
 from counterfoil.tools.files.text import encodings
 from counterfoil.tools.files.writing.writes import edited

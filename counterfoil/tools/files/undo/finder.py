@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from counterfoil.support.paths import is_folder, is_free_of_links
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.text.similarity import COMPARED_BYTES, worded_lines
@@ -100,7 +101,7 @@ class Finder:
         self._has_searched = True
         for _, item in zip(range(MAX_SEARCHED_ENTRIES), self._walk(near), strict=False):
             with suppress(OSError):
-                if item.is_dir(follow_symlinks=False):
+                if is_folder(item):
                     self._folders[item.inode()].append(item.path)
                 elif item.is_file(follow_symlinks=False):
                     info = item.stat(follow_symlinks=False)
@@ -117,7 +118,7 @@ class Finder:
         for top in (*tops, *self._paths.roots):
             queue = deque([top])
             while queue:
-                if (folder := queue.popleft()) in listed or os.path.realpath(folder) != folder:
+                if (folder := queue.popleft()) in listed or not is_free_of_links(folder):
                     continue
                 listed.add(folder)
                 with suppress(OSError), os.scandir(folder) as items:
@@ -125,5 +126,5 @@ class Finder:
                         if self._paths.protection.hides(item.path):
                             continue
                         yield item
-                        if item.name not in NOT_SEARCHED and item.is_dir(follow_symlinks=False):
+                        if item.name not in NOT_SEARCHED and is_folder(item):
                             queue.append(item.path)

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import cached_property
 
+from counterfoil.support.paths import is_folder
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.nodes import Node, same_contents
 from counterfoil.tools.files.script import Script
@@ -54,7 +55,7 @@ class HardLinks:
                 for item in items:
                     if self._paths.protection.hides(item.path):
                         continue
-                    if item.is_dir(follow_symlinks=False):
+                    if is_folder(item):
                         folders.append(item.path)
                     elif item.inode() in wanted:
                         path = self._view.path_after_moves(item.path)

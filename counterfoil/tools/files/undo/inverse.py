@@ -8,12 +8,13 @@ from typing import NamedTuple
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
+from counterfoil.support.letter_case import differ_in_case
 from counterfoil.support.paths import within
 from counterfoil.support.values import counted, digest_of
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.merging.three_way import Unmergeable
-from counterfoil.tools.files.nodes import Kind, Node, is_moved_back, same_contents
+from counterfoil.tools.files.nodes import Kind, Node, can_be_made, is_moved_back, same_contents
 from counterfoil.tools.files.script import Op, Script
 from counterfoil.tools.files.undo import caches, timestamps
 from counterfoil.tools.files.undo.caches import Caches
@@ -229,6 +230,9 @@ class Inverse:
         if same_contents(current, removed) and not is_other:
             self.partly_undone |= removed.kind != "folder"
             return
+        if not can_be_made(removed):
+            self._build.residue.append(self._build.unmade_link(path, removed))
+            return
         if current is not None:
             if not self._clash(path, "exists again, with other contents"):
                 return
@@ -308,6 +312,15 @@ class Inverse:
 
     def _move_back(self, path: str, source: str, moved: Node) -> None:
         current, occupant = self._view.node(path), self._view.node(source)
+        # Where case is ignored, both ends of a change of case lead to whichever is there.
+        if (
+            current
+            and differ_in_case(path, source)
+            and self._view.handle(path) is self._view.handle(source)
+        ):
+            listed = self._view.spelling(*os.path.split(source))
+            is_back = listed == os.path.basename(source)
+            current, occupant = (None, occupant) if is_back else (current, None)
         if occupant is not None and is_moved_back(occupant, moved, alone=current is None):
             self.partly_undone = True
             return

@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 
 from counterfoil.registry.contract import Blobs
-from counterfoil.tools.files.nodes import Node, exists, has_contents, node_at
+from counterfoil.support.letter_case import exists
+from counterfoil.tools.files.nodes import Node, has_contents, node_at
 from counterfoil.tools.files.script import Script
 from counterfoil.tools.files.text import encodings
 from counterfoil.tools.files.view import View

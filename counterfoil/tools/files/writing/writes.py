@@ -5,6 +5,7 @@ from collections import Counter
 
 from counterfoil.registry.contract import Change, Implied
 from counterfoil.support.errors import Failure
+from counterfoil.support.letter_case import differ_in_case
 from counterfoil.support.paths import within
 from counterfoil.support.values import JsonObject, clip, counted, digest_of, encodable
 from counterfoil.tools.files import diffs
@@ -113,8 +114,11 @@ def delete_path(build: Builder, arguments: JsonObject) -> Change:
 
 def move_file(build: Builder, arguments: JsonObject) -> Change:
     source = _checked_source(build, arguments["source"])
-    destination = _checked_destination(build, arguments["destination"], source, renames=True)
-    replaces = build.view.kind(destination) is not None
+    respelt = _respelt(build, arguments["destination"], source)
+    destination = respelt or _checked_destination(
+        build, arguments["destination"], source, renames=True
+    )
+    replaces = not respelt and build.view.kind(destination) is not None
     if replaces and not arguments.get("overwrite"):
         more = " Pass overwrite=true only if it should be replaced."
         raise _already_exists(build, source, destination, more)
@@ -138,6 +142,15 @@ def move_file(build: Builder, arguments: JsonObject) -> Change:
         build.move(source, destination)
     names = f"{build.paths.name(source)} to {build.paths.name(destination)}"
     return build.change(f"Move {names}{', replacing it' if replaces else ''}", _result(destination))
+
+
+def _respelt(build: Builder, given: str, source: str) -> str | None:
+    """If a destination is the source in another case, and the volume ignores case, return it."""
+    folder, name = os.path.split(source)
+    new_name = os.path.basename(build.paths.absolute(given))
+    if not differ_in_case(name, new_name) or build.paths.resolve(given, follow=False) != source:
+        return None
+    return _checked_arrival(build, os.path.join(folder, new_name), source)
 
 
 def _delete_to_make_way(build: Builder, path: str) -> None:
@@ -240,6 +253,10 @@ def _checked_destination(build: Builder, given: str, source: str, *, renames: bo
             f"{source} and {path} are the same, or one is inside the other.",
             hint="The destination is the whole new path, with the name at its end.",
         )
+    return _checked_arrival(build, path, source)
+
+
+def _checked_arrival(build: Builder, path: str, source: str) -> str:
     build.paths.protection.check_whole(path, source)
     masking.refuse_unmasking(build.paths, source, path)
     build.rely_on(source)
