@@ -2,17 +2,19 @@ import gc
 import os
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from counterfoil.engine.operations import background_work
-from tests.harness import postgres
+from tests.harness import platforms, postgres
 from tests.harness.hooked import IDENTITY, Hooked
 from tests.harness.ledgers import Database
 from tests.harness.outbox import SITE, World
 from tests.harness.rig import Rig, portal
 
 sys.path.append(str(SITE))
+collect_ignore_glob = [] if platforms.WINDOWS else ["*_on_windows.py"]
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +28,20 @@ def _private_home(tmp_path_factory, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name in ("USERPROFILE", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(name, str(home))
+    if platforms.WINDOWS:
+        monkeypatch.setenv("APPDATA", str(home / "AppData/Roaming"))
+        monkeypatch.setenv("LOCALAPPDATA", str(home / "AppData/Local"))
+
+
+@pytest.fixture(autouse=True)
+def _links_or_a_skip(request, monkeypatch, _private_home):
+    """Where there are no symbolic links, a test ends as skipped when it comes to make one."""
+    if not platforms.has("symbolic links"):
+        # pytest makes a link of its own beside each temporary folder.
+        request.getfixturevalue("tmp_path")
+        monkeypatch.setattr(
+            Path, "symlink_to", lambda *_, **__: platforms.require("symbolic links")
+        )
 
 
 @pytest.fixture(scope="session")
@@ -88,6 +104,13 @@ def outbox(rig, monkeypatch):
     return World(rig)
 
 
+def pytest_collection_modifyitems(items):
+    """With COUNTERFOIL_TEST_SHARE=1/2, run the second of every two tests."""
+    if share := os.environ.pop("COUNTERFOIL_TEST_SHARE", None):
+        first, step = map(int, share.split("/"))
+        items[:] = items[first::step]
+
+
 def pytest_collection_finish():
     # What has been imported by now lives on, and each full collection would walk it.
     gc.freeze()
@@ -97,7 +120,11 @@ def pytest_collection_finish():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if (
+        report.skipped
+        and os.environ.get("CI")
+        and not platforms.is_excused(item, report.longrepr[2])
+    ):
         report.outcome = "failed"
         report.longrepr = f"In CI a skip is a failure: {report.longrepr}"
     return report

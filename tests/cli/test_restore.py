@@ -124,7 +124,7 @@ def test_a_folder_and_a_link_out_of_the_project_are_refused(rig):
     rig.put("data/a", "1"), (outside := rig.folder / "outside").mkdir()
     effect = rig.call("delete_path", path="data", recursive=True)["effect"]
     assert "is not a file" in restore(rig, "data", effect, exits=1)
-    os.symlink(outside, "data")
+    (rig.root / "data").symlink_to(outside)
     restore(rig, "data/a", effect, exits=1)
     assert not os.listdir(outside)
 

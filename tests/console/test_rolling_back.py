@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from counterfoil.engine.rollback import plan_runner, planner
 from counterfoil.engine.rollback.selection import Request
 from tests.console.test_page import press
-from tests.harness.crashing import crash, needs_signals
+from tests.harness.crashing import crash
 from tests.harness.databases import Sqlite
 from tests.harness.rig import step, writing
 
@@ -34,7 +34,6 @@ async def rolling_back(run, engine):
 
 
 @pytest.mark.slow
-@needs_signals
 @pytest.mark.parametrize("card", [0, 1], ids=["its own run", "the agent's run"])
 def test_a_killed_rollback_is_finished_from_the_inbox(rig, page, card):
     run = rig.begin("Tidy up")

@@ -9,12 +9,12 @@ import pytest
 from counterfoil.engine.api import Api
 from counterfoil.engine.api.approvals import Version
 from counterfoil.support.errors import Failure
-from tests.harness.crashing import crash, every_crash, needs_signals
+from tests.harness.crashing import crash, every_crash
 from tests.harness.outbox import SITE, World
 from tests.harness.rig import step, writing
 from tests.harness.trees import snapshot
 
-pytestmark = [needs_signals, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 STEPS = [
     writing("a", "new"),

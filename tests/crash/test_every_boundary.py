@@ -9,9 +9,9 @@ import pytest
 from counterfoil.engine.api import Api
 from counterfoil.ledger.payloads import INLINE_BYTES
 from tests.harness.aftermath import assert_settled, exactly, states
-from tests.harness.crashing import END, every_crash, needs_signals
+from tests.harness.crashing import END, every_crash
 
-pytestmark = [needs_signals, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 LONG_AGO_NS = 1_600_000_000_123_456_789
 TREE_FOLDERS = ("tree", "tree/empty")

@@ -10,10 +10,10 @@ from counterfoil.cli.environment import setup_from
 from counterfoil.engine.api import Api
 from counterfoil.engine.api.observations import ClientCall
 from counterfoil.tools.capture.baseline import Baseline
-from tests.harness.crashing import every_crash, needs_signals, pass_point
+from tests.harness.crashing import every_crash, pass_point
 from tests.harness.hooked import Hooked, git_picture, picture, shell
 
-pytestmark = [needs_signals, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 COMMAND = "rm -rf data; git reset -q --hard; git branch -qD side; touch ran"
 

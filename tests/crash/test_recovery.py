@@ -9,10 +9,8 @@ import pytest
 from counterfoil.engine.operations import recovery, tool_calls
 from tests.harness.aftermath import assert_settled, exactly, states
 from tests.harness.copies import KB, large_bytes
-from tests.harness.crashing import crash, every_crash, needs_signals, paused
+from tests.harness.crashing import crash, every_crash, paused
 from tests.harness.held_server import held_server
-
-pytestmark = needs_signals
 
 TEXT = "one\ntwo\nthree\nfour\n"
 EDIT = {"path": "a.txt", "edits": [{"oldText": "two", "newText": "2"}]}

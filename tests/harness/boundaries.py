@@ -6,6 +6,7 @@ it), half-way through a write of several pages, and just before and just after e
 """
 
 import os
+from functools import partial
 
 from counterfoil.ledger import sqlite
 from counterfoil.ledger.postgres.store import PostgresStore
@@ -25,7 +26,7 @@ class Boundaries:
     """Whether this process holds a SQLite ledger's lock for writing."""
 
     def watch(self):
-        for name in _CALLS:
+        for name in filter(partial(hasattr, os), _CALLS):
             self._guard(name)
         self._guard("open", lambda path, flags, *rest, **named: flags & os.O_CREAT)
         self._guard_own_renames()

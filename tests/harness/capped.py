@@ -1,11 +1,9 @@
 """A real server under a cap on memory and CPU time. One that overruns dies, and its test fails."""
 
 import re
-import sys
 from pathlib import Path
 
-import pytest
-
+from tests.harness.platforms import require
 from tests.harness.processes import Wire
 from tests.harness.rig import ToolError
 
@@ -29,8 +27,7 @@ def peak_mib(pid):
 
 
 def skip_unless_caps_work():
-    if sys.platform != "linux":
-        pytest.skip("Needs Linux, to cap a process's memory.")
+    require("Linux")
 
 
 class Capped(Wire):

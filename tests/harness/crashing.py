@@ -13,8 +13,6 @@ SIGKILL keeps what the kernel has cached, so this does not model a power cut, an
 import multiprocessing
 import os
 import re
-import signal
-import sys
 import tempfile
 import traceback
 from contextlib import contextmanager
@@ -22,17 +20,19 @@ from dataclasses import dataclass
 from itertools import count
 
 import anyio
-import pytest
 
 from counterfoil.app import open_for_agents
 from counterfoil.cli.environment import setup_from
 from tests.harness.boundaries import Boundaries
+from tests.harness.platforms import WINDOWS, needs
 from tests.harness.rig import Rig, portal
 
-needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX signals.")
+needs_signals = needs("POSIX signals")
 
 END = "the end"
 _PATIENCE_SECONDS = 120
+# On Windows `os.kill` is TerminateProcess, and the number becomes the exit status.
+_KILL = 9
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def crash(rig, scenario, *, at):
     with _child(rig, scenario, at, pause=False) as (process, line):
         point = _point_reached(line, at)
         process.join(_PATIENCE_SECONDS)
-        assert process.exitcode == -signal.SIGKILL
+        assert process.exitcode == (_KILL if WINDOWS else -_KILL)
     return point
 
 
@@ -105,8 +105,9 @@ def _point_reached(line, wanted):
 
 @contextmanager
 def _child(rig, scenario, at, *, pause):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.harness.warm"])
+    context = multiprocessing.get_context("spawn" if WINDOWS else "forkserver")
+    if not WINDOWS:
+        context.set_forkserver_preload(["tests.harness.warm"])
     ours, theirs = context.Pipe()
     setup = setup_from(rig.state, rig.config)
     process = context.Process(target=_main, args=(setup, rig.root, scenario, at, pause, theirs))
@@ -158,7 +159,7 @@ class _Trap(Boundaries):
         if self._pause and point != END:
             self._line.recv()
         else:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), _KILL)
 
     def is_due(self, point):
         if isinstance(self._at, tuple):

@@ -13,6 +13,7 @@ import anyio
 
 from counterfoil.cli.environment import setup_from
 from counterfoil.hooks.handler import Handler
+from tests.harness.platforms import require
 
 IDENTITY = {
     **{f"GIT_{role}_NAME": "Tester" for role in ("AUTHOR", "COMMITTER")},
@@ -22,6 +23,7 @@ IDENTITY = {
 
 def shell(folder, script, check=True):
     """Run a script with no hook around it, as a person would. Returns its output."""
+    require("a POSIX shell")
     ran = subprocess.run(
         ["sh", "-ec", script], cwd=folder, env={**os.environ, **IDENTITY}, capture_output=True
     )

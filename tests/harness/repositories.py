@@ -1,12 +1,10 @@
 """A person at a repository, who uses git itself and none of the product's code."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
+from tests.harness.platforms import require
 from tests.harness.trees import snapshot
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -26,8 +24,7 @@ allow = always
 
 def set_up_git(monkeypatch):
     """Settings in the test's own home folder, and none from elsewhere."""
-    if shutil.which("git") is None:
-        pytest.skip("Needs git.")
+    require("git")
     for name in [name for name in os.environ if name.startswith("GIT_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")

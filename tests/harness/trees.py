@@ -21,3 +21,11 @@ def snapshot(root, *, times=False):
             key = os.path.relpath(path, root).replace(os.sep, "/")
             found[key] = (*facts, info.st_mtime_ns) if times else facts
     return found
+
+
+def set_time(path, time_ns):
+    """Date a file, a folder or a link itself. Windows cannot date a link."""
+    if os.utime in os.supports_follow_symlinks:
+        os.utime(path, ns=(time_ns, time_ns), follow_symlinks=False)
+    elif not os.path.islink(path):
+        os.utime(path, ns=(time_ns, time_ns))

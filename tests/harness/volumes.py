@@ -1,21 +1,22 @@
-"""A real volume that can be filled up."""
+"""Real volumes: one that can be filled up, and one that ignores case."""
 
 import os
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
+
+from tests.harness.platforms import require
 
 
 @contextmanager
 def small_volume(folder, size):
+    require("Linux")
     as_root = ["sudo", "-n"] if os.environ.get("CI") and os.geteuid() else []
     mount = [*as_root, "mount", "-t", "tmpfs", "-o", f"size={size},mode=777,uid={os.geteuid()}"]
-    if (
-        sys.platform != "linux"
-        or subprocess.run([*mount, "tmpfs", folder], capture_output=True).returncode
-    ):
+    if subprocess.run([*mount, "tmpfs", folder], capture_output=True).returncode:
         pytest.skip("Needs the right to mount a tmpfs.")
     try:
         yield
@@ -28,3 +29,24 @@ def fill(volume, leaving=0, name="filler"):
         while True:
             filler.write(bytes(1024**2))
     os.truncate(volume / name, (volume / name).stat().st_size - leaving)
+
+
+@contextmanager
+def ignoring_case(folder):
+    """Yield a folder in which case is ignored: this one if it is, and otherwise a FUSE volume."""
+    (top := folder / "volume").mkdir()
+    if (folder / "VOLUME").exists():
+        yield top
+        return
+    (backing := folder / "backing").mkdir()
+    command = [sys.executable, Path(__file__).with_name("folding_volume.py"), backing, top]
+    # With libfuse 3, mfusepy would take an exchange of two names for a plain rename.
+    environment = {**os.environ, "FUSE_LIBRARY_NAME": "fuse"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as server:
+        if not server.stdout.readline():
+            pytest.skip("Needs libfuse 2, and the right to mount a FUSE volume.")
+        try:
+            yield top
+        finally:
+            subprocess.run(["fusermount", "-u", "-z", top], check=True)
+            server.kill()

@@ -140,7 +140,7 @@ def test_staging_step_by_step_and_committing_equals_making_the_calls(rig, seed):
         (root / "d").mkdir(parents=True)
         (root / "a").write_text("x\n")
         os.link(root / "a", root / "d/a")
-        os.symlink("d", root / "l")
+        (root / "l").symlink_to("d")
     other, draft = rig.another_agent(direct), None
     names = ["a", "b", "d", "d/a", "d/b", "e", "e/a", "e/d/a", "l", "l/a", "l/b"]
     for number in range(40):

@@ -8,7 +8,7 @@ import pytest
 from counterfoil.engine.api import Api
 from counterfoil.engine.api.rollbacks import Request
 from counterfoil.tools.files.disk import swaps
-from tests.harness.crashing import END, every_crash, needs_signals
+from tests.harness.crashing import END, every_crash
 from tests.harness.hooked import picture, shell
 from tests.harness.rig import Rig, ToolError
 
@@ -151,7 +151,6 @@ async def roll_back_last(engine):
     await api.rollbacks.carry_out((await api.rollbacks.plan(Request(run.id, partial=True))).plan)
 
 
-@needs_signals
 @pytest.mark.slow
 @pytest.mark.parametrize("clashes", [False, True])
 def test_a_kill_anywhere_is_finished_by_repeating(tmp_path, clashes):

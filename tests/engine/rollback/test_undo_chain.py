@@ -7,7 +7,7 @@ import pytest
 
 from counterfoil.engine.api import Api
 from counterfoil.engine.api.rollbacks import Request
-from tests.harness.crashing import every_crash, needs_signals
+from tests.harness.crashing import every_crash
 from tests.harness.databases import Sqlite
 from tests.harness.trees import snapshot
 
@@ -198,7 +198,6 @@ async def roll_back_last(engine):
     await rollbacks.carry_out((await rollbacks.plan(Request("last"))).plan)
 
 
-@needs_signals
 def test_after_any_crash_the_ledger_is_true_and_the_rollback_can_be_finished(tmp_path):
     for crash in every_crash(tmp_path, hidden_and_rolled_back, roll_back_last, only="after commit"):
         rig, (effect, later) = crash.rig, crash.arranged

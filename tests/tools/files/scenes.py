@@ -2,8 +2,9 @@
 
 import os
 
+from tests.harness.platforms import has
 from tests.harness.rig import ToolError
-from tests.harness.trees import snapshot
+from tests.harness.trees import set_time, snapshot
 
 NAMES = ("a", "b", "c.txt", "d", "é")
 
@@ -30,7 +31,7 @@ def plant(root, random):
             path.mkdir()
             path.chmod(random.choice((0o755, 0o700, 0o775)))
             folders.append(path)
-        elif kind == "link":
+        elif kind == "link" and has("symbolic links"):
             target = random.choice([*folders, *files, root / "nowhere"])
             path.symlink_to(os.path.relpath(target, path.parent))
         elif kind == "twin" and files:
@@ -41,7 +42,7 @@ def plant(root, random):
             path.chmod(random.choice((0o644, 0o600, 0o755)))
             files.append(path)
     for age, path in enumerate(paths_under(root)):
-        os.utime(path, (10**9 + age, 10**9 + age), follow_symlinks=False)
+        set_time(path, (10**9 + age) * 10**9)
 
 
 def paths_under(*roots):
@@ -67,7 +68,7 @@ def random_call(random, *roots):
     kind = random.choice(("write", "edit", "edit", "folder", "move", "replace", "copy", "delete"))
     if kind == "edit" and (texts := [path for path in text_files(*roots) if path.read_bytes()]):
         path = random.choice(texts)
-        line = random.choice(path.read_text().splitlines(keepends=True))
+        line = random.choice(path.read_bytes().decode().splitlines(keepends=True))
         replacement = random.choice(("", fresh_line(random), line + fresh_line(random)))
         return "edit_file", {
             "path": str(path),

@@ -13,12 +13,10 @@ from counterfoil.engine.rollback import plan_runner, planner
 from counterfoil.engine.rollback.selection import Request
 from counterfoil.tools.git import runner
 from counterfoil.tools.git_cli.program import Program
-from tests.harness.crashing import END, crash, needs_signals, pass_point
+from tests.harness.crashing import END, crash, pass_point
 from tests.harness.repositories import LINES
 from tests.harness.rig import step
 from tests.tools.git.steps import WITH_HOOKS, commit, recover
-
-pytestmark = needs_signals
 
 COMMIT = ("git_commit", {"message": "Bot", "paths": ["new"]})
 ON_A_BRANCH = [

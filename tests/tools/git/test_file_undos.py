@@ -7,7 +7,7 @@ import pytest
 
 from counterfoil.engine.rollback import plan_runner
 from counterfoil.tools.git_cli.program import Program
-from tests.harness.crashing import END, every_crash, needs_signals, pass_point
+from tests.harness.crashing import END, every_crash, pass_point
 from tests.harness.repositories import LINES, Person
 from tests.harness.rig import writing
 from tests.tools.git.steps import edit_and_commit, recover, residue_of
@@ -229,7 +229,6 @@ async def carry_out_the_plan(engine):
     await plan_runner.rollback(engine, plan.id)
 
 
-@needs_signals
 @pytest.mark.parametrize("reverted_by_hand", [False, True])
 def test_a_rollback_that_dies_around_the_index_can_be_finished(tmp_path, reverted_by_hand):
     arrange, points = partial(staged_and_planned, reverted_by_hand), []

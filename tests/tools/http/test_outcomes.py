@@ -6,7 +6,7 @@ import pytest
 
 from counterfoil.engine.operations import reconciliation, recovery, scheduled_effects
 from counterfoil.tools.remote.service import paging
-from tests.harness.crashing import crash, needs_signals
+from tests.harness.crashing import crash
 from tests.harness.outbox import eventually
 from tests.harness.provider import Answer
 from tests.harness.rig import step
@@ -502,7 +502,6 @@ def test_a_run_is_reconciling_while_evidence_is_sought(rig, api, provider):
     assert rig.status_of(run) == "needs_attention"
 
 
-@needs_signals
 def test_a_run_stops_reconciling_when_the_process_that_did_it_dies(rig, api, provider):
     provider.on("POST .*", Answer(504))
     failed_charge(rig)

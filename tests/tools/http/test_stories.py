@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.harness.crashing import crash, needs_signals
+from tests.harness.crashing import crash
 from tests.harness.provider import Answer
 from tests.tools.http.apis import latest
 from tests.tools.http.stories import (
@@ -118,7 +118,6 @@ STORIES = {
 }
 
 
-@needs_signals
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize(
     ("story", "number"), [(name, n) for name, each in STORIES.items() for n in range(len(each[2]))]

@@ -5,10 +5,8 @@ from contextlib import suppress
 import pytest
 
 from counterfoil.engine.operations import approvals, scheduled_effects, tool_calls
-from tests.harness.crashing import every_crash, needs_signals
+from tests.harness.crashing import every_crash
 from tests.harness.rig import ToolError
-
-pytestmark = needs_signals
 
 LETTER = {"to": ["ana@example.com"], "subject": "Hi", "body": "", "attachments": ["a.txt"]}
 

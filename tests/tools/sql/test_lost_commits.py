@@ -11,7 +11,7 @@ from counterfoil.engine.rollback import plan_runner, planner
 from counterfoil.engine.rollback.selection import Request
 from counterfoil.tools.sql.postgres import adapter, session
 from counterfoil.tools.sql.transaction import Transaction
-from tests.harness.crashing import crash, every_crash, needs_signals, pass_point
+from tests.harness.crashing import crash, every_crash, pass_point
 from tests.harness.databases import statement
 from tests.harness.proxy import Proxy
 from tests.harness.rig import step
@@ -102,7 +102,6 @@ def states(rig):
     return {effect["state"] for effect in rig.call("list_effects")["effects"]}
 
 
-@needs_signals
 @pytest.mark.parametrize("committed", [False, True])
 @pytest.mark.parametrize(
     "statements",
@@ -122,7 +121,6 @@ def test_a_transactions_statements_are_judged_together(db, statements, committed
     assert db.dump() == before
 
 
-@needs_signals
 def test_rows_that_are_neither_as_before_nor_as_after_settle_nothing_on_sqlite(db):
     db.run(TABLE)
     die_around_commit(db, "UPDATE t SET n = 1", committed=True)
@@ -136,7 +134,6 @@ async def undo_in_part_and_stop(run, committed, engine):
     await plan_runner.rollback(engine, plan.plan)
 
 
-@needs_signals
 @pytest.mark.parametrize("committed", [False, True])
 def test_an_undo_of_some_rows_is_judged_by_those_rows(db, committed):
     db.run(TABLE)
@@ -169,7 +166,6 @@ async def release(engine):
         await tool_calls.call(engine, call["tool"], call["arguments"])
 
 
-@needs_signals
 @pytest.mark.slow
 def test_one_rollback_restores_files_and_database_wherever_the_run_is_killed(db, tmp_path):
     db.run(TABLE)

@@ -10,7 +10,7 @@ from counterfoil.engine.operations import tool_calls
 from counterfoil.registry.contract import Verdict
 from counterfoil.tools.upstream.client import UpstreamClient
 from counterfoil.tools.upstream.replies import NoResult
-from tests.harness.crashing import every_crash, needs_signals
+from tests.harness.crashing import every_crash
 from tests.harness.processes import node_command
 from tests.harness.rig import ToolError, step
 from tests.tools.upstream.conftest import listed
@@ -208,7 +208,6 @@ async def delete_ana(engine):
     await tool_calls.call(engine, "memory_delete_entities", {"entityNames": ["Ana"]})
 
 
-@needs_signals
 @pytest.mark.slow
 def test_after_any_crash_a_deletion_is_settled_and_can_be_undone(tmp_path):
     endings = set()

@@ -10,7 +10,7 @@ from counterfoil.engine.operations import tool_calls
 from counterfoil.tools.files import syscalls
 from counterfoil.tools.files.disk import executor
 from tests.harness.aftermath import states
-from tests.harness.crashing import END, every_crash, needs_signals, pass_point
+from tests.harness.crashing import END, every_crash, pass_point
 from tests.harness.trees import snapshot
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no atomic exchange.")
@@ -80,7 +80,6 @@ async def race(tool, arguments, engine):
         await tool_calls.call(engine, tool, arguments)
 
 
-@needs_signals
 @pytest.mark.parametrize("name", ["overwrite", "delete"])
 def test_a_crash_during_the_race_loses_no_save_and_names_where_it_is(tmp_path, name):
     scenario, named = partial(race, *CALLS[name][:2]), 0
