@@ -131,6 +131,12 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture
+def no_clones(monkeypatch):
+    """The volume cannot clone a file, whichever it is."""
+    monkeypatch.setattr("counterfoil.tools.capture.clones.clone", lambda source, path: False)
+
+
+@pytest.fixture
 def hooked(rig, monkeypatch):
     """A conversation in Claude Code, with our hooks."""
     for name, value in IDENTITY.items():

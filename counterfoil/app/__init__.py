@@ -77,7 +77,9 @@ async def open_for_person(setup: Setup, *, create: bool = False) -> AsyncIterato
         backends = RecordedBackends(setup, location, ledger)
         async with _closing(backends.running):
             person = Caller.local_person(setup.user)
-            yield Api(Engine(ledger.with_reserve(), Catalogue(), backends, person))
+            yield Api(
+                Engine(ledger.with_reserve(), Catalogue(), backends, person, state=setup.state)
+            )
 
 
 @asynccontextmanager

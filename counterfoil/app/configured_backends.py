@@ -102,6 +102,7 @@ class ConfiguredBackends:
             path and path.parent,
             project=self._project,
             programs=Programs(self._workspace.environment, self._workspace.roots),
+            state=self._workspace.state,
         )
 
     def reopen(self, engine: Engine, source: Definition) -> Engine:

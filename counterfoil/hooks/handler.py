@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from counterfoil.app import Setup, open_for_observing
 from counterfoil.app.project_root import project_root
 from counterfoil.engine.api import Api
-from counterfoil.engine.api.observations import CaptureFailed, ClientCall
+from counterfoil.engine.api.observations import CaptureFailed, ClientCall, too_large_warnings
 from counterfoil.hooks import events, stub
 from counterfoil.hooks.events import Event
 from counterfoil.support.errors import Failure
@@ -37,6 +37,7 @@ class Handler:
         self._apis: dict[tuple[object, ...], Api] = {}
         self._opening = anyio.Lock()
         self._told: set[tuple[str, str]] = set()
+        self._named_as_large: dict[tuple[str, ...], set[str]] = {}
         self._open_calls: dict[tuple[str, str], list[str]] = {}
         self.background_jobs = 0
 
@@ -116,7 +117,11 @@ class Handler:
             case "prompt":
                 await observations.note_prompt(event.prompt)
             case "before" if event.call:
-                await observations.begin_call(_with_names(event.call, roots), deadline)
+                large = await observations.begin_call(_with_names(event.call, roots), deadline)
+                named = self._named_as_large.setdefault((event.conversation, *roots), set())
+                new = [name for name in large if name not in named]
+                named.update(new)
+                return too_large_warnings(new)
             case "after" if event.call:
                 ended = await observations.end_call(event.call, may_live_on=event.may_live_on)
                 return ended.warnings

@@ -54,6 +54,10 @@ class Observation:
     not_covered: Sequence[str] = ()
     changed_at: Mapping[str, float] = field(default_factory=dict)
     """For `outside`: when each resource was changed, by its name."""
+    members: Sequence[str] = ()
+    """If it stands for a time in which several windows were open: their ids, oldest first."""
+    shares: Sequence[str] = ()
+    """The ids of the observations that it is a member of, which may be in other runs."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,9 @@ class Observations:
 
     def command_of(self, identifier: str) -> str:
         """Return the command, or the name of the client's tool, that an observation is of."""
-        return found.what if (found := self.get(identifier)) else ""
+        if (found := self.get(identifier)) is None:
+            return ""
+        return " or ".join(filter(None, map(self.command_of, found.members))) or found.what
 
     def open_in(self, project: str) -> list[Observation]:
         """Return a project's open observations, oldest first."""

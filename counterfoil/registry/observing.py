@@ -13,6 +13,9 @@ from counterfoil.registry.contract import Blobs, Change, Recorded
 from counterfoil.support.values import digest_of
 
 MAX_FORESEEN_BYTES = 4 * 1024 * 1024
+BASELINES = "baselines"
+"""In the state folder. It has a folder for each project, whose name is the project's id, `-` and
+anything. Each scan sets that folder's time, and pruning removes those that nothing needs."""
 GONE = ""
 """What is foreseen for a file that an edit deletes."""
 
@@ -59,6 +62,9 @@ class Scan(Protocol):
 
         `own` has the effects since `position`, oldest first. What they did is no difference.
         """
+
+    def too_large(self) -> list[str]:
+        """Name the files that are there now, and are too large to be saved."""
 
     def is_as_foreseen(self, foreseen: Mapping[str, str]) -> bool:
         """Whether each of these paths that differs now has this `text_digest`, or is `GONE`."""

@@ -121,12 +121,12 @@ def test_what_was_kept_stays_kept_when_its_run_goes_on(rig):
     assert files(rig) == {}
 
 
-def test_a_run_that_cannot_be_undone_stops_one_undo_and_not_the_next(rig):
+def test_a_run_that_cannot_be_undone_stops_one_undo_and_not_the_next(rig, no_clones):
     rig.configure("[capture]\nmax_file = '1KB'\n")
     hooked = Hooked(rig)
     hooked.prompt("First"), hooked.bash("echo 1 > a")
     rig.put("large", "x" * 2000)
-    hooked.prompt("Second"), hooked.bash("rm large")
+    hooked.prompt("Second"), hooked.bash_told("rm large")
     assert undo(rig, exits=3).count("not saved") == 1 and files(rig) == {"a": "1\n"}
     assert "Skipping" in undo(rig) and files(rig) == {}
 

@@ -96,6 +96,13 @@ class Hooked:
         shell(self.rig.root, script, check)
         return self.end(call)
 
+    def bash_told(self, script):
+        """Like `bash`, but returns what the person is told before the command runs."""
+        told = self.send("PreToolUse", **(call := self.call("Bash", command=script)))
+        shell(self.rig.root, script)
+        self.end(call)
+        return told.get("systemMessage", "")
+
     def write(self, name, text):
         call = self.begin("Write", file_path=str(self.rig.root / name), content=text)
         self.rig.put(name, text)

@@ -145,8 +145,8 @@ def test_overlapping_calls_record_each_change_once(rig, hooked):
     assert sorted((step["command"], step["summary"]) for step in plan["steps"]) == [
         ("Write", "Created e"),
         ("first", "Created a"),
-        ("second", "Changed a"),
-        ("second", "Created b"),
+        ("first or second", "Changed a"),
+        ("first or second", "Created b"),
     ]
     assert os.listdir(rig.root) == []
 
@@ -155,6 +155,51 @@ def test_commands_of_two_conversations_that_overlap_are_uncertain(rig, hooked):
     Hooked(rig, session="two").begin("Bash", command="build")
     hooked.bash("touch a")
     assert actions(rig) == {"Created a": "uncertain"}
+
+
+@pytest.mark.parametrize("whose", ["first", "second"])
+def test_what_two_runs_commands_may_have_changed_is_in_both_plans(rig, hooked, whose):
+    other = Hooked(rig, session="two")
+    hooked.prompt("first")
+    other.prompt("second")
+    first = hooked.begin("Bash", command="first")
+    rig.put("first", "1")
+    second = other.begin("Bash", command="second")
+    rig.put("either", "1")
+    hooked.end(first)
+    rig.put("second", "1")
+    other.end(second)
+    (run,) = (run["run"] for run in rig.cli_json("runs")["runs"] if run["goal"] == whose)
+    steps = rig.cli_json("rollback", run, "--yes", exits=3)["steps"]
+    assert [step["command"] for step in steps if step["action"] == "uncertain"] == [
+        "first or second"
+    ]
+    assert set(os.listdir(rig.root)) == {"first", "either", "second"} - {whose}
+    assert rig.cli_json("rollback", run, "--yes", "--uncertain")["status"] == "recovered"
+    assert set(os.listdir(rig.root)) == {"first", "second"} - {whose}
+
+
+def test_a_run_whose_only_change_was_made_beside_another_runs_command_is_undone(rig, hooked):
+    hooked.prompt("first")
+    first = hooked.begin("Bash", command="touch a")
+    Hooked(rig, session="two").begin("Bash", command="sleep 5")
+    rig.put("a", "1")
+    hooked.end(first)
+    (run,) = (run["run"] for run in rig.cli_json("runs")["runs"] if run["goal"] == "first")
+    assert rig.cli_json("rollback", run, "--yes", "--uncertain").get("not_covered") is None
+    assert os.listdir(rig.root) == []
+
+
+def test_a_command_does_not_take_the_edit_that_another_run_is_making(rig, hooked):
+    other = Hooked(rig, session="two")
+    edit = other.begin("Write", file_path=str(rig.root / "theirs"), content="1")
+    call = hooked.begin("Bash", command="touch mine")
+    for name in ("mine", "theirs"):
+        rig.put(name, "1")
+    hooked.end(call)
+    other.end(edit)
+    rig.cli("rollback", "last", "--yes")
+    assert os.listdir(rig.root) == ["theirs"]
 
 
 def test_a_subagent_works_on_past_the_end_of_the_turn(rig, hooked):

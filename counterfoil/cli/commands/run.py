@@ -11,7 +11,12 @@ from counterfoil.cli.environment import current_folder, setup
 from counterfoil.cli.options import absolute, place_options, root_option
 from counterfoil.cli.session import run
 from counterfoil.cli.terminal import say
-from counterfoil.engine.api.observations import CallObserved, CaptureFailed, ClientCall
+from counterfoil.engine.api.observations import (
+    CallObserved,
+    CaptureFailed,
+    ClientCall,
+    too_large_warnings,
+)
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import counted
 
@@ -38,10 +43,12 @@ def command(roots: tuple[str, ...], goal: str | None, words: tuple[str, ...]) ->
             )
             await observations.note_prompt(goal or line)
             try:
-                await observations.begin_call(call)
+                large = await observations.begin_call(call)
             except CaptureFailed as failure:
                 failure.state = "The command was not run."
                 raise
+            for warning in too_large_warnings(large):
+                say([f"counterfoil: {warning}"], error=True)
             ended = await foreground.run(words)
             try:
                 seen = await observations.end_call(call, may_live_on=ended.left_processes)

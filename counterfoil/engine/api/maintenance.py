@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from counterfoil.engine.api.access import NO_TOKEN, PEOPLE, Operations, allowed_for
 from counterfoil.engine.core.settings import Rules
+from counterfoil.engine.effects import quota
 from counterfoil.engine.operations import pruning, recovery, transfer
 from counterfoil.engine.operations.pruning import Pruned
 from counterfoil.engine.operations.transfer import Transfer
@@ -42,8 +43,11 @@ class Maintenance(Operations):
         The quota is that of `rules` or else, for a person, of the server that wrote last. An
         effect that holds the only copy of something expires early only if its id is `agreed`.
         """
-        engine = replace(self._engine, rules=rules) if rules else await self._engine.acting_in(None)
-        return await pruning.prune(engine, free_bytes=free_bytes, agreed=agreed)
+        engine = self._engine
+        rules = rules or await engine.ledger.read(lambda tx: quota.rules_in_force(engine, tx))
+        return await pruning.prune(
+            replace(engine, rules=rules), free_bytes=free_bytes, agreed=agreed
+        )
 
     @allowed_for(*NO_TOKEN)
     async def export_ledger(

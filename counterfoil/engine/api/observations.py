@@ -1,12 +1,19 @@
 """Recording what a client's own tools, or any command, do to the roots."""
 
+from collections.abc import Sequence
+
 from counterfoil.engine.api.access import NO_TOKEN, Operations, allowed_for
 from counterfoil.engine.core import alerts
 from counterfoil.engine.operations import client_events, pruning
-from counterfoil.engine.operations.client_events import CallObserved, CaptureFailed, ClientCall
+from counterfoil.engine.operations.client_events import (
+    CallObserved,
+    CaptureFailed,
+    ClientCall,
+    too_large_warnings,
+)
 from counterfoil.support.values import JsonObject
 
-__all__ = ["CallObserved", "CaptureFailed", "ClientCall", "Observations"]
+__all__ = ["CallObserved", "CaptureFailed", "ClientCall", "Observations", "too_large_warnings"]
 
 
 class Observations(Operations):
@@ -23,9 +30,12 @@ class Observations(Operations):
         await client_events.note_prompt(self._engine, prompt)
 
     @allowed_for(*NO_TOKEN)
-    async def begin_call(self, call: ClientCall, deadline: float | None = None) -> None:
-        """Start to observe a call. Raises `CaptureFailed`, or a `Failure` that refuses it."""
-        await client_events.begin_call(self._engine, call, deadline)
+    async def begin_call(self, call: ClientCall, deadline: float | None = None) -> Sequence[str]:
+        """Start to observe a call, and name the files that are too large to save.
+
+        Raises `CaptureFailed`, or a `Failure` that refuses the call.
+        """
+        return await client_events.begin_call(self._engine, call, deadline)
 
     @allowed_for(*NO_TOKEN)
     async def end_call(self, call: ClientCall, *, may_live_on: bool = False) -> CallObserved:

@@ -90,6 +90,8 @@ class Engine:
     working: set[Job] = field(default_factory=set)
     """What this process is doing now. Any other work that it began has been abandoned."""
     caches: Caches = field(default_factory=Caches)
+    state: Path | None = None
+    """The state folder."""
 
     def for_token(self, name: str, roles: Collection[Role]) -> "Engine":
         """Return the engine for the holder of a token. An agent sees only its own runs."""

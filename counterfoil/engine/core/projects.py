@@ -120,7 +120,9 @@ def last_run(engine: Engine, tx: LedgerTransaction) -> str:
 def _unsaved_since(tx: LedgerTransaction, effect: Effect | None, session: str = "") -> str | None:
     """Return the latest run in which a command after this effect changed something unsaved."""
     windows = reversed(tx.observations.in_runs_since(effect.at if effect else 0, tx.focus))
-    return next((w.run for w in windows if w.has_unsaved and session in ("", w.session)), None)
+    # What a conversation's command changed beside another's may all be in the other's run.
+    changing = (w for w in windows if w.has_unsaved or (session and w.shares))
+    return next((w.run for w in changing if session in ("", w.session)), None)
 
 
 def run_before(tx: LedgerTransaction, run: Run) -> Run | None:

@@ -1,6 +1,6 @@
 """Recording changes that have already happened as ordinary effects, with intent and receipt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,26 +24,29 @@ from counterfoil.support.values import clip
 _EVIDENCE = "A scan found it."
 
 
-class _Prepared(NamedTuple):
-    found: Found
-    intent: Intent
+class Share(NamedTuple):
+    """What a scan found, and the windows that it belongs to."""
+
+    windows: Sequence[Observation]
+    holder: Observation
+    """What its effects are recorded under: the only window, or else one for the overlap."""
+    findings: Findings
+    doubt: str | None
 
 
-Prepared = Mapping[str, Sequence[_Prepared]]
-"""The effects to record, by window."""
+class Stored(NamedTuple):
+    share: Share
+    effects: list[Effect]
 
 
-async def prepare(
-    engine: Engine,
-    windows: Sequence[Observation],
-    findings: Mapping[str, Findings],
-    doubts: Mapping[str, str | None],
-    payloads: PayloadWriter,
-) -> Prepared:
+Prepared = Sequence[tuple[Share, Sequence[tuple[Found, Intent]]]]
+
+
+async def prepare(engine: Engine, shares: Sequence[Share], payloads: PayloadWriter) -> Prepared:
     """Build the intents, and give their undo data to `payloads`. Call it outside a transaction."""
     context = context_for(engine, None)
 
-    def intent_for(window: Observation, found: Found) -> Intent:
+    def intent_for(share: Share, found: Found) -> Intent:
         change = found.change
         saved = {"undo": change.undo, "blobs": change.blobs, "result": None}
         return Intent(
@@ -55,7 +58,7 @@ async def prepare(
             process=engine.ledger.process,
             unit=change.effect,
             position=0,
-            source=window.sources[found.target],
+            source=share.holder.sources[found.target],
             context=context.digest,
             arguments=None,
             detail=payloads.put_json(saved, change.blobs),
@@ -64,34 +67,41 @@ async def prepare(
                 **{name: size for name, size in change.measures.items() if size},
             },
             basis=change.basis,
-            observed=window.id,
-            uncertain=doubts[window.id],
+            observed=share.holder.id,
+            uncertain=share.doubt,
         )
 
     def build() -> Prepared:
-        return {
-            window.id: [
-                _Prepared(found, intent_for(window, found)) for found in findings[window.id].found
-            ]
-            for window in windows
-            if window.id in findings
-        }
+        return [
+            (share, [(found, intent_for(share, found)) for found in share.findings.found])
+            for share in shares
+        ]
 
-    return await to_thread.run_sync(build) if any(each.found for each in findings.values()) else {}
+    has_work = any(share.findings.found for share in shares)
+    return await to_thread.run_sync(build) if has_work else build()
 
 
 def store(
+    engine: Engine, tx: LedgerTransaction, prepared: Prepared, payloads: PayloadWriter
+) -> list[Stored]:
+    """Store each share's effects in its holder's run. They have happened, so no policy is asked."""
+    return [
+        Stored(share, _store(engine, tx, share.holder, own, payloads) if own else [])
+        for share, own in prepared
+    ]
+
+
+def _store(
     engine: Engine,
     tx: LedgerTransaction,
     window: Observation,
-    prepared: Prepared,
+    own: Sequence[tuple[Found, Intent]],
     payloads: PayloadWriter,
 ) -> list[Effect]:
-    """Store one window's effects in its run. No policy is asked, since they have happened."""
-    if not (own := prepared.get(window.id)):
-        return []
+    if window.members:
+        tx.observations.put(replace(window, ended_at=tx.now))
     assert window.run is not None
-    run, changes = tx.runs[window.run], [each.found.change for each in own]
+    run, changes = tx.runs[window.run], [found.change for found, _ in own]
     tx.define(context_for(engine, None))
     known = tx.holds.recorded(digest for change in changes for digest in change.supersedes or ())
     intents = {

@@ -12,6 +12,7 @@ from typing import Any
 
 from counterfoil.engine.core.engine import Engine, recorded
 from counterfoil.engine.effects import observed_effects, reconcile
+from counterfoil.engine.effects.observed_effects import Share, Stored
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.observations import Observation
 from counterfoil.ledger.states import HAPPENED, State
@@ -26,7 +27,6 @@ CERTAIN_SECONDS = 10.0
 """A command's window may last this long before a person's save in it becomes likely."""
 _MOST_NOTES = 50
 _MOST_OUTSIDE = 200
-_SCANNED = ("command", "edit")
 _BASELINE_LOST = "What it changed is not saved: the baseline was lost meanwhile."
 
 
@@ -51,6 +51,8 @@ class Observed:
     not_covered: dict[str, list[str]] = field(default_factory=dict)
     running_code: list[Effect] = field(default_factory=list)
     """The effects that changed what git, a client or Counterfoil runs or obeys."""
+    too_large: Sequence[str] = ()
+    """The names of the files whose changes could not be undone."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,6 @@ class Watch:
             named = [p for w in (*(windows if whole else moving), turn.opens) if w for p in w.paths]
             await scan.compare(named, own, whole=whole)
             as_said = {w.id for w in windows if w.foreseen and scan.is_as_foreseen(w.foreseen)}
-            findings = await self._shared_out(scan, windows, turn)
-            outside = dict(list(scan.changed_at().items())[:_MOST_OUTSIDE])
             now = ledger.clock()
             doubts = {
                 w.id: None
@@ -117,36 +117,22 @@ class Watch:
                 else _doubt(w, windows, now, w.id in late, w.id in turn.ends)
                 for w in windows
             }
-            prepared = await observed_effects.prepare(
-                self.engine, windows, findings, doubts, payloads
-            )
+            shares = await self._shared_out(scan, windows, turn, doubts)
+            outside = dict(list(scan.changed_at().items())[:_MOST_OUTSIDE])
+            prepared = await observed_effects.prepare(self.engine, shares, payloads)
 
             def record(tx: LedgerTransaction) -> tuple[Observed, int]:
                 for source in self.sources.values():
                     tx.define(source)
-                observed = Observed()
+                observed = Observed(too_large=scan.too_large())
+                stored = observed_effects.store(self.engine, tx, prepared, payloads)
                 for window in windows:
-                    found = findings.get(window.id, Findings([], []))
-                    effects = observed_effects.store(self.engine, tx, window, prepared, payloads)
-                    # An edit that has not ended may never run.
-                    has_run = window.kind != "edit" or window.id in turn.ends
-                    unsaved = list(found.not_covered) if has_run or window.id in late else []
-                    if window.kind == "command" and window in moving and not scan.had_baseline:
-                        unsaved.append(_BASELINE_LOST)
-                    notes = [*unsaved, *found.remarks, *turn.ends.get(window.id, ())]
-                    observed.effects[window.id], observed.not_covered[window.id] = effects, notes
-                    flagged = {each.change.effect for each in found.found if each.runs_code}
-                    observed.running_code += [effect for effect in effects if effect.id in flagged]
-                    window = replace(
-                        _noting(window, notes),
-                        has_effects=window.has_effects or bool(effects),
-                        has_unsaved=window.has_unsaved or (has_run and bool(unsaved)),
+                    mine = [each for each in stored if window in each.share.windows]
+                    is_lost = window.kind == "command" and not scan.had_baseline
+                    noted = _credited(window, mine, turn, window.id in late, is_lost, observed)
+                    tx.observations.put(
+                        replace(noted, ended_at=tx.now) if window in moving else noted
                     )
-                    if window.id in turn.ends or window.id in late:
-                        window = replace(
-                            window, ended_at=tx.now, is_late=window.is_late or window.id in late
-                        )
-                    tx.observations.put(window)
                 if outside:
                     tx.observations.put(
                         self.new(tx.now, kind="outside", ended_at=tx.now, changed_at=outside)
@@ -191,20 +177,38 @@ class Watch:
         return tx.now > (window.lease_until or 0)
 
     async def _shared_out(
-        self, scan: Scan, windows: Sequence[Observation], turn: Turn
-    ) -> dict[str, Findings]:
-        """Give each difference to one window: an edit that has just ended, or else the newest."""
+        self,
+        scan: Scan,
+        windows: Sequence[Observation],
+        turn: Turn,
+        doubts: Mapping[str, str | None],
+    ) -> list[Share]:
+        """Give the edits their files, and the rest of the differences to all the open commands."""
         new_id = partial(self.engine.ledger.new_id, "e")
-        newest_first = [window for window in reversed(windows) if window.kind in _SCANNED]
-        newest_first.sort(key=lambda window: not (window.kind == "edit" and window.id in turn.ends))
-        findings = {}
-        for window in newest_first:
-            findings[window.id] = await scan.take(
-                window.paths if window.kind == "edit" else None, new_id
-            )
-            if window.kind == "command":
-                break
-        return findings
+        commands = [window for window in reversed(windows) if window.kind == "command"]
+        edits = [window for window in reversed(windows) if window.kind == "edit"]
+        for command in commands[:1]:
+            # An edit that its own agent has followed with a command has failed, if it has no end.
+            later = windows[windows.index(command) :]
+            edits = [e for e in edits if e.id in turn.ends or e in later or e.run != command.run]
+        shares = []
+        for edit in sorted(edits, key=lambda edit: edit.id not in turn.ends):
+            found, doubt = await scan.take(edit.paths, new_id), doubts[edit.id]
+            owners = [edit, *commands] if doubt and found.found else [edit]
+            shares.append(self._share(owners, found, doubt))
+        if commands:
+            found = await scan.take(None, new_id)
+            shares.append(self._share(commands, found, doubts[commands[0].id]))
+        return shares
+
+    def _share(self, windows: list[Observation], found: Findings, doubt: str | None) -> Share:
+        holder = windows[0]
+        if len(windows) > 1:
+            kept = {"kind": holder.kind, "run": holder.run, "what": holder.what}
+            members = [window.id for window in reversed(windows)]
+            holder = self.new(holder.began_at, **kept, members=members, has_effects=True)
+            holder = replace(holder, sources=windows[0].sources)
+        return Share(windows, holder, found, doubt)
 
     def _note_gap(self, tx: LedgerTransaction, turn: Turn, failure: Failure) -> None:
         note = f"What it changed is not saved. {failure.message}"
@@ -224,6 +228,37 @@ class Watch:
         if session := tx.observations.session(self.engine.caller.session or ""):
             worked_at = session.worked_at if problem else tx.now
             tx.observations.put_session(replace(session, worked_at=worked_at, problem=problem))
+
+
+def _credited(
+    window: Observation,
+    stored: Sequence[Stored],
+    turn: Turn,
+    is_late: bool,
+    is_lost: bool,
+    observed: Observed,
+) -> Observation:
+    """Return a window with what a scan found for it, and add that to `observed` too."""
+    ends, findings = window.id in turn.ends, [each.share.findings for each in stored]
+    # An edit that has not ended may never run.
+    has_run = window.kind != "edit" or ends
+    unsaved = [note for found in findings for note in found.not_covered if has_run or is_late]
+    unsaved += [_BASELINE_LOST] * (is_lost and (ends or is_late))
+    remarks = (note for found in findings for note in found.remarks)
+    notes = [*unsaved, *remarks, *turn.ends.get(window.id, ())]
+    effects = [effect for each in stored for effect in each.effects]
+    observed.effects[window.id], observed.not_covered[window.id] = effects, notes
+    flagged = {each.change.effect for found in findings for each in found.found if each.runs_code}
+    flagged -= {effect.id for effect in observed.running_code}
+    observed.running_code += [effect for effect in effects if effect.id in flagged]
+    joint = (each.share.holder for each in stored if each.effects and each.share.holder.members)
+    return replace(
+        _noting(window, notes),
+        has_effects=window.has_effects or bool(effects),
+        has_unsaved=window.has_unsaved or (has_run and bool(unsaved)),
+        is_late=window.is_late or is_late,
+        shares=[*window.shares, *(holder.id for holder in joint)],
+    )
 
 
 def _noting(window: Observation, notes: Sequence[str]) -> Observation:

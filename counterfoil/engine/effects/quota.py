@@ -7,7 +7,8 @@ from math import ceil
 
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import FieldGroup
-from counterfoil.engine.effects import retention
+from counterfoil.engine.core.settings import Rules
+from counterfoil.engine.effects import baselines, retention
 from counterfoil.ledger.expiry import Unexpired, Worth
 from counterfoil.ledger.holds import Forecast
 from counterfoil.ledger.payload_writer import PayloadWriter
@@ -122,17 +123,23 @@ class Usage(FieldGroup):
     """How much room the ledger's saved copies take."""
 
     payload_bytes: int
+    baseline_bytes: int
     quota_bytes: int
     disk_full: bool
     warnings: Sequence[str]
 
 
+def rules_in_force(engine: Engine, tx: LedgerTransaction) -> Rules:
+    """Return the engine's rules or, for a person, those of the server that wrote last."""
+    if engine.caller.is_person and (latest := next(tx.effects.newest_first(), None)):
+        return engine.backends.rules_of(Definition(tx.definition(latest.intent.source)))
+    return engine.rules
+
+
 def usage(engine: Engine, tx: LedgerTransaction) -> Usage:
     """Report how full the ledger is. A person is shown the quota of the server that wrote last."""
-    rules = engine.rules
-    if engine.caller.is_person and (latest := next(tx.effects.newest_first(), None)):
-        rules = engine.backends.rules_of(Definition(tx.definition(latest.intent.source)))
-    used, quota = tx.payload_bytes(), rules.retention.quota
+    in_baselines = sum(baseline.size_bytes for baseline in baselines.stored(engine, tx))
+    used, quota = tx.payload_bytes() + in_baselines, rules_in_force(engine, tx).retention.quota
     warnings = []
     if used and used >= WARNING_SHARE * quota:
         warnings.append(
@@ -146,4 +153,10 @@ def usage(engine: Engine, tx: LedgerTransaction) -> Usage:
             "The disk that holds the ledger is full, so agents cannot write. Space was set aside "
             "for you to pause and roll back."
         )
-    return Usage(payload_bytes=used, quota_bytes=int(quota), disk_full=disk_full, warnings=warnings)
+    return Usage(
+        payload_bytes=used - in_baselines,
+        baseline_bytes=in_baselines,
+        quota_bytes=int(quota),
+        disk_full=disk_full,
+        warnings=warnings,
+    )

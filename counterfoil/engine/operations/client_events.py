@@ -22,6 +22,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import JsonObject, clip, fingerprint
 
 LEASE_SECONDS = 10 * 60
+_MOST_NAMES = 10
 _MAY_LIVE_ON = "It left something running, whose later changes are not recorded. Stop that first."
 _UNSEEN_START = "What it changed is not saved: its start was not seen."
 _SLOW_START = (
@@ -103,9 +104,12 @@ def _session(engine: Engine, tx: LedgerTransaction) -> Session:
     return found
 
 
-async def begin_call(engine: Engine, call: ClientCall, deadline: float | None = None) -> None:
-    """Open a call's window. Raises if a pause or a rule forbids the call, or `CaptureFailed`.
+async def begin_call(
+    engine: Engine, call: ClientCall, deadline: float | None = None
+) -> Sequence[str]:
+    """Open a call's window, and return the names of the files that are too large to save.
 
+    Raises if a pause or a rule forbids the call, or `CaptureFailed`.
     After the `deadline` the client no longer waits for an answer, and goes on with the call.
     """
     watch = Watch.of_server(engine)
@@ -136,10 +140,19 @@ async def begin_call(engine: Engine, call: ClientCall, deadline: float | None = 
         return window
 
     window = await engine.ledger.write(admit, durable=False)
-    if call.kind in ("command", "edit"):
-        await _advance(watch, Turn(opens=window))
-        if deadline is not None and engine.ledger.clock() > deadline:
-            await engine.ledger.write(lambda tx: _add_note(tx, window.id, _SLOW_START))
+    if call.kind not in ("command", "edit"):
+        return ()
+    seen = await _advance(watch, Turn(opens=window))
+    if deadline is not None and engine.ledger.clock() > deadline:
+        await engine.ledger.write(lambda tx: _add_note(tx, window.id, _SLOW_START))
+    return seen.too_large
+
+
+def too_large_warnings(names: Sequence[str]) -> list[str]:
+    """Return what to tell the person, before a call, about the files that are not saved."""
+    more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    listed = ", ".join(clip(name, 80) for name in names[:_MOST_NAMES]) + more
+    return [f"No change to {listed} can be undone: larger than `max_file`."] * bool(names)
 
 
 def _admitted_run(engine: Engine, tx: LedgerTransaction, call: ClientCall) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import Result
-from counterfoil.engine.effects import retention
+from counterfoil.engine.effects import baselines, retention
 from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.effects.quota import Room
 from counterfoil.ledger import clock_jumps
@@ -30,17 +30,19 @@ async def prune(
 ) -> Pruned:
     """Expire the effects that are past their retention window, and then make room.
 
-    Superseded versions are dropped until the rest is within the quota and `free_bytes` have been
-    freed. If that is not enough, an effect that holds an only copy expires if its id is `agreed`.
+    Idle baselines go if the quota is full. Superseded versions are then dropped until the rest is
+    within the quota and `free_bytes` have been freed. If that is not enough, an effect that holds
+    an only copy expires if its id is `agreed`.
     Without `always`, ended drafts and plans are released only when some effect expires.
     """
     quota = engine.rules.retention.quota
     stored, before = await engine.ledger.read(lambda tx: (tx.payload_bytes(), _recorded_bytes(tx)))
     expired = await retention.expire_old(engine, always=always)
+    in_baselines = await baselines.trim(engine, quota - await engine.ledger.read(_recorded_bytes))
 
     def make_room(tx: LedgerTransaction) -> Pruned:
         def excess_bytes() -> float:
-            return _recorded_bytes(tx) - min(quota, before - free_bytes)
+            return _recorded_bytes(tx) - min(max(quota - in_baselines, 0), before - free_bytes)
 
         expiring, not_agreed = [], []
         if excess_bytes() > 0:
@@ -55,7 +57,7 @@ async def prune(
         return Pruned(
             expired=expired + len(expiring),
             freed_bytes=max(stored - used, 0),
-            used_bytes=used,
+            used_bytes=used + in_baselines,
             quota_bytes=int(quota),
             only_copies=[effect_row(effect) for effect in tx.effects.many(not_agreed)],
             doubted_seconds=clock_jumps.observe(tx.sql, tx.now).doubted_seconds(0),

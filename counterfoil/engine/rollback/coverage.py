@@ -91,6 +91,8 @@ def _about_neighbours(tx: LedgerTransaction, run: Run, windows: Sequence[Observa
         return next(tx.effects.newest_first(run=other), None)
 
     if (latest := latest_of(run.id)) is None:
+        if any(window.shares for window in windows):
+            return []
         before = run_before(tx, run) if windows else None
         where = f" The run before it with changes is {named(before)}." if before else ""
         return [f"Nothing of this run can be undone.{where}"] if windows else []

@@ -12,6 +12,7 @@ from counterfoil.engine.rollback.patterns import Divisions, Picks, matching, oth
 from counterfoil.engine.rollback.reappeared_effects import may_have_reappeared
 from counterfoil.ledger.effect_records import Effect
 from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.observations import Observation
 from counterfoil.ledger.runs import Run
 from counterfoil.ledger.states import LIVE, REVERSED, State
 from counterfoil.ledger.transactions import LedgerTransaction
@@ -108,15 +109,25 @@ def scope(tx: LedgerTransaction, target: str) -> tuple[Run, list[Effect]]:
             return run, _with_observed(tx, run.id, tx.effects.of_draft(target))
         case "checkpoint":
             return run, tx.effects.since(run.id, tx.runs.checkpoint(target).after)
-    return run, tx.effects.of_run(target)
+    shared = _shared_by(tx, tx.observations.of_run(target))
+    return run, [*tx.effects.of_run(target), *(each for each in shared if each.run != target)]
+
+
+def _shared_by(tx: LedgerTransaction, windows: Iterable[Observation]) -> list[Effect]:
+    """Return what changed while these commands overlapped with others, in whichever run it is."""
+    ids = {share for window in windows for share in window.shares}
+    runs = {share.run for share in map(tx.observations.get, ids) if share and share.run}
+    found = (effect for run in sorted(runs) for effect in tx.effects.of_run(run))
+    return [effect for effect in found if effect.intent.observed in ids]
 
 
 def _with_observed(tx: LedgerTransaction, run: str, effects: list[Effect]) -> list[Effect]:
     """Add what scans found of the commands that these effects ran."""
     ids = {effect.id for effect in effects}
-    windows = {window.id for window in tx.observations.of_run(run) if window.effect in ids}
+    windows = {w.id: w for w in tx.observations.of_run(run) if w.effect in ids}
     found = tx.effects.of_run(run) if windows else ()
-    return [*effects, *(effect for effect in found if effect.intent.observed in windows)]
+    alone = (effect for effect in found if effect.intent.observed in windows)
+    return [*effects, *alone, *_shared_by(tx, windows.values())]
 
 
 def completed(engine: Engine, tx: LedgerTransaction, request: Request) -> Request:
@@ -151,7 +162,7 @@ def candidates_for(tx: LedgerTransaction, request: Request) -> list[Effect]:
     effects += (
         each for other in request.runs if other != run.id for each in tx.effects.of_run(other)
     )
-    return [effect for effect in effects if effect.at >= request.since]
+    return list({effect.id: effect for effect in effects if effect.at >= request.since}.values())
 
 
 def select(

@@ -173,7 +173,7 @@ def _run(engine: Engine, tx: LedgerTransaction, identifier: str) -> RunDetails:
     waiting_rows = [waiting_row(tx, item) for item in waiting[:_WAITS_OF_A_RUN]]
     in_doubt = (effect.id for effect in effects if effect.state in (*UNSETTLED, State.MISMATCHED))
     windows = tx.observations.of_run(identifier)
-    commands = {window.id: window.what for window in windows}
+    commands = {w.id: tx.observations.command_of(w.id) if w.members else w.what for w in windows}
     return RunDetails(
         row=replace(run_row(tx, run), goal=title_of(tx, run)),
         notes=run.notes,

@@ -11,11 +11,10 @@ import json
 import os
 import shutil
 import sqlite3
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,7 +23,9 @@ from typing import BinaryIO
 import zstandard
 
 from counterfoil.registry.contract import Blobs, LostBlob
+from counterfoil.registry.observing import BASELINES
 from counterfoil.support.values import digest_of, fingerprint
+from counterfoil.tools.capture.clones import Clones
 from counterfoil.tools.capture.entries import Entry, Folder, Kept
 from counterfoil.tools.files.extension import Node
 
@@ -34,11 +35,9 @@ CREATE TABLE IF NOT EXISTS folders (path BLOB PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS parts (digest BLOB NOT NULL, part INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE UNIQUE INDEX IF NOT EXISTS parts_by_digest ON parts (digest, part);
 """
-_FORMAT = 2
+_FORMAT = 3
 """It is part of the folder's name, so a release with another format makes its own baseline."""
 _PART_BYTES = 4 * 1024 * 1024
-_UNUSED_SECONDS = 30 * 24 * 3600
-_SWEEP_SECONDS = 3600
 _COPIED = (Kept.COPY, Kept.DATABASE)
 
 
@@ -52,20 +51,21 @@ class Facts:
     """The roots have been scanned whole. Until then, only the files that editors named are here."""
     refusal: tuple[float, str, str] | None = None
     """When the roots were last found too large, under which settings, and the message."""
-    outside_git: dict[str, dict[str, str]] = field(default_factory=dict)
-    """For each linked working tree: digests of its repository, which is outside the roots."""
 
 
 class Baseline:
     """Call `begin`, change it, perhaps `commit`, and `close`. Its folders stay in memory."""
 
     def __init__(self, state: Path, roots: list[str]) -> None:
-        self.folder = state / "baselines" / f"{fingerprint(sorted(roots))[:16]}-{_FORMAT}"
+        self.folder = state / BASELINES / f"{fingerprint(sorted(roots))[:16]}-{_FORMAT}"
         self.facts = Facts()
-        self.entry_count = self.size_bytes = 0
+        self.entry_count = self.size_bytes = self.cloned_bytes = 0
+        """`size_bytes` is the size of the files that were copied, and not cloned."""
+        self.too_large: set[str] = set()
+        """The paths of the files that are not saved because of their size."""
+        self._clones = Clones(self.folder / "clones")
         self._db: sqlite3.Connection | None = None
         self._saved_facts = ""
-        self._swept_at = 0.0
         self._folders: dict[str, Folder] = {}
         self._uses: Counter[str] = Counter()
         self._changed: set[str] = set()
@@ -104,8 +104,7 @@ class Baseline:
         if not path.exists():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.touch(mode=0o600)
-        if not 0 <= time.time() - self._swept_at < _SWEEP_SECONDS:
-            self._remove_unused()
+        os.utime(self.folder)
         self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
         # A journal, and not a log, so that the first scan's copies are written only once.
         self._db.executescript(
@@ -118,32 +117,35 @@ class Baseline:
                 f"PRAGMA auto_vacuum = FULL; {_TABLES} PRAGMA user_version = {_FORMAT}"
             )
 
-    def _remove_unused(self) -> None:
-        """Mark this baseline as used, and remove those that have not been for long."""
-        self._swept_at = time.time()
-        os.utime(self.folder)
-        for other in self.folder.parent.iterdir():
-            if time.time() - other.stat().st_mtime > _UNUSED_SECONDS:
-                shutil.rmtree(other, ignore_errors=True)
-
     def _load(self) -> None:
         self._folders, self._uses = {}, Counter()
-        self.entry_count = self.size_bytes = 0
+        self.entry_count = self.size_bytes = self.cloned_bytes = 0
+        self.too_large = set()
+        self._clones.load()
         for key, body in self._sql.execute("SELECT path, body FROM folders"):
             folder = self._folders[os.fsdecode(key)] = Folder(os.fsdecode(key))
             rows, inner = json.loads(self._unpacker.decompress(body))
             for name, kept, stamp, node in rows:
                 folder.set(name, entry := Entry(Node(*node), Kept(kept)), tuple(stamp))
-                self._count(entry, 1)
+                self._count(folder, name, entry, 1)
             for name, stamps in inner.items():
                 folder.inner_stamps[name] = {path: tuple(stamp) for path, stamp in stamps.items()}
 
-    def _count(self, entry: Entry, change: int) -> None:
+    def _count(self, folder: Folder, name: str, entry: Entry, change: int) -> None:
         if entry.kept is not Kept.LINKED:
             self.entry_count += change
         if entry.kept in _COPIED:
             self._uses[entry.node.content] += change
-            self.size_bytes += change * entry.node.size
+            if self.is_cloned(entry):
+                self.cloned_bytes += change * entry.node.size
+            else:
+                self.size_bytes += change * entry.node.size
+        elif entry.kept is Kept.LARGE:
+            update = self.too_large.add if change > 0 else self.too_large.discard
+            update(os.path.join(folder.path, name))
+
+    def is_cloned(self, entry: Entry) -> bool:
+        return entry.node.content in self._clones
 
     def listing(self, path: str) -> Folder:
         """Return what is known of a folder, which may be nothing."""
@@ -171,14 +173,14 @@ class Baseline:
     ) -> None:
         """Set or remove one entry. What it replaces can be read until the commit."""
         if (old := folder.entries.get(name)) is not None:
-            self._count(old, -1)
+            self._count(folder, name, old, -1)
             if entry is None or old.node.content != entry.node.content:
                 self._released.append(old)
         if entry is None:
             folder.remove(name)
         else:
             folder.set(name, entry, stamp)
-            self._count(entry, 1)
+            self._count(folder, name, entry, 1)
         self._changed.add(folder.path)
 
     def save(self, source: BinaryIO, expected_bytes: int) -> tuple[str, int]:
@@ -201,6 +203,10 @@ class Baseline:
             "UPDATE OR REPLACE parts SET digest = ? WHERE digest = x''", [seen.digest()]
         )
         return self._note_saved(seen.hexdigest()), size
+
+    def clone(self, source: BinaryIO) -> tuple[str, int] | None:
+        """Like `save`, but shares the file's blocks. Returns None if the volume cannot."""
+        return self._clones.add(source.fileno())
 
     def _note_saved(self, digest: str) -> str:
         if digest not in self._uses:
@@ -238,14 +244,23 @@ class Baseline:
         return sink.getvalue()
 
     def _write_out(self, entry: Entry, sink: BinaryIO) -> None:
-        query, seen = "SELECT data FROM parts WHERE digest = ? ORDER BY part", hashlib.sha256()
-        with suppress(zstandard.ZstdError):
-            for (packed,) in self._sql.execute(query, [bytes.fromhex(entry.node.content)]):
-                seen.update(data := self._unpacker.decompress(packed))
+        seen = hashlib.sha256()
+        with suppress(zstandard.ZstdError, FileNotFoundError):
+            for data in self._parts(entry):
+                seen.update(data)
                 sink.write(data)
         if seen.hexdigest() != entry.node.content:
             self._uses.pop(entry.node.content, None)
             raise LostBlob("damaged")
+
+    def _parts(self, entry: Entry) -> Iterator[bytes]:
+        if self.is_cloned(entry):
+            with open(self._clones.path(entry.node.content), "rb") as source:
+                yield from iter(lambda: source.read(_PART_BYTES), b"")
+            return
+        query = "SELECT data FROM parts WHERE digest = ? ORDER BY part"
+        for (packed,) in self._sql.execute(query, [bytes.fromhex(entry.node.content)]):
+            yield self._unpacker.decompress(packed)
 
     @contextmanager
     def as_file(self, entry: Entry) -> Iterator[str]:
@@ -261,6 +276,11 @@ class Baseline:
             if not os.path.exists(entry.node.content):
                 raise LostBlob("missing")
             return to.put_file(entry.node.content)
+        if self.is_cloned(entry):
+            path = self._clones.path(entry.node.content)
+            if not os.path.exists(path) or to.put_file(path) != entry.node.content:
+                raise LostBlob("damaged")
+            return entry.node.content
         if entry.node.size <= _PART_BYTES:
             return to.put(self.read(entry))
         with self.as_file(entry) as path:
@@ -279,6 +299,7 @@ class Baseline:
         if (facts := json.dumps(asdict(self.facts))) != self._saved_facts:
             self._sql.execute("INSERT OR REPLACE INTO facts VALUES (1, ?)", [facts])
         self._sql.execute("COMMIT")
+        self._clones.keep_only(self._uses)
         for entry in self._released:
             if entry.kept is Kept.LINKED:
                 with suppress(OSError):

@@ -8,10 +8,11 @@ from counterfoil.registry.observing import Found
 from counterfoil.support.values import counted
 from counterfoil.tools.capture.differences import Pair
 from counterfoil.tools.capture.entries import Kept
+from counterfoil.tools.capture.remote_refs import RemoteRefs
 from counterfoil.tools.files.extension import Script
 from counterfoil.tools.git import observed
 from counterfoil.tools.git.backend import Git
-from counterfoil.tools.git.git_state import OWN_REFS, GitState
+from counterfoil.tools.git.git_state import OWN_REFS, SYMBOLIC, GitState
 from counterfoil.tools.git.record import Kind, Record
 from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, Repository
 from counterfoil.tools.git_cli import entries
@@ -52,8 +53,8 @@ class GitEffects:
         self._new_id = new_id
         self._max_bytes = max_bytes
         self._is_amid = is_amid
-        self.not_covered: list[str] = []
-        self.remarks: list[str] = []
+        self._remotes = RemoteRefs(repo, *states)
+        self.not_covered, self.remarks = self._remotes.not_covered, self._remotes.remarks
         self.refs: set[str] = set()
         """The refs that have been described."""
         self.changes_checkout = False
@@ -66,22 +67,29 @@ class GitEffects:
 
     def of(self, changed: Mapping[str, Pair], own: OwnWork) -> list[Found]:
         """Return the effects, given the changed files by name."""
-        old, new, is_linked = self._old, self._new, self._repo.own != self._repo.shared
-        names = {name for name in changed if name.startswith("refs/")}
-        if "packed-refs" in changed:
-            names.update(ref for ref, _ in old.packed.items() ^ new.packed.items())
+        old, new, repo = self._old, self._new, self._repo
+        is_outside = repo.stage.paths.root_of(repo.shared) is None
+        is_linked = is_outside or repo.own != repo.shared
+        names = changed_refs(changed, old, new)
+        if not is_linked:
+            self._remotes.sort({ref for ref in names if ref.startswith(REMOTES)} - own.refs)
+        names = {ref for ref in names if not ref.startswith(REMOTES)}
         if is_linked:
-            names = {n for n in names if n in (old.head, new.head) or n.startswith(OWN_REFS)}
+            # The other refs may be another tree's work. To bring a deleted one back harms none.
+            here = {ref for ref in names if ref in (old.head, new.head) or ref.startswith(OWN_REFS)}
+            names = here | {ref for ref in names if is_outside and not new.tip(ref)}
         names -= {observed.STASH, *own.refs}
-        tips = {
-            ref: (old.tip(ref), new.tip(ref)) for ref in sorted(names) if not ref.startswith(OURS)
-        }
+        tips = {n: (old.tip(n), new.tip(n)) for n in sorted(names) if not n.startswith(OURS)}
         moved = {ref: pair for ref, pair in tips.items() if pair[0] != pair[1]}
-        self.refs = {ref for ref in moved if ref.startswith(BRANCHES)}
+        self.refs = set(moved)
         index = self._index_changes(own.staged) if "index" in changed else {}
         is_switched = old.head != new.head and not own.head
         self.changes_checkout = bool(index) or is_switched
-        described = list(self._records(self._less_remotes(moved), index, is_switched=is_switched))
+        described = list(self._records(moved, index, is_switched=is_switched))
+        remotes = self._remotes
+        if (remotes.undone or remotes.added) and not is_linked:
+            record = self._record("tracking", tracking=remotes.undone, new_remotes=remotes.added)
+            described.insert(0, (record, remotes.summary))
         if not (is_linked or own.stash) and old.stash != new.stash:
             described.append(self._stash())
         needed = self._left_behind([record for record, _ in described], index)
@@ -100,31 +108,6 @@ class GitEffects:
         old, new = self._old.index(), self._new.index()
         names = {name for name, _ in old.items() ^ new.items()} - staged_by_us
         return {name: (old.get(name, ABSENT), new.get(name, ABSENT)) for name in sorted(names)}
-
-    def _less_remotes(self, moved: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
-        """Name the remote-tracking branches that changed, and return the other refs.
-
-        They say what a remote has, which no undo changes. Only those that went with their remote's
-        settings are restored.
-        """
-        kept = {}
-        for ref, (old, new) in moved.items():
-            if not ref.startswith(REMOTES) or not (new or self._has_remote(ref)):
-                kept[ref] = old, new
-            elif not new:
-                self.not_covered.append(
-                    f"{short(ref)}, which was at {short(old)}, is gone. If a push deleted it on "
-                    "the remote, no undo calls that back."
-                )
-            elif self._was_pushed(ref):
-                self.not_covered.append(f"{short(ref)} was pushed to, and no undo calls that back.")
-            else:
-                self.remarks.append(f"{short(ref)} was fetched.")
-        return kept
-
-    def _has_remote(self, ref: str) -> bool:
-        remotes = entries.with_parents(ref.removeprefix(REMOTES))
-        return any(f"remote.{name}.url" in self._repo.settings for name in remotes)
 
     def _records(
         self, moved: dict[str, tuple[str, str]], index: EntryChanges, *, is_switched: bool
@@ -159,13 +142,10 @@ class GitEffects:
 
     def _branch(self, ref: str, old: str, new: str, index: EntryChanges) -> tuple[Record, str]:
         # A commit that came from a remote is no less ours to move back from.
-        known = [held for held in self._repo.containing(new, REMOTES) if not self._was_pushed(held)]
+        holders = self._repo.containing(new, REMOTES)
+        known = [held for held in holders if not self._remotes.was_pushed(held)]
         record = self._record("commit", branch=ref, old=old, new=new, index=index, known=known)
         return record, f"Moved {short(ref)} from {short(old) or 'no commit'} to {short(new)}"
-
-    def _was_pushed(self, ref: str) -> bool:
-        log = self._new.read(f"logs/{ref}")
-        return b"\tupdate by push" in log[len(self._old.read(f"logs/{ref}")) :]
 
     def _ref(self, ref: str, old: str, new: str) -> tuple[Record, str]:
         kind: Kind = "branch" if ref.startswith(BRANCHES) else "ref"
@@ -182,6 +162,8 @@ class GitEffects:
     def _left_behind(self, records: list[Record], index: EntryChanges) -> set[str]:
         """Return the objects that an undo needs and nothing refers to, which git may drop."""
         tips = {record.old for record in records}
+        values = (old for record in records for old, _ in record.tracking.values())
+        tips.update(value for value in values if not value.startswith(SYMBOLIC))
         tips.update(entry.partition(" ")[0] for entry in {*self._old.stash} - {*self._new.stash})
         found: set[str] = set()
         if tips := tips - {""}:
@@ -237,6 +219,14 @@ class GitEffects:
         )
         change = record.change(summary + where, repo.resources((), *record.observed_parts), None)
         return Found(observed.TOOL, Git.target, change)
+
+
+def changed_refs(changed: Mapping[str, Pair], old: GitState, new: GitState) -> set[str]:
+    """Return the refs whose values differ, given the names of the changed files."""
+    names = {name for name in changed if name.startswith("refs/")}
+    if "packed-refs" in changed:
+        names.update(ref for ref, _ in old.packed.items() ^ new.packed.items())
+    return {ref for ref in names if old.value(ref) != new.value(ref)}
 
 
 def _in_the_way(moved: Mapping[str, tuple[str, str]]) -> list[str]:

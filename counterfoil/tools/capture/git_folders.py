@@ -3,24 +3,31 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.observing import Found
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import real_path
+from counterfoil.support.paths import real_path, within
 from counterfoil.tools.capture.baseline import Baseline
 from counterfoil.tools.capture.differences import Differences, Pair
 from counterfoil.tools.capture.entries import Entry, Kept
-from counterfoil.tools.capture.git_effects import GitEffects, OwnWork
+from counterfoil.tools.capture.git_effects import GitEffects, OwnWork, changed_refs
+from counterfoil.tools.capture.outside_git import OutsideGit
+from counterfoil.tools.capture.remote_refs import PUSH_MARK, RemoteRefs, pushed_note
 from counterfoil.tools.files.extension import Script
 from counterfoil.tools.git import git_state, lookup
 from counterfoil.tools.git.git_state import BY_MEANING, PASSING, GitState
+from counterfoil.tools.git.observed import STASH
 from counterfoil.tools.git.record import Record
-from counterfoil.tools.git.repository import Repository
+from counterfoil.tools.git.repository import OURS, REMOTES, Repository
 from counterfoil.tools.git.stage import Stage
+from counterfoil.tools.git_cli.entries import name_in, short
 
+_MOST_NAMED = 8
+_PUSH_LOG = re.compile(r".*/\.git/logs/(refs/remotes/.*)")
 _GIT = f"{os.sep}.git"
 _LINKED = re.compile("worktrees/[^/]+")
 _TREE_SETTING = re.compile(r'(?im)^\s*worktree\s*=\s*"?(.*?)"?\s*$')
@@ -56,6 +63,7 @@ class GitFolders:
 
     def describe(self, new_id: Callable[[], str]) -> None:
         self._set_apart()
+        self._name_pushes_from_new_repositories()
         # Innermost first: a linked working tree's commit moves a branch in the folder above.
         for folder in sorted(self._changed, reverse=True):
             changed = self._changed[folder]
@@ -65,13 +73,76 @@ class GitFolders:
                 if was and top and not any(map(self._stage.paths.root_of, (was, top))):
                     self._remark_on(folder, top)
                     continue
-                if by_meaning:
+                if by_meaning or (top and "config" in changed):
                     self._describe(self._opened(folder, top), new_id)
             except (Failure, LostBlob):
                 # Git cannot read the repository, so its files are put back as they were.
                 by_meaning = {name for name in by_meaning if _is_new_object(changed[name])}
             for name in changed.keys() - by_meaning:
                 self.plain[os.path.join(folder, *name.split("/"))] = changed[name]
+
+    def describe_outside(self, git: OutsideGit, new_id: Callable[[], str]) -> None:
+        """Describe what an undo can take back in a repository outside the roots. Name the rest."""
+        before, differences = self._differences.before, self._differences
+        pointer, head = git.top + _GIT, os.path.join(git.own, "HEAD")
+        if before(head) is None or pointer in differences.pairs:
+            return
+        changed = {
+            name: pair
+            for path, pair in differences.apart.items()
+            if any(within(path, watched) for watched in git.watched)
+            and (name := name_in(git.own, path) or name_in(git.shared, path))
+            and not PASSING.fullmatch(name)
+        }
+        if not changed:
+            return
+        self._changed[git.own] = changed
+        is_described = False
+        # An operation's own files would have to go back too.
+        if not (self._is_amid(git.own) or any(name.startswith("reftable") for name in changed)):
+            with suppress(Failure, LostBlob):
+                self._describe(lookup.at(self._stage, git.top), new_id)
+                is_described = True
+        try:
+            left = list(self._left_outside(git, is_described=is_described))
+        except (Failure, LostBlob):
+            left = ["state"]
+        if left:
+            more = f" and {len(left) - _MOST_NAMED:,} more" * (len(left) > _MOST_NAMED)
+            self.not_covered.append(
+                f"Git's {', '.join(left[:_MOST_NAMED])}{more} changed, in {git.shared}. That is "
+                "outside the project, and is not put back."
+            )
+        del self._changed[git.own]
+
+    def _left_outside(self, git: OutsideGit, *, is_described: bool) -> Iterator[str]:
+        repo, changed = git_state.without_tree(self._stage, git.own), self._changed[git.own]
+        (old, new), own = self._states(repo), self._own_work_in(git.top, git.shared)
+        remotes = RemoteRefs(repo, old, new)
+        if not is_described:
+            yield from ["HEAD"] * (old.head != new.head and not own.head)
+            staged = old.index().items() ^ new.index().items() if "index" in changed else ()
+            yield from ["index"] * any(name not in own.staged for name, _ in staged)
+        for ref in sorted(changed_refs(changed, old, new) - own.refs - {STASH}):
+            if ref.startswith(REMOTES) and remotes.was_pushed(ref):
+                self.not_covered.append(pushed_note(ref))
+            elif ref.startswith(REMOTES) and new.value(ref) and "config" not in changed:
+                self.remarks.append(f"{short(ref)} was fetched.")
+            elif not ref.startswith(OURS):
+                yield short(ref) + f" (which was at {short(old.tip(ref))})" * bool(old.tip(ref))
+        dropped = "".join(
+            f" (which held {short(e.split()[0])})" for e in {*old.stash} - {*new.stash}
+        )
+        yield from [f"stash{dropped}"] * (old.stash != new.stash and not own.stash)
+        yield from ["settings"] * ("config" in changed)
+        yield from ["refs"] * any(name.startswith("reftable") for name in changed)
+
+    def _name_pushes_from_new_repositories(self) -> None:
+        for path, (old, _) in self._differences.pairs.items():
+            if old is None and (log := _PUSH_LOG.fullmatch(path.replace(os.sep, "/"))):
+                with suppress(LostBlob):
+                    if PUSH_MARK in (self._contents(self._baseline.entry, path) or b""):
+                        self.not_covered.append(pushed_note(log[1]))
 
     @property
     def _sides(self) -> tuple[Callable[[str], Entry | None], ...]:
@@ -85,6 +156,15 @@ class GitFolders:
                 self._differences.set_apart(path)
                 if _is_chmod(self._differences.apart[path]) or not PASSING.fullmatch(name):
                     self._changed[folder][name] = self._differences.apart[path]
+        # A later push to a bare repository may build on them, so its new objects are never deleted.
+        for path, (old, _) in list(self._differences.pairs.items()):
+            folder, found, _ = path.rpartition(f"{os.sep}objects{os.sep}")
+            if found and old is None and self._stays_a_repository(folder):
+                self._differences.set_apart(path)
+
+    def _stays_a_repository(self, folder: str) -> bool:
+        names = ("HEAD", "objects", "refs")
+        return all(side(os.path.join(folder, name)) for side in self._sides for name in names)
 
     def _split(self, path: str) -> tuple[str, str]:
         """Return the innermost git folder that holds a path, and the path's name in it."""
@@ -144,17 +224,19 @@ class GitFolders:
         if repo.own != repo.shared:
             shared = self._changed.get(repo.shared, {})
             changed = {**{n: shared[n] for n in shared if "refs" in n.split("/")[0]}, **changed}
-        is_amid = any(
-            side(os.path.join(repo.own, name)) for side in self._sides for name in lookup.OPERATIONS
-        )
+        is_amid = self._is_amid(repo.own)
         links = self._baseline.links_of(os.path.join(repo.shared, "objects"))
         git = GitEffects(repo, self._states(repo), links, new_id, self._max_bytes, is_amid=is_amid)
-        found = git.of(changed, self._own_work_in(repo))
+        found = git.of(changed, self._own_work_in(repo.top, repo.shared))
         (self.last if self._follows_files(repo) else self.first).extend(found)
         self._described[repo.shared] |= git.refs
         self.not_covered += git.not_covered
         self.remarks += git.remarks
         self.restaged.update([repo.top] * git.changes_checkout)
+
+    def _is_amid(self, own: str) -> bool:
+        names = lookup.OPERATIONS
+        return any(side(os.path.join(own, name)) for side in self._sides for name in names)
 
     def _follows_files(self, repo: Repository) -> bool:
         """Whether a working tree was moved, or a linked one removed, which frees its branch."""
@@ -162,13 +244,13 @@ class GitFolders:
         is_gone = {new is None for old, new in trees if None in (old, new)}
         return is_gone == {True} or self._differences.before(repo.top + _GIT) is None
 
-    def _own_work_in(self, repo: Repository) -> OwnWork:
+    def _own_work_in(self, top: str, folder: str) -> OwnWork:
         folders = self._stage.paths.protection.git.folders
-        shared = [record for record in self._own_records if folders(record.top)[1] == repo.shared]
-        here = [record for record in shared if record.top == repo.top]
-        restaged = (script.restaged.get(repo.top, ()) for script in self._own_scripts)
+        shared = [record for record in self._own_records if folders(record.top)[1] == folder]
+        here = [record for record in shared if record.top == top]
+        restaged = (script.restaged.get(top, ()) for script in self._own_scripts)
         return OwnWork(
-            refs={record.branch for record in shared} | self._described[repo.shared],
+            refs={ref for r in shared for ref in (r.branch, *r.tracking)} | self._described[folder],
             staged=set().union(*restaged, *(record.index for record in here)),
             head=any(record.heads for record in here),
             stash=any(record.stash for record in shared),

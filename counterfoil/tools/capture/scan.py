@@ -53,7 +53,7 @@ class Scan:
         self._differences = Differences(baseline)
         self._own_records: list[Record] = []
         self._own_scripts: list[Script] = []
-        self._changed_outside: list[str] = []
+        self._outside: list[outside_git.OutsideGit] = []
         self.position = baseline.facts.position
         self.had_baseline = baseline.facts.is_complete
 
@@ -91,7 +91,9 @@ class Scan:
             scanner.scan_paths(paths)
             if whole:
                 scanner.scan_roots()
-                self._changed_outside = outside_git.changes(stage, baseline.facts.outside_git)
+            if whole or (self.had_baseline and self._own_records):
+                self._outside = list(outside_git.around_roots(self._paths))
+                scanner.scan_outside(path for git in self._outside for path in git.watched)
         except Oversized as refusal:
             baseline.begin()
             baseline.facts.refusal = time.time(), fingerprint(vars(self._settings)), refusal.message
@@ -126,6 +128,9 @@ class Scan:
             if not (new and new.is_walked)
         }
 
+    def too_large(self) -> list[str]:
+        return sorted(map(self._paths.name, filter(self._paths.root_of, self._baseline.too_large)))
+
     def is_as_foreseen(self, foreseen: Mapping[str, str]) -> bool:
         def digest(path: str) -> str | None:
             if (entry := self._baseline.entry(path)) is None:
@@ -145,9 +150,9 @@ class Scan:
         with baseline_errors():
             if named is not None:
                 return await to_thread.run_sync(self._take_named, named, new_id)
-            if self._differences.pairs or self._differences.earlier:
+            if self._differences.pairs or self._differences.earlier or self._differences.apart:
                 return await to_thread.run_sync(self._take_all, new_id)
-        return Findings([], self._changed_outside, self._unseen())
+        return Findings([], [], self._unseen())
 
     def _take_named(self, named: Sequence[str], new_id: Callable[[], str]) -> Findings:
         paths = list(map(real_path, named))
@@ -170,11 +175,13 @@ class Scan:
         differences, own = self._differences, (self._own_records, self._own_scripts)
         git = GitFolders(self._stage, self._baseline, differences, own, self._settings.max_file)
         git.describe(new_id)
+        for outside in self._outside:
+            git.describe_outside(outside, new_id)
         files = FileEffects(self._paths, self._baseline, new_id, git.restaged)
         found = [*files.of(differences.earlier), *files.of({**git.plain, **differences.pairs})]
         remarks = [*self._unseen(), *git.remarks, *files.remarks]
         self._differences = Differences(self._baseline)
-        notes = [*self._changed_outside, *git.not_covered, *files.not_covered]
+        notes = [*git.not_covered, *files.not_covered]
         return Findings([*git.first, *found, *git.last], notes, remarks)
 
     async def finish(self, position: int) -> None:

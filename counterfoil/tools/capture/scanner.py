@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -28,11 +27,9 @@ from counterfoil.tools.capture.entries import (
 from counterfoil.tools.capture.regenerable import Regenerable
 from counterfoil.tools.capture.settings import CaptureSettings
 from counterfoil.tools.capture.side_files import is_side_file
+from counterfoil.tools.capture.volume_clocks import VolumeClocks
 from counterfoil.tools.files.extension import Node, describe, node_at, read_attributes, sqlite_files
 
-_TICK_NS = 20_000_000
-"""A file's time can lag the clock by a tick of the kernel."""
-_COARSE_TICK_NS = 2_100_000_000
 _READS = 3
 _OBJECT = re.compile(r"[0-9a-f]{38,64}|pack-[0-9a-f]+\.(pack|idx|rev|promisor|mtimes)")
 
@@ -65,7 +62,8 @@ class Scanner:
         self._settings = settings
         self._regenerable = regenerable
         self._own = set(workspace.protected)
-        self._started_ns = time.time_ns()
+        self._clocks = VolumeClocks(workspace)
+        self._stamp = self._clocks.stamp
         self._pending: list[_Pending] = []
         self._undecided: dict[str, os.stat_result] = {}
         """The folders that may be regenerable. Git is asked about them all at once."""
@@ -120,6 +118,15 @@ class Scanner:
                 self._pending.clear()
             self._finish()
 
+    def scan_outside(self, paths: Iterable[str]) -> None:
+        """Scan these files and trees outside the roots, and set their differences apart."""
+        for path in paths:
+            folder, name = os.path.split(path)
+            self._look_at(self._baseline.listing(folder), name, is_database_stale=False)
+        self._finish()
+        for path in [p for p in self.differences.pairs if self._workspace.root_of(p) is None]:
+            self.differences.set_apart(path)
+
     def _finish(self) -> None:
         while self._pending or self._decide():
             self._scan_folder(*self._pending.pop())
@@ -170,6 +177,7 @@ class Scanner:
             may_differ = old.kept is Kept.DATABASE and is_database_stale
             if not may_differ and have_stamps(list(inner), list(inner.values())):
                 return None
+        self._clocks.note(path, info)
         node = describe(path, info)
         if path in self._own:
             content = "" if node.kind == "folder" else f"{node.size}:{node.mtime_ns}"
@@ -185,17 +193,6 @@ class Scanner:
         else:
             entry = Entry(node, Kept.DESCRIBED if node.kind == "link" else Kept.SPECIAL)
         return self._replace(folder, name, entry, self._stamp(info))
-
-    def _stamp(self, info: os.stat_result) -> Stamp:
-        """Return a stamp, or an empty one if a later change could leave the times as they are.
-
-        This is git's rule for racy times: such a path is read again by the next scan.
-        """
-        for at in (info.st_ctime_ns, info.st_mtime_ns):
-            tick = _COARSE_TICK_NS if at % 10_000_000 == 0 else _TICK_NS
-            if self._started_ns - tick <= at <= time.time_ns() + _COARSE_TICK_NS:
-                return ()
-        return stamp_of(info)
 
     def _walk(self, path: str, info: os.stat_result) -> None:
         folder, name = self._baseline.listing(os.path.dirname(path)), os.path.basename(path)
@@ -220,6 +217,8 @@ class Scanner:
                 continue
             folder, name = self._baseline.listing(os.path.dirname(path)), os.path.basename(path)
             inner = dict(_folders_in(path))
+            for at, found in inner.items():
+                self._clocks.note(at, found)
             times = [(found.st_mtime_ns, found.st_ino) for found in (info, *inner.values())]
             node = describe(path, info)._replace(content=fingerprint(sorted(times)))
             self._replace(folder, name, Entry(node, Kept.REGENERABLE), self._stamp(info))
@@ -231,12 +230,14 @@ class Scanner:
         kept = Kept.LARGE
         if is_side_file(folder, name):
             kept = Kept.SIDE_FILE
-        elif (store := _store_of(path)) or info.st_size <= self._settings.max_file:
+        elif (store := _store_of(path)) or self._may_fit(info, old):
             try:
                 entry, info = self._linked(store, path, info) if store else self._copied(path)
                 return self._replace(folder, name, entry, self._stamp(info))
             except FileNotFoundError:
                 return self._replace(folder, name, None) if old else None
+            except _NotCloned:
+                pass
             except _Unreadable:
                 kept = Kept.UNREADABLE
         node = describe(path, info)
@@ -245,6 +246,16 @@ class Scanner:
         else:
             entry = Entry(node._replace(content=f"{node.size}:{node.mtime_ns}"), kept)
         return self._replace(folder, name, entry, self._stamp(info))
+
+    def _may_fit(self, info: os.stat_result, old: Entry | None) -> bool:
+        """Whether a file is small enough to copy, or there is room for a clone of it."""
+        if info.st_size <= self._settings.max_file:
+            return True
+        if old and old.kept is Kept.LARGE and _has_same_bytes(old.node, describe("", info)):
+            return False
+        # Each clone is read once, and again into the ledger when it changes. This bounds that.
+        freed = old.node.size if old and self._baseline.is_cloned(old) else 0
+        return self._baseline.cloned_bytes - freed + info.st_size <= self._settings.max_size
 
     def _linked(self, store: str, path: str, info: os.stat_result) -> tuple[Entry, os.stat_result]:
         try:
@@ -269,11 +280,20 @@ class Scanner:
                     break
                 # Whole pages, and a journal or a log if it is in use: that is a database.
                 is_database = before.st_size % 512 == 0 and source.read(16) == sqlite_files.HEADER
+                is_large = before.st_size > self._settings.max_file
+                if is_database and is_large:
+                    # Whenever it is in use, only a whole copy through SQLite would be consistent.
+                    raise _NotCloned
                 if is_database and sqlite_files.is_in_use(path):
                     return self._copied_database(path, before), before
                 if before.st_size % 512 == 0:
                     source.seek(0)
-                digest, size = self._baseline.save(source, before.st_size)
+                if not is_large:
+                    digest, size = self._baseline.save(source, before.st_size)
+                elif cloned := self._baseline.clone(source):
+                    digest, size = cloned
+                else:
+                    raise _NotCloned
                 is_whole = stamp_of(os.fstat(descriptor)) == stamp_of(before)
             if is_whole and not (is_database and sqlite_files.is_in_use(path)):
                 node = _with_attributes(path, describe(path, before))
@@ -316,6 +336,10 @@ class Scanner:
 
 class _Unreadable(Exception):
     """A file may not be read, or never stays still for long enough."""
+
+
+class _NotCloned(Exception):
+    """A file is too large to copy, and cannot be cloned."""
 
 
 def _has_same_bytes(old: Node, now: Node) -> bool:

@@ -14,7 +14,7 @@ from counterfoil.tools.files.extension import (
     read_back,
     saved_contents,
 )
-from counterfoil.tools.git import lookup
+from counterfoil.tools.git import lookup, tracking
 from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
@@ -54,7 +54,7 @@ def unfinished(repo: Repository, record: Record) -> Outcome:
     part = _visible_part(repo, record)
     if part.is_idle:
         return Outcome(Verdict.ABSENT, "Read back: none of the change is there.")
-    changed = [*part.index, *map(repo.name, (op.path for op in part.script.ops))]
+    changed = [*part.index, *part.tracking, *map(repo.name, (op.path for op in part.script.ops))]
     first = min(part.carried or changed or ["MERGE_HEAD"])
     return part.outcome(Verdict.MISMATCHED, f"Read back: git stopped after it had changed {first}.")
 
@@ -107,6 +107,7 @@ def _is_complete(repo: Repository, record: Record) -> bool:
     )
     return (
         all(now == new for now, new in wanted)
+        and tracking.landed(repo, record) == record.tracking
         and _has_objects(repo, record.objects)
         and not (record.merging and lookup.operation_in_progress(repo) == "merge")
         and read_back(record.script, repo.view.blobs).verdict is Verdict.APPLIED
@@ -130,7 +131,7 @@ def _visible_part(repo: Repository, record: Record) -> Record:
         if (now := index.get(name, ABSENT)) != old and (now == INTENDED or (stages and now == new))
     }
     part = replace(record, branch="", heads=None, makes_commit=False, index=staged)
-    part.stash, part.objects = None, []
+    part.stash, part.objects, part.tracking = None, [], tracking.landed(repo, record)
     begun = not record.is_undo and lookup.read_name(repo, repo.own, "MERGE_HEAD") == record.merging
     part.merging = record.merging if begun else ""
     if record.carried:

@@ -44,6 +44,7 @@ _UNDOS = {
     "worktree": worktrees.undo,
     "head": observed.undo_head,
     "ref": observed.undo_ref,
+    "tracking": observed.undo_tracking,
     "stash": observed.undo_stash,
     "objects": observed.undo_dropping,
 }

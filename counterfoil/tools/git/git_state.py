@@ -22,6 +22,7 @@ PASSING = re.compile(
 """What git rewrites in passing. No undo has to put it back."""
 OWN_REFS = ("refs/bisect/", "refs/worktree/", "refs/rewritten/")
 """Each working tree has its own of these."""
+SYMBOLIC = "ref: "
 _PACKED = re.compile(r"(?m)^([0-9a-f]{40,64}) (\S+)$")
 
 
@@ -40,7 +41,7 @@ class GitState:
 
     @cached_property
     def head(self) -> str:
-        return os.fsdecode(self.read("HEAD")).strip().removeprefix("ref: ")
+        return os.fsdecode(self.read("HEAD")).strip().removeprefix(SYMBOLIC)
 
     @cached_property
     def packed(self) -> dict[str, str]:
@@ -50,8 +51,11 @@ class GitState:
         """Return the object that a ref names, or an empty string. A commit's id names itself."""
         if not ref.startswith("refs/"):
             return ref
-        loose = os.fsdecode(self.read(ref)).strip()
-        return "" if loose.startswith("ref:") else loose or self.packed.get(ref, "")
+        return "" if (value := self.value(ref)).startswith(SYMBOLIC) else value
+
+    def value(self, ref: str) -> str:
+        """Like `tip`, but a symbolic ref gives `ref: ` and its target."""
+        return os.fsdecode(self.read(ref)).strip() or self.packed.get(ref, "")
 
     @cached_property
     def stash(self) -> list[str]:

@@ -5,6 +5,7 @@ worked there since is judged by what the files mean, and not by their bytes.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -16,10 +17,11 @@ from counterfoil.support.values import fingerprint
 from counterfoil.tools.files.extension import Builder, Node, Op, Script, saved_contents
 from counterfoil.tools.git import git_state
 from counterfoil.tools.git.git_state import BY_MEANING, PASSING, GitState
-from counterfoil.tools.git.repository import OURS, REMOTES
+from counterfoil.tools.git.repository import OURS, REMOTES, Repository
 from counterfoil.tools.git.stage import Stage
 from counterfoil.tools.git_cli.entries import name_in, short
 
+_MOVED_BY_UNDO = re.compile(rb"(?m)^(\w+) (\w+) [^\t]*\tundo \(")
 _NO_ONES_WORK = (OURS, REMOTES, "refs/prefetch/")
 
 
@@ -77,6 +79,19 @@ def _work_in(stage: Stage, done: Script, folder: str) -> str | None:
         return "git cannot compare it with what was made"
 
 
+def _is_only_reverted(repo: Repository, tip: str, log: bytes) -> bool:
+    """Whether a branch ends in an undo's reverts, and all else that it has is on a remote."""
+    moves = {(new.decode(), old.decode()) for old, new in _MOVED_BY_UNDO.findall(log)}
+    if not (moves or repo.store.placeholders):
+        return False
+    unpushed = [
+        row.split() for row in repo.lines("rev-list", "--parents", tip, "--not", "--remotes")
+    ]
+    return bool(unpushed) and all(
+        row[0] in repo.store.placeholders or tuple(row) in moves for row in unpushed
+    )
+
+
 def _changes_in(stage: Stage, made: dict[str, Node], folder: str) -> Iterator[str]:
     """Yield a description of each thing that a git folder has now, and was not made with."""
     view, repo = stage.view, git_state.without_tree(stage, folder)
@@ -100,7 +115,8 @@ def _changes_in(stage: Stage, made: dict[str, Node], folder: str) -> Iterator[st
     if repo.own == repo.shared:
         tips = {**now.packed, **tips, **repo.store.refs}
     for ref, tip in sorted(tips.items()):
-        if tip and tip != then.tip(ref) and not ref.startswith(_NO_ONES_WORK):
+        is_moved = tip and tip != then.tip(ref) and not ref.startswith(_NO_ONES_WORK)
+        if is_moved and not _is_only_reverted(repo, tip, now.read(f"logs/{ref}")):
             yield f"{short(ref)} {'has moved' if then.tip(ref) else 'is new'}"
     if (head := repo.staged.head or now.head) != then.head:
         yield f"it has been switched to {short(head)}"

@@ -9,7 +9,7 @@ import os
 from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.errors import Conflict
 from counterfoil.tools.files.extension import Builder
-from counterfoil.tools.git import branches, history
+from counterfoil.tools.git import branches, history, tracking
 from counterfoil.tools.git.git_state import stash_entries
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
@@ -60,6 +60,13 @@ def undo_ref(repo: Repository, build: Builder, done: Record, force: bool) -> Cha
             raise Conflict(reason, repo.resources((), done.branch))
         record.branch, record.old, record.new = done.branch, tip, done.old
     summary = f"{'restore' if record.new else 'delete'} {short(done.branch)}"
+    return history.conclude(repo, record, done, _unless_idle(record, summary))
+
+
+def undo_tracking(repo: Repository, build: Builder, done: Record, force: bool) -> Change:
+    changes = tracking.changes_to_undo(repo, done)
+    record = Record("tracking", repo.top, build.script, is_undo=True, tracking=changes)
+    summary = "restore the remote-tracking branches"
     return history.conclude(repo, record, done, _unless_idle(record, summary))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from counterfoil.registry.contract import Verdict
 from counterfoil.tools.files.extension import apply_scripts
-from counterfoil.tools.git import retained_refs, sparse
+from counterfoil.tools.git import retained_refs, sparse, tracking
 from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
@@ -24,6 +24,7 @@ def stage(repo: Repository, record: Record) -> None:
     Its files are there already.
     """
     repo.staged.index.update(entries.new_entries(record.index))
+    tracking.stage(repo, record)
     if record.branch:
         repo.store.refs[record.branch] = record.new
     if record.heads:
@@ -68,7 +69,7 @@ def apply_record(repo: Repository, runner: Runner, record: Record) -> str:
         kept = {name: new for name, (_, new) in record.index.items() if entries.object_of(new)}
         away = sparse.left_out(repo.reloaded(), kept) if sparse.is_sparse(repo) else ()
         changes |= {name: entries.with_flag(kept[name], "S") for name in away}
-    if problem := set_index(repo, runner, changes):
+    if problem := set_index(repo, runner, changes) or tracking.write(runner, record):
         return problem
     if record.merging:
         return runner.error_from("merge", "--quit")

@@ -23,7 +23,17 @@ from counterfoil.tools.git_cli.entries import Entries, EntryChanges
 FORMAT = 1
 
 Kind = Literal[
-    "commit", "branch", "switch", "merge", "worktree", "push", "head", "ref", "stash", "objects"
+    "commit",
+    "branch",
+    "switch",
+    "merge",
+    "worktree",
+    "push",
+    "head",
+    "ref",
+    "stash",
+    "objects",
+    "tracking",
 ]
 
 
@@ -95,6 +105,10 @@ class Record:
     """The stash's entries before and after."""
     objects: list[str] = field(default_factory=list)
     """The ids of dropped objects that nothing referred to."""
+    tracking: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The values of remote-tracking refs before and after."""
+    new_remotes: dict[str, str] = field(default_factory=dict)
+    """The remotes that were added, each with its earlier name if it was renamed."""
 
     @property
     def effect(self) -> str:
@@ -104,7 +118,7 @@ class Record:
     def is_idle(self) -> bool:
         """Whether the record changes nothing."""
         moves = self.branch or self.heads or self.script.ops or self.merging or self.remote
-        if self.stash or self.objects:
+        if self.stash or self.objects or self.tracking or self.new_remotes:
             return False
         return not moves and all(before == after for before, after in self.index.values())
 
@@ -117,6 +131,7 @@ class Record:
             "refs/stash": self.stash,
         }
         parts["refs/objects"] = bool(self.objects)
+        parts["refs/remotes"] = bool(self.tracking or self.new_remotes)
         return [part for part, is_changed in parts.items() if is_changed] + ["index"] * bool(
             self.index
         )
@@ -133,8 +148,8 @@ class Record:
         held = {spec.name: data[spec.name] for spec in fields(cls) if spec.name in data}
         for name in ("heads", "worktree", "remote"):
             held[name] = held[name] and tuple(held[name])
-        for name in ("index", "carried"):
-            held[name] = {path: tuple(pair) for path, pair in held[name].items()}
+        for name in ("index", "carried", "tracking"):
+            held[name] = {path: tuple(pair) for path, pair in held.get(name, {}).items()}
         return cls(**{**held, "script": Script.from_json(data["script"])})
 
     def show(self, text: str, blobs: Blobs) -> None:

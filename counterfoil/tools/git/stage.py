@@ -101,6 +101,8 @@ class Store:
     objects: str
     refs: dict[str, str] = field(default_factory=dict)
     """The staged commit of each ref. An empty value means that the ref is deleted."""
+    symbolic: dict[str, str] = field(default_factory=dict)
+    """The staged values of symbolic remote-tracking refs."""
     pushed: dict[str, dict[str, str]] = field(default_factory=dict)
     """The branches that staged pushes would move, by remote."""
     asked: dict[str, dict[str, str] | None] = field(default_factory=dict)

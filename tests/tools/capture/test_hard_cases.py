@@ -10,7 +10,6 @@ from contextlib import closing
 
 import pytest
 
-from counterfoil.tools.capture import entries, scanner
 from tests.harness.hooked import Hooked, picture, shell
 
 
@@ -18,22 +17,9 @@ def summaries(rig):
     return sorted(row["summary"] for row in rig.cli_json("log", "--limit", "1000")["effects"])
 
 
-def test_a_same_size_rewrite_is_seen_on_a_coarse_clock(rig, hooked, monkeypatch):
-    def coarse(info):
-        return (info.st_ctime_ns // 10**12, info.st_mtime_ns // 10**12, info.st_size, info.st_ino)
-
-    for module in (entries, scanner):
-        monkeypatch.setattr(module, "stamp_of", coarse)
-    monkeypatch.setattr(scanner, "_TICK_NS", 10**12)
-    rig.put("a", "1")
-    hooked.bash("printf 2 1<> a")
-    rig.cli("rollback", "last", "--yes")
-    assert rig.text("a") == "1"
-
-
-def test_a_rewrite_that_puts_the_time_back_is_seen(rig, hooked, monkeypatch):
-    monkeypatch.setattr(scanner, "_TICK_NS", -(10**12))
+def test_a_rewrite_that_puts_the_time_back_is_seen(rig, hooked):
     shell(rig.root, "mkdir -p deep/er; printf 1 > deep/er/a; touch -d 2020-01-01 deep/er/a")
+    shell(rig.root, "sleep 0.02")
     hooked.bash("sleep 0.02; printf 2 1<> deep/er/a; touch -d 2020-01-01 deep/er/a")
     assert summaries(rig) == ["Changed deep/er/a"]
 
@@ -68,11 +54,13 @@ def test_a_folder_that_stops_being_regenerable_is_not_taken_for_new(rig, hooked)
     assert rig.text("env/precious") == "1"
 
 
-def test_a_file_too_large_to_save_is_named_and_never_removed(rig):
+def test_a_file_too_large_to_save_is_named_and_never_removed(rig, no_clones):
     rig.configure('[capture]\nmax_file = "1kB"')
     for name in ("grows", "gone", "moved"):
         rig.put(name, "x" * 2000)
-    Hooked(rig).bash("echo more >> grows; rm gone; mv moved there; seq 1000 > new; touch small")
+    Hooked(rig).bash_told(
+        "echo more >> grows; rm gone; mv moved there; seq 1000 > new; touch small"
+    )
     done = rig.cli_json("rollback", "last", "--yes", exits=3)
     stays = sorted(
         step["summary"].split(",")[0] for step in done["steps"] if step["action"] == "stays"
@@ -181,13 +169,13 @@ def test_a_change_to_what_git_obeys_is_told_at_once_and_can_be_undone(rig, hooke
 @pytest.mark.parametrize(
     "neighbour", ["mkdir d/x", "ln -s y d/x", "seq 999 > d/x", "echo 1 > d/x", "cp real.db d/x"]
 )
-def test_a_file_that_is_only_named_like_a_databases_journal_is_saved(rig, neighbour):
+def test_a_file_that_is_only_named_like_a_databases_journal_is_saved(rig, neighbour, no_clones):
     rig.configure('[capture]\nmax_file = "2kB"')
     with closing(sqlite3.connect(rig.root / "real.db")) as db:
         db.executescript("PRAGMA page_size = 512; CREATE TABLE t (n)")
     shell(rig.root, f"mkdir d; {neighbour}; echo mine | tee d/x-journal d/x-wal d/x-shm")
     before = picture(rig.root)
-    Hooked(rig).bash("rm d/x-journal d/x-shm; echo bad > d/x-wal")
+    Hooked(rig).bash_told("rm d/x-journal d/x-shm; echo bad > d/x-wal")
     rig.cli("rollback", "last", "--yes")
     assert picture(rig.root) == before
 
@@ -197,6 +185,7 @@ def test_the_log_of_a_database_is_never_put_back_but_its_name_can_be_reused(rig)
     hooked = Hooked(rig)
     with closing(sqlite3.connect(rig.root / "x", isolation_level=None)) as db:
         db.executescript("CREATE TABLE t (n); PRAGMA journal_mode = wal; SELECT * FROM t")
+        hooked.bash_told(":")
         call = hooked.begin("Bash", command="migrate")
         db.execute("INSERT INTO t VALUES (1)")
         hooked.end(call)

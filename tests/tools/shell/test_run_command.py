@@ -100,7 +100,7 @@ def test_it_cannot_write_outside_read_our_state_or_reach_a_socket(rig, sandbox, 
     )
 
 
-def test_it_cannot_change_what_git_or_a_client_obeys_or_what_is_not_saved(rig):
+def test_it_cannot_change_what_git_or_a_client_obeys_or_what_is_not_saved(rig, no_clones):
     rig.configure('[shell]\n[capture]\nmax_file = "20kB"')
     shell(rig.root, "git init -q; echo {} > .mcp.json; seq 9999 > large; mkdir sub")
     before, config = picture(rig.root), rig.text(".git/config")
