@@ -186,9 +186,13 @@ class Stage:
     def on_disk(self, folder: str) -> str:
         """Return where git can read one of its folders.
 
-        A folder that is only staged is written out.
+        A folder that is only staged is written out, as is one whose essentials are only staged.
         """
-        if origin := self.view.origin(folder):
+        if (origin := self.view.origin(folder)) and not any(
+            self.view.kind(os.path.join(folder, name))
+            for name in ("HEAD", "objects", "refs")
+            if not os.path.lexists(os.path.join(origin, name))
+        ):
             return origin
         if (key := self.view.handle(folder)) not in self._copies:
             self._copies[key] = self.copy(folder, self.view.walk(folder))

@@ -40,12 +40,17 @@ class _Bubblewrap(Sandbox):
         words += ["--tmpfs", "/tmp", "--setenv", "TMPDIR", "/tmp", "--chdir", cwd]
         for folder in (*limits.writable, *limits.pinned):
             words += ["--bind", folder, folder]
-        # Only what exists can be made read-only, so an empty folder stands in meanwhile.
-        for path in (
-            *limits.read_only,
-            *filter(None, (_held(p, cleanup) for p in limits.reserved)),
-        ):
+        for path in limits.read_only:
             words += ["--ro-bind", path, path]
+        # Only what exists can be made read-only, so a folder stands in meanwhile. It ignores
+        # itself, or else `git clean -d` and `git stash -u` would fail to remove it, and give up.
+        stand_in = cleanup.enter_context(TemporaryDirectory())
+        Path(stand_in, ".gitignore").write_text("*\n")
+        for path in limits.reserved:
+            if _hold(path, cleanup):
+                words += ["--ro-bind", stand_in, path]
+            elif os.path.exists(path):
+                words += ["--ro-bind", path, path]
         folders = [path for path in limits.hidden if os.path.isdir(path)]
         for path in limits.hidden:
             words += ["--tmpfs", path] if path in folders else ["--ro-bind", os.devnull, path]
@@ -58,14 +63,15 @@ class _Bubblewrap(Sandbox):
         return Launch([*words, "--seccomp", str(program.fileno()), "--"], [program.fileno()])
 
 
-def _held(path: str, cleanup: ExitStack) -> str | None:
+def _hold(path: str, cleanup: ExitStack) -> bool:
+    """Make an empty folder that lasts until the cleanup. Returns whether that was possible."""
     try:
         os.mkdir(path)
     except OSError:
-        return path if os.path.exists(path) else None
+        return False
     cleanup.enter_context(suppress(OSError))
     cleanup.callback(os.rmdir, path)
-    return path
+    return True
 
 
 class _Landlock(Sandbox):

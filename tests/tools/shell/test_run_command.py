@@ -10,7 +10,7 @@ import pytest
 
 from counterfoil.support.programs import Programs
 from counterfoil.tools.shell import confinement
-from tests.harness.hooked import picture, shell
+from tests.harness.hooked import git_picture, picture, shell
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("bwrap"), reason="it needs Linux and bubblewrap"
@@ -124,6 +124,30 @@ def test_a_commit_in_it_is_undone(confined):
     assert run(confined, "echo 1 > a; git add a; git commit -qm two")["exit_code"] == 0
     confined.roll_back("last")
     assert shell(confined.root, "git log --format=%s; git status -s") == "one\n"
+
+
+def test_a_repository_that_it_has_emptied_comes_back_with_the_work_before_that_undone(confined):
+    shell(
+        confined.root,
+        "git init -q; git config user.name T; git config user.email t@example.com;"
+        "echo 1 > a; git add a; git commit -qm one",
+    )
+    before = picture(confined.root), git_picture(confined.root)
+    for command in ("touch b", "git switch -qc n; echo 2 > a; git commit -qam two", "rm -rf .git"):
+        run(confined, command)
+    assert confined.cli_json("rollback", "last", "--yes")["status"] == "recovered"
+    assert (picture(confined.root), git_picture(confined.root)) == before
+
+
+def test_git_can_stash_and_clean_untracked_files_in_it(confined):
+    shell(
+        confined.root,
+        "git init -q; git config user.name T; git config user.email t@example.com;"
+        "echo 1 > a; git add a; git commit -qm one; echo 2 > a; touch new",
+    )
+    result = run(confined, "git stash -qu && git clean -fd && git status -s && cat a")
+    assert (result["exit_code"], result["output"]) == (0, "1\n")
+    assert sorted(os.listdir(confined.root)) == [".git", "a"]
 
 
 @pytest.mark.parametrize("ending", ["true", "sleep 60"])
