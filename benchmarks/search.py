@@ -3,7 +3,11 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from statistics import median
+
+import psutil
 
 from benchmarks.bench import Figure, counterfoil, peak_mebibytes, timed
 from benchmarks.capture import plant, source_lines
@@ -39,4 +43,17 @@ def measure(folder):
                 rounds.append((ours, theirs))
             name = f"`search_text` for {kind}, {FILES:,} files / `rg`"
             yield Figure.ratio(name, *map(median, zip(*rounds[1:], strict=True)), 2, 1.2)
-        yield Figure("Peak resident after those searches", peak_mebibytes(server), " MiB", 200)
+        own, started = peak_mebibytes(server), _most_in_children(server)
+        basis = f"{started:.0f} MiB in the processes that it starts"
+        yield Figure("Peak resident during those searches", own + started, " MiB", 200, basis)
+
+
+def _most_in_children(server):
+    """Sample what a server's child processes hold together during one more search, in MiB."""
+    most, process = 0, psutil.Process(server.process.pid)
+    with ThreadPoolExecutor(1) as pool:
+        search = pool.submit(server.call, "search_text", pattern="refund_order")
+        while not wait([search], 0.02).done:
+            with suppress(psutil.Error):
+                most = max(most, sum(child.memory_info().rss for child in process.children()))
+    return most / 2**20

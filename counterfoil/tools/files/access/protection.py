@@ -129,10 +129,14 @@ class Protection:
     def _own_inodes(self) -> set[str]:
         return {node.inode for node in map(node_at, self._own) if node}
 
+    def holds_own(self, path: str) -> bool:
+        """Whether a path is, or contains, one of Counterfoil's own files."""
+        prefix = fold(path).rstrip(os.sep) + os.sep
+        return any(own.startswith(prefix) for own in self._prefixes)
+
     def check_holds_nothing_own(self, path: str) -> None:
         """Refuse a path that is, or contains, one of Counterfoil's own files."""
-        prefix = fold(path).rstrip(os.sep) + os.sep
-        if any(own.startswith(prefix) for own in self._prefixes):
+        if self.holds_own(path):
             raise _refusal(path, f"it holds {_OWN}")
 
     def check_name(self, path: str) -> None:

@@ -1,1 +1,4 @@
-"""The tools that read files and list folders."""
+"""The tools that read files, list folders and search them.
+
+For `text_search.py`, `candidates.py` narrows a folder down, and `matching_lines.py` reads the rest.
+"""

@@ -35,7 +35,7 @@ class LinePattern:
         options.case_sensitive, options.log_errors = not ignore_case, False
         options.never_nl = options.never_capture = True
         try:
-            self._compiled = re2.compile(f"(?m){expression}".encode(), options)
+            self.compiled = re2.compile(f"(?m){expression}".encode(), options)
         except re2.error as error:
             reason = error.args[0].decode(errors="replace").replace("(?m)", "")
             raise Failure(
@@ -43,21 +43,17 @@ class LinePattern:
                 f"The pattern is not a regular expression of RE2: {reason}",
                 hint="RE2 has no lookaround or backreference. For plain text, leave out `regex`.",
             ) from None
-        size: int = self._compiled.programsize
+        size: int = self.compiled.programsize
         if size > MAX_INSTRUCTIONS:
             raise Failure("too_large", "The pattern is too complex.", hint="Repeat less in it.")
         self.piece_bytes = min(_MAX_PIECE_BYTES, _STEPS_IN_ONE_GO // size)
         """How much to search in one go, which cannot be interrupted: seconds' worth at worst."""
 
-    def find(self, text: bytes, start: int) -> int | None:
-        """Return where the next match starts. Other threads run meanwhile."""
-        found = self._compiled.search(text, start) if start <= len(text) else None
-        return found.start() if found else None
-
     def lines_in(self, text: bytes) -> Iterator[tuple[int, int]]:
         """Yield the index of each line that matches, and how many bytes into it the match is."""
         index = start = 0
-        while (at := self.find(text, start)) is not None:
+        while found := self.compiled.search(text, start):
+            at = found.start()
             index += text.count(b"\n", start, at)
             yield index, at - text.rfind(b"\n", 0, at) - 1
             if not (start := text.find(b"\n", at) + 1):

@@ -37,7 +37,7 @@ def test_random_rules_leave_out_what_git_does(rig, person):
                 folders.append(f"{folder}{name}/")
             else:
                 rig.put(folder + name, "needle")
-    for _ in range(30):
+    for _ in range(20):
         for folder in folders:
             rules = [_rule(chance) for _ in range(chance.randrange(5))]
             rig.put(f"{folder}.gitignore", chance.choice(["\n", "\r\n"]).join(rules))

@@ -5,9 +5,10 @@ import random
 import re
 import unicodedata
 
+import psutil
 import pytest
 
-from counterfoil.tools.files.reading import line_patterns, text_search
+from counterfoil.tools.files.reading import candidates, line_patterns, text_search
 from tests.harness.rig import step, writing
 
 TEXT = "name;town\nZoë;Besançon\nend\n"
@@ -19,7 +20,8 @@ def search(rig, pattern, **more):
     return [line for line in lines if not line.startswith(("[", "No matches found"))]
 
 
-def test_one_call_finds_a_name_wherever_it_is(rig):
+def test_one_call_finds_a_name_wherever_it_is(rig, monkeypatch):
+    monkeypatch.setattr(candidates, "_BATCH_FILES", 7)
     for number in range(116):
         rig.put(f"src/{number // 10}/{number}.py", f"import os\n\nvalue_{number} = f(1)\n")
     rig.put(".github/ci.yml", "run: value_57\n")
@@ -50,7 +52,9 @@ def test_a_glob_picks_the_files(rig, glob, names):
     assert search(rig, "x", glob=glob) == [f"{name}:1:x" for name in names]
 
 
-@pytest.mark.parametrize("padding", [0, 40_000], ids=["small", "large"])
+@pytest.mark.parametrize(
+    "padding", [0, pytest.param(250_000, marks=pytest.mark.slow)], ids=["small", "large"]
+)
 @pytest.mark.parametrize(
     "saved",
     [
@@ -183,6 +187,20 @@ def test_a_search_that_runs_out_of_time_does_not_say_that_nothing_matches(rig, m
     monkeypatch.setattr(text_search, "MAX_SECONDS", -1)
     told = rig.call("search_text", pattern="a")["content"]
     assert "stopped unfinished" in told and "No matches" not in told
+
+
+def test_a_slow_match_is_ended_at_the_time_limit(rig, monkeypatch):
+    monkeypatch.setattr(text_search, "MAX_SECONDS", 0.3)
+    letters = "".join(random.Random(0).choices("ab", k=900_000))
+    for number in range(10):
+        rig.put(f"{number}.txt", letters)
+    slow = "|".join(f"a[ab]{{{999 - at}}}{at}" for at in range(9))
+    assert "unfinished" in rig.call("search_text", pattern=slow, regex=True)["content"]
+    assert not any("sifter" in " ".join(child.cmdline()) for child in running_children())
+
+
+def running_children():
+    return [child for child in psutil.Process().children() if child.status() != "zombie"]
 
 
 def test_a_mistaken_pattern_is_explained(rig):
