@@ -4,9 +4,12 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from counterfoil.tools.files.reading import candidates
+from counterfoil.tools.files.reading.sifter import sift
 from tests.harness.rig import Rig, portal
 from tests.harness.trees import snapshot
 from tests.tools.files.scenes import recover
@@ -104,3 +107,15 @@ def test_an_undo_that_is_not_permitted_changes_nothing_until_it_is(user):
     (user.root / "folder").chmod(0o755)
     recover(user, run)
     assert sorted(snapshot(user.root)) == ["folder", "folder/a.txt"]
+
+
+def test_a_search_goes_past_what_it_cannot_read_and_says_so(user, monkeypatch):
+    # That user may be unable to start Python, so a sifter's work is done in this process.
+    here = SimpleNamespace(sift=lambda found, *rest: sift(found.compiled, *rest), close=list)
+    monkeypatch.setattr(candidates, "_Sifter", lambda: here)
+    for name in ("closed/a.txt", "listed/inner/a.txt", "open.txt", "private.txt"):
+        user.put(name, "needle")
+    for name, mode in (("closed", 0), ("listed", 0o400), ("private.txt", 0)):
+        (user.root / name).chmod(mode)
+    told = user.call("search_text", pattern="needle")["content"]
+    assert told == "open.txt:1:needle\n[3 paths could not be read, such as closed.]"

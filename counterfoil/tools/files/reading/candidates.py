@@ -67,6 +67,8 @@ class Candidates:
         self._staged: set[str] = set()
         self._altered: set[str] = set()
         """Staged and masked files. They are candidates whatever the disk holds."""
+        self.unread: list[str] = []
+        """The paths that could not be read."""
         self.undecodable = ""
         """The first small file that was not text in the encoding, if there was one."""
 
@@ -104,7 +106,8 @@ class Candidates:
     ) -> Iterator[str]:
         self._check()
         paths, folder = self._paths, rules.folder
-        listing = listing_at(paths, folder, depth)
+        if not (listing := listing_at(paths, folder, depth, self.unread.append)):
+            return
         rules = rules.with_own(listing)
         ignored, prefix = rules.ignored(listing), os.path.join(folder, "")
         is_staged = is_staged or paths.view.origin(folder) != folder
@@ -118,7 +121,7 @@ class Candidates:
                 self._check()
             path = prefix + name
             if kind == "folder":
-                if (not here or here.may_match_inside) and paths.view.kind(path) == kind:
+                if not here or here.may_match_inside:
                     yield from self._files(rules.inside(name), here, depth + 1, is_staged)
             elif kind == "file" and (not here or here.matches):
                 is_masked = may_be_masked(name) and masking.applies(paths, path)

@@ -3,7 +3,7 @@
 import json
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import ROUND_HALF_UP, Decimal
 from functools import partial
@@ -188,7 +188,9 @@ class _NameSearch:
                 yield from chain(found, below)
 
 
-def listing_at(paths: Paths, folder: str, depth: int) -> dict[str, Kind]:
+def listing_at(
+    paths: Paths, folder: str, depth: int, unreadable: Callable[[str], None] | None = None
+) -> dict[str, Kind]:
     """Return a folder's entries during a walk. An unreadable one below the top appears empty."""
     if depth > _MAX_DEPTH:
         raise Failure("too_large", f"A search goes at most {_MAX_DEPTH} folders deep.")
@@ -197,6 +199,8 @@ def listing_at(paths: Paths, folder: str, depth: int) -> dict[str, Kind]:
     except OSError:
         if depth == 0:
             raise
+        if unreadable:
+            unreadable(folder)
         return {}
 
 

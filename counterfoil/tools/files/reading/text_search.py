@@ -58,7 +58,7 @@ class _Search:
         named = arguments.get("encoding")
         self._encoding = encodings.known_encoding(named) if named else None
         self._candidates = Candidates(paths, self._pattern, self._encoding, self._deadline.check)
-        self._unread: list[str] = []
+        self._unread = self._candidates.unread
         self._has_matched = False
 
     def pieces(self) -> Generator[str, None, None]:
@@ -80,13 +80,15 @@ class _Search:
         return [top for top in roots if not any(top != r and within(top, r) for r in roots)]
 
     def _search(self, top: str) -> Iterator[str]:
-        if self._paths.view.kind(top) != "folder" and (given := self._arguments.get("path")):
-            self._paths.expect(top, "file")
-            yield from self._lines(top, given)
-            return
-        if self._paths.view.kind(top) != "folder":
+        if (kind := self._paths.view.kind(top)) is None:
             self._unread.append(top)
-            return
+        elif kind != "folder":
+            self._paths.expect(top, "file")
+            yield from self._lines(top, self._arguments.get("path", top))
+        else:
+            yield from self._search_folder(top)
+
+    def _search_folder(self, top: str) -> Iterator[str]:
         with closing(self._candidates.under(top, self._globs())) as found:
             for path in found:
                 try:
