@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple, Protocol
 
+from counterfoil.support.process_trees import ProcessTree
 from counterfoil.tools.shell.limits import Limits
 
 _HEAD_BYTES = 3000
@@ -60,22 +61,20 @@ def run(sandbox: Launcher, limits: Limits, command: Command) -> Ran:
             start_new_session=True,
         )
         assert process.stdout is not None
-        output = _Output(process.stdout)
+        tree, output = ProcessTree(process), _Output(process.stdout)
         status: int | None
         try:
             status = process.wait(command.seconds)
         except subprocess.TimeoutExpired:
             status = None
-        _end(process)
+        _end(process, tree)
         return Ran(status, output.text())
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _end(process: subprocess.Popen[bytes], tree: ProcessTree) -> None:
     """End a command and its process group. Its sandbox or supervisor ends those that have left."""
     if sys.platform == "win32":
-        taskkill = os.path.join(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
-        if process.poll() is None:
-            subprocess.run([taskkill, "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+        tree.end()
     else:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGTERM)
