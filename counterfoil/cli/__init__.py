@@ -24,6 +24,8 @@ def _imported(name: str) -> ModuleType:
         try:
             import_module(name)
             gc.freeze()
+            # At the usual threshold, a third of a large rollback goes on scanning its rows.
+            gc.set_threshold(50_000)
         finally:
             gc.enable()
     return sys.modules[name]

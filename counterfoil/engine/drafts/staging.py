@@ -190,9 +190,10 @@ class Staging:
                     new.arguments = new.offer.checker.check(new.arguments)
                     new.step = stored_steps.to_step(self._engine, new.stored, new.arguments)
                     found = True
-                    if self._draft is not None:
-                        situation = new.step.request.situation._replace(extends_draft=True)
-                        new.step.request = replace(new.step.request, situation=situation)
+                    situation = new.step.request.situation._replace(
+                        is_being_staged=True, extends_draft=self._draft is not None
+                    )
+                    new.step.request = replace(new.step.request, situation=situation)
                 else:
                     unchecked_targets.add(new.stored.target)
         return found

@@ -13,6 +13,7 @@ from counterfoil.engine.effects.effect_row import EffectRow, effect_row
 from counterfoil.engine.views.comparisons import backends_of, differences
 from counterfoil.ledger import lookups
 from counterfoil.ledger.effect_records import Effect
+from counterfoil.ledger.expiry import Worth
 from counterfoil.ledger.states import NEVER_HAPPENED
 from counterfoil.ledger.transactions import LedgerTransaction
 from counterfoil.registry.comparison import FileAction, FileDifference
@@ -150,7 +151,8 @@ class _Walk:
         ]
         named = [resource for resource in effect.intent.resources if near.overlaps([resource])]
         is_named = any(_is_in(resource.key, keys) for resource in named)
-        if not files and not (named and (is_named or found.others.get(effect.id))):
+        is_unread = found.others.get(effect.id) and any(_may_hold(effect, each) for each in named)
+        if not (files or is_named or is_unread):
             return None
         only = files[0] if len(files) == 1 else None
         resource = only.resource if only else (named or [files[0].resource])[0]
@@ -165,6 +167,13 @@ class _Walk:
             moved_from=only.moved_from.name if only and only.moved_from else None,
         )
         return event, moves
+
+
+def _may_hold(effect: Effect, folder: Resource) -> bool:
+    """Whether an effect changed files in a folder. It may only have made that, for another path."""
+    inner = (each for each in effect.intent.resources if each.key.startswith(f"{folder.key}/"))
+    is_made = effect.intent.worth == Worth.SPARE and not effect.intent.measures.get("files")
+    return not (any(inner) or is_made)
 
 
 def _is_in(key: str, tops: Sequence[str]) -> bool:

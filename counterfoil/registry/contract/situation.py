@@ -16,6 +16,8 @@ class Situation(NamedTuple):
     """A rule reads the names of what calls change, so `PolicyFacts.inside` is worth filling in."""
     admitted: bool = False
     """The step's provisional change, or its plan, was admitted. Preparing it may block others."""
+    is_being_staged: bool = False
+    """The change is only to be shown, perhaps to a person who has to approve it."""
 
 
 ORDINARY = Situation()

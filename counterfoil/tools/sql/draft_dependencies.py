@@ -6,8 +6,9 @@ value or are parent and child. So a draft of many of them is not run again each 
 Its commit still checks all its steps together.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
+from heapq import nsmallest
 from itertools import pairwise
 
 from counterfoil.registry.contract import Ties
@@ -19,6 +20,7 @@ from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.tokens import Token, split
 
 _MOST_ROWS = 1000
+_LISTED_ROWS = 10_000
 _MOST_LITERALS = 200
 
 # What a statement did to a table, as the last part of a key.
@@ -176,19 +178,21 @@ class DependencyFinder:
         if None not in values:
             yield self._value(table.name, key, values)
 
-    def hide_generated_ids(
-        self, ties: Ties, captured: Captured, changes: Sequence[RowChange]
+    def list_rows(
+        self, offers: Container[str], captured: Captured, changes: Sequence[RowChange]
     ) -> None:
-        """Show generated ids as `new` in the samples.
+        """Replace the samples with the rows in order of their keys, for a person who approves.
 
-        The preview leaves out earlier INSERTs, so at the commit these ids may go to other rows.
+        The generated ids among `offers` are shown as `new`. A preview that leaves out earlier
+        INSERTs may give them to other rows than the commit will.
         """
-        for touched in captured.touched:
+        for touched in (each for each in captured.touched if not each.table.index_of):
             name = touched.table.name
-            own = [change for change in changes if change.table.name == name]
-            if self._key(name, _GENERATED) in ties.offers and touched.counts.keys() == {"inserted"}:
-                shown = own[: len(touched.samples)]
-                touched.samples = [sample_of(_with_new_id(change)) for change in shown]
+            own = (change for change in changes if change.table.name == name)
+            shown = nsmallest(_LISTED_ROWS, own, key=lambda each: each.table.rank_of(each.row))
+            if self._key(name, _GENERATED) in offers and touched.counts.keys() == {"inserted"}:
+                shown = list(map(_with_new_id, shown))
+            touched.samples = list(map(sample_of, shown)) or touched.samples
 
     def after_failure(self, statement: Statement) -> tuple[str, ...]:
         """Return the keys of the steps that may create a failed statement's table or parent row."""

@@ -2,9 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal, InvalidOperation
 from itertools import islice
 from typing import Any
 
@@ -141,7 +139,7 @@ class _NetTable:
         columns = dict.fromkeys(column for shape in self._shapes for column in shape.columns)
 
         def rows(first: Collection[str], skipped: int) -> Iterator[RowDifference]:
-            changed.sort(key=lambda item: _order(item[1]))
+            changed.sort(key=lambda item: item[1].table.rank_of(item[1].image))
             if first:
                 changed.sort(key=lambda item: self._resource(item[1]).name not in first)
             return (self._shown(*item) for item in islice(changed, skipped, None))
@@ -171,18 +169,3 @@ class _NetTable:
 
         key = table.describe_key(row.image)
         return RowDifference(self._resource(row), key, action, texts(row.before), texts(row.after))
-
-
-def _order(row: _NetRow) -> list[tuple[int, Any]]:
-    return [_rank(cell) for cell in row.table.key_of(row.image)]
-
-
-def _rank(cell: object) -> tuple[int, Any]:
-    """Order numbers by value, before all else. PostgreSQL's numbers are held as text."""
-    if isinstance(cell, int | float):
-        return 0, cell
-    if isinstance(cell, str) and cell[-1:].isdigit():
-        with suppress(InvalidOperation):
-            if (number := Decimal(cell)).is_finite():
-                return 0, number
-    return 1, str(cell)

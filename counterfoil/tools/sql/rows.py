@@ -5,7 +5,9 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -49,6 +51,10 @@ class Table(BaseModel):
         """Return a row's key, or the whole row if the table has no key."""
         return tuple([row[pos] for pos in self.key]) if self.key else row
 
+    def rank_of(self, row: Row) -> list[tuple[int, Any]]:
+        """Return what sorts rows by their keys."""
+        return list(map(_rank, self.key_of(row)))
+
     def name_of(self, row: Row) -> str:
         """Return the last part of a row's name as a resource. Without a key, it is a digest."""
         return ",".join(map(str, self.key_of(row)))[:100] if self.key else digest([row])[:8]
@@ -70,6 +76,17 @@ class Table(BaseModel):
         """Return text that identifies a row to a person, such as `id=42`."""
         positions = self.key or range(min(len(row), 3))
         return ", ".join(f"{self.columns[pos]}={self.show_cell(row, pos, 40)}" for pos in positions)
+
+
+def _rank(cell: object) -> tuple[int, Any]:
+    """Order numbers by value, before all else. PostgreSQL's numbers are held as text."""
+    if isinstance(cell, int | float):
+        return 0, cell
+    if isinstance(cell, str) and cell[-1:].isdigit():
+        with suppress(InvalidOperation):
+            if (number := Decimal(cell)).is_finite():
+                return 0, number
+    return 1, str(cell)
 
 
 def label(name: str) -> str:

@@ -263,8 +263,9 @@ class Transaction:
             prepared.basis = tracker.basis(record, changes, prepared.losses)
             tracker.follow(record, changes)
             prepared.ties = self._dependencies.ties_of(statement, impact, captured, changes)
-            if call.situation.extends_draft:
-                self._dependencies.hide_generated_ids(prepared.ties, captured, changes)
+            if call.situation.is_being_staged:
+                offers = prepared.ties.offers if call.situation.extends_draft else ()
+                self._dependencies.list_rows(offers, captured, changes)
         return prepared
 
     def _record_undo_facts(

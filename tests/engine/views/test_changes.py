@@ -266,3 +266,17 @@ def test_an_agent_rolls_back_the_last_minutes_of_one_run_or_of_all_its_own(rig):
     assert rig.refused("plan_rollback", target="last", since="soon").code == "invalid_arguments"
     rig.roll_back("last", since="5m")
     assert sorted(path.name for path in rig.root.iterdir()) == ["old.txt", "theirs.txt"]
+
+
+@pytest.mark.parametrize("is_erased", [False, True])
+def test_a_run_that_only_made_a_files_folder_is_not_found_by_that_file(rig, is_erased):
+    run = rig.call("create_directory", path="src/inner")["run"]
+    rig.write("src/other.py", "1"), rig.write("lib/other.py", "1")
+    if is_erased:
+        rig.cli("forget", run, "--yes")
+    rig.restart()
+    for name in ("src/app.py", "src/inner/app.py", "lib/app.py"):
+        wanted = rig.write(name, "1", run=rig.begin())["run"]
+        for words in ([name], ["--path", rig.root / name]):
+            assert [each["run"] for each in rig.cli_json("runs", *words)["runs"]] == [wanted]
+        assert [each["run"] for each in rig.call("list_runs", search=name)["runs"]] == [wanted]

@@ -1,6 +1,7 @@
 """Previews, approvals and staleness for statements."""
 
 import json
+import re
 
 import pytest
 
@@ -158,3 +159,12 @@ def test_generated_values_are_followed_through_a_drafts_migrations(pg):
         statement("UPDATE t SET n = 3"),
     )
     assert pg.rows("SELECT n FROM t") == [(3,), (3,)]
+
+
+def test_a_person_sees_every_row_of_a_draft_in_order_and_an_agent_the_first(rig, db):
+    values = ", ".join(f"({n}, 0)" for n in range(500, 0, -1))
+    db.run(f"CREATE TABLE stock (id int PRIMARY KEY, n int); INSERT INTO stock VALUES {values}")
+    staged = rig.stage(statement("UPDATE stock SET n = 1"))
+    assert staged["steps"][0]["diff_is_cut"]
+    shown = rig.cli("show", staged["draft"]).output
+    assert re.findall(r"\(id=(\d+)\)", shown) == [str(n) for n in range(1, 501)]

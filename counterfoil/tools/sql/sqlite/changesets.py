@@ -66,7 +66,7 @@ def tally(data: bytes, table_named: Callable[[str], Table]) -> list[TableChanges
     for name, changes in groupby(apsw.Changeset.iter(data), attrgetter("name")):
         touched = TableChanges(table=table_named(name))
         for change in islice(changes, NAMED_ROWS + 1):
-            touched.add(_decoded(change, touched.table))
+            touched.add(decoded(change, touched.table))
         for code, count in Counter(map(attrgetter("opcode"), changes)).items():
             touched.counts[_KINDS[code]] = touched.counts.get(_KINDS[code], 0) + count
         found.append(touched)
@@ -76,7 +76,7 @@ def tally(data: bytes, table_named: Callable[[str], Table]) -> list[TableChanges
 def decode(data: bytes, tables: Mapping[str, Table], *, inverted: bool = False) -> list[RowChange]:
     flags = apsw.SQLITE_CHANGESETSTART_INVERT if inverted else 0
     changes = apsw.Changeset.iter(data, flags=flags)
-    return [_decoded(change, tables[change.name]) for change in changes]
+    return [decoded(change, tables[change.name]) for change in changes]
 
 
 def subset(saved: Captured, positions: Container[int]) -> Captured:
@@ -91,7 +91,7 @@ def subset(saved: Captured, positions: Container[int]) -> Captured:
     return Captured(tally(data, tables.__getitem__), data, packed=True)
 
 
-def _decoded(change: apsw.TableChange, table: Table) -> RowChange:
+def decoded(change: apsw.TableChange, table: Table) -> RowChange:
     before, after = change.old, change.new
     if before is None or after is None:
         return RowChange(table, before, after)
@@ -129,9 +129,11 @@ def current_rows(connection: Connection, changes: Iterable[RowChange]) -> list[R
             cursor = connection.db.cursor()
             for change in alike:
                 key = table.key_of(change.row)
-                rows = cursor.execute(sql, key).fetchall()
-                # A key that ignores case would find "A" for "a".
-                found.append(next((row for row in rows if table.key_of(row) == key), None))
+                found.append(None)
+                for row in cursor.execute(sql, key):
+                    # A key that ignores case would find "A" for "a".
+                    if table.key_of(row) == key:
+                        found[-1] = row
     return found
 
 

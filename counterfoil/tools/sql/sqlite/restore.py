@@ -1,7 +1,7 @@
 """Restoring rows, with triggers and cascades switched off and foreign keys still checked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import apsw
@@ -48,7 +48,7 @@ class Restorer:
         """Undo the saved changes, and return what the undo itself changed. Raises `Conflict`."""
         without_triggers = self._connection.with_option(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
         with without_triggers, self._connection.with_stub_collations():
-            done = self._invert(saved, options.file_mark) or self._merge(saved, options)
+            done = self._invert(saved, options) or self._merge(saved, options)
         appended = {touched.table.name for touched in saved.touched if not touched.direct}
         for touched in done.touched:
             touched.direct, touched.numbering = (
@@ -70,7 +70,7 @@ class Restorer:
             for change, row in zip(changes, rows, strict=True)
         ]
 
-    def _invert(self, saved: Captured, file_mark: str | None) -> Captured | None:
+    def _invert(self, saved: Captured, options: UndoOptions) -> Captured | None:
         """The fast path for many untouched rows: apply the inverted changeset, or return `None`."""
         tables = [touched.table for touched in saved.touched]
         # SQLite compares by each column's collation, and obeys ON CONFLICT without reporting it.
@@ -86,11 +86,19 @@ class Restorer:
             for table in tables
         ):
             return None
-        connection = self._connection
+        connection, file_mark = self._connection, options.file_mark
+        by_name, unexpected = {table.name: table for table in tables}, list[RowChange]()
+
+        def note(inverse: apsw.TableChange) -> None:
+            table, after, before = changesets.decoded(inverse, by_name[inverse.name])
+            unexpected.append(RowChange(table, before, after))
+
         if file_mark and file_mark == file_marks.mark(connection, file_marks.commits(connection)):
             # The rows are as the effect left them, and an undo in doubt was tried back then.
             self.has_skipped_writes = True
-        elif self._apply(saved.data, [table.name for table in tables], invert=not saved.inverted):
+        elif self._apply(saved.data, by_name, invert=not saved.inverted, on_problem=note):
+            # If that row is a conflict, it is raised here, without merging all the others first.
+            self._decide([each for each in unexpected if not each.table.keyless], options)
             return None
         touched = [each.reversed() for each in saved.touched]
         return Captured(
@@ -214,7 +222,14 @@ class Restorer:
                 )
         return moved
 
-    def _apply(self, data: bytes, tables: Collection[str], *, invert: bool = False) -> str | None:
+    def _apply(
+        self,
+        data: bytes,
+        tables: Collection[str],
+        *,
+        invert: bool = False,
+        on_problem: Callable[[apsw.TableChange], None] = lambda change: None,
+    ) -> str | None:
         """Apply a changeset. If that fails, nothing is changed and the reason is returned."""
         problems: list[str] = []
         breaks_reference = False
@@ -223,6 +238,7 @@ class Restorer:
             nonlocal breaks_reference
             if reason != apsw.SQLITE_CHANGESET_FOREIGN_KEY:
                 problems.append(f"A constraint of {change.name} rejects a row's earlier values.")
+                on_problem(change)
             elif breaks_reference:
                 return apsw.SQLITE_CHANGESET_OMIT
             breaks_reference = True
