@@ -30,12 +30,16 @@ _ABSENT = Version(None)
 
 
 class FileVersions:
-    """Implements `Versions` for a backend whose undo data holds a script."""
+    """Implements `Versions` for a backend whose undo data holds a script.
+
+    `holds_more` says that the undo data may have a file's contents outside the script too.
+    """
 
     tool = RESTORE_FILE
 
-    def __init__(self, script_of: Callable[[Json], Script]) -> None:
+    def __init__(self, script_of: Callable[[Json], Script], *, holds_more: bool = False) -> None:
         self._script_of = script_of
+        self._holds_more = holds_more
 
     def around(self, effect: Recorded, key: str) -> tuple[Version, Version] | None:
         script, path = self._script_of(effect.undo), os.path.normpath(key)
@@ -44,7 +48,7 @@ class FileVersions:
 
     def copies_apart(self, effect: Recorded, key: str) -> set[str] | None:
         script, path = self._script_of(effect.undo), os.path.normpath(key)
-        if script.restaged or script.samples:
+        if self._holds_more or script.restaged or script.samples:
             return None
         inside = Script(script.effect, ops=[op for op in script.ops if within(op.path, path)])
         others = Script(script.effect, ops=[op for op in script.ops if not within(op.path, path)])

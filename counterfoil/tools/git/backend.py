@@ -67,7 +67,7 @@ class Git:
     target = "git repositories"
     local = True
     tools: Sequence[Tool] = TOOLS
-    versions = FileVersions(lambda undo: Record.from_json(undo).script)
+    versions = FileVersions(lambda undo: Record.from_json(undo).script, holds_more=True)
 
     def __init__(
         self, workspace: Workspace, timeout_seconds: float, trusted: Sequence[str]

@@ -10,6 +10,7 @@ from counterfoil.tools.files.merging.blocks import Lines, indentation
 from counterfoil.tools.files.merging.languages.tokens import (
     CLOSERS,
     COMMENT,
+    MAX_CHARACTERS,
     OPENERS,
     STATEMENT,
     Reader,
@@ -18,7 +19,6 @@ from counterfoil.tools.files.merging.languages.tokens import (
 )
 from counterfoil.tools.files.text.hunks import Hunk, apply, hunks
 
-MAX_CHARACTERS = 256 * 1024
 _DEEPEST_INDENT = 120
 _CONTINUING = tuple(".?:|&+-*")
 

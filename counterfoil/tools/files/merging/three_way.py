@@ -67,6 +67,14 @@ def differs_only_in_format(one: bytes, other: bytes, path: str) -> bool:
     return False
 
 
+def stops_parsing(old: bytes, new: bytes, path: str) -> bool:
+    """Whether a file parses in one version, and not in the next."""
+    with suppress(Unmergeable):
+        before, after = _texts((old, new))
+        return is_broken(after.lines, [before.lines], path)
+    return False
+
+
 def _texts(versions: Sequence[bytes]) -> list[_Text]:
     decoded = [result for result in map(decode_losslessly, versions) if result is not None]
     if len(decoded) < len(versions):

@@ -7,6 +7,8 @@ from counterfoil.registry.contract import AlreadyDone, Change
 from counterfoil.registry.errors import Conflict
 from counterfoil.support.values import counted, fingerprint
 from counterfoil.tools.files.builder import Builder
+from counterfoil.tools.files.diffs import saved_contents
+from counterfoil.tools.files.merging.three_way import stops_parsing
 from counterfoil.tools.files.script import Script
 from counterfoil.tools.files.undo.caches import Caches
 from counterfoil.tools.files.undo.division import Division
@@ -92,6 +94,16 @@ class UndoByParts:
                 conflict.parts, conflict.divisible = parts, is_divisible
                 raise conflict
         build.script.taken = division.taken_by(build.script)
+        self._note_broken_files()
+
+    def _note_broken_files(self) -> None:
+        """Say so if the hunks that stay need some of those that go."""
+        build = self._build
+        for op in (op for op in build.script.ops if self._division.is_split(op.path)):
+            old, new = (saved_contents(node, build.view.blobs) for node in (op.before, op.after))
+            if stops_parsing(old, new, op.path):
+                name = build.paths.name(op.path)
+                build.residue.append(f"With only some of its hunks undone, {name} does not parse.")
 
     @property
     def changes_protected(self) -> bool:

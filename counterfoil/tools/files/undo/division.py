@@ -187,12 +187,13 @@ class Division:
                 wanted.add(folder)
         return wanted - self._gone
 
-    def _is_split(self, path: str) -> bool:
+    def is_split(self, path: str) -> bool:
+        """Whether only some of a text's hunks are undone now."""
         return path in self._left_hunks or path in self._gone_hunks
 
     def _narrowed(self, op: Op) -> Op:
         if not (
-            self._is_split(op.path) and op.before and op.after and (text := self._text(op.path))
+            self.is_split(op.path) and op.before and op.after and (text := self._text(op.path))
         ):
             return op
 
@@ -211,7 +212,7 @@ class Division:
         changed = self._wanted_paths() & {*rewritten, *undo.chmods}
         taken = []
         for index, path in enumerate(self.layout.paths):
-            if path in changed and self._is_split(path):
+            if path in changed and self.is_split(path):
                 hunks = sorted(self._to_undo(path)) if path in rewritten else []
                 taken.append([index, *[_MODE] * (path in undo.chmods), *hunks])
             elif path in changed:

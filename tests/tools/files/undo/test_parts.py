@@ -250,3 +250,12 @@ def test_any_order_of_parts_ends_at_the_start_and_redos_retrace_it(rig, seed):
     for before, run in reversed(trail):
         undo(rig, run)
         assert snapshot(rig.root) == before
+
+
+def test_the_plan_says_if_the_hunk_that_stays_leaves_a_file_that_does_not_parse(rig):
+    body = "".join(f"    x = {number}\n" for number in range(20))
+    rig.put("a.py", f"if a:\n{body}else:\n    pass\n")
+    edit = rig.write("a.py", f"try:\n{body}except E:\n    pass\n")["effect"]
+    assert "does not parse" not in rig.cli("rollback", edit, "--dry-run").output
+    shown = rig.cli("rollback", edit, "--keep", f"{edit}#2", "--dry-run").output
+    assert "a.py does not parse" in shown

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Callable, Iterable
 
 from counterfoil.tools.files.merging.languages import reader_for
-from counterfoil.tools.files.merging.languages.tokens import Unreadable
+from counterfoil.tools.files.merging.languages.tokens import MAX_CHARACTERS, Unreadable
 
-_MAX_CHARACTERS = 1024 * 1024
+_MAX_PARSED_CHARACTERS = 1024 * 1024
 _NAME = "<merged>"
 warnings.filterwarnings("ignore", module=_NAME)
 
@@ -27,8 +27,10 @@ def is_broken(merged: Iterable[str], sides: Iterable[Iterable[str]], path: str) 
     Where there is no parser, or it does not know their syntax, the language's reader judges.
     """
     text, texts = "".join(merged), ["".join(side) for side in sides]
-    parsers = (_PARSERS.get(os.path.splitext(path)[1].lower()), reader_for(path))
-    for parse in filter(None, parsers) if len(text) <= _MAX_CHARACTERS else ():
+    parser = _PARSERS.get(os.path.splitext(path)[1].lower())
+    for parse, most in ((parser, _MAX_PARSED_CHARACTERS), (reader_for(path), MAX_CHARACTERS)):
+        if parse is None or len(text) > most:
+            continue
         if _accepts(parse, text):
             return False
         if all(_accepts(parse, side) for side in texts):

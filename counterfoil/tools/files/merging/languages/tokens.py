@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+MAX_CHARACTERS = 256 * 1024
+"""A longer text takes too long to read as tokens."""
 STATEMENT = "\n"
 """Starts the token that opens a statement of Python or a line of YAML. Its depth follows."""
 OPENERS, CLOSERS = ("(", "[", "{"), (")", "]", "}")
