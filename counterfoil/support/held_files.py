@@ -5,10 +5,15 @@ removed or, at times, opened. Other systems never refuse for that reason.
 """
 
 import os
+import shutil
+import stat
 import sys
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+from counterfoil.support.paths import is_link
 
 PAUSES_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4)
 _DENIED, _SHARING_VIOLATION, _LOCK_VIOLATION, _NOT_EMPTY = 5, 32, 33, 145
@@ -28,6 +33,25 @@ def patiently(act: Callable[..., T], *arguments: object) -> T:
                 raise
         time.sleep(seconds)
     return act(*arguments)
+
+
+def remove(path: str, how: Callable[[str], None] | None = None) -> None:
+    """Remove a file or a link, or with `os.rmdir` a folder, even if it is held or read-only."""
+    # Windows refuses to remove what is read-only, as git's objects and folders with an icon are.
+    if sys.platform == "win32" and not (os.lstat(path).st_mode & stat.S_IWRITE or is_link(path)):
+        os.chmod(path, stat.S_IWRITE)
+    patiently(how or os.unlink, path)
+
+
+def remove_tree(folder: str | Path) -> None:
+    """Like `shutil.rmtree`, but as `remove` does it."""
+
+    def again(how: Callable[..., object], path: str, failure: tuple[Any, ...]) -> None:
+        if sys.platform != "win32" or how not in (os.unlink, os.rmdir):
+            raise failure[1]
+        remove(path, os.rmdir if how is os.rmdir else None)
+
+    shutil.rmtree(folder, onerror=again)
 
 
 def open_patiently(path: str, flags: int) -> int:

@@ -24,6 +24,7 @@ import zstandard
 
 from counterfoil.registry.contract import Blobs, LostBlob
 from counterfoil.registry.observing import BASELINES
+from counterfoil.support.held_files import remove, remove_tree
 from counterfoil.support.values import digest_of, fingerprint
 from counterfoil.tools.capture.clones import Clones
 from counterfoil.tools.capture.entries import Entry, Folder, Kept
@@ -86,7 +87,7 @@ class Baseline:
                 raise
             # A damaged baseline is only a cache of the disk, once its scan has been given up.
             self.close()
-            shutil.rmtree(self.folder)
+            remove_tree(self.folder)
             self._begin()
 
     def _begin(self) -> None:
@@ -303,7 +304,7 @@ class Baseline:
         for entry in self._released:
             if entry.kept is Kept.LINKED:
                 with suppress(OSError):
-                    os.unlink(entry.node.content)
+                    remove(entry.node.content)
         self._changed, self._released = set(), []
 
     def _store(self, folder: Folder) -> None:
@@ -322,7 +323,7 @@ class Baseline:
         """End the transaction, and delete the baseline. Every process then starts a new one."""
         self.close()
         self.facts = Facts()
-        shutil.rmtree(self.folder)
+        remove_tree(self.folder)
 
     def close(self) -> None:
         """End the transaction, and drop what has not been committed."""

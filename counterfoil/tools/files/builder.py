@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -22,6 +23,9 @@ from counterfoil.tools.files import undo_context
 from counterfoil.tools.files.access.paths import Paths, portable
 from counterfoil.tools.files.nodes import FOLDER, Node, can_be_made, node_at
 from counterfoil.tools.files.script import Op, Script
+
+if sys.platform == "win32":
+    from counterfoil.tools.files import ntfs
 
 MAX_TREE_ENTRIES = 200_000
 _SURELY_SHORT_BYTES = 140
@@ -75,10 +79,15 @@ class Builder:
                 self._check_folder_writable(os.path.dirname(path))
         if op.source is None and op.after and not can_be_made(op.after):
             raise Failure("rejected", self.unmade_link(op.path, op.after))
-        if op.before is None:
+        if op.before is None and sys.platform != "win32":
             self._check_length(op.path)
         self.view.stage(op)
         self.script.ops.append(op)
+        if sys.platform == "win32":
+            # There the limit is low enough for the scratch file's name to matter too.
+            is_folder = op.source is None and op.after is not None and op.after.kind == "folder"
+            for path in (op.path, self.script.scratch(len(self.script.ops) - 1)):
+                ntfs.check_length(path, is_folder=is_folder)
 
     def unmade_link(self, path: str, link: Node) -> str:
         """Say why a link cannot be made, with all that a person needs to make it."""

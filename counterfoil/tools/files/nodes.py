@@ -93,6 +93,14 @@ def describe(path: str, info: os.stat_result) -> Node:
     )
 
 
+def last_changed(path: str, info: os.stat_result, since: float) -> float:
+    """Return when a file was last written or renamed, or at least whether that is after `since`."""
+    # Windows tells only through an open file. A rename also dates the folder, which is cheaper.
+    if sys.platform == "win32" and os.path.getmtime(os.path.dirname(path)) >= since:
+        return max(ntfs.change_time(path), info.st_mtime)
+    return max(info.st_ctime, info.st_mtime)
+
+
 def can_be_made(node: Node) -> bool:
     """False for a symbolic link on Windows, if this user may not make one."""
     if sys.platform == "win32" and node.kind == "link" and node.attributes != _JUNCTION:

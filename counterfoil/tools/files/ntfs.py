@@ -1,5 +1,6 @@
 """What Windows keeps beside a file's contents, as a node's attributes, and its kinds of link."""
 
+import ctypes
 import errno
 import os
 import stat
@@ -29,6 +30,9 @@ _DACL = win32security.DACL_SECURITY_INFORMATION
 _NOT_ON_THIS_VOLUME = (1, 38, 50, 87)
 """Invalid function, end of file, not supported, invalid parameter: FAT has no streams or lists."""
 _SET_REPARSE_POINT = 0x900A4
+_SHARE_ALL = 7
+_LONGEST_NAME, _LONGEST_FOLDER, _LONGEST_FILE = 255, 247, 259
+_AUTO_INHERIT_REQUESTED, _AUTO_INHERITED = 0x100, 0x400
 
 
 @contextmanager
@@ -75,14 +79,18 @@ def set_metadata(
     path: str, mode: int | None, mtime_ns: int | None, attributes: dict[str, bytes]
 ) -> list[str]:
     """Finish a new file or folder that nobody has open. Returns what could not be set."""
-    # Writing a stream dates the file. Being read-only, or the access list, may forbid the rest.
+    # Writing a stream dates the file. The access list, or being read-only, may forbid the rest.
     last = {name: value for name, value in attributes.items() if name == ACCESS_LIST}
     lost = _set_attributes(path, {n: value for n, value in attributes.items() if n not in last})
     if mtime_ns is not None:
         patiently(lambda: os.utime(path, ns=(mtime_ns, mtime_ns)))
-    if mode is not None:
-        os.chmod(path, mode)
-    return lost + _set_attributes(path, last)
+    lost += _set_attributes(path, last)
+    if mode is not None and not mode & stat.S_IWRITE:
+        try:
+            os.chmod(path, mode)
+        except OSError:
+            lost.append("mode")
+    return lost
 
 
 def _set_attributes(path: str, attributes: dict[str, bytes]) -> list[str]:
@@ -116,16 +124,19 @@ def _set_access_list(path: str, text: str) -> None:
     described = win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
         text, win32security.SDDL_REVISION_1
     )
-    # Unless the list bars it, Windows replaces its inherited entries with the folder's of today.
-    inheritance = (
-        win32security.PROTECTED_DACL_SECURITY_INFORMATION
-        if text.startswith("D:P")
-        else win32security.UNPROTECTED_DACL_SECURITY_INFORMATION
-    )
-    entries = described.GetSecurityDescriptorDacl()
-    win32security.SetNamedSecurityInfo(
-        path, win32security.SE_FILE_OBJECT, _DACL | inheritance, None, None, entries, None
-    )
+    # Windows drops the mark of a list that follows its folder's, unless it is also requested.
+    if described.GetSecurityDescriptorControl()[0] & _AUTO_INHERITED:
+        described.SetSecurityDescriptorControl(_AUTO_INHERIT_REQUESTED, _AUTO_INHERIT_REQUESTED)
+    win32security.SetFileSecurity(path, _DACL, described)
+
+
+def change_time(path: str) -> float:
+    """Return when a file was last written or renamed. Python's `st_ctime` is its birth time."""
+    with _os_errors(path):
+        handle = win32file.CreateFile(path, 0, _SHARE_ALL, None, win32file.OPEN_EXISTING, 0, None)
+        with closing(handle):
+            facts = win32file.GetFileInformationByHandleEx(handle, win32file.FileBasicInfo)
+    return float(facts["ChangeTime"].timestamp())
 
 
 def make_private(path: str) -> None:
@@ -163,3 +174,23 @@ def can_make_symbolic_links() -> bool:
         except OSError:
             return False
         return os.path.islink(link)
+
+
+@cache
+def has_long_paths() -> bool:
+    """Whether a path may be longer than 259 characters. By default it may not."""
+    ask = getattr(ctypes.WinDLL("ntdll"), "RtlAreLongPathsEnabled", None)
+    return ask is None or bool(ask() & 0xFF)
+
+
+def check_length(path: str, *, is_folder: bool) -> None:
+    """Raise for too long a path, which Windows itself would report as missing or malformed."""
+    if _units(os.path.basename(path)) > _LONGEST_NAME:
+        raise OSError(errno.ENAMETOOLONG, "The name is too long", path)
+    if _units(path) > (_LONGEST_FOLDER if is_folder else _LONGEST_FILE) and not has_long_paths():
+        why = "The path is too long, unless LongPathsEnabled is set in Windows"
+        raise OSError(errno.ENAMETOOLONG, why, path)
+
+
+def _units(text: str) -> int:
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2

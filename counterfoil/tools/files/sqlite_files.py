@@ -16,6 +16,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
+from counterfoil.support.held_files import remove
+
 HEADER = b"SQLite format 3\0"
 SIDE_ENDINGS = ("-wal", "-shm", "-journal")
 _BUSY_SECONDS = 5.0
@@ -100,4 +102,4 @@ def restore(saved: BinaryIO, path: str) -> None:
 def remove_side_files(path: str) -> None:
     for ending in SIDE_ENDINGS:
         with suppress(FileNotFoundError):
-            os.unlink(path + ending)
+            remove(path + ending)

@@ -17,6 +17,7 @@ from typing import BinaryIO
 
 from counterfoil.registry.contract import Blobs
 from counterfoil.registry.workspace import Workspace
+from counterfoil.support.held_files import remove_tree
 from counterfoil.support.paths import within
 from counterfoil.tools.files.extension import MAX_MERGE_BYTES, Forecast, Paths, View
 from counterfoil.tools.git_cli.entries import Entries
@@ -31,7 +32,7 @@ def sweep_scratch() -> None:
     for folder in Path(gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if time.time() - folder.lstat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                shutil.rmtree(folder)
+                remove_tree(folder)
 
 
 class Scratch:

@@ -83,7 +83,8 @@ class LoadedFiles:
         found: dict[str, Concern] = {}
         for top, path, is_link in self._touched(ops, subjects):
             if (why := self._concern_for(path, top, is_link)) and why[0] not in found:
-                name = clip(os.path.relpath(path, self._workspace.root_of(path) or path), 200)
+                inside = os.path.relpath(path, self._workspace.root_of(path) or path)
+                name = clip(inside.replace(os.sep, "/"), 200)
                 reason = encodable(f"it changes {name}, which {why[1]}")
                 found[why[0]] = Concern(why[0], reason, runs_code=True)
         return tuple(found.values())

@@ -29,7 +29,7 @@ def refuse_url(given: str) -> None:
     hint = "Give the path of a file in the allowed directories."
     if given.lower().startswith(("file:///", "file://localhost/")):
         path = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(given).path))
-        hint = f"Give the plain path: {clip(path, 500)}"
+        hint = f"Give the plain path: {clip(path.replace('/', os.sep), 500)}"
     raise Failure("invalid_arguments", f"{clip(given, 300)} is a URL, not a path.", hint=hint)
 
 
@@ -78,7 +78,7 @@ def _wrong_start(names: Sequence[str], roots: Sequence[str], view: View) -> str 
     first, *rest = names
     if first.startswith("~") and rest:
         return "Only ~/ stands for a home folder"
-    absolute = os.path.join(os.sep, *names)
+    absolute = os.path.join(os.path.splitdrive(roots[0])[0] + os.sep, *names)
     if any(within(absolute, root) and root.count(os.sep) > 1 for root in roots):
         return f"{absolute} is probably meant"
     for root in roots if rest else ():

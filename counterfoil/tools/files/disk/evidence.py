@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from counterfoil.registry.contract import Blobs, LostBlob, Outcome, Verdict
+from counterfoil.support.held_files import remove
 from counterfoil.support.paths import is_free_of_links
 from counterfoil.support.values import encodable
 from counterfoil.tools.files.diffs import saved_contents
-from counterfoil.tools.files.disk import respelling, swaps
+from counterfoil.tools.files.disk import respelling
 from counterfoil.tools.files.merging.three_way import MAX_MERGE_BYTES, Unmergeable, merge
 from counterfoil.tools.files.nodes import Node, has_contents, node_at, same_contents
 from counterfoil.tools.files.script import Op, Script
@@ -220,14 +221,14 @@ def remove_scratch_files(script: Script) -> list[str]:
     for index, op in enumerate(script.ops):
         # Check first, because a read-only volume refuses to remove even a missing file.
         if op.after is not None and (built := node_at(scratch := script.scratch(index))):
-            (swaps.remove_folder if built.kind == "folder" else swaps.discard)(scratch)
+            remove(scratch, os.rmdir if built.kind == "folder" else None)
         if found := node_at(aside := script.aside(index)):
             if op.source is not None:
                 if not respelling.take_back(op, aside):
                     message = f"{op.source} exists again. The earlier one is {aside}."
                     staying.append(encodable(message))
             elif has_contents(aside, found, op.before) or has_contents(aside, found, op.after):
-                swaps.discard(aside)
+                remove(aside)
             else:
                 message = f"Another program saved {op.path} at that moment. Its version is {aside}."
                 staying.append(encodable(message))

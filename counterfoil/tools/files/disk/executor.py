@@ -11,7 +11,7 @@ from itertools import groupby
 from counterfoil.registry.contract import Blobs, LostBlob, Outcome, Verdict
 from counterfoil.support import tracing
 from counterfoil.support.durable import BINARY, CHUNK_BYTES, copy_sparsely, write_all
-from counterfoil.support.held_files import open_patiently
+from counterfoil.support.held_files import open_patiently, remove
 from counterfoil.support.paths import is_free_of_links, is_link
 from counterfoil.support.values import counted, encodable
 from counterfoil.tools.files import sqlite_files, syscalls
@@ -186,7 +186,7 @@ class _Job:
             self._move(index, op.source)
             is_displaced, aside = self._makes_way(index - 1), self.script.aside(index - 1)
         elif op.after is None and op.before is not None and op.before.kind == "folder":
-            swaps.remove_folder(op.path)
+            remove(op.path, os.rmdir)
         elif op.after is None:
             swaps.set_aside(op, aside, checked)
             is_displaced = not self._makes_way(index)
@@ -204,7 +204,7 @@ class _Job:
         self._applied_ops = index + 1
         self._syncer.renamed(op.path)
         if is_displaced:
-            swaps.discard(aside)
+            remove(aside)
 
     def _makes_way(self, index: int) -> bool:
         """Whether an op removes a file or a link so that the next op can move something there."""

@@ -7,12 +7,9 @@ old version nor the new one is someone's save.
 
 import errno
 import os
-import stat
-import sys
 from contextlib import suppress
 
 from counterfoil.support.held_files import patiently
-from counterfoil.support.paths import is_link
 from counterfoil.tools.files import syscalls
 from counterfoil.tools.files.nodes import Node, has_contents, node_at, same_stamp
 from counterfoil.tools.files.script import Op
@@ -63,22 +60,6 @@ def set_aside(op: Op, aside: str, checked: Node | None) -> None:
         with suppress(FileExistsError):
             syscalls.rename_to_free_name(aside, op.path)
         raise just_changed(op.path)
-
-
-def discard(path: str) -> None:
-    _make_removable(path)
-    patiently(os.unlink, path)
-
-
-def remove_folder(path: str) -> None:
-    _make_removable(path)
-    patiently(os.rmdir, path)
-
-
-def _make_removable(path: str) -> None:
-    # Windows refuses to remove what is read-only, as git's objects and folders with an icon are.
-    if sys.platform == "win32" and not os.lstat(path).st_mode & stat.S_IWRITE and not is_link(path):
-        os.chmod(path, stat.S_IWRITE)
 
 
 def _is_expected(op: Op, aside: str, checked: Node | None) -> bool:

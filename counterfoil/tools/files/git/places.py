@@ -39,7 +39,9 @@ class GitPlaces:
 
     @cached_property
     def home(self) -> str:
-        return self._real_path(os.path.abspath(os.path.expanduser("~")))
+        # On Windows git heeds HOME, and Python does not.
+        home = self._environment.get("HOME") or os.path.expanduser("~")
+        return self._real_path(os.path.abspath(home))
 
     def existing_names(self, folder: str, names: Iterable[str]) -> Iterator[str]:
         """Yield those of the names that exist in a folder, or nothing if it cannot be read."""
@@ -116,7 +118,9 @@ class GitPlaces:
                 section, key = header.lower() or section, key.lower()
                 if key not in (b"hookspath", b"path"):
                     continue
-                value = os.path.expanduser(os.fsdecode(_QUOTING.sub(rb"\1", written.strip())))
+                value = os.fsdecode(_QUOTING.sub(rb"\1", written.strip()))
+                is_at_home = value.startswith("~/")
+                value = self.home + value[1:] if is_at_home else os.path.expanduser(value)
                 if value and key == b"hookspath":
                     hooks.append(value)
                 elif value and section.startswith(b"include") and len(configs) < _MAX_CONFIGS:

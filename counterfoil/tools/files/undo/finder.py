@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from counterfoil.support.paths import is_folder, is_free_of_links
 from counterfoil.tools.files.access.paths import Paths
-from counterfoil.tools.files.nodes import Node
+from counterfoil.tools.files.nodes import Node, last_changed
 from counterfoil.tools.files.text.similarity import COMPARED_BYTES, worded_lines
 
 MAX_SEARCHED_ENTRIES = 200_000
@@ -105,8 +105,7 @@ class Finder:
                     self._folders[item.inode()].append(item.path)
                 elif item.is_file(follow_symlinks=False):
                     info = item.stat(follow_symlinks=False)
-                    # On Windows `st_ctime` is the birth time, which a rename does not change.
-                    if (changed_at := max(info.st_ctime, info.st_mtime)) >= self._since:
+                    if (changed_at := last_changed(item.path, info, self._since)) >= self._since:
                         self._files[info.st_size].append((item.path, changed_at))
 
     def _walk(self, near: str) -> Iterator[os.DirEntry[str]]:
