@@ -12,7 +12,7 @@ import pytest
 import zstandard
 
 from counterfoil.engine.api import Api
-from tests.harness.crashing import every_crash, needs_signals
+from tests.harness.crashing import every_crash
 from tests.harness.rig import writing
 
 SECRET = "hunter2-9f8e7d6c5b4a"
@@ -132,7 +132,6 @@ async def forget_the_key(engine):
     await contents.forget(found.subject, found.basis)
 
 
-@needs_signals
 @pytest.mark.slow
 @pytest.mark.on_sqlite
 def test_a_kill_anywhere_is_finished_by_repeating(tmp_path):

@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 from counterfoil.engine.api import Api
-from tests.harness.crashing import every_crash, needs_signals
+from tests.harness.crashing import every_crash
 from tests.harness.repositories import Person, set_up_git
 
 
@@ -144,7 +144,6 @@ async def restore_the_file(engine):
     await contents.restore(path, first.id, (await contents.preview_restore(path, first.id)).basis)
 
 
-@needs_signals
 @pytest.mark.slow
 @pytest.mark.parametrize("is_deleted", [False, True])
 def test_a_kill_anywhere_is_finished_by_repeating_and_loses_no_edit(tmp_path, is_deleted):

@@ -9,10 +9,13 @@ from functools import partial
 
 import pytest
 
-from tests.harness.hooked import picture, shell
+from tests.harness.hooked import picture
+from tests.harness.platforms import needs
 from tests.harness.processes import PROGRAM
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Needs sh and POSIX signals.")
+
+def python(script):
+    return sys.executable, "-I", "-S", "-c", script
 
 
 def start(rig, *words, folder=".", **options):
@@ -23,15 +26,19 @@ def start(rig, *words, folder=".", **options):
 
 
 def test_the_command_keeps_its_streams_and_status_and_the_whole_repository_is_watched(rig):
-    shell(rig.root, "git init -q; mkdir sub; echo 1 > top")
+    rig.put(".git/objects/ab/" + "c" * 38, "").chmod(0o444)
+    rig.put("sub/kept", ""), rig.put("top 日本", "1")
     before = picture(rig.root)
-    running = start(rig, "sh", "-c", "rm ../top; tee copy; exit 7", folder="sub")
+    script = "import os, sys; os.remove('../top 日本'); text = input()\n"
+    script += "open('copy', 'w').write(text); print(text, end=''); sys.exit(7)"
+    running = start(rig, *python(script), folder="sub")
     output, errors = running.communicate("typed")
     assert (running.returncode, output) == (7, "typed") and "2 changes recorded" in errors
     rig.cli(*errors.partition("To undo: counterfoil ")[2].split(), "--yes")
     assert picture(rig.root) == before
 
 
+@needs("POSIX signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_command_and_its_work_is_still_recorded(rig, number):
     # Tests that are started in the background have SIGINT ignored, and would pass that on.
@@ -50,7 +57,7 @@ def test_a_signal_ends_the_command_and_its_work_is_still_recorded(rig, number):
 
 def test_a_missing_program_has_the_shells_status(rig):
     running = start(rig, "no-such-program")
-    assert "no-such-program: No such file" in running.communicate()[1]
+    assert "counterfoil: no-such-program: " in running.communicate()[1]
     assert running.returncode == 127
 
 
@@ -63,9 +70,17 @@ def test_what_it_leaves_running_is_declared(rig):
 @pytest.mark.parametrize("obstacle", ["too large", "paused"])
 def test_it_does_not_run_what_it_could_not_undo_or_may_not_run(rig, obstacle):
     rig.configure("[capture]\nmax_entries = 2\n" if obstacle == "too large" else "")
-    shell(rig.root, "touch a b c")
+    for name in "abc":
+        rig.put(name, "")
     if obstacle == "paused":
         rig.cli("pause")
-    words = ("--config", rig.config, "run", "--root", rig.root, "rm", rig.root / "a")
+    words = (
+        "--config",
+        rig.config,
+        "run",
+        "--root",
+        rig.root,
+        *python(f"import os; os.remove({str(rig.root / 'a')!r})"),
+    )
     rig.cli(*words, exits=3 if obstacle == "paused" else 1)
     assert (rig.root / "a").exists()

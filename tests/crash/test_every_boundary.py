@@ -10,6 +10,8 @@ from counterfoil.engine.api import Api
 from counterfoil.ledger.payloads import INLINE_BYTES
 from tests.harness.aftermath import assert_settled, exactly, states
 from tests.harness.crashing import END, every_crash
+from tests.harness.platforms import has
+from tests.harness.trees import set_time
 
 pytestmark = pytest.mark.slow
 
@@ -28,9 +30,10 @@ def plant(rig):
     os.link(rig.put("linked.txt", lines("old", 2000)), rig.root / "twin.txt")
     rig.put("tree/run.sh", "#!/bin/sh\n").chmod(0o755)
     (rig.root / "tree/empty").mkdir(mode=0o750)
-    (rig.root / "tree/link").symlink_to("run.sh")
+    if has("symbolic links"):
+        (rig.root / "tree/link").symlink_to("run.sh")
     for number, path in enumerate(rig.root.rglob("*")):
-        os.utime(path, ns=(LONG_AGO_NS + number,) * 2, follow_symlinks=False)
+        set_time(path, LONG_AGO_NS + number)
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,12 @@ WORK = {
     "move over": call(
         "move_file", "before rename", source="a.txt", destination="b.txt", overwrite=True
     ),
-    "copy tree": call("copy_path", "before symlink", source="tree", destination="copy"),
+    "copy tree": call(
+        "copy_path",
+        "before symlink" if has("symbolic links") else "before mkdir",
+        source="tree",
+        destination="copy",
+    ),
     "delete tree": call("delete_path", "before rmdir", path="tree", recursive=True),
     "delete one name": call("delete_path", "before unlink", path="twin.txt"),
     "large payload": call(

@@ -5,10 +5,7 @@ import os
 import pytest
 
 from tests.harness.aftermath import assert_settled, exactly, states
-from tests.harness.crashing import needs_signals
 from tests.harness.held_server import held_server
-
-pytestmark = needs_signals
 
 OLD, NEW = "old row\n" * 1_000_000, "new row\n" * 1_000_000
 

@@ -3,7 +3,7 @@
     for crash in every_crash(tmp_path, arrange, scenario):
         crash.rig.roll_back(...)
 
-A child process sends itself SIGKILL at the Nth of its `Boundaries`, or when the scenario has
+A child process kills itself at the Nth of its `Boundaries`, or when the scenario has
 returned.
 
 SIGKILL keeps what the kernel has cached, so this does not model a power cut, and a point before

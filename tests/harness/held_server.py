@@ -1,8 +1,8 @@
 """The real command, held at one system call so that a test can act in the middle of a write.
 
-    python held_server.py DESCRIPTOR before|within|after write|replace FOLDER serve ...
+    python held_server.py PORT before|within|after write|replace FOLDER serve ...
 
-The first such call on a file in the folder sends a byte to the socket DESCRIPTOR, and waits for
+The first such call on a file in the folder sends a byte to PORT on loopback, and waits for
 one in return. `within` writes half of the data first. `replace` stands for all the calls that give
 a finished file its name.
 """
@@ -21,12 +21,12 @@ def held_server(rig, moment, call):
     """Yields a `Wire` and a `Hold`."""
     from tests.harness.processes import PATIENCE_SECONDS, Wire, serve_command
 
-    ours, theirs = socket.socketpair()
-    ours.settimeout(PATIENCE_SECONDS)
-    program = [sys.executable, __file__, str(theirs.fileno()), moment, call, str(rig.root)]
-    with ours, theirs, Wire(serve_command(rig, program), pass_fds=[theirs.fileno()]) as wire:
-        theirs.close()
-        yield wire, Hold(ours)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = str(listener.getsockname()[1])
+        program = [sys.executable, __file__, port, moment, call, str(rig.root)]
+        with Wire(serve_command(rig, program)) as wire, listener.accept()[0] as line:
+            line.settimeout(PATIENCE_SECONDS)
+            yield wire, Hold(line)
 
 
 class Hold:
@@ -68,5 +68,5 @@ def _hold_at(line, moment, call, folder):
 
 
 if __name__ == "__main__":
-    _hold_at(socket.socket(fileno=int(sys.argv[1])), *sys.argv[2:5])
+    _hold_at(socket.create_connection(("127.0.0.1", int(sys.argv[1]))), *sys.argv[2:5])
     main(sys.argv[5:])

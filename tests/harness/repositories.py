@@ -45,6 +45,7 @@ class Person:
         return person
 
     def git(self, *words, exits=(0,)):
+        require("git")
         done = subprocess.run(
             ["git", *map(str, words)], cwd=self.top, capture_output=True, stdin=subprocess.DEVNULL
         )

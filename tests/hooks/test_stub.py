@@ -7,15 +7,14 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
+import psutil
 import pytest
 
-from counterfoil.clients.hook_files import hook_words
+from counterfoil.clients.hook_files import command_line, hook_words
 from counterfoil.clients.hook_trial import stop_residents
 from counterfoil.hooks import stub
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Finds the process in /proc.")
+from tests.harness.platforms import needs
 
 
 @pytest.fixture
@@ -35,16 +34,30 @@ def hook(rig):
 
 
 def residents(rig):
-    found = []
-    for line in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            words = line.read_text(errors="replace").split("\0")
-        except OSError:
-            continue
-        found += [int(line.parent.name)] * ("--resident" in words and str(rig.state) in words)
-    return found
+    lines = {each.pid: each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"])}
+    return [pid for pid, words in lines.items() if {"--resident", str(rig.state)} <= set(words)]
 
 
+def test_through_a_shell_it_records_a_command_whatever_the_folders_are_called(rig, hook):
+    rig.state, rig.root = rig.folder / "R&D (état)", rig.folder / "my 日本"
+    rig.put("é", "1")
+    line = command_line(
+        hook_words("claude-code", str(rig.state), rig.config and str(rig.config), [])
+    )
+    call = {"tool_name": "Bash", "tool_input": {"command": "rm é"}, "tool_use_id": "1"}
+    variables = {**os.environ, "CLAUDE_PROJECT_DIR": str(rig.root)}
+    for name in ("PreToolUse", "PostToolUse"):
+        event = json.dumps({"hook_event_name": name, "session_id": "s", **call}, ensure_ascii=False)
+        ran = subprocess.run(
+            line, shell=True, input=event.encode(), env=variables, capture_output=True
+        )
+        assert (ran.returncode, ran.stdout, ran.stderr) == (0, b"{}", b"")
+        (rig.root / "é").unlink(missing_ok=True)
+    rig.cli("rollback", "last", "--uncertain", "--yes")
+    assert rig.text("é") == "1"
+
+
+@needs("pipes and sockets with a path")
 def test_it_outlives_a_killed_resident_and_imports_nothing_from_the_project(rig, hook):
     rig.put("a", "1")
     for name in ("json.py", "counterfoil/__init__.py", "sitecustomize.py"):
@@ -81,6 +94,7 @@ def test_a_state_folder_that_cannot_be_made_stops_no_call(rig, hook):
     assert list(hook("PreToolUse")) == ["systemMessage"]
 
 
+@needs("pipes and sockets with a path")
 def test_a_resident_that_hangs_is_not_waited_for(rig, hook, monkeypatch, capfdbinary):
     (rig.state / "hooks").mkdir(parents=True)
     monkeypatch.chdir(rig.state / "hooks")

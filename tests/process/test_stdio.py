@@ -15,10 +15,6 @@ from tests.harness.crashing import needs_signals
 from tests.harness.held_server import held_server
 from tests.harness.processes import PATIENCE_SECONDS, Wire, serve_command
 
-needs_passed_sockets = pytest.mark.skipif(
-    sys.platform == "win32", reason="A child cannot be handed a socket by its number."
-)
-
 # The real command, with a backend that talks as a careless library would.
 TALKATIVE = """
 import os, subprocess, sys
@@ -88,7 +84,6 @@ def recorded_states(rig):
         return [state for (state,) in ledger.execute("SELECT state FROM effects")]
 
 
-@needs_passed_sockets
 @pytest.mark.parametrize("closed", [("stdin",), ("stdout",), ("stdin", "stdout")], ids="+".join)
 def test_a_client_that_leaves_mid_write_does_not_part_the_effect_from_its_receipt(rig, closed):
     with held_server(rig, "before", "replace") as (server, hold):

@@ -13,6 +13,7 @@ import pytest
 
 from counterfoil.ledger.payload_writer import PayloadWriter
 from counterfoil.tools.files import syscalls
+from tests.harness.platforms import needs
 from tests.harness.trees import snapshot
 from tests.tools.files.scenes import recover
 
@@ -231,6 +232,7 @@ def test_mode_owner_links_and_attributes_survive_an_edit_and_its_undo(rig):
     assert metadata() == before
 
 
+@needs("POSIX modes")
 def test_no_temporary_file_is_more_readable_than_its_target(rig, monkeypatch):
     rig.put("secret", "old\n").chmod(0o600)
     modes, write = [], os.write

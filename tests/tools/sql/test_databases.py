@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.harness.databases import Sqlite, statement
+from tests.harness.platforms import has
 from tests.harness.processes import PROGRAM, Wire
 
 TABLE = "CREATE TABLE t (n int); INSERT INTO t VALUES (1)"
@@ -12,7 +13,8 @@ TABLE = "CREATE TABLE t (n int); INSERT INTO t VALUES (1)"
 
 def test_files_on_the_command_line_are_served_and_rolled_back_with_no_flags(rig):
     (rig.folder / "old").mkdir()
-    one, two = Sqlite(rig.folder / "my shop?.db"), Sqlite(rig.folder / "old/my shop?.sqlite3")
+    name = "my shop?" if has("names that Windows forbids") else "my shop#"
+    one, two = Sqlite(rig.folder / f"{name}.db"), Sqlite(rig.folder / f"old/{name}.sqlite3")
     one.run(TABLE)
     two.run(TABLE)
     flags = ("--sqlite", one.path, "--sqlite", two.path, "--state", rig.state)

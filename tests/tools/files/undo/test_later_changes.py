@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.harness.copies import DAY
+from tests.harness.platforms import needs
 from tests.harness.rig import writing
 from tests.harness.trees import snapshot
 from tests.tools.files.scenes import recover
@@ -83,6 +84,7 @@ def test_a_deleted_file_is_not_mistaken_for_its_sibling_or_a_bundle_that_holds_i
     assert os.listdir(rig.root) == ["bundle"]
 
 
+@needs("folder ids that are not reused")
 def test_a_deleted_folder_is_not_mistaken_for_a_new_one_or_a_file_for_its_twin(rig):
     rig.put("out/mine", "mine")
     run = rig.commit(writing("out/a", PROSE), writing("twin/a", PROSE))["run"]
@@ -151,6 +153,7 @@ def test_a_folder_that_the_agent_emptied_and_a_person_tidied_away_comes_back_as_
     assert snapshot(rig.root) == before
 
 
+@needs("POSIX modes")
 def test_nothing_is_restored_unasked_into_a_folder_that_has_left_the_roots(rig):
     for name in "ab":
         rig.put(f"private/{name}", name).parent.chmod(0o700)
@@ -222,6 +225,7 @@ def test_what_a_person_saved_over_a_moved_file_is_not_renamed_unasked(rig, moved
     assert ((rig.root / "new").read_bytes(), rig.text("logo")) == (data, "old logo")
 
 
+@needs("folder ids that are not reused")
 def test_a_persons_folder_in_the_place_of_a_moved_one_is_not_renamed(rig):
     rig.put("old/a", "a")
     run = move(rig, "old", "new")["run"]

@@ -13,6 +13,7 @@ import pytest
 
 from counterfoil.ledger.sqlite import FILE_NAME
 from counterfoil.tools.files import syscalls
+from tests.harness.platforms import needs
 from tests.harness.trees import snapshot
 from tests.tools.files.scenes import recover, twins
 
@@ -97,6 +98,7 @@ def test_what_a_person_has_already_taken_back_counts_as_undone(rig):
     assert snapshot(rig.root, times=True) == before
 
 
+@needs("POSIX modes")
 def test_a_later_change_of_mode_is_kept(rig):
     path = rig.put("a.sh", "old")
     run = rig.write("a.sh", "new")["run"]

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from counterfoil.tools.files import last_seen
+from tests.harness.platforms import needs
 from tests.harness.rig import step, writing
 from tests.harness.trees import snapshot
 from tests.tools.files.scenes import recover
@@ -204,7 +205,7 @@ def test_only_the_latest_reads_are_remembered(rig, monkeypatch):
         "~someone/new.txt",
         "$HOME/new.txt",
         "%USERPROFILE%/new.txt",
-        "src\\new.txt",
+        pytest.param("src\\new.txt", marks=needs("names that Windows forbids")),
         '"src/new.txt"',
         "src/new.txt\n",
         " src/new.txt",
@@ -218,7 +219,10 @@ def test_only_the_latest_reads_are_remembered(rig, monkeypatch):
 )
 def test_a_path_that_nobody_would_mean_creates_nothing(rig, path):
     rig.put("src/my notes.txt", "mine")
-    before, path = snapshot(rig.root), path.format(root=rig.root, rootless=str(rig.root)[1:])
+    before, path = (
+        snapshot(rig.root),
+        path.format(root=rig.root, rootless=str(rig.root)[len(rig.root.anchor) :]),
+    )
     for tool, arguments in (
         ("write_file", {"path": path, "content": "x"}),
         ("create_directory", {"path": path}),
@@ -242,7 +246,15 @@ def test_a_second_root_is_not_made_again_inside_the_first(rig):
 
 
 @pytest.mark.parametrize(
-    "path", ["routes/$id/[...x].tsx", "project/__init__.py", "~$a.txt", "./$HOME/a", "odd /a", "5%"]
+    "path",
+    [
+        "routes/$id/[...x].tsx",
+        "project/__init__.py",
+        "~$a.txt",
+        "./$HOME/a",
+        pytest.param("odd /a", marks=needs("names that Windows forbids")),
+        "5%",
+    ],
 )
 def test_unusual_names_that_can_be_meant_are_written(rig, path):
     (rig.root / "odd ").mkdir()

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.harness.platforms import needs, require
 from tests.harness.trees import snapshot
 from tests.tools.files.scenes import recover
 
@@ -21,7 +22,9 @@ from tests.tools.files.scenes import recover
         ("write_file", {"path": "x" * 300, "content": ""}),
         ("write_file", {"path": "new/" + "x" * 300, "content": ""}),
         ("create_directory", {"path": "x/" * 2040}),
-        ("create_directory", {"path": f"{'x' * 99}/" * 40 + "x" * 90}),
+        pytest.param(
+            "create_directory", {"path": f"{'x' * 99}/" * 40 + "x" * 90}, marks=needs("Linux")
+        ),
         ("write_file", {"path": "b", "content": "x", "encoding": "base64"}),
         ("write_file", {"path": "b", "content": "é" * 99, "encoding": "idna"}),
         ("create_directory", {"path": "a.txt"}),
@@ -35,13 +38,19 @@ from tests.tools.files.scenes import recover
 def test_an_impossible_write_is_refused_before_it_is_recorded(rig, tool, arguments):
     rig.put("a.txt", "a")
     (rig.root / "folder").mkdir()
-    (rig.root / "loop").symlink_to("loop")
-    os.mkfifo(rig.root / "folder/pipe")
+    if arguments.get("path") == "loop":
+        (rig.root / "loop").symlink_to("loop")
+    elif arguments.get("path") == "folder/pipe":
+        require("pipes and sockets with a path")
+        os.mkfifo(rig.root / "folder/pipe")
+    rig.put("folder/b.txt", "b")
+    before = sorted(os.listdir(rig.root))
     assert rig.refused(tool, **arguments).code == "invalid_arguments"
-    assert sorted(os.listdir(rig.root)) == ["a.txt", "folder", "loop"]
+    assert sorted(os.listdir(rig.root)) == before
     assert rig.call("list_effects")["effects"] == []
 
 
+@needs("pipes and sockets with a path")
 def test_a_folder_that_holds_a_pipe_is_not_deleted(rig):
     rig.put("folder/a.txt", "a")
     os.mkfifo(rig.root / "folder/pipe")
