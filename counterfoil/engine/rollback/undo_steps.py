@@ -111,7 +111,7 @@ def _as_declared_today(
 
 def expiry_failure(effect: Effect) -> Failure:
     """Return the error for an effect whose undo data has been pruned."""
-    return Failure("expired", f"The undo data of {effect.id} has expired, and has been pruned.")
+    return Failure("expired", f"The undo data of {effect.id} has expired, or was forgotten.")
 
 
 def _unknown_outcome(effect: Effect) -> Conflict:

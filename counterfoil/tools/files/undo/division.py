@@ -47,8 +47,9 @@ class Division:
                 new + key[len(old) :] if f"{key}/".startswith(f"{old}/") else key for key in keys
             }
 
-        kept, forced, named = map(follow, (self.chosen.kept, self.chosen.forced, self.chosen.named))
-        chosen = self.chosen._replace(kept=kept, forced=forced, named=named)
+        chosen = self.chosen._replace(
+            kept=follow(self.chosen.kept), named=follow(self.chosen.named)
+        )
         return Division(self._paths, self.done.relocated({folder: place}), chosen)
 
     def _note_earlier_undos(self) -> None:
