@@ -102,6 +102,7 @@ def test_what_is_only_formatting(suffix, one, other):
         ("js", "x = c ? 'a' : b", "x = c ? a : b"),
         ("ts", "x = f<T>(a * b) + c", "x = f<T>(a) * b + c"),
         ("ts", "type A = (keyof B)[]", "type A = keyof B[]"),
+        ("ts", "x = (a as B) | c", "x = a as B | c"),
         ("js", "return a", "return\na"),
         ("js", "a\n++b", "a++\nb"),
         ("js", "a;\n(b)", "a\n(b)"),

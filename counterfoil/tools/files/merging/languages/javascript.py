@@ -41,7 +41,7 @@ _STARTS_STATEMENT = re.compile(r"""(?!(?:in|of|instanceof|as|satisfies|extends)$
 _QUOTED_KEY = re.compile(r'""(?:[A-Za-z_$][\w$]*|0|[1-9]\d{0,8})')
 _HEADERS = ("if", "for", "while", "with")
 _CHAINING = (
-    *("?? ||", "&&", "|", "^", "&", "== != === !==", "< > <= >= in instanceof as satisfies"),
+    *("?? ||", "&&", "|", "^", "&", "== != === !==", "< > <= >= in instanceof"),
     *("<< >> >>>", "+ -", "* / %"),
 )
 _CHOOSING = "? : => = += -= *= /= %= **= <<= >>= >>>= &= |= ^= &&= ||= ??="
