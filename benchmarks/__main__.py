@@ -46,6 +46,7 @@ GROUPS = {
     "replies": replies.measure,
     "sqlite": sql.measure_sqlite,
     "postgres": sql.measure_postgres,
+    "migrations": sql.measure_migrations,
     "team": team.measure,
 }
 

@@ -22,9 +22,10 @@ BULK = {
 
 
 @contextmanager
-def serving(folder, db, **options):
+def serving(folder, db, settings="", **options):
     folder.mkdir()
-    (folder / "config.toml").write_text(f"[databases.shop]\nurl = '{db.url}'\ntimeout = '5m'")
+    database = f"[databases.shop]\nurl = '{db.url}'\ntimeout = '5m'"
+    (folder / "config.toml").write_text(f"{database}\n{settings}")
     with counterfoil(folder, **options) as server:
         yield server
 
@@ -175,6 +176,44 @@ def _against_the_release(folder, db):
         plain = median(timed(connection.execute, sql, [row])[0] for row in range(1, CALLS + 1))
     yield Figure.ratio("PostgreSQL, one-row update / in version 0.1.0", now, then, 0.5)
     yield Figure.ratio("The same / the plain statement", now, plain)
+
+
+def measure_migrations(folder):
+    yield from _dropped_column(folder / "sqlite", _filled(folder / "column.db", ROWS, 32), "SQLite")
+    with postgres.serving(durable=True) as database, database.database() as name:
+        db = Postgres(database, name)
+        db.run(TABLE)
+        db.run(f"INSERT INTO t SELECT i, i, md5(i::text) FROM generate_series(1, {ROWS}) i")
+        yield from _dropped_column(folder / "postgres", db, "PostgreSQL")
+
+
+def _dropped_column(folder, db, name):
+    """A column is dropped and restored, against a copy of it through the server and without."""
+    copy, rounds = "CREATE TABLE copy AS SELECT id, name FROM t", []
+    original = db.rows("SELECT id, name FROM t ORDER BY id")
+
+    def drop_and_restore():
+        run = server.call("begin_run", goal="Drop a column")["run"]
+        done = server.call("sql_execute", sql="ALTER TABLE t DROP COLUMN name", run=run)
+        assert (done["status"], done["class"]) == ("applied", "reversible")
+        carry_out(server, server.call("plan_rollback", target=run)["plan"])
+
+    allowed = "[[policy]]\ntool = 'sql_execute'\nthen = 'allow'"
+    with serving(folder, db, settings=allowed) as server:
+        for _ in range(3):
+            plain, _ = timed(db.run, copy)
+            db.run("DROP TABLE copy")
+            served, _ = timed(server.call, "sql_execute", sql=copy)
+            db.run("DROP TABLE copy")
+            rounds.append((plain, served, timed(drop_and_restore)[0]))
+            db.run("VACUUM")
+        peak = peak_mebibytes(server)
+    assert db.rows("SELECT id, name FROM t ORDER BY id") == original
+    plain, served, both = map(median, zip(*rounds, strict=True))
+    title = f"{name}, dropping and restoring a column of {ROWS:,} rows"
+    yield Figure.ratio(f"{title} / copying it with `sql_execute`", both, served, 5)
+    yield Figure.ratio("The same / copying it without Counterfoil", both, plain, 5)
+    yield Figure("Peak resident during those", peak, " MiB", 300)
 
 
 def _previews(server, db):

@@ -19,6 +19,27 @@ class Database:
     def execute(self, sql, params=None, **more):
         return self.rig.call("sql_execute", sql=sql, params=params, **more)
 
+    def migrate(self, sql, **more):
+        """Run it, with a person's yes if it asks for one. `asked` has the reasons."""
+        done = self.execute(sql, **more)
+        if done["status"] == "awaiting_approval":
+            self.rig.approve(done["draft"])
+        return {**done, "asked": " ".join(done.get("approval_reasons") or ())}
+
+    def state(self):
+        """The schema and the rows, whatever the order of a table's columns on PostgreSQL."""
+        rows = {}
+        with closing(self.connect()) as connection:
+            for name in sorted(self.tables()):
+                cursor = connection.execute(f'SELECT * FROM "{name}"')
+                names = [column[0] for column in cursor.description]
+                cells = (sorted(zip(names, map(repr, row), strict=True)) for row in cursor)
+                rows[name] = sorted(cells)
+        schema = self.schema()
+        if self.engine == "postgresql":
+            schema = sorted(line.rstrip(",") for line in schema)
+        return schema, rows
+
     def query(self, sql, params=None, **more):
         return self.rig.call("sql_query", sql=sql, params=params, **more)["rows"]
 
@@ -60,6 +81,12 @@ class Sqlite(Database):
         connection = sqlite3.connect(self.path, isolation_level=None, timeout=2)
         connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = OFF")
         return connection
+
+    def clear(self):
+        views = self.rows("SELECT name FROM sqlite_schema WHERE type = 'view'")
+        drops = [f"DROP VIEW {name}" for (name,) in views]
+        drops += [f"DROP TABLE {name}" for name in self.tables()]
+        self.run(";".join(("PRAGMA foreign_keys = OFF", *drops)))
 
     def run(self, script):
         with closing(self.connect()) as connection:
@@ -106,6 +133,9 @@ class Postgres(Database):
 
         url = self.server.url(self.name)
         return psycopg.connect(url, autocommit=True, options="-c lock_timeout=2s")
+
+    def clear(self):
+        self.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
 
     def run(self, script):
         with self.connect() as connection:

@@ -8,13 +8,14 @@ import os
 import sqlite3
 import subprocess
 import tarfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from counterfoil.ledger import upgrades
 from tests.harness.copies import KB, large_bytes
+from tests.harness.databases import Postgres, Sqlite
 from tests.harness.outbox import SITE, eventually
 from tests.harness.processes import PROGRAM, Wire, serve_command
 from tests.harness.rig import writing
@@ -174,3 +175,31 @@ def test_a_plan_of_format_1_that_undoes_anothers_work_still_needs_a_person(rig, 
     waiting = rig.call("rollback", plan=plan)
     assert waiting["approval_reasons"] == ["it undoes another caller's work"]
     assert (waiting["status"], rig.text("a")) == ("awaiting_approval", "1")
+
+
+@pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def test_migrations_that_the_release_recorded_are_undone_and_redone(rig, released, engine, request):
+    with ExitStack() as stack:
+        db = Sqlite(rig.folder / "shop.db")
+        if engine == "postgresql":
+            server = request.getfixturevalue("postgres_server")
+            db = Postgres(server, stack.enter_context(server.database()))
+        db.attach(rig).run(
+            "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1);"
+            "CREATE TABLE notes (body text); INSERT INTO notes VALUES ('x')"
+        )
+        before = db.state()
+        with old_server(rig, released, "--config", str(rig.config)) as old:
+            for sql in (
+                "CREATE TABLE copy AS SELECT * FROM users",
+                "ALTER TABLE users ADD age int DEFAULT 3",
+                "CREATE INDEX by_age ON users (age)",
+                "ALTER TABLE users RENAME TO people",
+                "DROP TABLE notes",
+            ):
+                run = old.call("sql_execute", sql=sql)["run"]
+        after = db.state()
+        for state in (before, after, before):
+            run = rig.cli_json("rollback", run, "--yes")["run"]
+            assert db.state() == state
+        rig.restart()

@@ -1,7 +1,7 @@
 """Asking for approval again when an unchecked step turns out to need it for a new reason.
 
-An unchecked step is prepared only during the commit. An approval that was given before that covers
-only the reason that the preview showed.
+An unchecked step is prepared only during the commit, as is one whose preview was only a forecast.
+An approval that was given before that covers only the reason that the preview showed.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from counterfoil.engine.policy.evaluation import ApprovalNeed
 from counterfoil.ledger.proposals import MidCommitHold
 from counterfoil.ledger.steps import DraftStep
 from counterfoil.ledger.transactions import LedgerTransaction
+from counterfoil.registry.contract import ANY_BASIS
 from counterfoil.support.values import clip, fingerprint
 
 
@@ -53,7 +54,7 @@ def hold_for_new_reasons(
     """
     assert work.proposal is not None
     for (stored, step), case in zip(pairs, work.calls, strict=True):
-        if step is None or not stored.unchecked:
+        if step is None or not (stored.unchecked or stored.basis.startswith(ANY_BASIS)):
             continue
         previewed = {concern.name for concern in case_of(stored, {}, None).concerns}
         is_new = "protected" in case.measures or not previewed.issuperset(case.change["concerns"])
@@ -67,7 +68,9 @@ def hold_for_new_reasons(
             continue
         basis = fingerprint([case.arguments, step.change.basis, case.change["concerns"]])
         shown = work.proposal.findings.get(str(stored.position))
-        if shown is None or shown["basis"] != basis:
+        # A call whose forecast was admitted is held for what it then turns out to do.
+        asked = () if stored.unchecked else approval_requests.need_of(work.proposal).reasons
+        if shown["basis"] != basis if shown else ruling.reason not in asked:
             summary = clip(step.change.summary, 300)
             finding = MidCommitHold(basis=basis, summary=summary, reason=ruling.reason)
             raise HeldForNewReason(need, stored.position, finding)

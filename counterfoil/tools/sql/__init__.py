@@ -5,21 +5,23 @@ engine applies it. A statement that is unsafe to try (it has side effects outsid
 or would block other sessions) is described by `forecasts` instead.
 
 Capture: the adapter reports each changed row's before-image and after-image (`rows`), and
-`migrations` compares the schema before and after DDL. The result is an `UndoRecord` (`record`),
-which the ledger stores before the COMMIT. If the COMMIT gets no reply, `commit_status` finds out
-what happened.
+`migrations` compares the schema before and after DDL. `script_run` does both for each of the groups
+into which `scripts` splits a call. The result is an `UndoRecord` (`record`), which the ledger
+stores before the COMMIT. If the COMMIT gets no reply, `commit_status` finds out what happened.
 
 Undo: `statement_undo` compares the saved images with the rows as they are now (`merge`), and has
 the adapter write back only what the statement changed. If some rows are kept or in conflict,
-`row_undo` undoes the others, and `row_groups` says which rows cannot be parted. `migration_undo`
-reverses DDL. An undo is captured like a statement, so it can be redone.
+`row_undo` undoes the others, and `row_groups` says which rows cannot be parted. `migrations`
+reverses DDL. `undo_run` records an undo like a statement, so it can be redone, and a `trial` is an
+undo that is discarded.
 
 The other files:
 
 - `databases`, `backend`, `definitions`, `reads`: configuration, the backend contract, the tools.
 - `adapter`: the interface that `sqlite/` and `postgres/` implement.
-- `tokens`, `statements`, `targets`, `lineage`: reading SQL text. `values`: cells as JSON.
-- `changes`, `losses`: what the engine and a person are told about a statement.
+- `tokens`, `statements`, `script_settings`, `targets`, `lineage`: reading SQL text.
+- `schema`: a schema and a change to it, as data. `values`: cells as JSON.
+- `changes`, `losses`, `holds`: what the engine and a person are told about a statement.
 - `basis`, `draft_dependencies`: when a draft is stale, and which of its steps need which.
 - `copy_sources`, `auto_columns`: facts recorded with a statement for its undo to check.
 """

@@ -10,12 +10,13 @@ from typing import NamedTuple, Protocol
 
 from pydantic import BaseModel
 
-from counterfoil.registry.contract import Outcome
+from counterfoil.registry.contract import Concern, Outcome
 from counterfoil.registry.findings import Finding
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.rows import Captured, Row, RowChange, RowidChange, Table
+from counterfoil.tools.sql.schema.editor import SchemaEditor
 from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.tokens import Dialect
 
@@ -77,16 +78,22 @@ class RetryTransaction(Exception):
     """
 
 
+class LockFirst(RetryTransaction):
+    """The transaction has found tables that it has to lock before it takes its snapshot."""
+
+
 class WouldBlock(Exception):
     """Trying a step would block other sessions, and the step has not been admitted yet.
 
-    `undoable` is false if the step is already known to be too large to undo.
+    `too_large` says why, if the step is already known to be too large to undo.
     """
 
-    def __init__(self, reason: str, *, undoable: bool = True) -> None:
+    def __init__(self, reason: str, *, too_large: str | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
-        self.undoable = undoable
+        self.too_large = too_large
+        self.concerns: Sequence[Concern] | None = None
+        """Set if the step itself could be run, so that these are known."""
 
 
 @dataclass
@@ -199,14 +206,14 @@ class Catalog(Protocol):
     def source_code(self, views: Collection[str], functions: Collection[str]) -> list[str]:
         """Return the SQL of these views and user-defined functions. Other names are ignored."""
 
-    def may_refuse_drop(self, name: str, columns: Sequence[str]) -> bool:
-        """Whether only a trial can tell if a new object, or its new `columns`, can be dropped."""
-
     def columns(self, name: str) -> dict[str, str]:
         """Return all of a table's columns, with their types."""
 
-    def holds_only_default(self, name: str, columns: Sequence[str]) -> bool:
-        """Whether columns that were just added are sure to hold only a constant default."""
+    def size(self, name: str) -> int:
+        """Return about how many bytes a table takes."""
+
+    def large_table(self, name: str) -> str | None:
+        """Return a table, or an index's table, if it has more rows than an undo can save."""
 
     def dropped_with(self, kind: str, sql_name: str, column: str | None) -> list[DroppedObject]:
         """Return an object and all that would be dropped with it. Empty if that is not known."""
@@ -253,6 +260,9 @@ class Adapter(Protocol):
 
     @property
     def catalog(self) -> Catalog: ...
+
+    @property
+    def schema(self) -> SchemaEditor: ...
 
     def close(self) -> None:
         """Roll back any open transaction, and give up the connection."""
@@ -303,29 +313,33 @@ class Adapter(Protocol):
     def savepoint(self, *, keep: bool = True) -> AbstractContextManager[None]:
         """Run a block in a savepoint, which is rolled back if it raises or `keep` is false."""
 
+    def using(self, settings: Sequence[Statement]) -> AbstractContextManager[None]:
+        """Give the agent's statements in the block a script's settings."""
+
     def capture(self, statement: Statement, options: UndoOptions) -> Captured:
         """Run a statement that changes rows, and return every row change that it caused."""
 
     def run_ddl(self, sql: str, params: Sequence[Json] = (), *, internal: bool = False) -> set[str]:
         """Run a statement that changes the schema, and return the tables whose rows it wrote.
 
-        `internal` marks SQL that Counterfoil wrote, and not an agent.
+        They include any system catalog whose contents `schema` does not show. `internal` marks SQL
+        that Counterfoil wrote, and not an agent.
         """
 
     def references_to_dropped(self) -> str | None:
         """Return an error message if rows still refer to a table that this transaction dropped."""
 
-    def restore_ddl_text(self, texts: Collection[SchemaObject]) -> None:
+    def restore_ddl_text(self, texts: Collection[str]) -> None:
         """Restore objects' exact CREATE statements, where they differ only in quotes and spaces."""
 
     def lock_table(self, name: str) -> None:
         """Make sure that all committed rows of a table are visible, and that nobody writes more."""
 
+    def lock_to_save(self, name: str) -> None:
+        """Like `lock_table`, but may raise `LockFirst` at once to save repeating work."""
+
     def scan(self, table: Table, condition: str = "1=1") -> list[Row]:
         """Return the rows that meet a SQL condition. Raises if they are too many to save."""
-
-    def count(self, name: str) -> int:
-        """Return the exact number of rows in a table."""
 
     def has_more_rows(self, table: Table, rows: int) -> bool:
         """Whether a table has more than `rows` rows. It stops counting there."""

@@ -105,7 +105,7 @@ class Database:
     def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:
         """List the rows that a statement changed. A migration has no parts."""
         record = UndoRecord.load(effect.undo)
-        if record.migration or record.escaped:
+        if record.is_whole or record.escaped:
             return ()
         changes = record.changes(blobs)
         rows = (row_resource(self.whole, change) for change in changes if not change.table.index_of)

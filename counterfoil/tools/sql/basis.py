@@ -40,8 +40,12 @@ class BasisTracker:
         self._rows: defaultdict[str, set[Row]] = defaultdict(set)
         self._columns: defaultdict[str, set[str]] = defaultdict(set)
 
-    def basis(self, record: UndoRecord, changes: Sequence[RowChange], lost: Losses) -> str:
-        """Return the basis of a statement that has just run."""
+    def basis(self, digests: Sequence[str], lost: Losses) -> str:
+        """Return the basis of a script, given the `digest` of each of its steps."""
+        return ":".join((fingerprint(digests), *_known_beforehand(self._db, lost)))
+
+    def digest(self, record: UndoRecord, changes: Sequence[RowChange]) -> str:
+        """Return a digest of what a step that has just run relied on."""
         prior = [
             change
             for change in changes
@@ -62,11 +66,13 @@ class BasisTracker:
             (table.name, [cell for pos, cell in enumerate(row) if pos not in ignored[table.name]])
             for (table, _, _), row in zip(prior, self._whole_rows(prior), strict=True)
         )
-        shapes = {
-            name: old and (old.kind, old.columns) for name, (old, _) in record.outline.items()
-        }
-        found = fingerprint([record.counts, digest(rows), shapes])
-        return ":".join((found, *_known_beforehand(self._db, lost)))
+        if not (change := record.schema_change):
+            return fingerprint([record.counts, digest(rows)])
+        # The table of a migration is in use, so only how many digits a count has is compared.
+        totals = {name: sum(counts.values()) for name, counts in record.counts.items()}
+        sizes = {name: len(str(count)) for name, count in (totals | change.destroyed).items()}
+        shapes = {key: old and old.state for key, (old, _) in change.parts.items()}
+        return fingerprint([shapes, sizes])
 
     def _identity(self, table: Table, row: Row) -> Row:
         if table.key:
@@ -89,17 +95,15 @@ class BasisTracker:
         for table, _, after in changes:
             if after is not None:
                 self._rows[table.name].add(self._identity(table, after))
-        if record.migration is None:
+        if (change := record.schema_change) is None:
             return
-        for name in record.migration.definitions:
-            self._columns[name].update(record.migration.columns)
-        gone = [name for name, (_, after) in record.outline.items() if after is None]
-        new = [name for name, (before, _) in record.outline.items() if before is None]
-        if record.migration.action == "rename" and gone and new:
-            self._rows[new[0]], self._columns[new[0]] = self._rows[gone[0]], self._columns[gone[0]]
-        elif record.migration.action == "rename":
-            for name, (was, is_now) in record.outline.items():
-                assert was and is_now
-                pairs = zip(was.columns, is_now.columns, strict=True)
-                own = self._columns[name]
-                self._columns[name] = {now for (old, _), (now, _) in pairs if old in own}
+        if not change.rename:
+            for name, (before, now) in change.columns.items():
+                self._columns[name].update({*now} - {*before} if before else ())
+            return
+        old, new = change.renamed
+        if old.kind == "table":
+            self._rows[new.name] = self._rows[old.name]
+            self._columns[new.name] = self._columns[old.name]
+        elif old.bare in self._columns[old.table]:
+            self._columns[old.table].add(new.bare)

@@ -40,8 +40,8 @@ class Prepared:
     """See `Impact.side_effect`."""
     unmeasured: bool = False
     """The statement may change rows, and has not been run to count them."""
-    unsupported: bool = False
-    """See `Captured.unsupported`."""
+    concerns: Sequence[Concern] = ()
+    """Why it waits for a person, if it is reversible."""
     losses: Losses = field(default_factory=Losses)
     ties: Ties | None = None
     left: Sequence[Left] = ()
@@ -92,20 +92,21 @@ def _summary(step: Call | Undo, prepared: Prepared, database: Resource) -> str:
         return f"not tried beforehand, since {record.untried}"
     if record.changes_nothing:
         return "no row changes" if prepared.left else "already as it was"
-    return record.summary if record.outline else f"undo {counted(record.total, 'row')}"
+    return (
+        record.summary
+        if record.of_schema or record.outline
+        else f"undo {counted(record.total, 'row')}"
+    )
 
 
 def _concerns(prepared: Prepared) -> tuple[Concern, ...]:
     if prepared.side_effect:
         return (Concern("acts_outside", prepared.side_effect),)
     if not prepared.record.escaped:
-        return ()
-    if total := prepared.losses.total:
-        return (Concern("irreversible", f"it cannot be undone, and {total} would be lost"),)
-    if prepared.unsupported:
-        return ()
-    why = clip(prepared.record.escaped.rstrip("."), 200)
-    return (Concern("irreversible", f"it cannot be undone: {why}"),)
+        return tuple(prepared.concerns)
+    why, total = clip(prepared.record.escaped.rstrip("."), 200), prepared.losses.total
+    lost = f", and {total} would be lost" if total else ""
+    return (Concern("irreversible", f"it cannot be undone{lost}: {why}"),)
 
 
 def inside(database: Resource, *parts: str) -> Resource:
@@ -121,9 +122,9 @@ def row_resource(database: Resource, change: RowChange) -> Resource:
 
 def resources_of(record: UndoRecord, database: Resource) -> tuple[Resource, ...]:
     """Return the tables and rows that a statement changed."""
-    tables = dict.fromkeys((*record.outline, *record.lost, *record.unsaved))
+    tables = record.subjects
     found = [inside(database, label(name)) for name in tables]
-    for touched in record.touched:
+    for touched in (touched for step in record.leaves for touched in step.touched):
         if touched.table.name not in tables and not touched.table.index_of:
             keys = [(key,) for key in touched.keys] if touched.keys and not record.escaped else [()]
             found += [inside(database, touched.table.label, *key) for key in keys]
@@ -131,4 +132,4 @@ def resources_of(record: UndoRecord, database: Resource) -> tuple[Resource, ...]
     # nothing still needs a resource.
     if not record.rehearsed or (not found and (record.escaped or record.untried)):
         return (*found, database)
-    return tuple(found) or (inside(database, "(no rows)"),)
+    return tuple(dict.fromkeys(found)) or (inside(database, "(no rows)"),)

@@ -7,6 +7,7 @@ from counterfoil.tools.sql.adapter import Adapter, SchemaObject
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.record import UndoRecord
 from counterfoil.tools.sql.rows import UNSEEN, Row, RowChange, filled_in, same
+from counterfoil.tools.sql.schema.parts import state_of
 
 
 def commit_outcome(
@@ -28,7 +29,8 @@ def _transaction_outcome(
     if reported and trusted:
         return reported
     db.begin()
-    found = _by_schema(db, records) or _by_rows(db, records, blobs, options)
+    steps = [step for record in records for step in record.leaves]
+    found = _by_parts(db, steps) or _by_outline(db, steps) or _by_rows(db, steps, blobs, options)
     if reported is None or found.verdict is reported.verdict:
         return found
     if found.verdict is Verdict.UNKNOWN:
@@ -45,8 +47,31 @@ def _verdict(as_before: bool, as_after: bool, what: str) -> Outcome:
     return Outcome(Verdict.UNKNOWN, f"The database's {what} are neither as before it nor as after.")
 
 
-def _by_schema(db: Adapter, records: Sequence[UndoRecord]) -> Outcome | None:
+def _by_parts(db: Adapter, records: Sequence[UndoRecord]) -> Outcome | None:
     """Compare the schema with the transaction's net change to it. `None` if it made none."""
+    changes = [record.schema_change for record in records if record.schema_change]
+    net: dict[str, tuple[str | None, str | None]] = {}
+    for key, (before, after) in (item for change in changes for item in change.parts.items()):
+        net[key] = (net[key][0] if key in net else state_of(before), state_of(after))
+    if not (net := {key: pair for key, pair in net.items() if pair[0] != pair[1]}):
+        doubt = Outcome(Verdict.UNKNOWN, "It leaves the schema as it was, and rewrites a table.")
+        return doubt if any(change.tables or change.counters for change in changes) else None
+    now = db.schema.parts()
+    if any(change.rename for change in changes):
+        # A rename rewrites other parts too, so only which of them exist can be compared.
+        renamed = next(change for change in reversed(changes) if change.rename).parts
+        if told := {key: net[key] for key in renamed if key in net and None in net[key]}:
+            old, new = (
+                all((key in now) == (it[side] is not None) for key, it in told.items())
+                for side in (0, 1)
+            )
+            return _verdict(old, new, "definitions")
+    sides = (all(state_of(now.get(key)) == it[side] for key, it in net.items()) for side in (0, 1))
+    return _verdict(next(sides), next(sides), "definitions")
+
+
+def _by_outline(db: Adapter, records: Sequence[UndoRecord]) -> Outcome | None:
+    """Like `_by_parts`, for undo data of format 1."""
     net: dict[str, tuple[SchemaObject | None, SchemaObject | None]] = {}
     for record in records:
         for name, (before, after) in record.outline.items():

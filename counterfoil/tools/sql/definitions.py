@@ -4,7 +4,7 @@ from counterfoil.registry.tool import READ, EffectClass, Profile, Tool, paramete
 
 MAX_SQL_CHARACTERS = 1_000_000
 
-_SQL = {"sql": parameter("string", "One statement.", maxLength=MAX_SQL_CHARACTERS)}
+_SQL = {"sql": parameter("string", "The SQL.", maxLength=MAX_SQL_CHARACTERS)}
 _PARAMS = {
     "type": ["array", "object"],
     "items": {},
@@ -40,10 +40,9 @@ def tools(database: str) -> list[Tool]:
         ),
         Tool(
             "sql_execute",
-            "Run and commit one statement that changes rows or the schema. Cascades and trigger "
-            "writes are undone too. TRUNCATE, DROP COLUMN and the like are irreversible. "
-            "To preview, or to make several statements one transaction, use "
-            "stage_draft; never send BEGIN or COMMIT.",
+            "Run and commit a statement or a script, as one transaction, to change rows or the "
+            "schema. Cascades, trigger writes and dropped data are undone too. What destroys "
+            "stored values or widens access waits for a person. To preview, use stage_draft.",
             parameters(_SQL, params=_PARAMS),
             _WRITE,
             chosen_by=choice,

@@ -31,6 +31,10 @@ class Losses:
     """By `table.column`, the number of lost cells that are not NULL."""
     objects: list[str] = field(default_factory=list)
     estimated: bool = False
+    converted: int = 0
+    """How many values get another type."""
+    on_large_table: str | None = None
+    """A very large table whose index, constraint or requirement it drops."""
     obstacle: str | None = None
     """Why the statement is sure to fail, if it is."""
 
@@ -49,18 +53,20 @@ class Losses:
         return fingerprint([sizes, sorted(self.objects)])
 
 
-def assess(catalog: Catalog, statement: Statement) -> Losses:
-    """Work out the losses of a DROP, a TRUNCATE or an ALTER TABLE."""
-    assessment = _Assessment(catalog, statement.dialect)
-    if statement.verb in ("drop", "truncate"):
-        kind, named = targets.removed(statement)
-        for target in named:
-            assessment.add_removal(statement, kind, target)
-    elif found := targets.altered(statement):
-        target, actions = found
-        if table := catalog.resolve(target.sql_name) if target.name else None:
-            for action in actions:
-                assessment.add_action(table, action)
+def assess(catalog: Catalog, script: Sequence[Statement]) -> Losses:
+    """Work out the losses of each DROP, TRUNCATE and ALTER TABLE, from the schema as it is now."""
+    assessment = _Assessment(catalog, script[0].dialect)
+    replaced = {names[1] for statement in script if (names := targets.renamed(statement))}
+    for statement in script:
+        if statement.verb in ("drop", "truncate"):
+            kind, named = targets.removed(statement)
+            for target in (target for target in named if target.bare not in replaced):
+                assessment.add_removal(statement, kind, target)
+        elif found := targets.altered(statement):
+            target, actions = found
+            if table := catalog.resolve(target.sql_name) if target.name else None:
+                for action in actions:
+                    assessment.add_action(table, action)
     return assessment.losses
 
 
@@ -89,6 +95,8 @@ class _Assessment:
         ]
         sql_name = target.sql_name + " ".join(arguments) * (arguments[:1] == ["("])
         dropped = self._catalog.dropped_with(kind, sql_name, None) if target.name else []
+        if kind == "index" and (index := self._catalog.resolve(sql_name)):
+            self._note_size(index)
         if statement.verb == "truncate":
             cascades = statement.tokens[-1].plain == "cascade"
             dropped = self._catalog.truncated_with(sql_name, cascade=cascades) if dropped else []
@@ -98,6 +106,10 @@ class _Assessment:
         else:
             what = f"drop the {kind} {target.sql_name}"
         self.losses.actions.append(what + self._consequences(dropped, target.sql_name))
+
+    def _note_size(self, name: str) -> None:
+        if table := self._catalog.large_table(name):
+            self.losses.on_large_table = label(table)
 
     def _consequences(self, dropped: Sequence[DroppedObject], named: str) -> str:
         """Add the objects to the losses, and return the clause that says what goes with them."""
@@ -141,6 +153,8 @@ class _Assessment:
         target = targets.named_at(rest)
         column = self._column(table, target.name[0]) if target.name else None
         sql_words = [token.text.lower() for token in target.rest]
+        if target.sql_name.lower() == "constraint" and verb.plain == "drop":
+            self._note_size(table)
         if column and verb.plain == "drop":
             dropped = self._catalog.dropped_with("column", self._catalog.sql_name(table), column)
             name = f"{label(table)}.{column}"
@@ -171,12 +185,14 @@ class _Assessment:
                 self.losses.obstacle = f"{name} is NULL in {empty:,} of {rows}."
             return f"make {name} required in {rows}; {_NO_LOSS}, but a write of NULL will fail"
         if sql_words[:3] == ["drop", "not", "null"]:
+            self._note_size(table)
             return f"let {name} be NULL; {_NO_LOSS}"
         if sql_words[1:2] == ["default"]:
             verb = "remove" if sql_words[0] == "drop" else "replace"
             return f"{verb} the default of {name}; existing rows stay as they are"
         if "type" in sql_words[:3]:
             row_count = self._catalog.row_count(table, column)
+            self.losses.converted += row_count.filled
             old = self._catalog.columns(table)[column]
             return (
                 f"convert {_number(row_count.filled, 'value', row_count)} in {name} from {old} to "

@@ -27,8 +27,8 @@ def compare(
     """Return what the statements, oldest first, did to each table."""
     tables: dict[str, _NetTable] = {}
     unexplained = []
-    for effect in effects:
-        record = UndoRecord.load(effect.undo)
+    records = [(effect, UndoRecord.load(effect.undo)) for effect in effects]
+    for effect, record in ((effect, step) for effect, it in records for step in it.leaves):
         if record.of_schema or record.outline or record.escaped or record.lost or record.unsaved:
             unexplained.append(effect.effect)
         by_table: dict[str, list[RowChange]] = {
@@ -46,8 +46,9 @@ def compare(
             if changes:
                 tables.setdefault(name, _NetTable(database)).take(effect.effect, changes)
     differences = (tables[name].difference() for name in sorted(tables))
-    caption = record.show(with_samples=False) if len(effects) == 1 else ""
-    return Comparison((), [table for table in differences if table.counts], unexplained, caption)
+    caption = records[0][1].show(with_samples=False) if len(effects) == 1 else ""
+    changed = [table for table in differences if table.counts]
+    return Comparison((), changed, list(dict.fromkeys(unexplained)), caption)
 
 
 @dataclass(slots=True)

@@ -26,6 +26,8 @@ from counterfoil.tools.sql.rows import (
     unpack,
     unpack_rowids,
 )
+from counterfoil.tools.sql.schema import review, table_data
+from counterfoil.tools.sql.schema.stored import SchemaChange
 from counterfoil.tools.sql.statements import from_sql
 from counterfoil.tools.sql.tokens import Dialect
 from counterfoil.tools.sql.values import compact
@@ -38,7 +40,7 @@ _APPENDED_IN_FORMAT_1 = re.compile(r"The rows that triggers added to (.+) stay\.
 
 
 class Migration(BaseModel):
-    """A change to the schema that can be undone. Its undo is recorded as another `Migration`."""
+    """A change to the schema in format 1. Its undo is recorded as another `Migration`."""
 
     action: Literal["create", "drop", "add", "remove", "rename"]
     """`create` and `drop` act on whole objects, and `add` and `remove` on columns."""
@@ -104,9 +106,14 @@ class UndoRecord(BaseModel):
     """Triggers may have run."""
     began_loose: bool = False
     """An earlier statement of its transaction had left a deferred constraint unmet."""
+    steps: list["UndoRecord"] = []
+    """For a script: a record for each group of its statements. This one then has no rows itself."""
+    schema_change: SchemaChange | None = None
+    slow_undo: str | None = None
+    """What its undo has to build on a very large table."""
     migration: Migration | None = None
     outline: dict[str, tuple[SchemaObject | None, SchemaObject | None]] = {}
-    """The schema objects that it changed, before and after."""
+    """With a `migration`: the schema objects that it changed, before and after."""
     lost: dict[str, int] = {}
     """By table, the number of rows that it removes without saving them."""
     unsaved: list[str] = []
@@ -150,6 +157,45 @@ class UndoRecord(BaseModel):
         """Read stored undo data. Raises if a newer version wrote it."""
         check_format(undo["format"], FORMAT)
         return cls.model_validate(undo)
+
+    @classmethod
+    def of_steps(cls, steps: list["UndoRecord"]) -> "UndoRecord":
+        """Return one record for several that were made in a row."""
+        if len(steps) == 1:
+            return steps[0]
+        return cls(
+            statement="",
+            steps=steps,
+            by_row=False,
+            began_loose=steps[0].began_loose,
+            of_schema=any(step.of_schema for step in steps),
+            escaped=next(filter(None, (step.escaped for step in steps)), None),
+            residue=list(dict.fromkeys(line for step in steps for line in step.residue)),
+        )
+
+    @property
+    def leaves(self) -> list["UndoRecord"]:
+        """The records that hold its rows: its `steps`, or else itself."""
+        return self.steps or [self]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a script or a migration, whose rows cannot be undone one by one."""
+        return bool(self.steps or self.schema_change or self.migration)
+
+    @property
+    def subjects(self) -> list[str]:
+        """The tables and other objects that it changed as a whole."""
+        names = [*self.lost, *self.unsaved]
+        for step in self.leaves:
+            changed = step.schema_change.subjects if step.schema_change else ()
+            names += (*step.outline, *changed, *step.unsaved)
+        return list(dict.fromkeys(names))
+
+    @property
+    def tables(self) -> list[str]:
+        rows = (touched.table.name for step in self.leaves for touched in step.touched)
+        return list(dict.fromkeys((*self.subjects, *rows)))
 
     def origin(self, effect: Recorded) -> Origin:
         # If the clock has been set back, the time says nothing about which server was running.
@@ -195,7 +241,7 @@ class UndoRecord(BaseModel):
 
     @property
     def blobs(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.rows, self.rowids)))
+        return tuple(blob for step in self.leaves for blob in (step.rows, step.rowids) if blob)
 
     def captured(self, blobs: Blobs) -> Captured:
         """Load the saved rows."""
@@ -212,6 +258,9 @@ class UndoRecord(BaseModel):
     def changes(self, blobs: Blobs) -> list[RowChange]:
         """Load and decode the saved rows, without a connection."""
         captured = self.captured(blobs)
+        if self.schema_change:
+            saved = table_data.decode(captured.data)
+            return list(table_data.row_changes(self.schema_change.tables, saved))
         tables = {touched.table.name: touched.table for touched in captured.touched}
         if not captured.packed:
             return unpack(captured.data, tables)
@@ -226,11 +275,11 @@ class UndoRecord(BaseModel):
 
         Virtual tables' indexes are left out.
         """
-        counts = {
-            touched.table.label: touched.counts
-            for touched in self.touched
-            if not touched.table.index_of
-        }
+        counts: dict[str, dict[str, int]] = {}
+        for touched in (touched for step in self.leaves for touched in step.touched):
+            for kind, count in () if touched.table.index_of else touched.counts.items():
+                own = counts.setdefault(touched.table.label, {})
+                own[kind] = own.get(kind, 0) + count
         return {**counts, **{label(name): {"deleted": rows} for name, rows in self.lost.items()}}
 
     @property
@@ -240,8 +289,9 @@ class UndoRecord(BaseModel):
 
     @property
     def changes_nothing(self) -> bool:
-        unseen = self.escaped or self.untried
-        return not (self.touched or self.rowids or self.outline or unseen or self.residue)
+        if self.escaped or self.untried or self.residue:
+            return False
+        return not (self.tables or any(step.rowids for step in self.leaves))
 
     @property
     def supersedes(self) -> tuple[str, ...] | None:
@@ -251,6 +301,13 @@ class UndoRecord(BaseModel):
         """
         if self.escaped or (self.migration and self.migration.action in ("drop", "remove")):
             return None
+        if self.steps:
+            each = [step.supersedes for step in self.steps]
+            return None if None in each else tuple(blob for own in each for blob in own or ())
+        if change := self.schema_change:
+            removes = change.destroyed or any(old for old, _ in change.parts.values())
+            if not change.rename and (removes or any(data.old for data in change.tables)):
+                return None
         updates = self.statement[:6].lower() == "update"
         overwrites = False
         for touched in (touched for touched in self.touched if not touched.table.index_of):
@@ -269,7 +326,9 @@ class UndoRecord(BaseModel):
             for name, (before, after) in self.outline.items()
             if before and after and len(after.columns) < len(before.columns)
         )
-        return [*(name for name, rows in self.lost.items() if rows), *narrowed]
+        columns = self.schema_change.columns if self.schema_change else {}
+        dropped = (name for name, (old, new) in columns.items() if {*old} - {*new})
+        return [*(name for name, rows in self.lost.items() if rows), *narrowed, *dropped]
 
     @property
     def unsaved_appends(self) -> list[str]:
@@ -303,7 +362,8 @@ class UndoRecord(BaseModel):
         ]
 
     def _object_lines(self) -> list[str]:
-        lines = []
+        changes = (step.schema_change for step in self.leaves)
+        lines = review.lines([change for change in changes if change])
         for name, (before, after) in self.outline.items():
             entry = before or after
             assert entry is not None
@@ -331,9 +391,11 @@ class UndoRecord(BaseModel):
             lines.append(f"params: {compact(self.params)}")
         if self.overwrote:
             lines += ["@@ later work that is overwritten", *(f"- {it}" for it in self.overwrote)]
-        for touched in self.touched if with_samples else ():
-            if not touched.table.index_of:
+        for step in self.leaves if with_samples else ():
+            for touched in (touched for touched in step.touched if not touched.table.index_of):
                 lines += _samples(touched)
+            destroyed = step.schema_change.destroyed if step.schema_change else {}
+            lines += [f"@@ {name} loses {counted(it, 'value')}" for name, it in destroyed.items()]
         return "\n".join(lines) + "\n"
 
 

@@ -231,8 +231,6 @@ class Captured:
     """The tables may refuse their earlier rows, which only a trial undo can show."""
     why_irreversible: str | None = None
     """Why the capture is incomplete, or the rows could not be restored."""
-    unsupported: bool = False
-    """Its only reason for being irreversible is that no statement of its kind has an undo."""
     residue: list[str] = field(default_factory=list)
     """What no undo will reverse."""
     unmet_constraint: str | None = None
@@ -260,7 +258,7 @@ def pack(changes: Sequence[RowChange]) -> Captured:
             touched[change.table.name] = TableChanges(table=change.table)
         touched[change.table.name].add(change)
     rows = [(table.name, before, after) for table, before, after in changes]
-    data = json.dumps(rows, default=_tagged, ensure_ascii=False, separators=(",", ":")).encode()
+    data = to_json_cells(rows)
     check_size(len(changes), len(data))
     return Captured(list(touched.values()), data if changes else b"")
 
@@ -268,7 +266,7 @@ def pack(changes: Sequence[RowChange]) -> Captured:
 def unpack(data: bytes, tables: Mapping[str, Table]) -> list[RowChange]:
     return [
         RowChange(tables[name], before and tuple(before), after and tuple(after))
-        for name, before, after in json.loads(data or "[]", object_hook=_untagged)
+        for name, before, after in from_json_cells(data or b"[]")
     ]
 
 
@@ -277,8 +275,17 @@ def pack_rowids(rowids: Sequence[RowidChange]) -> bytes:
 
 
 def unpack_rowids(data: bytes) -> list[RowidChange]:
-    saved = json.loads(data, object_hook=_untagged)
+    saved = from_json_cells(data)
     return [RowidChange(table, tuple(key), before, after) for table, key, before, after in saved]
+
+
+def to_json_cells(rows: object) -> bytes:
+    """Encode nested lists of cells, which may be binary or `UNSEEN`."""
+    return json.dumps(rows, default=_tagged, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def from_json_cells(data: bytes) -> Any:
+    return json.loads(data, object_hook=_untagged)
 
 
 def _tagged(cell: bytes) -> Json:

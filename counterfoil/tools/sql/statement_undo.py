@@ -1,37 +1,34 @@
 """Undoing one statement inside a transaction, either for real or as a trial."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from counterfoil.registry.contract import Parts
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.resources import Resource
-from counterfoil.support.errors import Failure
-from counterfoil.tools.sql import copy_sources, migration_undo
+from counterfoil.tools.sql import copy_sources
 from counterfoil.tools.sql.adapter import Adapter, Refused
 from counterfoil.tools.sql.merge import UndoOptions, any_in_place, append_only_advice
+from counterfoil.tools.sql.migrations import format_1, obstacles
+from counterfoil.tools.sql.migrations import undo as schema_undo
 from counterfoil.tools.sql.record import UndoRecord
 from counterfoil.tools.sql.row_undo import RowUndo, Undone, Write
 from counterfoil.tools.sql.rows import (
     Captured,
     Overwritten,
-    Row,
+    RowChange,
+    Table,
     TableChanges,
     appended_residue,
     pack,
 )
+from counterfoil.tools.sql.schema import table_data
+from counterfoil.tools.sql.schema.stored import SchemaChange
+from counterfoil.tools.sql.trial import Trial
 
 LaterRecords = Callable[[str | None], Sequence[UndoRecord]]
 """Returns the later effects on a table, or with `None` those on the effect's own rows."""
-
-
-@dataclass(frozen=True)
-class Trial:
-    """The result of a trial undo: one that is run just after its statement, and then discarded."""
-
-    failure: str | None = None
-    auto_columns: list[str] = field(default_factory=list)
-    broken_references: list[Row] = field(default_factory=list)
 
 
 def trial(
@@ -42,17 +39,11 @@ def trial(
     *,
     constraint_unmet: bool,
 ) -> Trial:
-    """Undo a statement in a savepoint that is rolled back, to see whether that works.
+    """Undo a write that has just been made. Call it through `trial.discarded`.
 
     Set `constraint_unmet` if a deferred constraint is unmet before or after the statement.
     """
-    try:
-        with db.savepoint(keep=False):
-            done = reverse(db, original, saved, options, UndoRecord(statement=""))
-    except Failure as failure:
-        if failure.code in ("not_sent", "busy"):
-            raise
-        return Trial(failure.message)
+    done = reverse(db, original, saved, options, UndoRecord(statement=""))
     if constraint_unmet:
         return Trial(auto_columns=done.auto_columns)
     # A reference that is broken after the undo was already broken before the statement.
@@ -85,6 +76,7 @@ def undo(
         return made
 
     options = _with_auto_columns(options, [original])
+    saved = saved if original.is_whole else _in_todays_order(db, saved)
     lost = _lost_source(db, original, saved, options, later)
     if unsaved := [name for name in original.unsaved_appends if not options.is_append_only(name)]:
         if not options.force:
@@ -100,7 +92,7 @@ def undo(
             # Neither leaving some rows nor forcing them gets past the lost source.
             raise Conflict(conflict.message, forceable=conflict.forceable) from None
         raise
-    if lost and (done.made.touched or record.outline):
+    if lost and (done.made.touched or record.subjects):
         reason = f"What it wrote may be the only copy of its data: {lost}."
         if not options.force:
             raise Conflict(reason)
@@ -119,7 +111,7 @@ def _undo_rows(
     write: Write,
 ) -> Undone:
     """Undo an effect whole if that is asked for and it works, and otherwise go by row."""
-    if original.migration or not saved.touched:
+    if original.is_whole or not saved.touched:
         return Undone(write(saved, options), saved)
     of_the_whole = None
     if not (parts.kept or parts.undone):
@@ -142,8 +134,11 @@ def remains(
     db: Adapter, original: UndoRecord, saved: Captured, options: UndoOptions, conflict: Conflict
 ) -> bool:
     """Whether some of an effect's work is certainly in place, after its undo met a conflict."""
+    if original.schema_change:
+        return obstacles.remains(original.schema_change, db.schema.parts(), db.dialect)
     if original.migration:
-        return migration_undo.remains(db, original)
+        return format_1.remains(db, original)
+    saved = _in_todays_order(db, saved)
     options = replace(_with_auto_columns(options, [original]), auto_updated=original.stamped)
     own = (
         touched.table for touched in saved.touched if touched.direct and not touched.table.index_of
@@ -161,6 +156,11 @@ def _lost_source(
     """Say what a table that the effect copied from has lost, if anything."""
     if original.copied_from:
         return f"{original.copied_from} has lost data"
+    if original.sources and original.schema_change:
+        changes = table_data.row_changes(
+            original.schema_change.tables, table_data.decode(saved.data)
+        )
+        saved = pack([change for change in changes if change.after])
     if original.format == 1:
         return copy_sources.source_loss_format_1(db, original, saved, later)
     for source in original.sources:
@@ -204,14 +204,56 @@ def reverse(
     """
     options = _for_effect(options, original)
     try:
+        if original.schema_change:
+            return _reverse_schema(db, original.schema_change, saved, options, record)
         if original.migration:
-            return migration_undo.undo(db, original, saved, options, record)
+            return format_1.undo(db, original, saved, options, record)
         rest, append_only = _without_append_only(db, saved, options)
         _refuse_changed_schema(db, rest.touched)
         done = db.restore(rest, options)
     except Refused as refusal:
         raise _refused(refusal) from None
     return replace(done, residue=[*done.residue, *map(appended_residue, append_only)])
+
+
+def _reverse_schema(
+    db: Adapter, change: SchemaChange, saved: Captured, options: UndoOptions, record: UndoRecord
+) -> Captured:
+    done = schema_undo.undo(db, change, table_data.decode(saved.data), options)
+    record.schema_change, record.of_schema = done.change, True
+    made = table_data.captured(done.change.tables if done.change else [], done.saved)
+    made.overwrote, made.residue = done.overwrote, done.residue
+    for child, parent in Counter(done.broken_references) - Counter(options.broken_references):
+        problem = f"Rows of {child} would be left referring to missing rows of {parent}."
+        if options.force and f"table {parent}" not in change.parts:
+            made.residue.append(f"Rows of {child} refer to missing rows of {parent}.")
+        else:
+            made.unmet_constraint, made.forceable = problem, f"table {parent}" not in change.parts
+    return made
+
+
+def _in_todays_order(db: Adapter, saved: Captured) -> Captured:
+    """Reorder saved rows' cells, since PostgreSQL puts a column that was restored at the end."""
+    moved: dict[str, tuple[Table, list[int]]] = {}
+    for table in (each.table for each in saved.touched if db.dialect == "postgresql"):
+        now = db.catalog.table(table.name)
+        if now and now.columns != table.columns and sorted(now.columns) == sorted(table.columns):
+            order = [table.columns.index(column) for column in now.columns]
+            types, key = [table.types[pos] for pos in order], [*map(order.index, table.key)]
+            update = {"columns": now.columns, "types": types, "key": key}
+            moved[table.name] = table.model_copy(update=update), order
+    if not moved:
+        return saved
+    changes = []
+    for change in db.changes(saved):
+        table, order = moved.get(change.table.name) or (change.table, [*range(len(change.row))])
+        images = (row and tuple([row[pos] for pos in order]) for row in change[1:])
+        changes.append(RowChange(table, *images))
+    touched = [
+        each.model_copy(update={"table": moved.get(each.table.name, (each.table,))[0]})
+        for each in saved.touched
+    ]
+    return replace(saved, touched=touched, data=pack(changes).data, digest=None)
 
 
 def _without_append_only(

@@ -1,45 +1,19 @@
-"""An agent's statement: checking it, numbering its parameters and classifying it.
-
-The kind of a statement only chooses how it is captured. What the statement really did is read from
-the database.
-"""
+"""An agent's statement: checking it, and numbering its parameters."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from itertools import pairwise
 
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, JsonObject, clip
 from counterfoil.tools.sql.tokens import Dialect, Token, tokens
 
-
-class StatementKind(Enum):
-    """How a statement is captured. `ROWS` is DML, and the rest are DDL."""
-
-    ROWS = auto()
-    CREATE = auto()
-    ADD_COLUMN = auto()
-    RENAME = auto()
-    DROP_TABLE = auto()
-    TRUNCATE = auto()
-    OTHER_SCHEMA = auto()
-
-
 _ROW_VERBS = {"insert", "update", "delete", "replace", "merge", "with", "select", "call", "do", "("}
 _SCHEMA_VERBS = {"create", "alter", "drop", "comment", "grant", "revoke", "refresh"}
-_HAS_BODY = re.compile(r"create (\w+ ){0,2}(trigger|function|procedure|rule) ")
-_KINDS = (
-    (
-        StatementKind.CREATE,
-        r"create (unlogged |unique |or replace )?(recursive )?(table|index|view) ",
-    ),
-    (StatementKind.DROP_TABLE, r"drop table "),
-    (StatementKind.TRUNCATE, r"truncate "),
+_ALSO_OF_SCHEMA = re.compile(
+    r"truncate |set constraints |pragma (main \. )?(user_version|application_id) [=(] "
 )
-_RENAMABLE = {"table", "index", "view", "materialized", "sequence"}
-_NOT_A_COLUMN = {"constraint", "primary", "unique", "check", "foreign", "exclude"}
 
 
 @dataclass(frozen=True)
@@ -63,29 +37,20 @@ class Statement:
 
     @property
     def changes_schema(self) -> bool:
-        return self.verb in _SCHEMA_VERBS or self.verb == "truncate"
+        return self.verb in _SCHEMA_VERBS or bool(_ALSO_OF_SCHEMA.match(self.opening))
 
-    @property
-    def kind(self) -> StatementKind:
-        """The kind of statement. Raises if `sql_execute` does not accept it."""
-        if self.verb in _ROW_VERBS:
-            return StatementKind.ROWS
+    def refuse_if_unsupported(self) -> None:
+        """Raise if `sql_execute` does not accept it."""
         if re.match(r"create (or replace |global |local )?temp(orary)? ", self.opening):
             message = "A temporary object would not outlast the call."
             raise Failure("rejected", message, hint="Use a WITH clause, or an ordinary table.")
-        for kind, pattern in _KINDS:
-            if re.match(pattern, self.opening):
-                return kind
-        if self.verb in _SCHEMA_VERBS:
-            return (
-                _kind_of_alter(self.tokens) if self.verb == "alter" else StatementKind.OTHER_SCHEMA
+        if not (self.verb in _ROW_VERBS or self.changes_schema):
+            raise Failure(
+                "rejected",
+                f"sql_execute changes rows or the schema. It cannot run {clip(self.verb, 40)!r}.",
+                hint="Each call is one transaction, which is committed whole or not at all. "
+                "Attached files and maintenance are for a person.",
             )
-        raise Failure(
-            "rejected",
-            f"sql_execute changes rows or the schema, and does not run {clip(self.verb, 40)!r}.",
-            hint="Each call is a transaction already, and so are a draft's consecutive statements. "
-            "Settings, attached files and maintenance are for a person.",
-        )
 
     @property
     def may_read_other_tables(self) -> bool:
@@ -99,7 +64,15 @@ class Statement:
 
 
 def parse(arguments: JsonObject, dialect: Dialect) -> Statement:
-    """Return the statement in a tool call's arguments. Raises unless there is exactly one."""
+    """Return the statement in a read's arguments. Raises unless there is exactly one."""
+    statement = numbered(arguments, dialect)
+    if any(token.text == ";" for token in statement.tokens):
+        raise several_statements()
+    return statement
+
+
+def numbered(arguments: JsonObject, dialect: Dialect) -> Statement:
+    """Return all of a call's `sql` as if it were one statement."""
     sql: str = arguments["sql"].removeprefix("\ufeff")
     if "\0" in sql:
         raise Failure("invalid_arguments", "The statement holds a NUL character.")
@@ -108,12 +81,8 @@ def parse(arguments: JsonObject, dialect: Dialect) -> Statement:
         sql = sql[: found.pop().start]
     if not found:
         raise Failure("invalid_arguments", "There is no statement in `sql`.")
-    numbered, params = _number_placeholders(sql, found, arguments.get("params") or [], dialect)
-    statement = Statement(numbered, params, found, dialect)
-    # Where a body may hold semicolons, the database refuses a second statement itself.
-    if any(token.text == ";" for token in found) and not _HAS_BODY.match(statement.opening):
-        raise several_statements()
-    return statement
+    text, params = _number_placeholders(sql, found, arguments.get("params") or [], dialect)
+    return Statement(text, params, found, dialect)
 
 
 def from_sql(sql: str, dialect: Dialect) -> Statement:
@@ -126,7 +95,7 @@ def several_statements() -> Failure:
     return Failure(
         "rejected",
         "`sql` holds more than one statement.",
-        hint="Send one at a time. To make several writes one transaction, use stage_draft.",
+        hint="Send one at a time. Only sql_execute takes a script.",
     )
 
 
@@ -171,22 +140,3 @@ def _number_placeholders(
         parts += [sql[end : placeholder.start], f"{mark}{number}"]
         end = placeholder.start + len(placeholder.text)
     return "".join((*parts, sql[end:])), given
-
-
-def _kind_of_alter(found: Sequence[Token]) -> StatementKind:
-    sql_words = [token.text.lower() for token in found]
-    if len(sql_words) < 5 or sql_words[1] not in _RENAMABLE:
-        return StatementKind.OTHER_SCHEMA
-    pos = 3 if sql_words[1] == "materialized" else 2
-    pos += 2 * (sql_words[pos : pos + 2] == ["if", "exists"])
-    pos += sql_words[pos : pos + 1] == ["only"]
-    pos += 3 if sql_words[pos + 1 : pos + 2] == ["."] else 1
-    if sql_words[pos : pos + 1] == ["rename"]:
-        return StatementKind.RENAME
-    actions, depth = [sql_words[pos : pos + 2]], 0
-    for position, word in enumerate(sql_words):
-        depth += (word in ("(", "[")) - (word in (")", "]"))
-        if word == "," and not depth:
-            actions.append(sql_words[position + 1 : position + 3])
-    adds = all(action[:1] == ["add"] and _NOT_A_COLUMN.isdisjoint(action) for action in actions)
-    return StatementKind.ADD_COLUMN if adds else StatementKind.OTHER_SCHEMA

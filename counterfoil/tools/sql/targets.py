@@ -1,5 +1,6 @@
 """Reading from a statement's text which objects it acts on."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,11 @@ class Target(NamedTuple):
     @property
     def sql_name(self) -> str:
         return "".join(token.text for token in self.name)
+
+    @property
+    def bare(self) -> str:
+        """The name in lower case, without its schema or quotes."""
+        return self.name[-1].plain.strip("'") if self.name else ""
 
 
 def named_at(found: Sequence[Token]) -> Target:
@@ -54,3 +60,32 @@ def removed(statement: Statement) -> tuple[str, list[Target]]:
         length = 2 if found[0].plain in (*_FIRST_OF_TWO, "owned") else 1
         kind, found = " ".join(token.plain for token in found[:length]), found[length:]
     return kind, [named_at(part) for part in split(found, ",")]
+
+
+def renamed(statement: Statement) -> tuple[str, str] | None:
+    """For a statement that renames or moves something: a table's bare name, and its new one."""
+    text = " ".join(token.text.lower() for token in statement.tokens)
+    if not re.fullmatch(r"alter .* (rename (.* )?to|set schema) (\S+|[\"'`\[].*)", text):
+        return None
+    if not (found := altered(statement)):
+        return "", ""
+    is_whole = [token.plain for token in found[0].rest[:2]] == ["rename", "to"]
+    return found[0].bare, statement.tokens[-1].plain.strip("'") if is_whole else ""
+
+
+def created(statement: Statement) -> str | None:
+    """Return the bare name of the table that a statement is sure to create."""
+    is_sure = re.match(r"create (unlogged )?table (?!if not exists )", statement.opening)
+    return after(statement, "table").bare if is_sure else None
+
+
+def dropped(statement: Statement) -> list[str]:
+    """Return the bare names in a DROP TABLE."""
+    is_drop = statement.opening.startswith("drop table ")
+    return [target.bare for target in removed(statement)[1]] if is_drop else []
+
+
+def filled(statement: Statement) -> str | None:
+    """Return the bare name of the table of an INSERT that returns nothing."""
+    returns = any(token.text.lower() == "returning" for token in statement.tokens)
+    return after(statement, "into").bare if statement.verb == "insert" and not returns else None

@@ -3,11 +3,8 @@
 import random
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
-
-from anyio import from_thread
 
 from counterfoil.registry.contract import (
     Blobs,
@@ -22,26 +19,18 @@ from counterfoil.registry.contract import (
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
-from counterfoil.tools.sql import (
-    auto_columns,
-    copy_sources,
-    forecasts,
-    migrations,
-    row_groups,
-    statement_undo,
-    statements,
-)
-from counterfoil.tools.sql.adapter import Adapter, Refused, RetryTransaction, WouldBlock
+from counterfoil.tools.sql import forecasts, holds, losses, scripts
+from counterfoil.tools.sql.adapter import Adapter, LockFirst, Refused, RetryTransaction, WouldBlock
 from counterfoil.tools.sql.basis import BasisTracker
-from counterfoil.tools.sql.changes import Prepared, describe, inside, resources_of
+from counterfoil.tools.sql.changes import Prepared, describe
 from counterfoil.tools.sql.draft_dependencies import DependencyFinder
-from counterfoil.tools.sql.losses import Losses
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.named_rows import READS_LAST_WRITE
 from counterfoil.tools.sql.record import UndoRecord
-from counterfoil.tools.sql.rows import Captured, label
-from counterfoil.tools.sql.statement_undo import Trial
-from counterfoil.tools.sql.statements import Statement, StatementKind
+from counterfoil.tools.sql.script_run import ActsOutside, Ran, ScriptRun, run_untried
+from counterfoil.tools.sql.scripts import Script
+from counterfoil.tools.sql.trial import Trial
+from counterfoil.tools.sql.undo_run import UndoRun
 
 _RETRY_SECONDS = 10.0
 _FOLLOWS = "it follows a statement that could not be tried"
@@ -61,16 +50,16 @@ class Transaction:
         self._options = options
         self._records: dict[str, UndoRecord] = {}
         self._dependencies = DependencyFinder(db, database.key)
-        self._deferred: dict[str, Statement] = {}
+        self._deferred: dict[str, Script] = {}
         """By effect, the statements that run only at the commit, because of side effects."""
         self._blocked: WouldBlock | None = None
         """Set if a step would have blocked others, so that it and the rest were only forecast."""
         self._strict: set[int] = set()
         """The positions of the undos that may not leave a deferred constraint unmet."""
-        self._trials: dict[str, Trial] = {}
+        self._trials: dict[str, dict[int, Trial]] = {}
         self._previews_one_step = False
-        self._auto_columns: set[str] = set()
-        """The auto-updated columns that this transaction's undos have found."""
+        self._admitted = False
+        self._undos = UndoRun(db, blobs, database, options)
 
     @property
     def untried(self) -> str | None:
@@ -91,13 +80,15 @@ class Transaction:
             try:
                 self._trials = {}
                 outcomes = self._run_all(steps, earlier)
-                if self._trials and any(map(_reads_last_write, steps[1:])):
+                if any(self._trials.values()) and any(map(_reads_last_write, steps[1:])):
                     # A step may have read an id or a count left by a trial undo. Run the steps
                     # again, reusing the trials' results.
                     outcomes = self._run_all(steps, earlier)
                 provisional = self._db.provisional or self._blocked is not None
                 witness = None if provisional else self._db.finish_preparing()
                 break
+            except LockFirst:
+                continue
             except RetryTransaction as why:
                 if tries > 3 and time.monotonic() > deadline:
                     raise Failure("busy", str(why), hint="Try again.") from None
@@ -122,14 +113,16 @@ class Transaction:
 
         A step may leave a deferred constraint unmet as long as a later step can still meet it.
         """
-        self._db.begin(admitted=all(step.situation.admitted for step in steps))
+        self._admitted = all(step.situation.admitted for step in steps)
+        self._db.begin(admitted=self._admitted)
         self._deferred, self._blocked = {}, None
         self._previews_one_step = len(steps) == 1 and not steps[0].situation.admitted
         tracker = BasisTracker(self._db, self._options)
         for effect in earlier:
             record = UndoRecord.load(effect.undo)
             self._db.confirm(record.origin(effect))
-            tracker.follow(record, self._db.changes(record.captured(self._blobs)))
+            for each in record.leaves:
+                tracker.follow(each, each.changes(self._blobs))
         done: list[Prepared | Failure] = []
         unmet_since: int | None = None
         for pos, step in enumerate(steps):
@@ -161,16 +154,18 @@ class Transaction:
         self, step: Call | Undo, tracker: BasisTracker, began_unmet: bool, may_stay_unmet: bool
     ) -> Prepared | Failure:
         if isinstance(step, Undo):
-            result = self._in_savepoint(self._run_undo, step, may_stay_unmet=may_stay_unmet)
+            result = self._in_savepoint(
+                self._undos.run, step, self._previews_one_step, may_stay_unmet=may_stay_unmet
+            )
             if isinstance(result, Conflict) and result.code == "conflict":
-                result.remains = self._remains(step, result)
+                result.remains = self._undos.remains(step, result)
             return result
         result = self._in_savepoint(
-            self._run_statement, step, tracker, began_unmet, may_stay_unmet=may_stay_unmet
+            self._run_script, step, tracker, began_unmet, may_stay_unmet=may_stay_unmet
         )
         if isinstance(result, Refused) and step.situation.extends_draft:
             with suppress(Failure):
-                statement = statements.parse(step.arguments, self._db.dialect)
+                statement = scripts.parse(step.arguments, self._db.dialect).statements[0]
                 result.looked_at = [
                     Resource(key, "") for key in self._dependencies.after_failure(statement)
                 ]
@@ -196,8 +191,8 @@ class Transaction:
     def _forecast_call(
         self, call: Call, why: WouldBlock, alone: bool, may_stay_unmet: bool
     ) -> Prepared:
-        statement = statements.parse(call.arguments, self._db.dialect)
-        return forecasts.postponed_statement(self._db, statement, why, first=alone)
+        script = scripts.parse(call.arguments, self._db.dialect)
+        return forecasts.postponed_script(self._db, script, why, first=alone)
 
     def _in_savepoint(
         self, work: Callable[..., Prepared], *arguments: object, may_stay_unmet: bool
@@ -216,144 +211,65 @@ class Transaction:
         except LostBlob as lost:
             return Conflict(f"The saved rows are {lost}.", forceable=False)
 
-    def _run_statement(
+    def _run_script(
         self, call: Call, tracker: BasisTracker, began_unmet: bool, may_stay_unmet: bool
     ) -> Prepared:
-        statement = statements.parse(call.arguments, self._db.dialect)
-        kind, impact = statement.kind, self._db.impact(statement)
-        if impact.side_effect or self._deferred:
-            first = not self._deferred
-            prepared = forecasts.deferred_to_commit(self._db, statement, impact, first=first)
-            self._deferred[call.effect] = statement
-            return prepared
-        record = UndoRecord(statement=statement.sql.strip(), params=list(statement.params))
-        self._db.check_locking(statement, impact)
-        lost = forecasts.expected_losses(self._db, statement)
-        if kind is StatementKind.ROWS:
-            captured = self._db.capture(statement, self._options)
-        else:
-            captured = migrations.run(self._db, statement, record)
-        if captured.unmet_constraint and not may_stay_unmet:
-            raise Refused(captured.unmet_constraint)
-        if not may_stay_unmet and (problem := self._db.references_to_dropped()):
-            hint = "Delete them first, or put a new table in its place within the same draft."
-            raise Failure("rejected", problem, hint=hint)
-        record.store_captured(captured, self._blobs)
-        if not record.escaped:
-            is_unmet = began_unmet or bool(captured.unmet_constraint)
-            is_by_row = row_groups.is_by_row(statement, impact, captured)
-            self._record_undo_facts(call, record, captured, is_by_row, is_unmet)
-        if record.escaped:
-            record.does, record.lost = lost.actions, record.lost or lost.rows
-        record.residue = captured.residue
-        record.result = {
-            "changed": record.total,
-            "tables": record.counts,
-            **(captured.returned or {}),
-        }
-        prepared = Prepared(
-            record,
-            unmet_constraint=captured.unmet_constraint,
-            unsupported=captured.unsupported,
-            losses=lost if record.escaped else Losses(),
-        )
-        prepared.reads_widely = bool(record.escaped) and statement.may_read_other_tables
-        if call.situation.may_run_later:
-            changes = self._db.changes(captured)
-            prepared.basis = tracker.basis(record, changes, prepared.losses)
-            tracker.follow(record, changes)
-            prepared.ties = self._dependencies.ties_of(statement, impact, captured, changes)
-            if call.situation.is_being_staged:
-                offers = prepared.ties.offers if call.situation.extends_draft else ()
-                self._dependencies.list_rows(offers, captured, changes)
+        script, found = scripts.parse(call.arguments, self._db.dialect), None
+        try:
+            if not self._deferred:
+                # Only a later statement's side effect leaves anything to roll back.
+                with self._db.savepoint() if len(script.steps) > 1 else nullcontext():
+                    return self._try_script(call, script, tracker, began_unmet, may_stay_unmet)
+        except ActsOutside as outside:
+            found = outside.impact
+        prepared = forecasts.deferred_to_commit(self._db, script, found)
+        self._deferred[call.effect] = script
         return prepared
 
-    def _record_undo_facts(
+    def _try_script(
         self,
         call: Call,
-        record: UndoRecord,
-        captured: Captured,
-        is_by_row: bool,
-        constraint_unmet: bool,
-    ) -> None:
-        """Record what a statement's undo will need to know, and try the undo if it is in doubt."""
-        db, options = self._db, self._options
-        record.sources = copy_sources.find_sources(db, record.statement, captured, options)
-        record.stamped = auto_columns.auto_updated(db, record.statement, captured)
-        record.by_row = is_by_row and not (constraint_unmet or record.migration)
-        if captured.needs_trial:
-            if call.effect not in self._trials:
-                self._trials[call.effect] = statement_undo.trial(
-                    db, record, captured, options, constraint_unmet=constraint_unmet
-                )
-            trial = self._trials[call.effect]
-            record.stamps = trial.auto_columns
-            record.orphans = list(map(list, trial.broken_references))
-            record.escaped = trial.failure and f"a trial of its undo failed. {trial.failure}"
+        script: Script,
+        tracker: BasisTracker,
+        began_unmet: bool,
+        may_stay_unmet: bool,
+    ) -> Prepared:
+        db, digests, ties = self._db, [], self._dependencies.general
 
-    def _run_undo(self, undo: Undo, may_stay_unmet: bool) -> Prepared:
-        original = UndoRecord.load(undo.of.undo)
-        saved = original.captured(self._blobs)
-        try:
-            self._db.confirm(original.origin(undo.of), saved)
-        except Conflict:
-            if not undo.force:
-                raise
-        options = replace(
-            self._options, volatile={*self._options.volatile, *self._auto_columns}, force=undo.force
-        )
-        if self._previews_one_step:
-            options = replace(options, file_mark=original.file_mark)
-        record = UndoRecord(statement=original.undo_statement)
-        done = statement_undo.undo(
-            *(self._db, original, saved, options, record),
-            partial(self._later_records, undo, original),
-            parts=undo.parts,
-            database=self._database,
-            may_stay_unmet=may_stay_unmet and original.began_loose,
-        )
-        captured = done.made
-        record.store_captured(
-            replace(captured, triggered=captured.triggered or original.triggered), self._blobs
-        )
-        record.inherit(original, captured.auto_columns)
-        record.by_row, record.taken = original.is_by_row(self._db.dialect), done.taken
-        if done.chosen is not saved:
-            record.sources_of_redo = copy_sources.recounted(self._db, original.sources, done.chosen)
-        self._auto_columns.update(record.stamps)
-        expected = sum(
-            sum(touched.counts.values())
-            for touched in done.chosen.touched
-            if not (touched.table.index_of or options.keeps_rows(touched))
-        )
-        return Prepared(
-            record,
-            record.note_overwritten(captured.overwrote),
-            list(dict.fromkeys((*original.residue, *captured.residue))),
-            captured.unmet_constraint,
-            captured.partly_undone or record.total < expected,
-            left=done.left,
-        )
+        def note(ran: Ran) -> None:
+            nonlocal ties
+            if not call.situation.may_run_later:
+                return
+            changes = db.changes(ran.captured)
+            digests.append(tracker.digest(ran.record, changes))
+            tracker.follow(ran.record, changes)
+            if len(script.steps) == 1 and not ran.record.of_schema:
+                finder = self._dependencies
+                ties = finder.ties_of(script.statements[0], ran.impact, ran.captured, changes)
+            if call.situation.is_being_staged and not ran.record.of_schema:
+                offers = ties.offers if call.situation.extends_draft else ()
+                self._dependencies.list_rows(offers, ran.captured, changes)
 
-    def _remains(self, undo: Undo, conflict: Conflict) -> bool:
-        original = UndoRecord.load(undo.of.undo)
-        with suppress(LostBlob, Refused), self._db.savepoint(keep=False):
-            return statement_undo.remains(
-                self._db, original, original.captured(self._blobs), self._options, conflict
-            )
-        return False
-
-    def _later_records(
-        self, undo: Undo, original: UndoRecord, table: str | None
-    ) -> list[UndoRecord]:
-        """Return the later effects on a table, or with `None` those on the effect's own rows."""
-        database = self._database
-        resources = [inside(database, label(table))] if table else resources_of(original, database)
-        return [
-            UndoRecord.load(later.recorded.undo)
-            for later in from_thread.run(undo.history.later, resources)
-            if later.recorded.undo
-        ]
+        lost = losses.assess(db.catalog, script.statements)
+        tried = self._trials.setdefault(call.effect, {})
+        run = ScriptRun(db, self._blobs, self._options, tried, admitted=self._admitted)
+        record = run.run(script, began_unmet, note)
+        if run.unmet_constraint and not may_stay_unmet:
+            raise Refused(run.unmet_constraint)
+        if not may_stay_unmet and (problem := db.references_to_dropped()):
+            hint = "Delete them first, or put those rows back within the same script."
+            raise Failure("rejected", problem, hint=hint)
+        prepared = Prepared(record, unmet_constraint=run.unmet_constraint, ties=ties)
+        prepared.concerns = holds.of_records(record.leaves)
+        if record.escaped or (prepared.concerns and len(script.steps) == 1):
+            record.does, prepared.losses = lost.actions, lost
+        if record.escaped:
+            record.lost = lost.rows
+            record.result |= {"changed": record.total, "tables": record.counts}
+            prepared.reads_widely = any(each.may_read_other_tables for each in script.statements)
+        if call.situation.may_run_later:
+            prepared.basis = tracker.basis(digests, lost)
+        return prepared
 
     def commit(self, changes: Sequence[Change]) -> list[Outcome]:
         """Commit the transaction. `changes` must be all the prepared changes, in order."""
@@ -376,8 +292,8 @@ class Transaction:
         """Run the deferred statements, and send the COMMIT."""
         doubt = "The transaction was rolled back, but what it did outside the database may stay."
         try:
-            for effect, statement in self._deferred.items():
-                records[effect].result = self._db.run_untried(statement)
+            for effect, script in self._deferred.items():
+                records[effect].result = run_untried(self._db, script)
         except (Failure, RetryTransaction) as error:
             return Outcome(Verdict.UNKNOWN, f"{error.args[0]} {doubt}")
         outcome = self._db.commit()

@@ -108,7 +108,7 @@ def test_equal_rows_without_a_key_are_counted_and_a_migration_is_listed(rig, db)
     db.execute("DELETE FROM tags WHERE word = 'b'")
     change = rig.cli_json("diff")
     assert sorted(row["after"]["word"] for row in change["rows"]) == ['"c"', '"z"', '"z"']
-    assert ["table tags appears" in other["summary"] for other in change["others"]] == [True]
+    assert ["table tags is added" in other["summary"] for other in change["others"]] == [True]
 
 
 def test_an_undone_part_is_left_out(rig, db):

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from counterfoil.tools.sql import adapter
 from counterfoil.tools.sql.record import UndoRecord
-from counterfoil.tools.sql.transaction import Transaction
+from counterfoil.tools.sql.script_run import ScriptRun
 from tests.harness.databases import Postgres, Sqlite
 from tests.harness.pgbouncer import pooling
 
@@ -78,7 +78,7 @@ def in_format_1(monkeypatch):
     def recording():
         with monkeypatch.context() as patch:
             patch.setattr(UndoRecord, "model_dump", dump)
-            patch.setattr(Transaction, "_record_undo_facts", lambda *_: None)
+            patch.setattr(ScriptRun, "_record_undo_facts", lambda *_: None)
             yield
 
     return recording

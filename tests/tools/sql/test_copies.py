@@ -31,9 +31,9 @@ def afresh(db):
 @pytest.mark.parametrize("copy", [TABLE, COLUMN])
 def test_a_copy_stays_once_the_agent_has_destroyed_its_source(db, copy):
     done = db.execute(copy, run=afresh(db))
-    db.rig.approve(db.execute(DROP_COLUMN, run=done["run"])["draft"])
+    db.migrate(DROP_COLUMN, run=db.rig.begin())
     assert "only copy of its data: users.phone is gone" in db.conflict(done)
-    forced = db.rig.cli_json("rollback", "last", "--force", done["effect"], "--yes", exits=3)
+    forced = db.rig.cli_json("rollback", done["run"], "--force", done["effect"], "--yes")
     assert "11" not in str(db.dump())
     db.rig.cli("rollback", forced["run"], "--yes")
     assert "11" in str(db.dump())
@@ -82,10 +82,9 @@ def test_ordinary_work_on_a_source_is_no_conflict(db):
 def test_a_source_that_the_rollback_brings_back_frees_its_copy(db):
     run, before = afresh(db), db.dump()
     for sql in (TABLE, COLUMN, "DELETE FROM users WHERE id = 1", "DROP TABLE users"):
-        db.execute(sql, run=run)
-    report = db.rig.roll_back(run)
-    assert db.dump() == before
-    db.undo(db.rig.roll_back(report["run"]))
+        db.migrate(sql, run=run)
+    for _ in ("undo", "redo", "undo"):
+        run = db.rig.cli_json("rollback", run, "--yes")["run"]
     assert db.dump() == before
 
 

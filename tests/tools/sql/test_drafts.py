@@ -92,7 +92,7 @@ def test_consecutive_statements_commit_together_whatever_they_declare(shop, monk
         statement("ALTER TABLE users DROP COLUMN plan"),
         writing("a.txt", "a"),
     )
-    assert [step["tool"] for step in staged["steps"]] == ["write_file", *["sql_execute"] * 3]
+    assert [step["tool"] for step in staged["steps"]] == [*["sql_execute"] * 3, "write_file"]
     shop.rig.call("commit_draft", draft=staged["draft"])
     shop.rig.approve(staged["draft"])
     assert (commits, shop.rows("SELECT notes FROM users")) == ([3], [("x",)] * 2)

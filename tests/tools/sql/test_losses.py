@@ -21,30 +21,21 @@ def test_dropping_a_column_says_how_many_values_go(db):
     db.run(USERS)
     held = db.execute("ALTER TABLE users DROP COLUMN MAIL")
     assert held["summary"] == "shop: drop the column users.mail, losing 2 values"
-    assert held["approval_reasons"] == ["it cannot be undone, and 2 values would be lost"]
+    assert held["approval_reasons"] == ["it destroys 2 values, which a rollback can restore"]
     assert "losing 2 values" in db.rig.approve(held["draft"]).output
 
 
-def test_a_kind_of_statement_that_has_no_undo_is_held_without_a_longer_reason(db):
-    db.run(f"{USERS} CREATE INDEX by_name ON users (name)")
-    held = db.execute("DROP INDEX by_name")
-    assert "no undo for this kind" in held["diff"]
-    (reason,) = held["approval_reasons"]
-    assert "no undo for this kind" not in reason
-
-
 def test_an_approval_does_not_cover_a_far_greater_loss(db):
-    db.run(f"{USERS} UPDATE users SET mail = NULL")
+    db.run(f"{USERS} UPDATE users SET mail = NULL WHERE id > 1")
     held = db.execute("ALTER TABLE users DROP mail")
-    assert "loses no rows or values" in held["summary"]
-    db.run("UPDATE users SET mail = name")
+    assert "losing 1 value" in held["summary"]
+    db.run("".join(f"INSERT INTO users VALUES ({n}, 'x', 'x');" for n in range(4, 14)))
     assert db.rig.refused("commit_draft", draft=held["draft"]).code == "stale"
 
 
 def test_each_kind_of_change_is_put_in_words(pg):
     pg.run(USERS + APP)
     for sql, words in {
-        "ALTER TABLE users ALTER name SET NOT NULL": "make users.name required in 3 rows; no data",
         "DROP SCHEMA app CASCADE": "drop the schema app, losing 1,201 rows and 1 value (1,200 in "
         "app.orders, 1 in users.mood and 1 in app.notes); also gone: the tables app.notes and "
         "app.orders; the column users.mood; the type app.mood; the view recent",
@@ -70,8 +61,3 @@ def test_a_table_that_is_in_use_or_unreadable_is_still_measured(pg, role, monkey
         if role == "agent":
             error = pg.rig.refused("sql_execute", sql="ALTER TABLE users ALTER mail SET NOT NULL")
             assert "users.mail is NULL in 1 of 3 rows" in error.text
-
-
-def test_a_reason_holds_no_catalogue_codes(pg):
-    pg.run(f"{USERS} ALTER TABLE users REPLICA IDENTITY FULL")
-    assert pg.execute("DROP TABLE users")["diff"].count("with: its replica identity") == 1

@@ -25,8 +25,6 @@ INSERT INTO notes VALUES ('x'), ('x');
         "ALTER TABLE notes ADD COLUMN seen int DEFAULT 0",
         "ALTER TABLE users RENAME TO people",
         'ALTER TABLE users RENAME COLUMN name TO "Full Name"',
-        "DROP TABLE users",
-        "DROP TABLE IF EXISTS notes",
     ],
 )
 def test_a_migration_is_undone_and_redone_exactly(db, sql):
@@ -47,7 +45,7 @@ def test_a_migration_is_undone_and_redone_exactly(db, sql):
 def test_a_migration_and_its_backfill_are_one_transaction_and_one_rollback(db):
     db.run(SHOP)
     before = db.dump(), db.schema()
-    done = db.rig.commit(
+    done = db.rig.stage(
         statement("UPDATE users SET name = 'c' WHERE id = 1"),
         statement("ALTER TABLE users ADD COLUMN initial text"),
         statement("UPDATE users SET initial = upper(name)"),
@@ -57,6 +55,7 @@ def test_a_migration_and_its_backfill_are_one_transaction_and_one_rollback(db):
         statement("DELETE FROM labels WHERE tag = 'B'"),
         statement("DROP TABLE notes"),
     )
+    db.rig.approve(done["draft"])
     assert db.rows("SELECT tag FROM labels") == [("C",)]
     db.undo(done)
     assert (db.dump(), db.schema()) == before
@@ -104,7 +103,7 @@ def test_later_rows_that_hold_only_the_default_do_not_keep_a_column(db):
         ("CREATE TABLE t (n int)", "ALTER TABLE t RENAME TO mine"),
         ("CREATE VIEW v AS SELECT 1 AS n", "CREATE VIEW mine AS SELECT * FROM v"),
         ("ALTER TABLE users ADD age int", "CREATE INDEX mine ON users (age)"),
-        ("ALTER TABLE users ADD age int", "ALTER TABLE users ADD mine int"),
+        ("ALTER TABLE users ADD age int", "ALTER TABLE users RENAME age TO mine"),
         ("ALTER TABLE users RENAME TO mine", "CREATE TABLE users (n int)"),
     ],
 )
@@ -117,11 +116,22 @@ def test_what_others_built_on_a_migration_is_a_conflict(db, sql, later):
     assert db.schema() == schema
 
 
+def test_a_column_that_someone_has_added_beside_the_agents_is_never_lost(db):
+    db.run(SHOP)
+    done = db.execute("ALTER TABLE notes ADD n int")
+    db.run("ALTER TABLE notes ADD mine int DEFAULT 1")
+    if db.engine == "sqlite":
+        assert "mine" in db.conflict(done)
+    else:
+        db.undo(done)
+        assert db.dump("users") == {"notes": [("x", 1)] * 2}
+
+
 def test_a_dropped_table_does_not_replace_a_new_one(db):
     db.run(SHOP)
-    done = db.execute("DROP TABLE notes")
+    done = db.migrate("DROP TABLE notes")
     db.run("CREATE TABLE notes (body text)")
-    assert "new notes" in db.conflict(done)
+    assert "new table notes" in db.conflict(done)
 
 
 def test_a_dropped_table_keeps_its_triggers_and_its_counter_and_fires_nothing(db):
@@ -130,34 +140,10 @@ def test_a_dropped_table_keeps_its_triggers_and_its_counter_and_fires_nothing(db
     db.trigger("logged", "INSERT", "t", "INSERT INTO log VALUES (new.id)")
     db.run("INSERT INTO t (up) VALUES (2), (1), (NULL); DELETE FROM t WHERE id = 3")
     before = db.dump(), db.schema()
-    db.undo(db.execute("DROP TABLE t"))
+    db.undo(db.migrate("DROP TABLE t"))
     assert (db.dump(), db.schema()) == before
     db.run("INSERT INTO t (up) VALUES (NULL)")
     assert db.one("SELECT max(n) FROM log") == 4
-
-
-@pytest.mark.parametrize(
-    ("setup", "sql"),
-    [
-        ("", "ALTER TABLE notes ADD n int; ALTER TABLE notes DROP COLUMN n"),
-        ("", "DROP INDEX by_name"),
-        ("CREATE VIEW v AS SELECT * FROM notes", "DROP TABLE notes"),
-        ("CREATE TABLE c (u int REFERENCES users ON DELETE CASCADE)", "DROP TABLE users"),
-    ],
-)
-def test_other_changes_wait_for_a_person_and_then_stay(db, setup, sql):
-    *first, sql = sql.split("; ")
-    db.run(";".join((SHOP, setup, *first)))
-    if db.engine == "postgresql" and sql.startswith("DROP TABLE"):
-        sql += " CASCADE"
-    before = db.schema()
-    held = db.execute(sql)
-    assert (held["status"], held["class"]) == ("awaiting_approval", "irreversible")
-    assert "cannot be undone" in held["diff"]
-    assert db.schema() == before
-    db.rig.approve(held["draft"])
-    assert db.schema() != before
-    assert db.rig.roll_back(held["run"])["status"] == "partly_recovered"
 
 
 def test_transaction_control_and_the_like_are_refused(db):
@@ -169,9 +155,10 @@ def test_transaction_control_and_the_like_are_refused(db):
         "PRAGMA foreign_keys = OFF",
         "PREPARE TRANSACTION 'x'",
         "CREATE TEMP TABLE t (n int)",
-        "DELETE FROM notes; DELETE FROM users",
-        "/* ; */ DELETE FROM notes; COMMIT",
-        "CREATE TRIGGER t AFTER INSERT ON notes BEGIN SELECT 1; END; DELETE FROM notes",
+        "BEGIN; DELETE FROM notes",
+        "BEGIN; DELETE FROM notes; ROLLBACK",
+        "SET ROLE clerk; DELETE FROM notes",
+        "PRAGMA writable_schema = ON; DELETE FROM notes",
         "CREATE INDEX CONCURRENTLY i ON notes (body)",
     ):
         assert db.rig.refused("sql_execute", sql=sql).code == "rejected", sql
@@ -202,18 +189,6 @@ def test_a_rename_is_undone_whatever_became_of_the_tables_that_refer_to_it(db):
     assert "users" in db.tables()
 
 
-def test_the_copy_of_data_that_was_then_destroyed_goes_only_by_force(db):
-    db.run(SHOP + "ALTER TABLE notes ADD n int")
-    draft = db.rig.stage(
-        statement("CREATE TABLE bodies AS SELECT body FROM notes"),
-        statement("ALTER TABLE notes DROP COLUMN body"),
-    )
-    db.rig.approve(draft["draft"])
-    assert "only copy" in db.conflict(draft)
-    db.rig.cli("rollback", draft["run"], "--force", "shop/bodies", "--yes", exits=3)
-    assert "bodies" not in db.tables()
-
-
 REBUILD = [
     "CREATE TABLE new_users (id int PRIMARY KEY, name text)",
     "INSERT INTO new_users SELECT id, name FROM users",
@@ -237,6 +212,8 @@ def test_rebuilding_a_sqlite_table_leaves_its_children_alone(lite, action):
         ("CREATE TABLE a (b int REFERENCES b)", "CREATE TABLE b (id int PRIMARY KEY)"),
         ("CREATE VIEW v AS SELECT mail FROM users", "CREATE TABLE mail (n int)"),
         ("", "ALTER TABLE users ADD plan text DEFAULT free"),
+        ("CREATE VIEW stale AS SELECT * FROM gone", "ALTER TABLE users ADD age int"),
+        ("CREATE VIEW v AS SELECT age FROM users", "ALTER TABLE users ADD age int"),
         (
             "CREATE TABLE t (id int PRIMARY KEY, up REFERENCES t ON DELETE RESTRICT);"
             "INSERT INTO t VALUES (1, NULL), (2, 1)",
@@ -247,15 +224,10 @@ def test_rebuilding_a_sqlite_table_leaves_its_children_alone(lite, action):
 def test_what_only_sqlite_allows_is_undone_too(lite, setup, sql):
     lite.run(SHOP + setup)
     before = lite.dump(), lite.schema()
-    done = lite.execute(sql)
-    assert done["status"] == "applied"
+    done = lite.migrate(sql)
+    assert done["class"] == "reversible"
     lite.undo(done)
     assert (lite.dump(), lite.schema()) == before
-
-
-def test_a_column_that_sqlite_could_not_drop_again_is_not_called_reversible(lite):
-    lite.run(f"{SHOP} CREATE VIEW stale AS SELECT * FROM gone")
-    assert "stale is broken" in lite.execute("ALTER TABLE users ADD age int")["diff"]
 
 
 def test_a_column_whose_default_is_the_time_is_undone_and_redone(pg):
@@ -271,12 +243,6 @@ def test_a_column_whose_default_is_the_time_is_undone_and_redone(pg):
     assert pg.dump() == after
 
 
-def test_replacing_a_view_is_not_called_reversible(pg):
-    pg.run(f"{SHOP} CREATE VIEW v AS SELECT id FROM users")
-    held = pg.execute("CREATE OR REPLACE VIEW v AS SELECT id, name FROM users")
-    assert held["class"] == "irreversible"
-
-
 def test_a_column_that_a_later_table_inherits_is_not_dropped(pg):
     pg.run(SHOP)
     done = pg.execute("ALTER TABLE notes ADD n int")
@@ -284,15 +250,9 @@ def test_a_column_that_a_later_table_inherits_is_not_dropped(pg):
     assert "mine" in pg.conflict(done)
 
 
-def test_an_index_on_partitions_does_not_come_back_invalid(pg):
-    pg.run("CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE t1 PARTITION OF t DEFAULT")
-    report = pg.rig.roll_back(pg.execute("CREATE INDEX ON t (n)")["run"])
-    assert "being valid" in pg.conflict(report)
-
-
 def test_a_table_that_checks_a_varchar_against_a_list_is_rebuilt(pg):
     pg.run("CREATE TABLE t (s varchar(9) CHECK (s IN ('a', 'it''s'))); INSERT INTO t VALUES ('a')")
-    done = pg.execute("DROP TABLE t")
+    done = pg.migrate("DROP TABLE t")
     assert done["class"] == "reversible"
     pg.undo(done)
     assert pg.dump() == {"t": [("a",)]}

@@ -176,7 +176,7 @@ def test_several_writes_in_one_statement_are_not_divided(pg, sql):
 def test_a_migration_is_not_divided(db):
     people(db, 3)
     before = db.dump()
-    done = db.execute("DROP TABLE people")
+    done = db.migrate("DROP TABLE people")
     roll_back(db, done, "--only", "shop/people/1")
     assert db.dump() == before
 

@@ -8,7 +8,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.tools.sql.adapter import Origin
 from counterfoil.tools.sql.postgres import session
 from counterfoil.tools.sql.postgres.identity import Identity, confirm
-from tests.harness.databases import Postgres, statement
+from tests.harness.databases import Postgres
 from tests.harness.pgbouncer import Router, pooling
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 10), (2, 20);"
@@ -44,7 +44,7 @@ def pooler(pg):
 def test_a_write_and_its_undo_go_by_the_poolers_settings_and_leave_them(pg, pooler):
     before = in_each_session(pooler, STATE)
     assert pg.query("SELECT current_schema, current_setting('app.tenant')") == [["app", "a"]]
-    done = pg.rig.commit(statement("UPDATE t SET n = 0"), statement("DROP TABLE t"))
+    done = pg.migrate("UPDATE t SET n = 0; DROP TABLE t")
     assert pg.rows("SELECT to_regclass('app.t'), sum(n) FROM public.t") == [(None, 30)]
     pg.undo(done)
     assert pg.one("SELECT sum(n) FROM app.t") == 30
@@ -107,7 +107,8 @@ def router(pg, prod, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "sql", ["UPDATE t SET n = 0 WHERE id = 1", "DELETE FROM t WHERE id = 2", "DROP TABLE t"]
+    "sql",
+    ["UPDATE t SET n = 0 WHERE id = 1", "DELETE FROM t WHERE id = 2", "ALTER TABLE t ADD m int"],
 )
 def test_a_rollback_does_not_write_into_the_database_of_another_user(pg, prod, router, sql):
     before = pg.dump(), prod.dump()

@@ -91,7 +91,7 @@ def test_rows_that_move_between_partitions_go_back(pg):
 @pytest.mark.parametrize(
     ("grants", "sql", "why"),
     [
-        ("ALL", "TRUNCATE t", "2 rows deleted in t"),
+        ("TRUNCATE", "TRUNCATE t", "t cannot be saved"),
         ("ALL", "DO $$ BEGIN TRUNCATE t; END $$", "truncates"),
         ("ALL", "SELECT lo_create(0)", "large object"),
         ("INSERT", "INSERT INTO t VALUES (3, 3)", "cannot read"),
@@ -154,14 +154,8 @@ def test_a_dropped_table_gets_back_its_grants_comments_and_identity(pg):
         GRANT SELECT, UPDATE (r) ON "My Shop"."T t" TO clerk
     """)
     before = pg.schema()
-    pg.undo(pg.execute('DROP TABLE "My Shop"."T t"'))
+    pg.undo(pg.migrate('DROP TABLE "My Shop"."T t"'))
     assert (pg.schema(), pg.one('SELECT id FROM "My Shop"."T t"')) == (before, 5)
-
-
-def test_a_table_that_could_not_be_rebuilt_exactly_is_not_dropped_unasked(pg):
-    pg.run(f"{TABLE} CREATE POLICY mine ON t USING (true)")
-    assert "policy mine" in pg.execute("DROP TABLE t")["diff"]
-    assert len(pg.dump()["t"]) == 2
 
 
 def test_a_row_committed_just_before_a_drop_is_saved_too(pg, monkeypatch):
@@ -174,7 +168,7 @@ def test_a_row_committed_just_before_a_drop_is_saved_too(pg, monkeypatch):
             pg.run(late.pop())
 
     monkeypatch.setattr(adapter.PostgresAdapter, "begin", begin)
-    pg.undo(pg.execute("DROP TABLE t"))
+    pg.undo(pg.migrate("DROP TABLE t"))
     assert len(pg.dump()["t"]) == 3
 
 

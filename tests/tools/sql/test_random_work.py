@@ -1,7 +1,7 @@
 """Random statements beside a second writer, checked against a twin that only they wrote to."""
 
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from random import Random
 
 import pytest
@@ -77,6 +77,44 @@ def by_the_agent(random):
     )
 
 
+def migration(random, engine):
+    table, name = random.choice(TABLES), f"made{random.randrange(2)}"
+    # The person's writes do not fire it, so it adds nothing that the twin lacks.
+    trigger = (
+        f"CREATE TRIGGER {name} AFTER UPDATE ON {table} FOR EACH ROW WHEN (new.name LIKE 'agent%' "
+        "AND new.name <> old.name)"
+    )
+    body = "BEGIN INSERT INTO audit VALUES (new.name);"
+    own = [
+        f"{trigger} {body} END",
+        "CREATE TABLE t (owner int, mark text NOT NULL); INSERT INTO t SELECT * FROM tally;"
+        "DROP TABLE tally; ALTER TABLE t RENAME TO tally",
+        f"DROP TRIGGER IF EXISTS {name}",
+    ]
+    if engine == "postgresql":
+        own = [
+            f"CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS "
+            f"$$ {body} RETURN new; END $$; {trigger} EXECUTE FUNCTION {name}()",
+            f"ALTER TABLE {table} ALTER note TYPE varchar(30), ALTER note SET DEFAULT NULL",
+            "TRUNCATE tally",
+            f"DROP FUNCTION IF EXISTS {name} CASCADE",
+        ]
+    return random.choice(
+        [
+            *own,
+            *own[:1],
+            f"ALTER TABLE {table} DROP COLUMN note",
+            f"ALTER TABLE {table} ADD {name} int DEFAULT 1;"
+            f"UPDATE {table} SET {name} = 2 WHERE id < 3",
+            f"ALTER TABLE {table} RENAME note TO remark",
+            f"CREATE INDEX {name}_index ON {table} (name)",
+            f"DROP INDEX IF EXISTS {name}_index",
+            f"CREATE VIEW {name}_view AS SELECT id FROM {table}",
+            "DROP TABLE tally",
+        ]
+    )
+
+
 def by_the_person(random, connection, apart):
     def pick(table):
         found = connection.execute(
@@ -142,12 +180,66 @@ def play(db, real, twin, seed):
     return "apart" if apart else "merged"
 
 
+def play_with_migrations(db, other, seed):
+    random, apart, rig = Random(seed), seed % 3 != 0, db.rig
+    with closing(db.connect()) as real, closing(other.connect()) as twin:
+        for each, connection in ((db, real), (other, twin)):
+            each.clear()
+            prepare(each)
+            fill(connection)
+        run = rig.begin()
+        for _ in range(random.randrange(5, 11)):
+            if (turn := random.random()) < 0.3:
+                # The person's statement may not suit the schema that the agent has left.
+                with suppress(Exception):
+                    real.execute(sql := by_the_person(random, real, apart))
+                    twin.execute(sql)
+                continue
+            script = [migration(random, db.engine)] * (turn < 0.8)
+            script += [by_the_agent(random) for _ in range(random.randrange(turn >= 0.8, 3))]
+            random.shuffle(script)
+            try:
+                assert db.migrate(";".join(script), run=run)["class"] == "reversible", script
+            except ToolError as error:
+                assert error.code == "rejected", error.text
+    before = db.state()
+    plan = rig.call("plan_rollback", target=run)
+    if plan["conflicts"]:
+        assert not apart, plan["conflicts"]
+        assert (rig.refused("rollback", plan=plan["plan"]).code, db.state()) == ("conflict", before)
+        return "conflict"
+    assert rig.call("rollback", plan=plan["plan"])["status"] == "recovered"
+    for each in (db, other):
+        each.run("DROP TRIGGER stamp_team" + " ON team" * (db.engine == "postgresql"))
+        each.run("UPDATE team SET updated_at = NULL")
+    assert db.state() == other.state()
+    return "recovered"
+
+
+@contextmanager
+def twin_of(db):
+    if db.engine == "sqlite":
+        yield Sqlite(db.rig.folder / "twin.db")
+        return
+    with db.server.database() as name:
+        yield Postgres(db.server, name)
+
+
+@pytest.mark.slow
+def test_a_rollback_of_migrations_and_new_triggers_leaves_the_other_writers_work(db):
+    endings = Counter()
+    with twin_of(db) as other:
+        for seed in seeds(5):
+            try:
+                endings[play_with_migrations(db, other, seed)] += 1
+            except Exception as error:
+                pytest.fail(f"Seed {seed}: {error!r}")
+    assert endings["recovered"]
+
+
 def test_a_rollback_leaves_exactly_the_other_writers_work_or_changes_nothing(db):
     with ExitStack() as stack:
-        if db.engine == "sqlite":
-            other = Sqlite(db.rig.folder / "twin.db")
-        else:
-            other = Postgres(db.server, stack.enter_context(db.server.database()))
+        other = stack.enter_context(twin_of(db))
         prepare(db)
         prepare(other)
         real, twin = (stack.enter_context(closing(database.connect())) for database in (db, other))

@@ -3,6 +3,7 @@
 import pytest
 
 TABLES = "CREATE TABLE t (id int PRIMARY KEY, n int); CREATE TABLE source (id int, n int);"
+EMPTYING = "DO $$ BEGIN TRUNCATE t; END $$"
 
 
 def approved(db, sql):
@@ -17,9 +18,9 @@ def test_a_table_is_truncated_again_after_an_insert(pg, allowed):
     if allowed:
         pg.attach(pg.rig, "[[policy]]\ntool = 'sql_execute'\nthen = 'allow'")
     for number in (2, 3):
-        pg.execute("TRUNCATE t") if allowed else approved(pg, "TRUNCATE t")
+        pg.execute(EMPTYING) if allowed else approved(pg, EMPTYING)
         assert pg.rows("SELECT * FROM t") == []
-        assert pg.execute("TRUNCATE t")["status"] == "duplicate"
+        assert pg.execute(EMPTYING)["status"] == "duplicate"
         pg.execute(f"INSERT INTO t VALUES ({number}, 0)")
 
 
@@ -29,15 +30,6 @@ def test_a_table_is_emptied_again_after_an_insert_on_sqlite(lite):
     lite.execute("INSERT INTO t VALUES ('a')")
     assert lite.execute("DELETE FROM t")["status"] == "applied"
     assert lite.rows("SELECT * FROM t") == []
-
-
-def test_a_column_is_dropped_again_once_it_has_been_added_again(db):
-    db.run(TABLES)
-    approved(db, "ALTER TABLE t DROP COLUMN n")
-    assert db.execute("ALTER TABLE t DROP COLUMN n")["status"] == "duplicate"
-    db.execute("ALTER TABLE t ADD COLUMN n int")
-    approved(db, "ALTER TABLE t DROP COLUMN n")
-    assert db.rig.call("sql_query", sql="SELECT * FROM t")["columns"] == ["id"]
 
 
 def test_an_irreversible_statement_is_made_again_once_what_it_reads_has_been_written(pg):

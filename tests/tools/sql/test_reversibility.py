@@ -111,11 +111,6 @@ def test_a_table_with_the_applications_own_collation_is_undone(lite, index, stat
             "INSERT INTO t VALUES ('a', 1), ('b', 2)",
             "DELETE FROM t",
         ),
-        (
-            "CREATE TABLE t (n); CREATE TRIGGER x INSERT ON t BEGIN DELETE FROM gone; END",
-            "ALTER TABLE t ADD m",
-        ),
-        ("CREATE TABLE t (n); CREATE VIEW v AS SELECT m FROM t", "ALTER TABLE t ADD m"),
     ],
 )
 def test_what_sqlite_would_refuse_to_undo_is_not_run_unasked(lite, script, sql):
@@ -135,7 +130,7 @@ def test_unique_values_that_a_trigger_swapped_go_back_on_sqlite(lite):
 
 
 def written_by(db, sql):
-    db.rig.approve(db.execute(sql)["draft"])
+    db.migrate(sql)
     effect = db.rig.call("list_effects")["effects"][-1]["effect"]
     found = db.rig.portal.call(db.rig.engine.ledger.read, lambda tx: tx.effects[effect])
     return {resource.name for resource in found.intent.resources}
@@ -147,7 +142,8 @@ def written_by(db, sql):
         ("", "TRUNCATE t", {"shop/t"}),
         ("", "DO $$ BEGIN UPDATE t SET n = 0; TRUNCATE t; END $$", {"shop"}),
         (
-            "CREATE TABLE p (n int) PARTITION BY LIST (n); CREATE TABLE p1 PARTITION OF p DEFAULT",
+            "CREATE TABLE p (n int) PARTITION BY LIST (n); CREATE TABLE p1 PARTITION OF p DEFAULT;"
+            "INSERT INTO p VALUES (1)",
             "TRUNCATE p1",
             {"shop/p", "shop/p1"},
         ),
@@ -158,7 +154,7 @@ def written_by(db, sql):
         ),
     ],
 )
-def test_an_irreversible_statement_names_its_tables(pg, setup, sql, resources):
+def test_a_statement_that_waits_names_its_tables(pg, setup, sql, resources):
     pg.run(TABLE + setup)
     assert written_by(pg, sql) == resources
 

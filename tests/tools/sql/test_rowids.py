@@ -79,7 +79,7 @@ def test_a_rowid_that_was_taken_since_means_a_rebuilt_index_or_a_conflict(lite, 
 def test_a_dropped_table_comes_back_with_its_rowids(lite):
     indexed(lite, "own")
     lite.run("DELETE FROM docs WHERE slug = 'a'")
-    lite.undo(lite.execute("DROP TABLE docs"))
+    lite.undo(lite.migrate("DROP TABLE docs"))
     assert found(lite) == ["b", "c"]
 
 

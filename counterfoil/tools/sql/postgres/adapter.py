@@ -14,11 +14,11 @@ from counterfoil.tools.sql import statements
 from counterfoil.tools.sql.adapter import (
     PAGE_ROWS,
     Impact,
+    LockFirst,
     Origin,
     Refused,
     RetryTransaction,
     RowFilter,
-    SchemaObject,
 )
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.postgres import (
@@ -36,6 +36,7 @@ from counterfoil.tools.sql.postgres.capture import Capturer, cannot_remove_rows
 from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
 from counterfoil.tools.sql.postgres.lock_limits import LockLimiter
 from counterfoil.tools.sql.postgres.pool import SessionPool
+from counterfoil.tools.sql.postgres.schema_editor import PostgresSchemaEditor
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.postgres.side_effects import SideEffectFinder
 from counterfoil.tools.sql.rows import (
@@ -62,6 +63,7 @@ _ABOUT = """
 SELECT current_setting('server_version'), current_user, current_setting('is_superuser'),
   current_setting('track_counts')
 """
+_QUICK_BYTES = 1024 * 1024
 _NOT_COUNTING = "Changes cannot be captured while track_counts is off."
 
 
@@ -77,6 +79,9 @@ class PostgresAdapter:
         self._observer: Session | None = None
         self.catalog = PostgresCatalog(self._session)
         self._capturer = Capturer(self._session, self.catalog, self._observer_at_snapshot)
+        self.schema = PostgresSchemaEditor(
+            self._session, partial(self.run_ddl, internal=True), lambda: self._capturer
+        )
         self._snapshot = ""
         self._identity: identity.Identity | None = None
         self._witness: dict[str, Json] = {}
@@ -204,6 +209,14 @@ class PostgresAdapter:
     def savepoint(self, *, keep: bool = True) -> AbstractContextManager[None]:
         return self._capturer.savepoint(keep=keep)
 
+    @contextmanager
+    def using(self, settings: Sequence[Statement]) -> Iterator[None]:
+        self._session.script_settings = settings
+        try:
+            yield
+        finally:
+            self._session.script_settings = ()
+
     def capture(self, statement: Statement, options: UndoOptions) -> Captured:
         captured = self._capturer.statement(statement, options)
         self._lock_limiter.review_locks()
@@ -228,7 +241,9 @@ class PostgresAdapter:
         self._lock_limiter.before_altering(statement)
         written = self._capturer.run_unobserved(work)
         self._lock_limiter.review_locks()
-        return written
+        # An extension stands for all the objects that come and go with it.
+        is_extension = statement.opening.startswith(("create extension ", "drop extension "))
+        return {name for name in written if not (is_extension and name.startswith("pg_catalog."))}
 
     def _check_undo(self, relations: Mapping[str, Relation], changes: Sequence[RowChange]) -> None:
         """Refuse an undo that would run code with side effects, as even a plan would."""
@@ -241,7 +256,7 @@ class PostgresAdapter:
     def references_to_dropped(self) -> str | None:
         """PostgreSQL refuses to drop a table that a foreign key refers to."""
 
-    def restore_ddl_text(self, texts: Collection[SchemaObject]) -> None:
+    def restore_ddl_text(self, texts: Collection[str]) -> None:
         """PostgreSQL does not keep the text of CREATE statements."""
 
     def lock_table(self, name: str) -> None:
@@ -254,6 +269,11 @@ class PostgresAdapter:
                 self._to_lock.add(old_name)
             else:
                 self._lock_limiter.provisional = True
+
+    def lock_to_save(self, name: str) -> None:
+        self.lock_table(name)
+        if self._to_lock - self._locked and self.catalog.size(name) > _QUICK_BYTES:
+            raise LockFirst
 
     def _relation(self, name: str) -> Relation:
         if (relation := self.catalog.by_name(name)) is None:
@@ -268,9 +288,6 @@ class PostgresAdapter:
         rows = snapshots.collect(snapshots.fetch_all(self._session, "scan"))
         self._session.script("CLOSE scan")
         return list(rows.values())
-
-    def count(self, name: str) -> int:
-        return int(self._session.run(f"SELECT count(*) FROM ONLY {name}")[0][0])
 
     def has_more_rows(self, table: Table, rows: int) -> bool:
         return bool(self._session.run(f"SELECT 1 FROM {table.name} LIMIT 1 OFFSET {rows}"))
@@ -356,7 +373,7 @@ class PostgresAdapter:
 
     def finish_preparing(self) -> Json:
         if self._to_lock - self._locked:
-            raise RetryTransaction("Its tables have to be locked first.")
+            raise LockFirst
         self._session.clean_up()
         # After a crash, a server reuses any transaction id that had not reached the disk, and would
         # report another transaction's commit as ours. This commit flushes our id to the disk.

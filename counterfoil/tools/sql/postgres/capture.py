@@ -13,6 +13,7 @@ from counterfoil.tools.sql.adapter import Refused
 from counterfoil.tools.sql.merge import UndoOptions, append_only_advice
 from counterfoil.tools.sql.postgres import agent_sql, row_security, snapshots
 from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
+from counterfoil.tools.sql.postgres.schema_parts import CATALOGS
 from counterfoil.tools.sql.postgres.session import Session, rows_of
 from counterfoil.tools.sql.postgres.snapshots import Comparison, Counts, Hint, Images, TableHistory
 from counterfoil.tools.sql.rows import (
@@ -227,7 +228,7 @@ class Capturer:
         counters = self._counters()
         work()
         self._lose_track(changed := self._changed_counts(counters))
-        return {name for _, name in changed if not name.startswith("pg_catalog.")}
+        return {name for _, name in changed} - CATALOGS
 
     def run_counted(self, statement: Statement) -> Json:
         """Run a statement without saving its rows. The result has the server's own row counts."""

@@ -15,7 +15,7 @@ from counterfoil.tools.sql.adapter import (
 )
 from counterfoil.tools.sql.postgres import definitions, drop_impact
 from counterfoil.tools.sql.postgres.session import Session
-from counterfoil.tools.sql.rows import Row, Table
+from counterfoil.tools.sql.rows import MAX_ROWS, Row, Table
 from counterfoil.tools.sql.tokens import quoted
 from counterfoil.tools.sql.values import compact
 
@@ -112,9 +112,11 @@ FROM pg_inherits WHERE inhrelid = $1::regclass
   AND EXISTS (SELECT FROM pg_constraint WHERE confrelid = inhrelid AND conparentid <> 0)
 """
 _COLUMNS = """
-SELECT attname, format_type(atttypid, atttypmod), attidentity = '' AND attgenerated = ''
-  AND typtype <> 'd' FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
 WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped
+"""
+_TABLE_OF = """
+SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = $1::regclass), $1)::regclass
 """
 _UNIQUE = """
 SELECT (SELECT json_agg(attname ORDER BY attname) FROM pg_attribute
@@ -271,20 +273,15 @@ class PostgresCatalog:
             row[0] for row in self._session.run(_CODE, compact([*views]), compact([*functions]))
         ]
 
-    def may_refuse_drop(self, name: str, columns: Sequence[str]) -> bool:
-        return bool(self._session.run("SELECT 1 FROM pg_event_trigger WHERE evtenabled <> 'D'"))
-
     def columns(self, name: str) -> dict[str, str]:
-        return {column: kind for column, kind, _ in self._session.run(_COLUMNS, name)}
+        return dict(self._session.run(_COLUMNS, name))
 
-    def holds_only_default(self, name: str, columns: Sequence[str]) -> bool:
-        plain = {column for column, _, flag in self._session.run(_COLUMNS, name) if flag == "t"}
-        tests = [self.differs_from_default(name, column) for column in columns]
-        # The table has not been rewritten, so every row has the same value as the first.
-        with suppress(Refused), self._session.savepoint(keep=False):
-            first = self._session.run(f"SELECT {' OR '.join(tests)} FROM {name} LIMIT 1")
-            return plain.issuperset(columns) and ("t",) not in first
-        return False
+    def size(self, name: str) -> int:
+        return int(self._session.run("SELECT pg_table_size($1::regclass)", name)[0][0])
+
+    def large_table(self, name: str) -> str | None:
+        ((table,),) = self._session.run(_TABLE_OF, name)
+        return table if drop_impact.estimated_rows(self._session, table) > MAX_ROWS else None
 
     def dropped_with(self, kind: str, sql_name: str, column: str | None) -> list[DroppedObject]:
         return drop_impact.dropped_with(self._session, kind, sql_name, column)

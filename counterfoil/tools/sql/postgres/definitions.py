@@ -1,9 +1,8 @@
 """Generating the DDL that rebuilds a table, an index or a view.
 
-Any property that the DDL does not carry is listed as a trait. A DROP TABLE counts as reversible
-only after a trial rebuild has given the same traits.
+Any property that the DDL does not carry is listed as a trait.
 
-These lines are stored in undo data and compared with new ones later, so their text must not change.
+Undo data of format 1 holds these lines, to compare with new ones, so their text must not change.
 """
 
 import re
@@ -122,7 +121,7 @@ _VARCHAR = r"'(?:[^']|'')*'::character varying"
 _VARCHAR_LIST = re.compile(rf"\((ARRAY\[{_VARCHAR}(?:, {_VARCHAR})*\])\)::text\[\]")
 
 
-def _normalised(line: str) -> str:
+def normalised(line: str) -> str:
     """Normalise `varchar IN (...)`, which PostgreSQL prints differently after reading it back."""
     return _VARCHAR_LIST.sub(lambda found: re.sub(_VARCHAR, r"(\g<0>)::text", found[1]), line)
 
@@ -132,7 +131,7 @@ def read(session: Session, name: str) -> Definition:
 
     def lines(query: str) -> list[str]:
         rows = session.run(f"{_SUBJECT} {query} ORDER BY 1, 2", name)
-        return [_normalised(row[1]) for row in rows]
+        return [normalised(row[1]) for row in rows]
 
     definition = Definition(create=lines(_CREATE), finish=lines(_FINISH), traits=lines(_TRAITS))
     for sequence in lines("SELECT 1, name FROM sequences"):

@@ -99,6 +99,11 @@ def truncated_with(session: Session, sql_name: str, cascade: bool) -> list[Dropp
     return [DroppedObject("table", name, True, name) for (name,) in names]
 
 
+def estimated_rows(session: Session, table: str) -> int:
+    """Return a table's rows as the server's statistics give them, without reading it."""
+    return int(session.run(_STATISTICS, table, "")[0][1] or 0)
+
+
 def row_count(session: Session, table: str, column: str | None) -> RowCount:
     """Count a table's own rows, or a column's values in the table and all that inherit from it."""
     ((size, rows, filled),) = session.run(_STATISTICS, table, column or "")

@@ -25,6 +25,7 @@ from counterfoil.tools.sql.postgres.session_state import (
     state_query,
 )
 from counterfoil.tools.sql.rows import Row
+from counterfoil.tools.sql.statements import Statement
 
 _CONNECT_SECONDS = 10
 _LOCK_SECONDS = 10.0
@@ -84,6 +85,8 @@ class Session:
             raise
         self._is_our_own = self._login[0] == str(self._libpq.backend_pid)
         """No pooler, which makes up a process id, and no login trigger has set the session up."""
+        self.script_settings: Sequence[Statement] = ()
+        """The SET statements to run before each of an agent's statements."""
 
     def close(self) -> None:
         self._connection.close()
@@ -274,10 +277,17 @@ class Session:
         """
         found = self._initial_state
         assert found is not None
-        for name in found.unknown_settings(sql, params):
+        settings = self.script_settings if sql else ()
+        texts = (sql, *(setting.sql for setting in settings))
+        for name in found.unknown_settings("\n".join(texts), params):
             found.custom_settings[name] = self.run("SELECT current_setting($1, true)", name)[0][0]
         self._needs_clean_up = True
         self.use_original_settings(timed=bool(sql))
+        for setting in settings:
+            self.is_reusable = False
+            # Until it is admitted, a script may not wait longer for a lock than we would.
+            if self.deadline is None or "lock_timeout" not in setting.sql.lower():
+                self.send(setting.sql, [str(value) for value in setting.params])
         yield
         self.script(f"{found.restore_sql(self._our_settings)} {_set_local(self._our_settings)}")
 

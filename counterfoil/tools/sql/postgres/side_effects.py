@@ -9,13 +9,14 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from counterfoil.tools.sql import targets
 from counterfoil.tools.sql.adapter import Impact
 from counterfoil.tools.sql.named_rows import code_reads_rows
 from counterfoil.tools.sql.postgres import references
 from counterfoil.tools.sql.postgres.references import ANY, Event, Name, References
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.rows import label
-from counterfoil.tools.sql.statements import Statement, StatementKind
+from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.values import compact
 
 _HAS_SIDE_EFFECTS = re.compile(
@@ -167,7 +168,7 @@ class SideEffectFinder:
             self._session.is_reusable = False
             self._follow_commands([statement.opening])
             self._note_definition(statement)
-        renames = statement.verb == "alter" and statement.kind is StatementKind.RENAME
+        renames = targets.renamed(statement)
         if not (renames or _ONLY_DEFINES.match(statement.opening)):
             references.scan_sql(statement.sql, own)
         # In a trigger a notification is ordinary, and is allowed: only a COMMIT sends it.

@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from counterfoil.tools.sql import targets
 from counterfoil.tools.sql.adapter import Adapter, Refused, WouldBlock
+from counterfoil.tools.sql.migrations import recording
 from counterfoil.tools.sql.postgres.session import Session
-from counterfoil.tools.sql.rows import MAX_ROWS, label
-from counterfoil.tools.sql.statements import Statement, StatementKind
+from counterfoil.tools.sql.rows import label
+from counterfoil.tools.sql.statements import Statement
 
 _SCANNED_BYTES = 8 * 1024 * 1024
-"""A table up to this size is quick to scan or to index."""
+"""A table up to this size is quick to scan, to index or to rewrite."""
 _SIZE = """
 SELECT $1::regclass::oid, coalesce(sum(pg_relation_size(id)), 0)
 FROM (SELECT $1::regclass UNION SELECT relid FROM pg_partition_tree($1)) each(id)
@@ -24,7 +25,7 @@ _STATEMENT_ERRORS = ("42601", "42701", "42703", "42804", "42883")
 def refuse_if_slow(
     db: Adapter, session: Session, statement: Statement, existed_before: Callable[[str], bool]
 ) -> None:
-    """Raise `WouldBlock` if a statement would rewrite a table, or scan a large one under a lock.
+    """Raise `WouldBlock` if a statement would rewrite or scan a large table under a lock.
 
     `existed_before` tells from a table's OID whether other sessions can see the table.
     """
@@ -39,19 +40,15 @@ def refuse_if_slow(
     if (table := db.catalog.resolve(target.sql_name)) is None:
         return
     ((oid, size),) = session.run(_SIZE, table)
-    if not (int(size) and existed_before(oid)):
+    if int(size) <= _SCANNED_BYTES or not existed_before(oid):
         return
     changes_columns = altered and any(
         action[0].plain in ("add", "alter", "drop") for action in altered[1]
     )
     if _MOVES.search(sql_words) or (changes_columns and _rewrites(db, session, statement, target)):
-        rows = (
-            db.catalog.row_count(table, None).rows
-            if statement.kind is StatementKind.ADD_COLUMN
-            else 0
-        )
-        raise WouldBlock(f"it rewrites {label(table)}", undoable=rows <= MAX_ROWS)
-    if int(size) > _SCANNED_BYTES and (indexes or _SCANS.search(sql_words)):
+        too_large = recording.too_large(db, table) if db.catalog.large_table(table) else None
+        raise WouldBlock(f"it rewrites {label(table)}", too_large=too_large)
+    if indexes or _SCANS.search(sql_words):
         raise WouldBlock(f"it reads all of {label(table)} under a lock")
 
 

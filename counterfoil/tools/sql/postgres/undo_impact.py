@@ -52,6 +52,11 @@ def of_reading(session: Session, relations: Sequence[Relation]) -> Impact:
     return SideEffectFinder(session, session.limits.safe_functions).writes(tables)
 
 
+def of_writing(session: Session, table: str, event: Event) -> Impact:
+    """Return the impact of one kind of write to a table."""
+    return SideEffectFinder(session, session.limits.safe_functions).writes([(_parts(table), event)])
+
+
 def _parts(name: str) -> tuple[str, str]:
     schema, _, bare = tokens(name, "postgresql")
     return identifier(schema), identifier(bare)

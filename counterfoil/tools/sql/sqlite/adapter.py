@@ -1,7 +1,7 @@
 """The `Adapter` for SQLite."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 
 import apsw
@@ -11,7 +11,8 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.registry.findings import Finding
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, counted
-from counterfoil.tools.sql.adapter import PAGE_ROWS, Impact, Limits, Origin, RowFilter, SchemaObject
+from counterfoil.tools.sql import script_settings
+from counterfoil.tools.sql.adapter import PAGE_ROWS, Impact, Limits, Origin, Refused, RowFilter
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.rows import (
     MAX_ROWS,
@@ -26,10 +27,12 @@ from counterfoil.tools.sql.sqlite import capture, changesets, file_marks, hidden
 from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
 from counterfoil.tools.sql.sqlite.connection import Connection
 from counterfoil.tools.sql.sqlite.restore import Restorer, decode_captured
+from counterfoil.tools.sql.sqlite.schema_editor import SqliteSchemaEditor
 from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.tokens import Dialect, quoted, words
 
 _WRITE_CACHE_KIB = 64 * 1024
+_TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table'"
 
 
 class SqliteAdapter:
@@ -42,12 +45,12 @@ class SqliteAdapter:
         self._connection = Connection(path, limits)
         self._db, self._run = self._connection.db, self._connection.run
         self.catalog = SqliteCatalog(self._connection)
+        self.schema = SqliteSchemaEditor(self._connection, self.catalog)
         self._restorer = Restorer(self._connection, self.catalog)
         self._admitted = False
         self._commits: int | None = None
         self._violations_before: dict[str, int] = {}
-        """For each table that refers to a dropped one, its foreign key violations before the drop.
-        """
+        """For each table whose foreign keys have gone unchecked, its violations before that."""
 
     def close(self) -> None:
         self._connection.close()
@@ -124,37 +127,63 @@ class SqliteAdapter:
             if self._db.in_transaction:
                 self._run("RELEASE step" if kept else "ROLLBACK TO step; RELEASE step")
 
+    @contextmanager
+    def using(self, settings: Sequence[Statement]) -> Iterator[None]:
+        switches = {script_settings.name_of(it): script_settings.is_on(it) for it in settings}
+        # Some pragmas do nothing in a transaction, so references are checked when the script ends.
+        is_unchecked = not switches.pop("foreign_keys", True)
+        if is_unchecked or switches.get("defer_foreign_keys"):
+            self._note_violations(name for (name,) in self._run(_TABLES))
+        with ExitStack() as stack:
+            if is_unchecked:
+                stack.enter_context(
+                    self._connection.with_option(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, 0)
+                )
+            for name in (name for name, is_on in switches.items() if is_on):
+                self._run(f"PRAGMA {name} = ON")
+                stack.callback(self._run, f"PRAGMA {name} = OFF")
+            yield
+
+    def _note_violations(self, tables: Iterable[str]) -> None:
+        for name in set(tables) - self._violations_before.keys():
+            # A foreign key that names no unique column cannot be checked.
+            with suppress(Refused):
+                self._violations_before[name] = self.catalog.violations(name).total()
+
     def capture(self, statement: Statement, options: UndoOptions) -> Captured:
         return capture.capture(self._connection, self.catalog, statement)
 
     def run_ddl(self, sql: str, params: Sequence[Json] = (), *, internal: bool = False) -> set[str]:
         sql_words = words(sql, "sqlite")
         drops = sql_words[:2] == ["drop", "table"]
-        for child in self.catalog.children([sql_words[-1].strip("'")]) if drops else ():
-            self._violations_before.setdefault(child, self.catalog.violations(child).total())
-        # With foreign keys on, DROP TABLE deletes its rows first, and that cascades.
-        cascades = self._connection.with_option(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, int(not drops))
-        # These statements go through a whole table, while every other writer waits.
-        long = sql_words[0] == "alter" or "index" in sql_words[:3]
-        with (
-            cascades,
-            self._connection.time_limited() if long and not self._admitted else nullcontext(),
-        ):
-            if internal:
+        self._note_violations(self.catalog.children([sql_words[-1].strip("'")]) if drops else ())
+        before = self._run(_TABLES)
+        with ExitStack() as stack:
+            # With foreign keys on, DROP TABLE deletes its rows first, and that cascades.
+            if drops:
+                stack.enter_context(
+                    self._connection.with_option(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, 0)
+                )
+            # These statements go through a whole table, while every other writer waits.
+            if not self._admitted and (sql_words[0] == "alter" or "index" in sql_words[:3]):
+                stack.enter_context(self._connection.time_limited())
+            if internal or sql_words[0] == "pragma":
                 self._run(sql)
+                written = set()
             else:
-                self._connection.run_guarded(sql, params)
-        return set()
+                written = set(self._connection.run_guarded(sql, params)[1].tables)
+        # A table that takes the name of a dropped one may get its very pages too.
+        return written | {name for (name,) in {*before} - {*self._run(_TABLES)}}
 
     def references_to_dropped(self) -> str | None:
         for child, earlier in self._violations_before.items():
             if self.catalog.violations(child).total() > earlier:
-                return f"Rows of {child} would be left referring to a dropped table's rows."
+                return f"Rows of {child} would be left referring to missing rows."
         return None
 
-    def restore_ddl_text(self, texts: Collection[SchemaObject]) -> None:
+    def restore_ddl_text(self, texts: Collection[str]) -> None:
         # RENAME and DROP COLUMN rewrite the stored CREATE statements with their own quoting.
-        wanted = {tuple(words(entry.text, "sqlite")): entry.text for entry in texts}
+        wanted = {tuple(words(text, "sqlite")): text for text in texts}
         with self._connection.with_option(apsw.SQLITE_DBCONFIG_WRITABLE_SCHEMA, 1):
             for rowid, sql in self._run("SELECT rowid, sql FROM sqlite_schema WHERE sql NOT NULL"):
                 if (text := wanted.get(tuple(words(sql, "sqlite")), sql)) != sql:
@@ -163,6 +192,9 @@ class SqliteAdapter:
 
     def lock_table(self, name: str) -> None:
         """Nothing to do: the transaction has had the write lock since it began."""
+
+    def lock_to_save(self, name: str) -> None:
+        """Nothing to do, as for `lock_table`."""
 
     def scan(self, table: Table, condition: str = "1=1") -> list[Row]:
         rows, size_bytes = [], 0
@@ -173,9 +205,6 @@ class SqliteAdapter:
                 rows.append(row)
                 check_size(len(rows), size_bytes)
         return rows
-
-    def count(self, name: str) -> int:
-        return int(self._run(f"SELECT count(*) FROM {quoted(name)}")[0][0])
 
     def has_more_rows(self, table: Table, rows: int) -> bool:
         return bool(self._run(f"SELECT 1 FROM {quoted(table.name)} LIMIT 1 OFFSET {rows}"))

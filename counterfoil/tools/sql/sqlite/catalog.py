@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import groupby
 
@@ -15,7 +15,7 @@ from counterfoil.tools.sql.adapter import (
     SchemaObject,
 )
 from counterfoil.tools.sql.named_rows import trigger_reads_rows
-from counterfoil.tools.sql.rows import Row, Table, TableChanges
+from counterfoil.tools.sql.rows import MAX_ROWS, Row, Table, TableChanges
 from counterfoil.tools.sql.sqlite.connection import Connection
 from counterfoil.tools.sql.tokens import quoted, tokens, words
 
@@ -164,27 +164,6 @@ class SqliteCatalog:
         referring = "deleted" in kinds and "references" in sql_words
         return referring or None in constrained or not constrained.isdisjoint(updated)
 
-    def may_refuse_drop(self, name: str, columns: Sequence[str]) -> bool:
-        if not columns:
-            return False
-        named = {column.lower() for column in columns}
-        for kind, other, _, sql in self._run(_OBJECTS):
-            sql_words = set(words(sql, "sqlite"))
-            if kind in ("trigger", "view") and sql_words & named:
-                return True
-            if other == name and sql_words >= {"collate", "without"}:
-                return True
-        # Like DROP COLUMN, a rename fails on any broken trigger, but it does not rewrite the table.
-        rename = f"ALTER TABLE {quoted(name)} RENAME {quoted(columns[0])} TO {quoted(columns[0])}"
-        self._run("SAVEPOINT renamed")
-        try:
-            self._run(rename)
-        except Refused:
-            return True
-        finally:
-            self._run("ROLLBACK TO renamed; RELEASE renamed")
-        return False
-
     def resolve(self, sql_name: str) -> str | None:
         bare = words(sql_name, "sqlite")[-1]
         found = self._run("SELECT name FROM sqlite_schema WHERE name = ? COLLATE NOCASE", [bare])
@@ -197,12 +176,17 @@ class SqliteCatalog:
     def columns(self, name: str) -> dict[str, str]:
         return {column[0]: column[1] for column in self._run(_COLUMNS, [name])}
 
-    def holds_only_default(self, name: str, columns: Sequence[str]) -> bool:
-        # SQLite only adds columns with a constant default, so checking one row is enough.
-        tests = " OR ".join(self.differs_from_default(name, column) for column in columns)
-        with suppress(Refused):
-            return (1,) not in self._run(f"SELECT {tests} FROM {quoted(name)} LIMIT 1")
-        return False
+    def size(self, name: str) -> int:
+        cells = " + ".join(
+            f"total(octet_length({quoted(column)}))" for column in self.columns(name)
+        )
+        return int(self._run(f"SELECT {cells} FROM {quoted(name)}")[0][0])
+
+    def large_table(self, name: str) -> str | None:
+        for (table,) in self._run("SELECT tbl_name FROM sqlite_schema WHERE name = ?", [name]):
+            if self._run(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {MAX_ROWS}"):
+                return str(table)
+        return None
 
     def dropped_with(self, kind: str, sql_name: str, column: str | None) -> list[DroppedObject]:
         if (name := self.resolve(sql_name)) is None:

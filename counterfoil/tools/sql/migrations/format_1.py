@@ -1,16 +1,17 @@
-"""Undoing a change to the schema, without dropping what others have added since."""
+"""Undoing and redoing the changes to a schema that the first release recorded."""
 
 from collections import defaultdict
 from dataclasses import replace
 
 from counterfoil.registry.errors import Conflict
 from counterfoil.support.values import counted
-from counterfoil.tools.sql import migrations
 from counterfoil.tools.sql.adapter import Adapter, SchemaObject
 from counterfoil.tools.sql.merge import UndoOptions
-from counterfoil.tools.sql.migrations import TABLES, Irreversible, Outline
+from counterfoil.tools.sql.migrations import format_1_objects as objects
+from counterfoil.tools.sql.migrations.format_1_objects import TABLES, Outline
 from counterfoil.tools.sql.record import Migration, UndoRecord
 from counterfoil.tools.sql.rows import Captured, Overwritten, Row, RowChange, label, pack
+from counterfoil.tools.sql.schema.parts import Irreversible
 from counterfoil.tools.sql.tokens import quoted
 
 
@@ -39,8 +40,8 @@ def undo(
     except Irreversible as why:
         raise Conflict(f"It cannot be undone safely: {why}", forceable=False) from None
     if record.migration:
-        db.restore_ddl_text([earlier for earlier, _ in original.outline.values() if earlier])
-    record.outline = migrations.differences(before, db.catalog.outline())
+        db.restore_ddl_text([earlier.text for earlier, _ in original.outline.values() if earlier])
+    record.outline = objects.differences(before, db.catalog.outline())
     return rows
 
 
@@ -108,13 +109,13 @@ class _Reversal:
         self._db.lock_table(name)
         recorded, now = self._migration.definitions[name], self._db.catalog.definition(name)
         about = self._migration.columns
-        if line := migrations.first_difference(recorded, now, self._db.dialect, about):
+        if line := objects.first_difference(recorded, now, self._db.dialect, about):
             message = f"The schema of {label(name)} has changed since, at: {line}"
             raise Conflict(message, forceable=False)
 
     def _overwritten(self, rows: list[RowChange], where: str) -> list[Overwritten]:
         """Raise if dropping `rows` would destroy later data. If forced, return their digest."""
-        contents = migrations.digest_of(rows)
+        contents = objects.digest_of(rows)
         if not rows or contents == self._migration.contents:
             return []
         if not self._options.force:
@@ -137,12 +138,12 @@ class _Reversal:
             return None, Captured()
         for name in present:
             self._refuse_if_changed(name)
-        migration, saved = migrations.save_objects(self._db, present)
+        migration, saved = objects.save_objects(self._db, present)
         names = ", ".join(map(label, present))
         saved.overwrote = self._overwritten(self._db.changes(saved), names)
         kind = next("table" if entry.kind in TABLES else entry.kind for entry in present.values())
         sql_names = ", ".join(map(self._db.catalog.sql_name, present))
-        migrations.build(self._db, map(self._db.catalog.detach_statements, present))
+        objects.build(self._db, map(self._db.catalog.detach_statements, present))
         self._db.run_ddl(f"DROP {kind.upper()} {sql_names}", internal=True)
         if problem := self._db.references_to_dropped():
             raise Irreversible(problem)
@@ -151,7 +152,7 @@ class _Reversal:
     def _refuse_if_renamed(self, name: str) -> None:
         made = self._original.outline[name][1]
         assert made is not None
-        for other in migrations.lookalikes([made], self._outline):
+        for other in objects.lookalikes([made], self._outline):
             if other not in self._migration.lookalikes and not self._options.force:
                 raise Conflict(
                     f"{label(name)} is gone, but may have been renamed to {label(other)}."
@@ -162,23 +163,23 @@ class _Reversal:
         rows = db.changes(saved)
         if taken := definitions.keys() & self._outline.keys():
             raise Conflict(f"There is a new {label(min(taken))} in its place.", forceable=False)
-        migrations.build(db, (definition.create for definition in definitions.values()))
+        objects.build(db, (definition.create for definition in definitions.values()))
         for touched in saved.touched:
             own = [change.row for change in rows if change.table.name == touched.table.name]
             db.load_rows(touched.table, own, saved.rowids, force=self._options.force)
-        migrations.build(
+        objects.build(
             db, ([*definition.finish, *definition.counters] for definition in definitions.values())
         )
         now = db.catalog.outline()
-        back = migrations.contents(db, [name for name in definitions if now[name].kind in TABLES])
+        back = objects.contents(db, [name for name in definitions if now[name].kind in TABLES])
         rebuilt = {name: db.catalog.definition(name) for name in definitions}
         for name, definition in definitions.items():
-            if line := migrations.first_difference(definition, rebuilt[name], db.dialect):
+            if line := objects.first_difference(definition, rebuilt[name], db.dialect):
                 raise Irreversible(f"{label(name)} would come back different, at: {line}")
-        if (contents := migrations.digest_of(back)) != migrations.digest_of(rows):
+        if (contents := objects.digest_of(back)) != objects.digest_of(rows):
             raise Irreversible("its rows would not come back as they were.")
         migration = Migration(action="create", definitions=rebuilt, contents=contents)
-        migration.lookalikes = migrations.lookalikes(map(now.__getitem__, rebuilt), self._outline)
+        migration.lookalikes = objects.lookalikes(map(now.__getitem__, rebuilt), self._outline)
         return migration, pack([RowChange(table, None, row) for table, row, _ in back])
 
     def remove_columns(self) -> Reversed:
@@ -186,7 +187,7 @@ class _Reversal:
             return None, Captured()
         (name,), columns = self._migration.definitions, self._migration.columns
         self._refuse_if_changed(name)
-        rows = migrations.contents(self._db, [name], columns)
+        rows = objects.contents(self._db, [name], columns)
         saved = pack(rows)
         saved.overwrote = self._overwritten(rows, f"{label(name)}.{', '.join(columns)}")
         table = self._db.catalog.sql_name(name)
@@ -203,7 +204,7 @@ class _Reversal:
         restored = db.restore(
             self._matched_by_other_cells(saved), replace(self._options, force=True)
         )
-        now = migrations.contents(db, [name], self._migration.columns)
+        now = objects.contents(db, [name], self._migration.columns)
         missing = {change.row for change in db.changes(saved)} - {change.row for change in now}
         if missing and not self._options.force:
             rows = counted(len(missing), "row")
@@ -211,7 +212,7 @@ class _Reversal:
         update = {
             "action": "add",
             "definitions": {name: db.catalog.definition(name)},
-            "contents": migrations.digest_of(now),
+            "contents": objects.digest_of(now),
         }
         return self._migration.model_copy(update=update), replace(restored, overwrote=[])
 

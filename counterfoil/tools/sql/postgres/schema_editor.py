@@ -1,0 +1,160 @@
+"""The `SchemaEditor` for PostgreSQL. A column changes type by way of text, which loses nothing."""
+
+import json
+from collections import Counter as Tally
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from counterfoil.tools.sql.adapter import Refused
+from counterfoil.tools.sql.postgres import schema_parts, undo_impact
+from counterfoil.tools.sql.postgres.capture import Capturer
+from counterfoil.tools.sql.postgres.catalog import PostgresCatalog
+from counterfoil.tools.sql.postgres.references import Event
+from counterfoil.tools.sql.postgres.session import Session
+from counterfoil.tools.sql.postgres.session_state import literal
+from counterfoil.tools.sql.rows import MAX_ROWS, Row, check_size, label
+from counterfoil.tools.sql.schema.editor import Snapshot, TableWrites
+from counterfoil.tools.sql.schema.parts import Part, Parts, columns_of, families
+from counterfoil.tools.sql.schema.stored import Counter
+from counterfoil.tools.sql.tokens import quoted
+from counterfoil.tools.sql.values import compact
+
+
+def _text(column: str) -> str:
+    """Return SQL for a cell's exact text. A cast to text would trim or respell some types."""
+    return f"CASE num_nulls({quoted(column)}) WHEN 0 THEN concat({quoted(column)}) END"
+
+
+class PostgresSchemaEditor:
+    def __init__(
+        self, session: Session, run_ddl: Callable[[str], object], capturer: Callable[[], Capturer]
+    ) -> None:
+        self._session = session
+        self._run_ddl = run_ddl
+        self._capturer = capturer
+
+    def parts(self) -> dict[str, Part]:
+        return schema_parts.read(self._session)
+
+    def read(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> Snapshot:
+        run = self._session.run
+        if run("SELECT row_security_active($1::regclass)", table) == [("t",)]:
+            raise Refused("Row security hides some of its rows from this role.")
+        tests = (f"{_text(name)} IS DISTINCT FROM {literal(cell)}" for name, cell in unlike.items())
+        rows = f"FROM ONLY {table} WHERE {' OR '.join(tests) or 'true'} LIMIT {MAX_ROWS + 1}"
+        sizes = " + ".join(f"coalesce(pg_column_size({quoted(it)}), 0)::int8" for it in columns)
+        ((count, size),) = run(f"SELECT count(*), sum(n) FROM (SELECT {sizes or 0} {rows}) each(n)")
+        check_size(int(count), int(size or 0))
+        if not int(count):
+            return Snapshot([], [])
+        cells = [f"{cell} c{pos}" for pos, cell in enumerate(("ctid::text", *map(_text, columns)))]
+        lists = ", ".join(f"array_to_json(array_agg(c{pos}))" for pos in range(len(cells)))
+        (found,) = run(f"SELECT {lists} FROM (SELECT {', '.join(cells)} {rows}) each")
+        check_size(0, sum(map(len, found[1:])))
+        addresses, *values = map(json.loads, found)
+        return Snapshot(addresses, list(zip(*values, strict=True)) or [()] * len(addresses))
+
+    def first_row(self, table: str, columns: Sequence[str], condition: str = "1=1") -> Row | None:
+        cells = ", ".join(map(_text, columns))
+        rows = self._session.run(f"SELECT {cells} FROM {table} WHERE {condition} LIMIT 1")
+        return rows[0] if rows else None
+
+    def counter(self, sequence: Part) -> Counter | None:
+        ((value, is_used),) = self._session.run(
+            f"SELECT last_value, is_called FROM {sequence.name}"
+        )
+        return int(value), is_used == "t"
+
+    def set_counter(self, sequence: Part, counter: Counter) -> None:
+        # RESTART gives the sequence a new file, which a ROLLBACK discards along with the setval.
+        self._run_ddl(f"ALTER SEQUENCE {sequence.name} RESTART")
+        self._session.run("SELECT setval($1, $2, $3)", sequence.name, *map(str, counter))
+
+    def _retype(self, columns: Sequence[Part], clause: Callable[[Part], str]) -> None:
+        actions = defaultdict(list)
+        for part in columns:
+            actions[part.table].append(f"ALTER {quoted(part.bare)} TYPE {clause(part)}")
+        for table, own in actions.items():
+            self._run_ddl(f"ALTER TABLE {table} {', '.join(own)}")
+
+    def loosen(self, columns: Sequence[Part]) -> None:
+        self._retype(columns, lambda part: f"text USING {_text(part.bare)}")
+
+    def tighten(self, columns: Sequence[Part]) -> None:
+        self._retype(columns, lambda part: f"{part.state} USING {quoted(part.bare)}::{part.state}")
+
+    def make(self, part: Part, fill: Mapping[str, Any]) -> None:
+        cell = fill.get(part.bare) if part.kind == "column" else None
+        self._run_ddl(part.create if cell is None else f"{part.create} DEFAULT {literal(cell)}")
+
+    def write(self, writes: TableWrites, now: Parts, wanted: Parts, *, is_sample: bool) -> None:
+        table, at = writes.table, "WHERE ctid = ANY ($1::tid[])"
+        if not writes.writes_rows:
+            return
+        types = PostgresCatalog(self._session).columns(table)
+
+        write = partial(self._run_write, table, families(wanted)[table])
+
+        def cells(columns: Sequence[str]) -> list[str]:
+            return [f"c{pos}::{types[column]}" for pos, column in enumerate(columns)]
+
+        if writes.deletes:
+            write(Event.DELETE, f"DELETE FROM ONLY {table} {at}", _array(writes.deletes))
+        if writes.updates.rows:
+            source, params = _as_rows(
+                [*zip(*writes.updates.rows, strict=True), writes.updates.addresses]
+            )
+            pairs = zip(map(quoted, writes.updated), cells(writes.updated), strict=True)
+            sets = ", ".join(f"{column} = saved.{cell}" for column, cell in pairs)
+            where = f"target.ctid = saved.c{len(writes.updated)}::tid"
+            write(
+                Event.UPDATE,
+                f"UPDATE ONLY {table} target SET {sets} FROM {source} WHERE {where}",
+                *params,
+            )
+        columns = columns_of(wanted)[table]
+        defaults = (
+            f"{quoted(column)} = {part.state}"
+            for column in writes.restored
+            if writes.later and (part := wanted.get(f"default of {columns[column].name}"))
+        )
+        if sets := ", ".join(defaults):
+            write(Event.UPDATE, f"UPDATE ONLY {table} SET {sets} {at}", _array(writes.later))
+        if writes.inserts.rows:
+            source, params = _as_rows([*zip(*writes.inserts.rows, strict=True)])
+            into = f"{table} ({', '.join(map(quoted, writes.columns))}) OVERRIDING SYSTEM VALUE"
+            values = ", ".join(cells(writes.columns))
+            write(Event.INSERT, f"INSERT INTO {into} SELECT {values} FROM {source}", *params)
+
+    def _run_write(
+        self, table: str, family: set[str], event: Event, sql: str, *params: str
+    ) -> None:
+        """Run a write, which may reach neither outside the transaction nor another table."""
+        if side_effect := undo_impact.of_writing(self._session, table, event).side_effect:
+            raise Refused(undo_impact.NOT_TRIED.format(side_effect))
+
+        def work() -> None:
+            self._session.send(sql, params)
+            # A table that has checks pending cannot be altered.
+            self._capturer().check_deferred()
+
+        if others := self._capturer().run_unobserved(work) - family:
+            raise Refused(f"Restoring {label(table)} would also write {label(min(others))}.")
+
+    def broken_references(self, tables: Collection[str]) -> Tally[Row]:
+        """PostgreSQL checks a foreign key when it is made."""
+        return Tally()
+
+
+def _array(addresses: Sequence[str]) -> str:
+    return '{"' + '","'.join(addresses) + '"}'
+
+
+def _as_rows(columns: Sequence[Sequence[Any]]) -> tuple[str, list[str]]:
+    """Return a FROM item called `saved` with the columns c0, c1 and so on, and its parameters."""
+    positions = range(len(columns))
+    lists = ", ".join(f"json_array_elements_text(${pos + 1})" for pos in positions)
+    names = ", ".join(f"c{pos}" for pos in positions)
+    return f"ROWS FROM ({lists}) saved({names})", [compact(column) for column in columns]
