@@ -50,7 +50,7 @@ READ = Profile(EffectClass.READ, destructive=False, idempotent=True)
 
 @dataclass(frozen=True, slots=True)
 class Attaches:
-    """An argument that lists files under the roots, which the backend gets as `Call.files`."""
+    """An argument that names a file or files under the roots, for the backend's `Call.files`."""
 
     argument: str
     limit_bytes: int

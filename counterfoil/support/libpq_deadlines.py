@@ -28,10 +28,13 @@ class Waiter:
         while self._libpq.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE, silence_seconds)
 
-    def next_result(self, silence_seconds: float | None = None) -> PGresult | None:
-        """Return the next result, or None after a statement's last one."""
+    def wait_for_result(self, silence_seconds: float | None = None) -> None:
         while self._libpq.is_busy():
             self._wait(selectors.EVENT_READ, silence_seconds)
+
+    def next_result(self, silence_seconds: float | None = None) -> PGresult | None:
+        """Return the next result, or None after a statement's last one."""
+        self.wait_for_result(silence_seconds)
         return self._libpq.get_result()
 
     def close(self) -> None:

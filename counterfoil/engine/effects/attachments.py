@@ -18,7 +18,11 @@ def attached_paths(tool: Tool, arguments: JsonObject) -> Json:
 
 
 async def save_attached_files(
-    engine: Engine, tool: Tool, paths: Sequence[str], to: PayloadWriter, after: Sequence[Call] = ()
+    engine: Engine,
+    tool: Tool,
+    paths: str | Sequence[str],
+    to: PayloadWriter,
+    after: Sequence[Call] = (),
 ) -> tuple[SavedFile, ...]:
     """Save copies of the files at `paths`, as the staged calls in `after` would leave them.
 
@@ -32,6 +36,7 @@ async def save_attached_files(
             f"{tool.name} takes {tool.attaches.argument} only from the allowed directories, "
             "and none is configured.",
         )
+    paths = [paths] if isinstance(paths, str) else paths
     files = await lender.lend(paths, to, tool.attaches.limit_bytes, after, engine.ledger.scratch())
     await to_thread.run_sync(to.spill)
     return tuple(files)

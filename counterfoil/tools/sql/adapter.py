@@ -14,6 +14,7 @@ from counterfoil.registry.contract import Concern, Outcome
 from counterfoil.registry.findings import Finding
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
+from counterfoil.tools.sql.maintenance import Maintainer
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.rows import Captured, Row, RowChange, RowidChange, Table
 from counterfoil.tools.sql.schema.editor import SchemaEditor
@@ -260,6 +261,9 @@ class Adapter(Protocol):
 
     @property
     def catalog(self) -> Catalog: ...
+
+    @property
+    def maintainer(self) -> Maintainer: ...
 
     @property
     def schema(self) -> SchemaEditor: ...

@@ -23,7 +23,7 @@ from counterfoil.registry.findings import Finding
 from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
-from counterfoil.tools.sql import commit_status, net_rows, reads
+from counterfoil.tools.sql import commit_status, net_rows, reads, standalone
 from counterfoil.tools.sql.adapter import Adapter
 from counterfoil.tools.sql.changes import row_resource
 from counterfoil.tools.sql.definitions import tools
@@ -137,7 +137,7 @@ class _Unit:
         self._database = database
         self._blobs = blobs
         self._opened: Adapter | None = None
-        self._transaction: Transaction | None = None
+        self._transaction: Transaction | standalone.Standalone | None = None
 
     @property
     def _db(self) -> Adapter:
@@ -156,9 +156,14 @@ class _Unit:
 
         def work() -> Sequence[Change | Failure]:
             try:
-                transaction = Transaction(self._db, self._blobs, database.whole, database.options)
-                self._transaction = transaction
-                return transaction.prepare(steps, earlier)
+                db = self._db
+                if standalone.is_wanted(steps, db.dialect):
+                    self._transaction = standalone.Standalone(db, database.whole)
+                else:
+                    self._transaction = Transaction(
+                        db, self._blobs, database.whole, database.options
+                    )
+                return self._transaction.prepare(steps, earlier)
             except Failure as failure:
                 if failure.code == "busy" or any(isinstance(step, Call) for step in steps):
                     raise
@@ -185,6 +190,8 @@ class _Unit:
 
         def judge() -> Outcome:
             self._db.confirm(records[0].origin(intents[0]))
+            if job := records[0].job:
+                return standalone.probe(self._db, job, records[0])
             return commit_status.commit_outcome(self._db, records, self._blobs, options)
 
         outcome = await to_thread.run_sync(judge)

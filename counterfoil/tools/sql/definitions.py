@@ -1,6 +1,15 @@
 """The SQL tools as clients see them."""
 
-from counterfoil.registry.tool import READ, EffectClass, Profile, Tool, parameter, parameters
+from counterfoil.registry.tool import (
+    READ,
+    Attaches,
+    EffectClass,
+    Profile,
+    Tool,
+    parameter,
+    parameters,
+)
+from counterfoil.tools.sql.csv_rows import MAX_FILE_BYTES
 
 MAX_SQL_CHARACTERS = 1_000_000
 
@@ -11,6 +20,7 @@ _PARAMS = {
     "description": "Values for $1, $2 or ? as a list, or for :name as an object. Binary data is "
     '{"base64": "..."}.',
 }
+_ROWS_FROM = parameter("string", "A CSV file. `sql` runs for each row, with its cells as :heading.")
 _WRITE = Profile(
     EffectClass.REVERSIBLE,
     compensation="putting back the rows and columns that it changed",
@@ -43,8 +53,9 @@ def tools(database: str) -> list[Tool]:
             "Run and commit a statement or a script, as one transaction, to change rows or the "
             "schema. Cascades, trigger writes and dropped data are undone too. What destroys "
             "stored values or widens access waits for a person. To preview, use stage_draft.",
-            parameters(_SQL, params=_PARAMS),
+            parameters(_SQL, params=_PARAMS, rows_from=_ROWS_FROM),
             _WRITE,
+            attaches=Attaches("rows_from", MAX_FILE_BYTES),
             chosen_by=choice,
         ),
     ]

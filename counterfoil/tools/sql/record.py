@@ -14,6 +14,7 @@ from counterfoil.registry.contract import Blobs, Recorded
 from counterfoil.registry.errors import check_format
 from counterfoil.support.values import Json, clip, counted
 from counterfoil.tools.sql.adapter import Definition, Origin, SchemaObject
+from counterfoil.tools.sql.maintenance import Job
 from counterfoil.tools.sql.row_groups import is_plain_write
 from counterfoil.tools.sql.rows import (
     Captured,
@@ -111,6 +112,8 @@ class UndoRecord(BaseModel):
     schema_change: SchemaChange | None = None
     slow_undo: str | None = None
     """What its undo has to build on a very large table."""
+    job: Job | None = None
+    """Set if it runs outside a transaction."""
     migration: Migration | None = None
     outline: dict[str, tuple[SchemaObject | None, SchemaObject | None]] = {}
     """With a `migration`: the schema objects that it changed, before and after."""

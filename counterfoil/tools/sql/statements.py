@@ -7,10 +7,12 @@ from itertools import pairwise
 
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, JsonObject, clip
+from counterfoil.tools.sql.csv_rows import CsvRows
 from counterfoil.tools.sql.tokens import Dialect, Token, tokens
 
 _ROW_VERBS = {"insert", "update", "delete", "replace", "merge", "with", "select", "call", "do", "("}
 _SCHEMA_VERBS = {"create", "alter", "drop", "comment", "grant", "revoke", "refresh"}
+_CONCURRENT = re.compile(r"((create( unique)?|drop) index|reindex \w+) concurrently ")
 _ALSO_OF_SCHEMA = re.compile(
     r"truncate |set constraints |pragma (main \. )?(user_version|application_id) [=(] "
 )
@@ -25,6 +27,8 @@ class Statement:
     params: Sequence[Json]
     tokens: Sequence[Token]
     dialect: Dialect
+    rows: CsvRows | None = None
+    """If set, it runs once for each of these, whose values replace the first of `params`."""
 
     @property
     def verb(self) -> str:
@@ -39,8 +43,17 @@ class Statement:
     def changes_schema(self) -> bool:
         return self.verb in _SCHEMA_VERBS or bool(_ALSO_OF_SCHEMA.match(self.opening))
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it runs outside a transaction."""
+        is_concurrent = self.dialect == "postgresql" and bool(_CONCURRENT.match(self.opening))
+        return is_concurrent or self.verb in ("analyze", "analyse")
+
     def refuse_if_unsupported(self) -> None:
-        """Raise if `sql_execute` does not accept it."""
+        """Raise if a transaction of `sql_execute` does not accept it."""
+        if self.stands_alone:
+            hint = "Send it in a call or a draft of its own, with no BEGIN or SET."
+            raise Failure("rejected", "It runs outside a transaction.", hint=hint)
         if re.match(r"create (or replace |global |local )?temp(orary)? ", self.opening):
             message = "A temporary object would not outlast the call."
             raise Failure("rejected", message, hint="Use a WITH clause, or an ordinary table.")

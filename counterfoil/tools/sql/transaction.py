@@ -27,6 +27,7 @@ from counterfoil.tools.sql.draft_dependencies import DependencyFinder
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.named_rows import READS_LAST_WRITE
 from counterfoil.tools.sql.record import UndoRecord
+from counterfoil.tools.sql.rows_from import script_of
 from counterfoil.tools.sql.script_run import ActsOutside, Ran, ScriptRun, run_untried
 from counterfoil.tools.sql.scripts import Script
 from counterfoil.tools.sql.trial import Trial
@@ -163,7 +164,7 @@ class Transaction:
         result = self._in_savepoint(
             self._run_script, step, tracker, began_unmet, may_stay_unmet=may_stay_unmet
         )
-        if isinstance(result, Refused) and step.situation.extends_draft:
+        if isinstance(result, Refused) and step.situation.extends_draft and not step.files:
             with suppress(Failure):
                 statement = scripts.parse(step.arguments, self._db.dialect).statements[0]
                 result.looked_at = [
@@ -191,7 +192,7 @@ class Transaction:
     def _forecast_call(
         self, call: Call, why: WouldBlock, alone: bool, may_stay_unmet: bool
     ) -> Prepared:
-        script = scripts.parse(call.arguments, self._db.dialect)
+        script = script_of(call, self._blobs, self._db.dialect)
         return forecasts.postponed_script(self._db, script, why, first=alone)
 
     def _in_savepoint(
@@ -214,7 +215,7 @@ class Transaction:
     def _run_script(
         self, call: Call, tracker: BasisTracker, began_unmet: bool, may_stay_unmet: bool
     ) -> Prepared:
-        script, found = scripts.parse(call.arguments, self._db.dialect), None
+        script, found = script_of(call, self._blobs, self._db.dialect), None
         try:
             if not self._deferred:
                 # Only a later statement's side effect leaves anything to roll back.
@@ -243,7 +244,7 @@ class Transaction:
             changes = db.changes(ran.captured)
             digests.append(tracker.digest(ran.record, changes))
             tracker.follow(ran.record, changes)
-            if len(script.steps) == 1 and not ran.record.of_schema:
+            if len(script.steps) == 1 and not (ran.record.of_schema or call.files):
                 finder = self._dependencies
                 ties = finder.ties_of(script.statements[0], ran.impact, ran.captured, changes)
             if call.situation.is_being_staged and not ran.record.of_schema:

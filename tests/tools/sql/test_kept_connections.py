@@ -52,6 +52,7 @@ def test_nothing_of_one_call_reaches_the_next(direct):
     try:
         for sql in (
             "SELECT set_config('app.' || 'tenant', 'a', false)",
+            "SET LOCAL app.tenant = 'a'; UPDATE t SET n = 1",
             "DO $$ BEGIN SET LOCAL app.tenant = 'a'; END $$",
             "DO $$ BEGIN SET ROLE pg_monitor; SET search_path = nowhere; END $$",
             "SELECT pg_advisory_lock(1), pg_advisory_lock(1), f()",

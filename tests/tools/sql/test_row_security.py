@@ -125,6 +125,12 @@ def test_a_deleted_row_does_not_replace_a_hidden_one_that_took_its_key(app):
     assert "duplicate key" in app.conflict(done)
 
 
+def test_rows_that_only_a_scripts_own_setting_shows_are_not_called_reversible(app):
+    app.run("ALTER POLICY own ON posts USING (owner = current_setting('app.who', true))")
+    for sql in ("UPDATE posts SET likes = 1", "INSERT INTO posts VALUES (4, 'other')"):
+        assert "row security" in held_for(app, f"SET LOCAL app.who = 'other'; {sql}")
+
+
 def test_the_schema_lists_what_the_role_may_use(app):
     app.run("CREATE TABLE secret (id int); GRANT SELECT ON auth.users TO clerk")
     listed = app.rig.call("sql_schema")["tables"]

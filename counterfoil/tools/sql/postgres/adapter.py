@@ -35,6 +35,7 @@ from counterfoil.tools.sql.postgres import (
 from counterfoil.tools.sql.postgres.capture import Capturer, cannot_remove_rows
 from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
 from counterfoil.tools.sql.postgres.lock_limits import LockLimiter
+from counterfoil.tools.sql.postgres.maintainer import PostgresMaintainer
 from counterfoil.tools.sql.postgres.pool import SessionPool
 from counterfoil.tools.sql.postgres.schema_editor import PostgresSchemaEditor
 from counterfoil.tools.sql.postgres.session import Session
@@ -78,6 +79,7 @@ class PostgresAdapter:
         self._session = pool.take()
         self._observer: Session | None = None
         self.catalog = PostgresCatalog(self._session)
+        self.maintainer = PostgresMaintainer(self._session, self.catalog)
         self._capturer = Capturer(self._session, self.catalog, self._observer_at_snapshot)
         self.schema = PostgresSchemaEditor(
             self._session, partial(self.run_ddl, internal=True), lambda: self._capturer
@@ -111,7 +113,7 @@ class PostgresAdapter:
         if not impact.has_typed_code:
             with self._session.savepoint(keep=False):
                 self._session.use_original_settings(timed=True)
-                agent_sql.describe(self._session, statement.sql, statement.params)
+                agent_sql.validate(self._session, statement)
 
     def check_locking(self, statement: Statement, impact: Impact) -> None:
         if statement.changes_schema and not self._lock_limiter.admitted:

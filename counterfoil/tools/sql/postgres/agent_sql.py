@@ -11,6 +11,7 @@ from psycopg.pq.abc import PGresult
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, clip
 from counterfoil.tools.sql.adapter import MAX_VALUE_BYTES, value_too_large
+from counterfoil.tools.sql.postgres import each_row
 from counterfoil.tools.sql.postgres.session import Session, rows_of
 from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.values import RESULT_CHARACTERS, compact, from_json, page
@@ -36,6 +37,9 @@ def send(session: Session, sql: str, params: Sequence[Json]) -> PGresult:
 def execute(session: Session, statement: Statement) -> Json:
     """Run a write to its end. Of any rows that it returns, keep only those that fit in a result."""
     bound = _bind(session, statement.sql, statement.params)
+    if statement.rows:
+        each_row.execute(session, statement.sql, statement.rows, *bound)
+        return None
     with session.with_watchdog(), closing(session.stream(statement.sql, *bound)) as stream:
         results = map(_within_limit, stream)
         first = next(results)
@@ -54,6 +58,13 @@ def _within_limit(result: PGresult) -> PGresult:
 def describe(session: Session, sql: str, params: Sequence[Json]) -> PGresult:
     """Return a statement's parameters and columns, without running it."""
     return session.describe(sql, [_type_of(from_json(value)) for value in params])
+
+
+def validate(session: Session, statement: Statement) -> None:
+    """Raise if a statement or the values of its file are wrong, without running it."""
+    described = describe(session, statement.sql, statement.params)
+    if statement.rows:
+        deque(statement.rows.values(each_row.types_of(session, described)), maxlen=0)
 
 
 def _bind(session: Session, sql: str, params: Sequence[Json]) -> tuple[list[str | None], list[int]]:

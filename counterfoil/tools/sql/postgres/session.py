@@ -14,7 +14,8 @@ from counterfoil.support.libpq_deadlines import Waiter
 from counterfoil.support.postgres_urls import Address
 from counterfoil.support.values import Json, clip
 from counterfoil.tools.sql import adapter
-from counterfoil.tools.sql.adapter import Limits, Refused, RetryTransaction, WouldBlock
+from counterfoil.tools.sql.adapter import Limits, WouldBlock
+from counterfoil.tools.sql.postgres.server_errors import TOO_LONG, exception_for
 from counterfoil.tools.sql.postgres.session_state import (
     LOGIN,
     OUR_STATEMENTS,
@@ -51,7 +52,6 @@ _EXACT = {
 _ALWAYS = {"extra_float_digits": "3", "bytea_output": "hex"}
 _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ"
 _GOOD = (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK, ExecStatus.SINGLE_TUPLE)
-_TOO_LONG = "it would keep a table locked for more than a moment"
 
 
 class Session:
@@ -197,6 +197,47 @@ class Session:
                 deque(results, maxlen=0)
         yield self._checked(result)
 
+    def send_many(
+        self, sql: str, rows: Sequence[Sequence[str | None]], types: Sequence[int]
+    ) -> Iterator[PGresult]:
+        """Run one statement for each row in one round trip. Raises at the first that failed."""
+        libpq = self._libpq
+        with self._connection_errors():
+            libpq.send_prepare(b"", sql.encode(), types or None)
+            self._last_result()
+            values = list(map(self._about_to_send, rows))
+            libpq.enter_pipeline_mode()
+            for own in values:
+                libpq.send_query_prepared(b"", own)
+            libpq.pipeline_sync()
+            with closing(Waiter(libpq, self._hang_up_at)) as waiter:
+                waiter.send_buffered()
+                # Each result is followed by None, and the last of them by the end of the pipeline.
+                results = [waiter.next_result() for _ in range(2 * len(rows) + 1)]
+            libpq.exit_pipeline_mode()
+        return map(self._checked, filter(None, results[:-1]))
+
+    def run_alone(self, sql: str) -> list[str]:
+        """Run a statement outside any transaction, and return the server's warnings."""
+        self.end()
+        self.is_reusable = False
+        for schema in self._search_path.values() if self._is_our_own else ():
+            self.script(f"SET search_path = {literal(schema)}")
+        warnings: list[str] = []
+        self._connection.add_notice_handler(lambda it: warnings.append(it.message_primary or ""))
+        with self.with_watchdog(), self._connection_errors():
+            self._libpq.send_query_params(sql.encode(), None)
+            # Behind a pooler, a time limit can be set only for a transaction.
+            deadline = time.monotonic() + self.limits.timeout_seconds
+            with closing(Waiter(self._libpq, deadline)) as waiter:
+                try:
+                    waiter.send_buffered()
+                    waiter.wait_for_result()
+                except TimeoutError:
+                    self._connection.cancel_safe(timeout=_GRACE_SECONDS)
+            self._last_result()
+        return warnings
+
     def _results(self) -> Iterator[PGresult]:
         """Yield the results of what was just sent. psycopg's own waits would block every thread."""
         with closing(Waiter(self._libpq, self._hang_up_at)) as waiter:
@@ -209,7 +250,7 @@ class Session:
 
     def _about_to_send(self, params: Sequence[str | None]) -> list[bytes | None]:
         if self.deadline is not None and time.monotonic() > self.deadline:
-            raise WouldBlock(_TOO_LONG)
+            raise WouldBlock(TOO_LONG)
         return [None if value is None else value.encode() for value in params]
 
     def run(self, sql: str, *params: str | None) -> list[Row]:
@@ -278,6 +319,7 @@ class Session:
         found = self._initial_state
         assert found is not None
         settings = self.script_settings if sql else ()
+        self.is_reusable &= not settings
         texts = (sql, *(setting.sql for setting in settings))
         for name in found.unknown_settings("\n".join(texts), params):
             found.custom_settings[name] = self.run("SELECT current_setting($1, true)", name)[0][0]
@@ -342,24 +384,7 @@ class Session:
         message = f"PostgreSQL says: {clip(self._address.scrubbed(text), 1000)} ({code})."
         if not code or self._libpq.transaction_status == TransactionStatus.UNKNOWN:
             raise self._unreachable(result.get_error_message())
-        if self.deadline is not None and code in ("55P03", "57014"):
-            raise WouldBlock(
-                "another transaction is using the table" if code == "55P03" else _TOO_LONG
-            )
-        if code == "53100":
-            hint = "Tell the person, who has to free some space on the database's server."
-            raise Failure("not_sent", f"The database's disk is full. {message}", hint=hint)
-        if code in ("40001", "40P01"):
-            raise RetryTransaction(f"Other writers keep changing the same rows. {message}")
-        if code == "55P03":
-            raise Failure("busy", f"Another transaction holds a lock. {message}", hint="Try again.")
-        if code == "42501":
-            raise Refused(message, "The database's role lacks that privilege. Tell the person.")
-        if code == "57014":
-            raise self.limits.exceeded()
-        refusal = Refused(message)
-        refusal.sqlstate = code
-        raise refusal
+        raise exception_for(code, message, self.limits, is_brief=self.deadline is not None)
 
 
 def _set_local(settings: Mapping[str, str]) -> str:

@@ -26,6 +26,7 @@ from counterfoil.tools.sql.rows import (
 from counterfoil.tools.sql.sqlite import capture, changesets, file_marks, hidden_rowids, memory
 from counterfoil.tools.sql.sqlite.catalog import SqliteCatalog
 from counterfoil.tools.sql.sqlite.connection import Connection
+from counterfoil.tools.sql.sqlite.maintainer import SqliteMaintainer
 from counterfoil.tools.sql.sqlite.restore import Restorer, decode_captured
 from counterfoil.tools.sql.sqlite.schema_editor import SqliteSchemaEditor
 from counterfoil.tools.sql.statements import Statement
@@ -45,6 +46,7 @@ class SqliteAdapter:
         self._connection = Connection(path, limits)
         self._db, self._run = self._connection.db, self._connection.run
         self.catalog = SqliteCatalog(self._connection)
+        self.maintainer = SqliteMaintainer(self._connection)
         self.schema = SqliteSchemaEditor(self._connection, self.catalog)
         self._restorer = Restorer(self._connection, self.catalog)
         self._admitted = False

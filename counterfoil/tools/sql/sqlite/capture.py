@@ -9,7 +9,7 @@ import apsw
 from counterfoil.support.values import Json
 from counterfoil.tools.sql.adapter import Refused
 from counterfoil.tools.sql.rows import Captured, Row, Table, TableChanges, check_size, pack
-from counterfoil.tools.sql.sqlite import changesets, hidden_rowids, keyless_tables
+from counterfoil.tools.sql.sqlite import changesets, each_row, hidden_rowids, keyless_tables
 from counterfoil.tools.sql.sqlite.catalog import ROWID_NAMES, SqliteCatalog
 from counterfoil.tools.sql.sqlite.connection import Connection, WriteSet
 from counterfoil.tools.sql.sqlite.hidden_rowids import Rowids
@@ -72,10 +72,15 @@ def capture(connection: Connection, catalog: SqliteCatalog, statement: Statement
         counters.extend(_counters(connection))
 
     def run() -> _Run:
+        sql, params = statement.sql, statement.params
         with changesets.recording(connection) as session:
-            with connection.capping_growth(), closing(_SizeGuard(connection.db, session)) as guard:
+            with (
+                connection.capping_growth(),
+                closing(_SizeGuard(connection.db, session)) as guard,
+                each_row.values(catalog, statement) as each,
+            ):
                 returned, write_set = connection.run_guarded(
-                    statement.sql, statement.params, compiled=look_first, meanwhile=guard.check
+                    sql, params, compiled=look_first, meanwhile=guard.check, each=each
                 )
             return _Run(returned, write_set, changesets.changeset_of(connection, session))
 

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -205,17 +205,22 @@ class Connection:
         only_reads: bool = False,
         compiled: Callable[[WriteSet], None] = lambda write_set: None,
         meanwhile: Callable[[], None] = lambda: None,
+        each: Iterable[Sequence[Json]] | None = None,
     ) -> tuple[Json, WriteSet]:
         """Run an agent's statement. Returns its result, if it has columns, and its write set.
 
         `compiled` is called just before the statement starts, and `meanwhile` repeatedly as it
-        runs.
+        runs. With `each`, it runs once for each of those, in place of the first of `params`.
         """
         write_set = WriteSet()
         started: list[list[str]] = []
         deadline = time.monotonic() + self.limits.timeout_seconds
 
         def start(cursor: apsw.Cursor, *_: object) -> bool:
+            if started and each is not None:
+                if overdue():
+                    raise self.limits.exceeded()
+                return True
             if started:
                 raise several_statements()
             if only_reads and not (cursor.is_readonly or cursor.is_explain):
@@ -240,7 +245,12 @@ class Connection:
                 self.with_option(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1),
                 memory.limited(self, share),
             ):
-                cursor.execute(sql, [_to_parameter(value) for value in params], can_cache=False)
+                values = [_to_parameter(value) for value in params]
+                if each is not None:
+                    rows = ([*own, *values[len(own) :]] for own in each)
+                    cursor.executemany(sql, rows, can_cache=False)
+                    return None, write_set
+                cursor.execute(sql, values, can_cache=False)
                 rows = page(started[0], cursor, self.limits.max_rows)
                 for _ in () if only_reads else cursor:
                     pass
