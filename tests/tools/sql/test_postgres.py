@@ -179,7 +179,9 @@ def test_a_large_table_is_scanned_only_when_the_plan_does_not_explain_the_counts
     )
     before, searched, real = pg.dump(), [], snapshots.Comparison._search
     monkeypatch.setattr(
-        snapshots.Comparison, "_search", lambda *args: searched.append(args[1]) or real(*args)
+        snapshots.Comparison,
+        "_search",
+        lambda *args, **how: searched.append(args[1]) or real(*args, **how),
     )
     done = pg.rig.commit(
         statement("UPDATE t SET n = 0 WHERE id = ?", [7]),

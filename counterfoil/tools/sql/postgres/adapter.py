@@ -141,8 +141,9 @@ class PostgresAdapter:
         for open_session in filter(None, (self._observer, session)):
             open_session.end()
         self._locked = set(self._to_lock)
-        session.begin(writes=True, locking=self._locked)
-        ((self._snapshot, xid, counting),) = session.run(_TRANSACTION)
+        ((self._snapshot, xid, counting),) = session.begin(
+            writes=True, locking=self._locked, query=_TRANSACTION
+        )
         if counting != "on":
             raise Failure("rejected", _NOT_COUNTING)
         self._identity = None
@@ -381,8 +382,8 @@ class PostgresAdapter:
         # report another transaction's commit as ours. This commit flushes our id to the disk.
         try:
             with self._second_session() as observer:
-                observer.end()
-                observer.script(_FLUSH)
+                observer.deadline = None
+                observer.script("ROLLBACK;" * observer.in_transaction + _FLUSH)
         except Refused:
             return {**self._witness, "started": None}
         return self._witness

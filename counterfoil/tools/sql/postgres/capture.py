@@ -165,10 +165,11 @@ class Capturer:
 
     def check_deferred(self) -> str | None:
         """Fire the deferred triggers. Returns the error of a constraint that does not hold yet."""
+        check = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED"
         try:
-            with self._session.savepoint():
-                self._session.script("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+            self._session.script(f"SAVEPOINT deferred; {check}; RELEASE deferred")
         except Refused as refusal:
+            self._session.script("ROLLBACK TO deferred; RELEASE deferred")
             return refusal.message
         return None
 

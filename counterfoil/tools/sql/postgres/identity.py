@@ -64,8 +64,8 @@ class MayBeAnotherDatabase(Conflict):
 
 def read(session: Session, login: str) -> Identity:
     """Ask the database for its identity. `login` is the user name in the URL."""
-    ((oid, name, started, role, may_ask),) = session.ask(_DATABASE)
-    system = session.run(_SYSTEM)[0][0] if may_ask == "t" else None
+    ((oid, name, started, role, may_ask),) = session.ask_once(_DATABASE)
+    system = session.ask_once(_SYSTEM)[0][0] if may_ask == "t" else None
     return Identity(system, oid, name, started, role, login or role)
 
 

@@ -18,8 +18,6 @@ from counterfoil.tools.sql.adapter import Limits, WouldBlock
 from counterfoil.tools.sql.postgres.server_errors import TOO_LONG, exception_for
 from counterfoil.tools.sql.postgres.session_state import (
     LOGIN,
-    OUR_STATEMENTS,
-    REMOVALS,
     DefaultState,
     SessionState,
     literal,
@@ -75,6 +73,7 @@ class Session:
         """
         self.is_reusable = True
         """False once it may have state that only closing it removes."""
+        self._answers: dict[str, list[Row]] = {}
         self._hang_up_at: float | None = None
         self._prepared: dict[str, bytes] = {}
         try:
@@ -104,24 +103,22 @@ class Session:
             return self.ask(LOGIN)[0][1:] == self._login[1:]
         return False
 
-    def begin(self, *, writes: bool, locking: Collection[str] = ()) -> None:
-        """Begin a transaction in which any code may run, with these tables locked."""
+    def begin(self, *, writes: bool, locking: Collection[str] = (), query: str = "") -> list[Row]:
+        """Begin a transaction in which any code may run, lock these tables and run a query."""
         # Otherwise lastval() would give an id that an earlier call took.
         begin = f"{_BEGIN} READ {'WRITE' if writes else 'ONLY'}; DISCARD SEQUENCES"
         settings = _set_local(self._our_settings)
-        with self.with_watchdog():
-            if self._is_our_own:
-                self.script(begin)
-                self._initial_state = DefaultState()
-            else:
-                found = self.script(f"{begin}; {state_query(writes=writes)}")
-                self._initial_state = SessionState(rows_of(found))
         if locking:
-            # The state query has fixed a snapshot, which would miss a row committed before the
-            # lock.
+            # A snapshot that is fixed already would miss a row committed before the lock.
             lock = f"LOCK {', '.join(sorted(locking))} IN EXCLUSIVE MODE"
             settings = f"ROLLBACK AND CHAIN; {settings} {lock}"
-        self.script(settings)
+        if self._is_our_own:
+            self._initial_state, settings = DefaultState(), f"{begin}; {settings}"
+        else:
+            with self.with_watchdog():
+                found = self.script(f"{begin}; {state_query(writes=writes)}")
+            self._initial_state = SessionState(rows_of(found))
+        return list(rows_of(self.script(f"{settings}; {query}")))
 
     def begin_at_snapshot(self, snapshot: str) -> None:
         """Begin a read-only transaction that sees another transaction's exported snapshot."""
@@ -131,7 +128,7 @@ class Session:
     def clean_up(self) -> None:
         """Remove session state that would outlive a COMMIT: a pooler may lend the session out."""
         if self._initial_state and self._needs_clean_up:
-            self.script(self._initial_state.removal_sql(self.ask(REMOVALS)))
+            self.script(self._initial_state.removal_sql(self.run))
             self._needs_clean_up = False
 
     def end(self) -> None:
@@ -139,13 +136,11 @@ class Session:
         found, self._initial_state, self.deadline = self._initial_state, None, None
         if self.in_transaction:
             with self.with_watchdog():
-                removing = ""
                 if found:
                     # Advisory locks and prepared statements outlive a ROLLBACK too. Chaining keeps
                     # a pooler from lending the session out before they are gone.
-                    held = rows_of(self.script(f"ROLLBACK AND CHAIN; {REMOVALS}"))
-                    removing = found.removal_sql(held)
-                self.script(f"{removing}; ROLLBACK")
+                    self.script("ROLLBACK AND CHAIN")
+                self.script(f"{found.removal_sql(self.run) if found else ''}; ROLLBACK")
 
     def finish_by(self, deadline: float | None) -> None:
         """Set or clear a deadline, under which a slow or blocked statement raises `WouldBlock`."""
@@ -268,7 +263,7 @@ class Session:
         values = [param.encode() for param in params]
         with self._connection_errors():
             if sql not in self._prepared:
-                name = f"{OUR_STATEMENTS}{len(self._prepared)}".encode()
+                name = f"counterfoil_{len(self._prepared)}".encode()
                 self._libpq.send_prepare(name, sql.encode())
                 self._last_result()
                 self._prepared[sql] = name
@@ -277,6 +272,12 @@ class Session:
                 return list(rows_of(self._checked(found)))
             self._libpq.send_query_prepared(self._prepared[sql], values)
             return list(rows_of(self._last_result()))
+
+    def ask_once(self, sql: str) -> list[Row]:
+        """Like `run`, for what cannot change while a session lasts."""
+        if not (self._is_our_own and sql in self._answers):
+            self._answers[sql] = self.run(sql)
+        return self._answers[sql]
 
     def describe(self, sql: str, types: Sequence[int]) -> PGresult:
         """Return a statement's parameters and columns, without running it."""

@@ -5,7 +5,7 @@ recorded when a transaction begins, and only what differs from that record is ch
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from counterfoil.support.values import Json
 from counterfoil.tools.sql.rows import Row
@@ -20,11 +20,8 @@ _LOCK_KEY = """
 CASE objsubid WHEN 1 THEN (classid::int8 << 32 | objid::int8)::text
 ELSE classid::int4 || ', ' || objid::int4 END
 """
-OUR_STATEMENTS = "counterfoil_"
-"""How the names of our own prepared statements start."""
 REMOVALS = f"""
 SELECT format('DEALLOCATE %I', name) FROM pg_prepared_statements
-  WHERE from_sql OR NOT starts_with(name, '{OUR_STATEMENTS}')
 UNION ALL SELECT format('CLOSE %I', name) FROM pg_cursors WHERE is_holdable
 UNION ALL SELECT format('DROP %s IF EXISTS pg_temp.%I CASCADE',
     CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, relname)
@@ -39,7 +36,7 @@ UNION ALL SELECT format('WITH RECURSIVE lock(held) AS (SELECT true UNION ALL '
 
 LOGIN = """
 SELECT CASE WHEN NOT has_trigger THEN pg_backend_pid() END,
-  has_trigger, rolcanlogin, rolvaliduntil < now(),
+  has_trigger, rolname, rolcanlogin, rolvaliduntil < now(),
   has_database_privilege(r.oid, d.oid, 'CONNECT'),
   datallowconn, ARRAY(SELECT setconfig::text FROM pg_db_role_setting
     WHERE setrole IN (0, r.oid) AND setdatabase IN (0, d.oid) ORDER BY setrole, setdatabase)
@@ -122,10 +119,10 @@ class SessionState:
         WHERE current_setting(key, true) IS DISTINCT FROM value;
         """
 
-    def removal_sql(self, removals: Iterable[Row]) -> str:
-        """Return SQL that removes what the session has gained, given the rows of `REMOVALS`."""
+    def removal_sql(self, run: Callable[[str], Iterable[Row]]) -> str:
+        """Return SQL that removes what the session has gained. `run` queries the session."""
         # A LISTEN is listed only after its commit, so UNLISTEN is sent without checking.
-        statements = (*(sql for (sql,) in removals), _UNLISTEN)
+        statements = (*(sql for (sql,) in run(REMOVALS)), _UNLISTEN)
         return ";".join(sql for sql in statements if sql not in self._held)
 
 
@@ -137,3 +134,7 @@ class DefaultState(SessionState):
 
     def restore_sql(self, masked: Iterable[str]) -> str:
         return "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL;"
+
+    def removal_sql(self, run: Callable[[str], Iterable[Row]]) -> str:
+        # Ours are prepared statements too. A session in which other code made any is closed.
+        return "CLOSE ALL; UNLISTEN *; DISCARD TEMP; SELECT pg_advisory_unlock_all()"

@@ -6,7 +6,7 @@ observer, shares the writer's snapshot, and so still sees the table as the trans
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -21,6 +21,8 @@ ADDRESS = "tableoid || ':' || ctid"
 REPLACED = "xmax::text <> '0'"
 WRITTEN_HERE = "age(xmin) <= 0"
 _CHUNK = 5000
+_FEW_ROWS = 20
+_SMALL_ROW_BYTES = 65536
 _SMALL_PAGES = 128
 _TAIL_PAGES = 16
 _SHORT = re.compile(
@@ -100,12 +102,16 @@ def images(session: Session, relation: Relation, wanted: Collection[str]) -> Ima
     return collect(row for row in rows if row[0] in wanted)
 
 
+def _size_sql(relation: Relation) -> str:
+    typed = zip(relation.cells, relation.table.types, strict=True)
+    long = (cell for cell, kind in typed if not _SHORT.fullmatch(kind))
+    return " + ".join(f"coalesce(octet_length({cell}::text), 0)::int8" for cell in long)
+
+
 def size_of(session: Session, relation: Relation, condition: str, *params: str) -> int:
     """Return the bytes in some rows' long values, so that too many are refused before any fetch."""
-    typed = zip(relation.cells, relation.table.types, strict=True)
-    if not (long := [cell for cell, kind in typed if not _SHORT.fullmatch(kind)]):
+    if not (sizes := _size_sql(relation)):
         return 0
-    sizes = " + ".join(f"coalesce(octet_length({cell}::text), 0)::int8" for cell in long)
     rows = f"SELECT {sizes} FROM {relation.source} WHERE {condition} LIMIT {MAX_ROWS + 1}"
     return int(session.run(f"SELECT sum(size) FROM ({rows}) each(size)", *params)[0][0] or 0)
 
@@ -149,14 +155,19 @@ class Comparison:
         relation = self._relation
         if counts.explained_by(self.before, self.after):
             return
-        if relation.partitioned or relation.pages > _SMALL_PAGES:
-            for hint in self._conditions(counts, hints):
+        is_large = relation.partitioned or relation.pages > _SMALL_PAGES
+        is_few = counts.inserted + counts.updated + counts.deleted <= _FEW_ROWS
+        if is_few and not is_large:
+            self._search("true", at_once=True)
+        for hint in self._conditions(counts, hints) if is_large else ():
+            for at_once in (True, False) if is_few else (False,):
                 # A condition from the query plan may refer to a join, and be invalid by itself.
                 with suppress(Refused), self._writer.savepoint():
-                    self._search(*hint)
+                    self._search(*hint, at_once=at_once)
                 if counts.explained_by(self.before, self.after):
                     return
-        self._search("true")
+        if not counts.explained_by(self.before, self.after):
+            self._search("true")
 
     def _conditions(self, counts: Counts, hints: Sequence[Hint]) -> Iterator[Hint]:
         relation = self._relation
@@ -166,22 +177,29 @@ class Comparison:
         if relation.table.key:
             yield relation.key_condition([*self.before.values(), *self.after.values()])
 
-    def _search(self, condition: str, *params: str) -> None:
-        writer, observer, relation, history = (
-            self._writer,
-            self._observer,
-            self._relation,
-            self._history,
-        )
+    def _search(self, condition: str, *params: str, at_once: bool = False) -> None:
+        """Add the images that meet a condition. `at_once` is quicker, but finds only a few."""
+        writer, observer, relation = self._writer, self._observer, self._relation
+
+        def seen_only_by(one: Session, other: Session, mark: str, known: Set[str]) -> Images:
+            test = f"{mark} AND ({condition})"
+            if not at_once:
+                found = addresses(one, relation, test, *params) - known
+                return images(one, relation, found - visible(other, relation, found))
+            # So few rows, and such small ones, need not be measured before they are fetched.
+            test += f" AND {_size_sql(relation) or 0} < {_SMALL_ROW_BYTES} LIMIT {_FEW_ROWS * 5}"
+            rows = collect(one.run(select_sql(relation, test), *params))
+            found = rows.keys() - known
+            own = found - visible(other, relation, found)
+            return {address: row for address, row in rows.items() if address in own}
+
         # Rolled back, so that the observer keeps no lock that the writer might wait for.
         with observer.savepoint(keep=False):
-            gone = addresses(observer, relation, f"{REPLACED} AND ({condition})", *params)
-            gone -= history.gone | self.before.keys()
-            self.before.update(images(observer, relation, gone - visible(writer, relation, gone)))
-            new = addresses(writer, relation, f"{WRITTEN_HERE} AND ({condition})", *params)
-            new -= history.written.keys() | self.after.keys()
-            # A very old row's age wraps around and looks new, so ask the observer too.
-            self.after.update(images(writer, relation, new - visible(observer, relation, new)))
+            gone = self._history.gone | self.before.keys()
+            self.before.update(seen_only_by(observer, writer, REPLACED, gone))
+            # A very old row's age wraps around and looks new, so the observer is asked too.
+            written = self._history.written.keys() | self.after.keys()
+            self.after.update(seen_only_by(writer, observer, WRITTEN_HERE, written))
 
 
 def open_cursors(session: Session, relation: Relation) -> None:
