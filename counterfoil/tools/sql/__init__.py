@@ -18,6 +18,9 @@ undo that is discarded.
 The other files:
 
 - `databases`, `backend`, `definitions`, `reads`: configuration, the backend contract, the tools.
+- `prisma_urls`: the parameters that Prisma adds to a URL.
+- `rows_from`, `csv_rows`: running a statement for each row of a file.
+- `standalone`, `maintenance`: the statements that run outside a transaction.
 - `adapter`: the interface that `sqlite/` and `postgres/` implement.
 - `tokens`, `statements`, `script_settings`, `targets`, `lineage`: reading SQL text.
 - `schema`: a schema and a change to it, as data. `values`: cells as JSON.

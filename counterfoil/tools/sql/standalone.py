@@ -17,10 +17,10 @@ from counterfoil.tools.sql.changes import Prepared, describe
 from counterfoil.tools.sql.draft_dependencies import DependencyFinder
 from counterfoil.tools.sql.losses import Losses
 from counterfoil.tools.sql.maintenance import Job
-from counterfoil.tools.sql.schema.parts import DETAILS, Part
-from counterfoil.tools.sql.schema.stored import SchemaChange
 from counterfoil.tools.sql.record import UndoRecord
 from counterfoil.tools.sql.rows import label
+from counterfoil.tools.sql.schema.parts import DETAILS, Part
+from counterfoil.tools.sql.schema.stored import SchemaChange
 from counterfoil.tools.sql.tokens import Dialect
 
 _DOES = {

@@ -144,7 +144,7 @@ def test_an_invariant_reads_the_database(shop):
 
 
 def test_the_manuals_example_commits(db):
-    (example,) = blocks("json", "docs/sql.md")
+    (example,) = (text for text in blocks("json", "docs/sql.md") if "steps" in text)
     db.run("CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'ab')")
     db.rig.commit(*json.loads(example)["steps"])
     assert db.dump() == {"users": [(1, "ab", "a")]}

@@ -83,6 +83,7 @@ def test_what_a_person_changes_between_calls_counts_at_once(direct):
     assert "CONNECT" in direct.rig.refused("sql_query", sql="SELECT 1").text
 
 
+@pytest.mark.slow
 def test_a_dropped_connection_is_replaced_and_the_write_is_made_once(direct, monkeypatch):
     monkeypatch.setattr(session, "_CHECK_SECONDS", 0.3)
     with Proxy(direct.server.port) as proxy:

@@ -159,7 +159,7 @@ def test_transaction_control_and_the_like_are_refused(db):
         "BEGIN; DELETE FROM notes; ROLLBACK",
         "SET ROLE clerk; DELETE FROM notes",
         "PRAGMA writable_schema = ON; DELETE FROM notes",
-        "CREATE INDEX CONCURRENTLY i ON notes (body)",
+        "BEGIN; CREATE INDEX CONCURRENTLY i ON notes (body); COMMIT",
     ):
         assert db.rig.refused("sql_execute", sql=sql).code == "rejected", sql
         assert db.dump() == before, sql

@@ -31,7 +31,6 @@ RUNS = {
         "INSERT INTO cards (id) VALUES (5)",
         "UPDATE notes SET body = 'all'",
     ],
-    "disinherited": ["ALTER TABLE memos NO INHERIT notes"],
     "dropped": ["DROP TABLE links", "DROP TABLE one", "DROP TABLE memos"],
 }
 
@@ -49,3 +48,9 @@ def test_it_is_undone_and_redone(pg, name):
     assert pg.state() == before
     pg.rig.cli("rollback", report["run"], "--yes")
     assert pg.state() == after
+
+
+def test_a_table_that_inherits_again_names_what_differs(pg):
+    pg.run(SCHEMA)
+    assert "as its own too" in pg.undo(pg.execute("ALTER TABLE memos NO INHERIT notes"))
+    assert pg.rows("SELECT body FROM notes") == [("m",)]

@@ -75,6 +75,7 @@ def test_a_write_that_reaches_hidden_rows_is_held_and_says_why(app):
         ("FOR UPDATE USING (likes = 0) WITH CHECK (true)", "UPDATE posts SET likes = likes + 1"),
     ],
 )
+@pytest.mark.slow
 def test_a_write_whose_undo_a_policy_forbids_is_held(app, policy, sql):
     app.run(f"CREATE POLICY one_way ON posts AS RESTRICTIVE {policy}")
     assert "security" in held_for(app, sql)
@@ -92,6 +93,7 @@ def test_a_table_that_everyone_may_read_hides_nothing(app):
 @pytest.mark.parametrize(
     "sql", ["INSERT INTO posts (id) VALUES (4), (5)", "UPDATE posts SET likes = 9 WHERE id > 3"]
 )
+@pytest.mark.slow
 def test_a_row_that_became_invisible_is_not_taken_for_deleted(app, sql):
     app.run("INSERT INTO posts VALUES (4, 'clerk'), (5, 'clerk')" if "SET" in sql else "SELECT")
     before, done = app.dump(), app.execute(sql)

@@ -1,11 +1,14 @@
 """`rows_from` runs a statement for each row of a CSV file, as one write."""
 
+import json
+
 import pytest
 
 from counterfoil.support.errors import Failure
 from counterfoil.tools.sql.csv_rows import CsvRows
 from tests.harness.databases import statement
 from tests.harness.rig import writing
+from tests.test_docs import blocks
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, name text, price numeric, sold date, paid boolean)"
 LOAD = "INSERT INTO t VALUES (:id, :name, :unit_price, :sold, :paid)"
@@ -29,6 +32,15 @@ def test_a_file_is_loaded_undone_and_redone(db):
     assert db.rows(f"{SHOWN} WHERE id < 3 ORDER BY id") == loaded
 
 
+def test_the_manuals_example_runs(lite):
+    lite.run("CREATE TABLE items (name text, price real)")
+    lite.rig.put("items.csv", "Name;Unit Price\nTea;2,50\n")
+    (example,) = (text for text in blocks("json", "docs/sql.md") if "rows_from" in text)
+    lite.rig.call("sql_execute", **json.loads(example))
+    assert lite.dump() == {"items": [("Tea", 2.5)]}
+
+
+@pytest.mark.slow
 def test_many_rows_are_updated_by_key_with_a_constant(db):
     db.run(TABLE)
     db.rig.put("ids.csv", "id\n" + "".join(f"{n}\n" for n in range(2500)))
@@ -58,6 +70,7 @@ def test_a_bad_row_is_named_and_nothing_is_loaded(db, line, said):
     assert db.dump() == {"t": []}
 
 
+@pytest.mark.slow
 def test_a_load_that_cannot_be_tried_has_its_values_checked_before_anyone_is_asked(pg):
     pg.run(f"{TABLE}; CREATE SEQUENCE s")
     pg.trigger("outside", "INSERT", "t", "PERFORM setval('s', new.id)")

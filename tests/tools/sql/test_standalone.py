@@ -22,6 +22,7 @@ def states(rig):
     return [effect["state"] for effect in rig.call("list_effects")["effects"]]
 
 
+@pytest.mark.slow
 def test_an_index_is_built_while_others_write_and_is_undone_and_redone(pg):
     pg.run(TABLE)
     before = pg.schema()
@@ -49,6 +50,7 @@ def test_a_preview_builds_nothing(pg):
     assert indexes(pg) == {"by_n": True}
 
 
+@pytest.mark.slow
 def test_a_dropped_index_comes_back_with_its_comment(pg):
     pg.run(
         f"{TABLE} CREATE INDEX by_n ON t (n DESC) WITH (fillfactor = 50);"
@@ -80,6 +82,7 @@ def test_an_index_that_was_there_is_not_taken_for_the_agents(pg):
 
 
 @pytest.mark.parametrize("sql", [BUILD, "REINDEX INDEX CONCURRENTLY old"])
+@pytest.mark.slow
 def test_a_build_that_times_out_is_removed_once_its_table_is_free(pg, sql):
     pg.run(f"{TABLE} CREATE INDEX old ON t (n)")
     pg.attach(pg.rig, "timeout = '0.3s'")
@@ -91,6 +94,7 @@ def test_a_build_that_times_out_is_removed_once_its_table_is_free(pg, sql):
     assert (indexes(pg), states(pg.rig)) == ({"old": True}, ["absent"])
 
 
+@pytest.mark.slow
 def test_a_build_whose_server_was_killed_is_stopped_and_removed(pg):
     pg.run(TABLE)
     with pg.connect() as reader:
@@ -103,6 +107,7 @@ def test_a_build_whose_server_was_killed_is_stopped_and_removed(pg):
     assert (indexes(pg), states(pg.rig)) == ({}, ["absent"])
 
 
+@pytest.mark.slow
 def test_a_build_whose_reply_is_lost_is_found_and_can_be_undone(pg):
     pg.run(TABLE)
     with Proxy(pg.server.port) as proxy:

@@ -114,4 +114,10 @@ def residue(change: SchemaChange, now: Parts, after: Parts) -> list[str]:
             and f"table {part.table}" in now
         ):
             found.append(f"In {label(part.table)}, {part.bare} comes back after the other columns.")
+        # A partition's link to its parent has its bounds as its state.
+        elif is_made and part.kind == "parent" and not part.state and f"table {part.table}" in now:
+            found.append(
+                f"{label(part.table)} inherits again, but PostgreSQL still counts the inherited "
+                "columns and checks as its own too."
+            )
     return found

@@ -15,7 +15,8 @@ from blocking other sessions.
 The other files:
 
 - `adapter`: the entry point. `identity`: whether this is the database that an effect acted on.
-- `session`, `session_state`, `agent_sql`: one connection, and running SQL on it.
+- `session`, `session_state`, `server_errors`: one connection.
+- `agent_sql`, `each_row`, `maintainer`: running an agent's SQL on it.
 - `row_security`, `present_rows`: reading through policies, and telling hidden rows from deleted.
 - `pool`: the connections that are kept between calls.
 - `catalog`, `definitions`, `drop_impact`: questions about the schema.

@@ -169,25 +169,8 @@ class PostgresAdapter:
         if origin.identity:
             identity.confirm(self._identified(), origin)
         elif saved is not None:
-            older = partial(self._has_older_rows, saved)
+            older = partial(identity.has_older_rows, self._session, self.changes(saved))
             identity.confirm_by_history(self._session, self._identified(), origin, older)
-
-    def _has_older_rows(self, saved: Captured, xid: str) -> bool:
-        """Whether a row that an effect changed was last written before the transaction `xid`."""
-        changes = self.changes(saved)
-        for table in (touched.table for touched in saved.touched):
-            if (
-                table.key
-                and (relation := self.catalog.by_name(table.name))
-                and relation.table == table
-            ):
-                keys, rows = relation.key_condition(
-                    [change.row for change in changes if change.table is table]
-                )
-                older = f"{keys} AND age(xmin) > age($2::xid8::xid) LIMIT 1"
-                if snapshots.addresses(self._session, relation, older, rows, xid):
-                    return True
-        return False
 
     @contextmanager
     def _second_session(self) -> Iterator[Session]:

@@ -4,15 +4,18 @@ The URL does not prove it: a pooler may choose the database by the user name, an
 alias may lead somewhere else tomorrow.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from counterfoil.registry.errors import Conflict
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
 from counterfoil.tools.sql.adapter import Origin, Refused
+from counterfoil.tools.sql.postgres import snapshots
+from counterfoil.tools.sql.postgres.catalog import PostgresCatalog
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.postgres.transaction_outcome import status_of
+from counterfoil.tools.sql.rows import RowChange
 
 _DATABASE = """
 SELECT oid, datname, extract(epoch FROM pg_postmaster_start_time()), session_user,
@@ -111,6 +114,18 @@ def confirm_by_history(
         return
     reason = f"its transaction never wrote these rows in {now}"
     raise _wrong_database(reason) if same_server else MayBeAnotherDatabase(reason)
+
+
+def has_older_rows(session: Session, changes: Sequence[RowChange], xid: str) -> bool:
+    """Whether a row that an effect changed was last written before the transaction `xid`."""
+    for name, table in {change.table.name: change.table for change in changes}.items():
+        relation = PostgresCatalog(session).by_name(name)
+        if table.key and relation and relation.table == table:
+            keys, rows = relation.key_condition([it.row for it in changes if it.table is table])
+            older = f"{keys} AND age(xmin) > age($2::xid8::xid) LIMIT 1"
+            if snapshots.addresses(session, relation, older, rows, xid):
+                return True
+    return False
 
 
 def _committed(session: Session, xid: str) -> bool:
