@@ -14,12 +14,20 @@ from counterfoil.app.setup import Setup
 from counterfoil.engine.api import Api
 from counterfoil.engine.core.caller import Caller
 from counterfoil.engine.core.engine import Engine
+from counterfoil.registry import plugins
 from counterfoil.registry.catalogue import Catalogue
 from counterfoil.registry.loaded_backend import LoadedBackend
+from counterfoil.registry.traits import Drafting
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import JsonObject
 
-__all__ = ["Setup", "open_for_agents", "open_for_observing", "open_for_person"]
+__all__ = [
+    "Setup",
+    "draft_from_description",
+    "open_for_agents",
+    "open_for_observing",
+    "open_for_person",
+]
 
 
 @asynccontextmanager
@@ -80,6 +88,13 @@ async def open_for_person(setup: Setup, *, create: bool = False) -> AsyncIterato
             yield Api(
                 Engine(ledger.with_reserve(), Catalogue(), backends, person, state=setup.state)
             )
+
+
+def draft_from_description(description: Path, only: Sequence[str]) -> str:
+    """Draft an API's manifest. That needs no ledger and no configuration."""
+    plugin = plugins.load("apis")
+    assert isinstance(plugin, Drafting)
+    return plugin.draft_manifest(description, only)
 
 
 @asynccontextmanager

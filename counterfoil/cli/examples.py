@@ -8,6 +8,7 @@ EXAMPLES = {
     "run": "run -- npx prettier --write .",
     "token": "token create billing-bot --role agent --expires-in 90d",
     "check": "check ~/project",
+    "manifest": "manifest --openapi api.yaml --only '/contacts*' > crm.toml",
     "drill": "drill billing_charge --disposable billing",
     "rules": "rules ~/project >> CLAUDE.md",
     "console": "console",

@@ -32,6 +32,10 @@ class Example(Settings):
     """The drill makes this read before the call, after the call, and after the undo."""
     compare: Annotated[str, over("result")] = "result"
     """The part of the read that the call must change and the undo must put back."""
+    makes: str | None = None
+    """The call creates a record, and `read` takes its result under this id."""
+    remakes: str | None = None
+    """The undo creates again what this set-up call made, so its result replaces that call's."""
 
     def needs(self, unavailable: Callable[[str], bool]) -> bool:
         """Whether the read or a set-up call uses a tool that is unavailable."""

@@ -5,6 +5,7 @@ A backend inherits from none of these protocols. It has a trait if it has the tr
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from counterfoil.registry.comparison import Comparison
@@ -81,8 +82,18 @@ class Discovering(Protocol):
     async def discover(self, tool: str) -> None:
         """Ask the service, if that has to be done before this tool is called. May raise."""
 
+    async def draft_manifest(self, only: Sequence[str]) -> str:
+        """Draft a manifest for the service's tools, or for those that match a glob. May raise."""
+
     async def refresh_tools(self) -> None:
         """Bring `tools` up to date for a listing. Waits only briefly, and does not raise."""
+
+
+@runtime_checkable
+class Drafting(Protocol):
+    """A plugin, not a backend, that can draft a manifest from a file that describes a service."""
+
+    def draft_manifest(self, description: Path, only: Sequence[str]) -> str: ...
 
 
 @runtime_checkable
@@ -91,6 +102,12 @@ class Declaring(Protocol):
 
     def as_declared_today(self) -> Backend:
         """Return this backend, but undoing by today's declarations and not the recorded ones."""
+
+    async def unproved(self) -> Sequence[str]:
+        """Name the tools whose calls wait until a drill has proved their undo."""
+
+    async def record_drill(self, tool: str, *, proved: bool) -> None:
+        """Keep the outcome of a tool's drill, for as long as its declaration stays the same."""
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ from pydantic import AfterValidator
 
 from counterfoil.support.errors import did_you_mean
 from counterfoil.support.money import money
+from counterfoil.support.record_functions import FUNCTIONS
 from counterfoil.support.values import Json, JsonObject, clip
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _library() -> dict[str, Callable[..., Json]]:
     from cel.stdlib import STDLIB_FUNCTIONS
 
     # Providers wrap long base64 in lines, which the library's decoder refuses.
-    return {**STDLIB_FUNCTIONS, "base64.decode": base64.b64decode, "money": money}
+    return {**STDLIB_FUNCTIONS, **FUNCTIONS, "base64.decode": base64.b64decode, "money": money}
 
 
 @cache

@@ -32,9 +32,9 @@ class World:
             (self.folder / fault).unlink()
 
 
-def eventually(condition):
+def eventually(condition, seconds=30):
     """Poll until something that another task does has happened."""
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.01)

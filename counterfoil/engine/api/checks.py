@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from counterfoil.engine.api.access import NO_TOKEN, Operations, allowed_for
-from counterfoil.engine.checks import configuration_check
+from counterfoil.engine.checks import configuration_check, manifest_drafts
 from counterfoil.engine.checks.configuration_check import CheckReport, ToolSummary
 from counterfoil.engine.checks.drill import DrillReport, drill
 from counterfoil.registry.tool import Tool
@@ -24,6 +24,11 @@ class Checks(Operations):
         """Describe each tool that a server would offer: its class, its undo and its approval."""
         await self._engine.catalogue.look_around()
         return configuration_check.tool_summaries(self._engine, own_tools)
+
+    @allowed_for(*NO_TOKEN)
+    async def draft_manifest(self, upstream: str, only: Sequence[str]) -> str:
+        """Start an upstream, and draft a manifest for its tools, or those that match a glob."""
+        return await manifest_drafts.draft_manifest(self._engine, upstream, only)
 
     @allowed_for(*NO_TOKEN)
     async def drill(

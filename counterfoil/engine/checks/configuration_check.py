@@ -115,13 +115,20 @@ async def _findings_of(backend: LoadedBackend) -> Sequence[Finding]:
         return [Finding("warning", "Its backend has no check, so it was not tried.")]
     try:
         with anyio.move_on_after(TIME_LIMIT_SECONDS):
-            return await checkable.check()
+            return [*await checkable.check(), *await _unproved(backend)]
         return [Finding("error", f"It did not answer within {TIME_LIMIT_SECONDS:g} seconds.")]
     except Failure as failure:
         return [_error_of(failure)]
     except Exception as error:
         # The error's own text may hold a credential.
         return [Finding("error", f"Its backend failed while checking ({type(error).__name__}).")]
+
+
+async def _unproved(backend: LoadedBackend) -> Sequence[Finding]:
+    if not (tools := backend.traits.declaring and await backend.traits.declaring.unproved()):
+        return []
+    text = f"These wait for a person until `counterfoil drill` proves them: {', '.join(tools)}."
+    return [Finding("warning", text)]
 
 
 def _broken_examples(engine: Engine) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from counterfoil.engine.core.engine import Engine
 from counterfoil.engine.core.results import Result
 from counterfoil.engine.core.settings import Rule, Rules
 from counterfoil.engine.drafts import commit_outcome, references
-from counterfoil.engine.effects.write_result import WriteResult
+from counterfoil.engine.effects.write_result import WriteResult, tool_result
 from counterfoil.engine.operations import recovery, tool_calls
 from counterfoil.engine.operations.held_calls import WriteAnswer
 from counterfoil.engine.rollback import plan_runner, planner
@@ -167,6 +167,9 @@ class _Drill:
             except _Disproved as reason:
                 problems.append(str(reason))
         effects = await engine.ledger.read(lambda tx: list(tx.effects.of_run(self._run)))
+        call = self._script.call
+        if declaring := call.offer.backend_for(call.arguments).traits.declaring:
+            await declaring.record_drill(tool, proved=not problems)
         return DrillOutcome(
             tool=tool,
             target=self._script.call.target,
@@ -180,14 +183,39 @@ class _Drill:
 
     async def _prove(self) -> None:
         await self._set_up()
-        before = await self._look("before")
-        effect = (await self._write(self._script.call)).effect
+        example = self._script.example
+        before = canonical(None) if example.makes else await self._look("before")
+        written = await self._write(self._script.call)
+        if example.makes:
+            self._results[example.makes] = written.result
+            await self._refuse_if_reused(example.makes)
         changed = await self._look("after_call")
-        await self._roll_back(Request(effect))
+        undo_run = await self._roll_back(Request(written.effect))
+        if example.remakes and undo_run:
+            undos = await self._engine.ledger.read(lambda tx: list(tx.effects.of_run(undo_run)))
+            self._results[example.remakes] = tool_result(self._engine, undos[-1])
         if await self._look("after_undo") != before:
             raise _Disproved("The undo did not put back what was there before.")
         if changed == before:
             raise _Disproved("The read shows no trace of the call, so it proves nothing.")
+
+    async def _refuse_if_reused(self, made: str) -> None:
+        """Create the record again. A service may answer with the one that is there already."""
+        try:
+            again = {**self._results, made: (await self._write(self._script.call)).result}
+        except Failure as failure:
+            if failure.code != "rejected":
+                raise
+            return
+        first, second = (
+            references.fill(self._script.read.arguments, results.__getitem__)
+            for results in (self._results, again)
+        )
+        if first == second:
+            raise _Disproved(
+                "A second call gave the same record, so an undo could delete one that was there "
+                "before. Refuse such a call with `unique` or a `before`."
+            )
 
     async def _set_up(self) -> None:
         for given, scripted in zip(self._script.example.given, self._script.given, strict=True):
@@ -237,8 +265,9 @@ class _Drill:
     async def _clear(self) -> None:
         await self._roll_back(Request(self._run, partial=True))
 
-    async def _roll_back(self, request: Request) -> None:
-        engine = self._engine
+    async def _roll_back(self, request: Request) -> str | None:
+        """Returns the run that holds the undos, if there were any."""
+        engine, undo_run = self._engine, None
         await recovery.recover(engine)
         plan = await planner.plan_rollback(engine, request)
         problems = [conflict["reason"] for conflict in plan.conflicts]
@@ -246,10 +275,12 @@ class _Drill:
             # Asking for a drill authorises undoing its steps, as committing does for a draft.
             done = await plan_runner.rollback(engine, plan.plan, authorised=True)
             if isinstance(done, RollbackReport):
+                undo_run = done.run
                 self._residue += [residue["detail"] for residue in done.residue]
                 problems += [step["detail"] for step in done.steps if step["status"] == "failed"]
         if problems:
             raise _Disproved(f"An undo failed. {problems[0]}")
+        return undo_run
 
 
 def _evaluate(source: str, result: Json) -> Json:

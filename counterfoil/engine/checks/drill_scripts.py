@@ -67,7 +67,9 @@ def script_of(catalogue: Catalogue, offer: Offer, values: Mapping[str, str]) -> 
             given.append(_checked_call(catalogue, earlier, values, known))
             known += [earlier.id] if earlier.id else []
         own = ExampleCall(tool=offer.tool.name, arguments=example.arguments)
-        call, read = (_checked_call(catalogue, part, values, known) for part in (own, example.read))
+        call = _checked_call(catalogue, own, values, known)
+        known += [example.makes] if example.makes else []
+        read = _checked_call(catalogue, example.read, values, known)
         _check_classes(script := Script(example, given, call, read))
     except Failure as failure:
         message = f"The example of {offer.tool.name} cannot run. {failure.message}"
@@ -82,6 +84,8 @@ def _checked_call(
 ) -> ScriptedCall:
     offer = catalogue.find(call.tool)
     taken = offer.tool.input_schema.get("properties", {}).keys() - WRITE_PARAMETERS.keys()
+    # A reference stays, or the drill would go on with somebody's real record in place of its own.
+    taken -= {name for name, value in call.arguments.items() if references.has_references(value)}
     scripted = ScriptedCall(
         offer, {**call.arguments, **{name: values[name] for name in values if name in taken}}
     )

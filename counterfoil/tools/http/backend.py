@@ -13,6 +13,7 @@ from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure, misconfigured
 from counterfoil.support.values import Json, JsonObject
 from counterfoil.tools.http.requests import HttpRequest, request_of
+from counterfoil.tools.http.resources import HttpResource
 from counterfoil.tools.http.settings import ApiDefaults, ApiSettings
 from counterfoil.tools.http.transport import HttpTransport
 from counterfoil.tools.remote.backend import RemoteBackend
@@ -44,6 +45,12 @@ class ApisPlugin:
             defaults = definition["defaults"]
         return ApiBackend(definition["name"], entry, defaults, workspace)
 
+    def draft_manifest(self, description: Path, only: Sequence[str]) -> str:
+        # Imported here, because no other command needs it.
+        from counterfoil.tools.http.openapi.draft import draft
+
+        return draft(description, only, _loaded)
+
 
 def _defaults(entry: Section) -> JsonObject:
     """Return the settings from an entry's manifest, which may hold no credential or variable."""
@@ -61,7 +68,10 @@ def _defaults(entry: Section) -> JsonObject:
 
 
 def _tools(entry: Section) -> Manifest:
-    tables = config_entries.tables_of(entry, BUNDLED)
+    return _loaded(config_entries.tables_of(entry, BUNDLED, HttpResource))
+
+
+def _loaded(tables: dict[str, Section]) -> Manifest:
     loaded = manifest.load(tables, HttpRequest)
     for name, table in tables.items():
         if not loaded[name].reads and "method" not in loaded[name].call.request:
@@ -84,7 +94,7 @@ class ApiBackend(RemoteBackend):
         self._api = api = parse(ApiSettings, replace(entry, values=values))
         transport = HttpTransport(name, api, api.secrets(entry.written or {}), workspace)
         definition = {"name": name, "defaults": transport.secrets.data(dict(defaults))}
-        super().__init__(name, transport, cache(lambda: _tools(entry)), definition)
+        super().__init__(name, transport, cache(lambda: _tools(entry)), definition, workspace)
 
     def is_idempotent(self, tool: DeclaredTool) -> bool:
         return str(tool.call.request.get("method")).upper() in ("PUT", "PATCH", "DELETE")

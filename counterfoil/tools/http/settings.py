@@ -47,6 +47,7 @@ class ApiDefaults(Settings):
     withhold: tuple[str, ...] = ()
     check_path: Annotated[str, Field(pattern=r"^/[\w./~-]*$")] | None = None
     tools: dict[str, Json] = Field(default_factory=dict)
+    resources: dict[str, Json] = Field(default_factory=dict)
 
 
 class ApiSettings(ApiDefaults):

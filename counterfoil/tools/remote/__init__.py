@@ -11,7 +11,8 @@
 4. Undo. `undo/guards.py` checks for later work, and `undo/builder.py` prepares the declared undo
    calls. They are sent like any others, and `calls/restore_check.py` confirms the result.
 
-Each sub-package imports only those after it: `undo`, `calls`, `state`, `service`, `declarations`,
-`values`. An *object* is something that the service stores, such as an issue. A request's *subject*
-is the path of the object that it addresses. A *part* is one write request of an effect.
+Each sub-package imports only those after it: `drafting`, `undo`, `calls`, `state`, `service`,
+`declarations`, `values`. An *object* is something that the service stores, such as an issue. A
+request's *subject* is the path of the object that it addresses. A *part* is one write request of an
+effect.
 """

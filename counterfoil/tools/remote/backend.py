@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Self
 
 from counterfoil.registry.contract import (
@@ -22,12 +23,14 @@ from counterfoil.registry.example import Example
 from counterfoil.registry.inquiry import Inquiry
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import Profile, Tool
+from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.values import Json, JsonObject
 from counterfoil.tools.remote.calls import preparation
 from counterfoil.tools.remote.calls.delivery import Delivery
 from counterfoil.tools.remote.calls.inquiry import inquiry
+from counterfoil.tools.remote.calls.proofs import UNPROVED, Proofs
 from counterfoil.tools.remote.declarations import inputs
 from counterfoil.tools.remote.declarations.manifest import Manifest
 from counterfoil.tools.remote.declarations.model import DeclaredTool
@@ -53,12 +56,18 @@ class RemoteBackend:
     stepwise = True
 
     def __init__(
-        self, name: str, transport: Transport, manifest: Callable[[], Manifest], definition: Json
+        self,
+        name: str,
+        transport: Transport,
+        manifest: Callable[[], Manifest],
+        definition: Json,
+        workspace: Workspace,
     ) -> None:
         self.name = name
         self.transport = transport
         self.manifest = manifest
         self.definition = definition
+        self.proofs = Proofs(workspace, transport.target)
         self.undoes_as_declared_today = False
         self.restored: Restored = {}
         self.just_sent: set[str] = set()
@@ -88,7 +97,7 @@ class RemoteBackend:
             destructive=not tool.reads,
             idempotent=tool.reads or idempotent,
             open_world=True,
-            may_ask=bool(tool.approve),
+            may_ask=bool(tool.approve) or tool.drafted,
         )
         return Tool(
             f"{self.name}_{name}",
@@ -162,6 +171,14 @@ class RemoteBackend:
         backend.undoes_as_declared_today = True
         return backend
 
+    async def unproved(self) -> Sequence[str]:
+        manifest = self.manifest()
+        offered = [name for name in manifest.written if not manifest[name].hidden]
+        return [f"{self.name}_{n}" for n in offered if await self.proofs.lacks(manifest, n)]
+
+    async def record_drill(self, tool: str, *, proved: bool) -> None:
+        await self.proofs.record(self.manifest(), tool.removeprefix(f"{self.name}_"), proved=proved)
+
     def may_resend(self, intent: Recorded, blobs: Blobs) -> bool:
         return Delivery.of(self.transport, intent, blobs).may_resend()
 
@@ -214,9 +231,11 @@ class _RemoteUnit:
             today = backend.manifest() if backend.undoes_as_declared_today else None
             return await UndoBuilder(self._view, step, today, backend.restored).change()
         name, args = backend.declared_call(step)
-        return await preparation.prepare_call(
-            self._view, backend.manifest(), name, step.effect, args
-        )
+        manifest = backend.manifest()
+        change = await preparation.prepare_call(self._view, manifest, name, step.effect, args)
+        if await backend.proofs.lacks(manifest, name):
+            return replace(change, concerns=(*change.concerns, UNPROVED))
+        return change
 
     async def read(self, call: Call) -> Reading:
         raise Failure("invalid_arguments", "A remote service cannot show staged changes.")

@@ -59,7 +59,7 @@ class UpstreamBackend(RemoteBackend):
         self._mcp = McpTransport(
             name, entry, folder, written, workspace, self._take_listing, programs
         )
-        super().__init__(name, self._mcp, lambda: self._manifest, {"name": name})
+        super().__init__(name, self._mcp, lambda: self._manifest, {"name": name}, workspace)
 
     @cached_property
     def _manifest(self) -> Manifest:
@@ -136,6 +136,13 @@ class UpstreamBackend(RemoteBackend):
                 hint="It is safe to try again.",
             ) from None
         return client.protocol_version
+
+    async def draft_manifest(self, only: Sequence[str]) -> str:
+        # Imported here, because no other command needs it.
+        from counterfoil.tools.upstream.draft import draft
+
+        await self._connect()
+        return draft(self.name, self._listed or {}, only)
 
     async def close(self) -> None:
         await self._mcp.close()

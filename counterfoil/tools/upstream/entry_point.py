@@ -13,6 +13,7 @@ from counterfoil.support.values import Json, JsonObject
 from counterfoil.tools.remote.declarations import config_entries
 from counterfoil.tools.upstream import declarations
 from counterfoil.tools.upstream.backend import UpstreamBackend
+from counterfoil.tools.upstream.resources import McpResource
 from counterfoil.tools.upstream.settings import UpstreamDefaults, UpstreamSettings
 
 BUNDLED = Path(__file__).parent / "manifests"
@@ -49,7 +50,9 @@ def _upstream(
     name: str, entry: Section, defaults: JsonObject, workspace: Workspace
 ) -> UpstreamBackend:
     settings = parse(UpstreamSettings, replace(entry, values={**defaults, **entry.values}))
-    declared = cache(lambda: declarations.load(config_entries.tables_of(entry, BUNDLED)))
+    declared = cache(
+        lambda: declarations.load(config_entries.tables_of(entry, BUNDLED, McpResource))
+    )
     # Start beside the configuration. A client sets the working folder to the project, where the
     # agent can write.
     folder = entry.folder / settings.cwd

@@ -1,21 +1,17 @@
 """Turning the tools that an upstream lists into declarations."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from counterfoil.registry.catalogue import MAX_NAME_CHARACTERS
-from counterfoil.support.values import Json, JsonObject, fingerprint
+from counterfoil.support.values import Json, JsonObject
 from counterfoil.tools.remote.declarations.manifest import Manifest
+from counterfoil.tools.remote.declarations.names import portable_names
 from counterfoil.tools.remote.service.secrets import Secrets
 from counterfoil.tools.upstream import schemas
 from counterfoil.tools.upstream.settings import UpstreamSettings
 from counterfoil.tools.upstream.transport import ALL_ARGUMENTS, WRITE
 
 _ANY_INPUT = {"type": "object", "properties": {}}
-_DIGEST_CHARACTERS = 6
 
 
 def combined(
@@ -56,7 +52,7 @@ def cleaned(tools: list[Json], secrets: Secrets) -> Iterator[JsonObject]:
     """Keep the fields that we use, without credentials. They are shown to agents and recorded."""
     for tool in tools:
         kept = {"name": tool["name"]}
-        for key in ("description", "inputSchema", "annotations"):
+        for key in ("description", "inputSchema", "outputSchema", "annotations"):
             with suppress(RecursionError):
                 kept[key] = secrets.data(tool.get(key))
         yield kept
@@ -66,33 +62,3 @@ def has_read_only_hint(tool: JsonObject) -> bool:
     """Whether a listed tool claims to be read-only."""
     hints: Json = tool.get("annotations")
     return isinstance(hints, dict) and hints.get("readOnlyHint") is True
-
-
-def portable_names(names: Iterable[str], taken: Collection[str], prefix: int) -> dict[str, str]:
-    """Map each name to one that all clients accept, leaving room for `prefix` characters.
-
-    The result does not depend on the order of `names`. A name that still collides is left out.
-    """
-    room = MAX_NAME_CHARACTERS - prefix
-    plain = {name: _snake_case(name) for name in names}
-    uses = Counter(plain.values())
-    chosen = {}
-    for name, simple in plain.items():
-        free = simple not in taken and (uses[simple] == 1 or simple == name)
-        if not (free and 0 < len(simple) <= room):
-            start = simple[: room - _DIGEST_CHARACTERS - 1].rstrip("_")
-            simple = f"{start}_{fingerprint(name)[:_DIGEST_CHARACTERS]}".lstrip("_")
-            if simple in taken or simple in uses:
-                continue
-        chosen[name] = simple
-    return chosen
-
-
-def _snake_case(name: str) -> str:
-    if re.fullmatch(r"[a-z0-9_]+", name):
-        return name
-    letters = "".join(
-        c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
-    )
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", letters).lower()
-    return re.sub(r"[^a-z0-9]+", "_", words).strip("_")

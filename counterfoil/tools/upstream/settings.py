@@ -51,6 +51,7 @@ class UpstreamDefaults(Settings):
     discover: bool = True
     one_at_a_time: bool = False
     tools: dict[str, Json] = Field(default_factory=dict)
+    resources: dict[str, Json] = Field(default_factory=dict)
 
 
 class UpstreamSettings(UpstreamDefaults):

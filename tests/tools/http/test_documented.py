@@ -3,9 +3,11 @@
 import pytest
 
 from counterfoil.tools.http.requests import HttpRequest
+from counterfoil.tools.http.resources import HttpResource
 from counterfoil.tools.http.settings import ApiSettings
 from counterfoil.tools.remote.declarations import model as declared
 from counterfoil.tools.remote.values import templates
+from counterfoil.tools.upstream.resources import McpResource
 from tests.harness.provider import Answer
 from tests.test_docs import blocks, text_of
 from tests.tools.http.apis import charge, roll_back
@@ -61,6 +63,11 @@ def test_the_reference_lists_every_key():
     keys = {field.alias or name for each in models for name, field in each.model_fields.items()}
     text = text_of("docs/declarations.md").replace("?`", "`")
     assert not [key for key in keys if f"`{key}`" not in text]
+
+
+def test_the_page_on_resources_lists_every_key():
+    keys = {*HttpResource.model_fields, *McpResource.model_fields}
+    assert not [key for key in keys if f"`{key}`" not in text_of("docs/resources.md")]
 
 
 def test_the_reference_names_functions_that_exist():

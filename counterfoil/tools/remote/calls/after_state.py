@@ -43,7 +43,8 @@ class AfterState:
         if self._part.look:
             with suppress(Failure):
                 await self._save_subject(echo, late=late)
-        elif self._tool.undo and not self._tool.guard:
+        is_judged_whole = self._part.look and not self._tool.by_field
+        if self._tool.undo and not (self._tool.guard or is_judged_whole):
             with suppress(Failure, Unevaluable):
                 await self._save_creation(echo, late=late)
             with suppress(Failure, Unevaluable):

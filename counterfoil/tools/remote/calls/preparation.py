@@ -143,8 +143,11 @@ class ServiceView:
         refuse_mark(part.request.data)
         subjects = [request.subject for request, _ in reads]
         part.before = values["before"]
-        for request, reply in reads:
-            if request.subject and request.subject == part.request.subject and not part.look:
+        for before, (request, reply) in zip(declared.before, reads, strict=True):
+            # A search of the list that the call adds to does not show the object that it writes.
+            is_search = declared.by_field and before.keep and not part.request.sets
+            is_subject = request.subject and request.subject == part.request.subject
+            if is_subject and not (is_search or part.look):
                 part.look, part.found = request, replies.snapshot(reply)
         return part, subjects, refusal
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from counterfoil.registry.sections import Section, named_entries
+from counterfoil.registry.sections import Section, named_entries, parse
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import did_you_mean, misconfigured
 from counterfoil.support.settings_files import read_toml
 from counterfoil.support.values import JsonObject
-from counterfoil.tools.remote.declarations import manifest
+from counterfoil.tools.remote.declarations import expansion, manifest
+from counterfoil.tools.remote.declarations.shorthand import Resource
 
 MAX_MANIFEST_MIB = 4
 
@@ -35,8 +36,8 @@ def manifest_of(entry: Section, bundled: Path) -> Section:
 
 
 def defaults_in(file: Section) -> JsonObject:
-    """Return a manifest's settings other than its tools."""
-    return {key: value for key, value in file.values.items() if key != "tools"}
+    """Return a manifest's settings other than its tools and resources."""
+    return {key: value for key, value in file.values.items() if key not in ("tools", "resources")}
 
 
 def _manifest_path(entry: Section, bundled: Path) -> Path | None:
@@ -59,20 +60,30 @@ def _manifest_path(entry: Section, bundled: Path) -> Path | None:
     return path
 
 
-def tables_of(entry: Section, bundled: Path) -> dict[str, Section]:
-    """Return each tool's table, from an entry's manifest and from the entry itself."""
-    tables = manifest.tables_in(manifest_of(entry, bundled))
-    for name, own in manifest.tables_in(entry).items():
-        # An entry's table for a manifest's tool changes just the keys that it names.
-        if (
-            name in tables
-            and isinstance(own.values, dict)
-            and isinstance(tables[name].values, dict)
-        ):
-            own = replace(own, values={**tables[name].values, **own.values})
-        tables[name] = own
-    for name, table in tables.items():
+def tables_of(entry: Section, bundled: Path, model: type[Resource]) -> dict[str, Section]:
+    """Return each tool's table, from an entry's manifest and from the entry itself.
+
+    `model` is the transport's model of a resource, which stands for several tools.
+    """
+    sources = (manifest_of(entry, bundled), entry)
+    expanded: dict[str, Section] = {}
+    for name, table in _layered(*(manifest.tables_in(s, "resources") for s in sources)).items():
+        for tool, values in expansion.tools_of(name, parse(model, table)).items():
+            if tool in expanded:
+                raise misconfigured(table.origin, table.name, f"another resource has '{tool}' too")
+            expanded[tool] = replace(table, name=f"{table.name}.{tool}", values=values)
+    return _layered(expanded, *(manifest.tables_in(source, "tools") for source in sources))
+
+
+def _layered(*layers: dict[str, Section]) -> dict[str, Section]:
+    """Combine tables by name. A later one changes just the keys that it names."""
+    tables: dict[str, Section] = {}
+    for name, table in (pair for layer in layers for pair in layer.items()):
         _check_name(name, table.origin, table.name)
+        earlier = tables[name].values if name in tables else None
+        if isinstance(table.values, dict) and isinstance(earlier, dict):
+            table = replace(table, values={**earlier, **table.values})
+        tables[name] = table
     return tables
 
 

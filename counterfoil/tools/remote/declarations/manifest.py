@@ -40,7 +40,7 @@ _CONDITIONS = (
     *("matches", "more", "when", "select", "keep"),
 )
 _KEYS_WITH_RESPONSE = {*_CONDITIONS, "reason", "next"} - {"when"}
-_NOT_RECORDED = ("example", "approve")
+_NOT_RECORDED = ("example", "approve", "drafted")
 _NO_VARIABLES = (
     "A tool's definition is recorded in the ledger, so it cannot hold a variable or a credential. "
     "Put that with the service's own settings."
@@ -108,14 +108,14 @@ def _check_request_keys(tool: Section, request: type[Settings]) -> None:
                 raise misconfigured(tool.origin, f"{place}.{key}", "unknown key", hint)
 
 
-def tables_in(section: Section) -> dict[str, Section]:
-    """Return the `tools` tables of a service's section or of a manifest file."""
-    place = f"{section.name}.tools".lstrip(".")
+def tables_in(section: Section, kind: str) -> dict[str, Section]:
+    """Return the `tools` or `resources` tables of a service's section or of a manifest file."""
+    place = f"{section.name}.{kind}".lstrip(".")
     # Read the tables before variables are substituted, so that a variable's value never becomes
     # part of a definition.
-    tools = (section.written or section.values).get("tools", {})
+    tools = (section.written or section.values).get(kind, {})
     if not isinstance(tools, dict):
-        raise misconfigured(section.origin, place, "it has to be a table of tools")
+        raise misconfigured(section.origin, place, f"it has to be a table of {kind}")
     return {k: Section(f"{place}.{k}", v, Path(), section.origin) for k, v in tools.items()}
 
 

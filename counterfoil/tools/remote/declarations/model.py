@@ -99,6 +99,7 @@ class DeclaredTool(Settings):
     description: str = ""
     effect_class: EffectClass = Field(EffectClass.IRREVERSIBLE, alias="class")
     hidden: bool = False
+    drafted: bool = False
     input: dict[str, Json] | None = None
     summary: str | None = None
     shows: PreviewTexts | None = None
@@ -111,6 +112,7 @@ class DeclaredTool(Settings):
     lookup: Lookup | None = None
     verify: Verify | None = None
     guard: OneOrMore[Guard] = ()
+    by_field: bool = False
     undo: OneOrMore[UndoCall] = ()
     window: Seconds | None = None
     residue: OneOrMore[str] = ()

@@ -341,7 +341,8 @@ class _Renaming:
             was, now = (
                 creations.Creation.of(transport, record, version) for version in (original, part)
             )
-            if was and now and was.ids != now.ids:
+            # An object that is addressed by its name keeps that, and still gets a new id.
+            if was and now and (was.ids != now.ids or self._old.argument is None):
                 made = part.made and replace(part.made, record=self._refreshed(part.made.record))
                 part = replace(part, made=made, result=self._refreshed(part.result))
         return part

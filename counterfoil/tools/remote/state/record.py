@@ -69,7 +69,7 @@ class Part:
     """The service will carry out the write later, so a failed read-back may just be too early."""
     result: Json = None
     after: list[Json] | None = None
-    """What the `before` reads showed after the write. Saved only with no guard and no `look`."""
+    """What the `before` reads showed after the write. Saved only if the undo compares them."""
     made: CreatedObject | None = None
     current_at: float = 0.0
     """While this part is being undone: the ledger time at which the ids in it were valid."""

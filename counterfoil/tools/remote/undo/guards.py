@@ -79,9 +79,10 @@ class UndoGuards:
         that an earlier attempt applied some of this undo's calls.
         """
         self._awaits_new_id = self.awaits_new_id(done)
-        if self._past.manifest[done.tool].guard:
+        tool = self._past.manifest[done.tool]
+        if tool.guard:
             undone = await self._by_guards(done, half_done=half_done)
-        elif done.look:
+        elif done.look and not tool.by_field:
             undone = await self._by_subject(done) and not half_done
         else:
             undone = (await self._by_prior_state(done)) | (await self._by_creation(done))
@@ -239,7 +240,8 @@ class UndoGuards:
         If forced, add a note instead.
         """
         resources: list[Resource] = []
-        if done.look and not self._past.manifest[done.tool].guard:
+        tool = self._past.manifest[done.tool]
+        if done.look and not (tool.guard or tool.by_field):
             subject = done.look.subject
             if not self._is_known(subject):
                 return self.defer(None)
