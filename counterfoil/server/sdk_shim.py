@@ -49,9 +49,9 @@ def connection_id(context: ServerRequestContext[Any, Any]) -> int:
     return id(context.session.client_params)
 
 
-def rebind_standard_input() -> None:
-    """Make Windows' standard input handle follow descriptor 0. Elsewhere, this does nothing."""
-    rebind_std_handle_to_fd(0)
+def rebind_standard_stream(descriptor: int) -> None:
+    """Make one of Windows' standard handles follow its descriptor. Elsewhere, this does nothing."""
+    rebind_std_handle_to_fd(descriptor)
 
 
 class Output(Protocol):
@@ -64,16 +64,16 @@ class Output(Protocol):
 
 @asynccontextmanager
 async def stdio_streams(
-    lines: AsyncIterable[bytearray | str], output: Output | None
+    lines: AsyncIterable[bytearray | str], output: Output
 ) -> AsyncIterator[tuple[Any, Any]]:
     """Yield the incoming and outgoing streams for `Server.run`, over our own input and output.
 
     The SDK asks for two text files. It only iterates over the first, and its parser also accepts
-    bytes, so `lines` can enforce size limits. With no `output`, the SDK writes to standard output.
+    bytes, so `lines` can enforce size limits.
     """
     files: tuple[Any, Any] = (lines, output)
     async with stdio_server(*files) as (incoming, outgoing):
-        yield incoming, _DirectReplies(output, outgoing) if output else outgoing
+        yield incoming, _DirectReplies(output, outgoing)
 
 
 class _DirectReplies(ObjectSendStream[SessionMessage]):

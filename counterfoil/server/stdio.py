@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import nullcontext
-from functools import partial
+from concurrent.futures import Future, InvalidStateError
+from contextlib import nullcontext, suppress
 from typing import BinaryIO
 
 from anyio import to_thread
@@ -24,6 +24,7 @@ from counterfoil.server.client_roots import ClientRoots, Opener
 from counterfoil.server.handlers import ReviewPage
 from counterfoil.server.incoming_message import IncomingMessage, error_reply
 from counterfoil.server.lifetime import running, tune_garbage_collector
+from counterfoil.support.durable import write_all
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +44,10 @@ async def serve(api: Api, page: ReviewPage, open_on_roots: Opener | None = None)
     asking = ClientRoots.around(api, open_on_roots) if open_on_roots else nullcontext()
     async with asking as roots, running(api, page, roots=roots) as server:
         on_pipes, source = _on_pipes(), _take_input()
-        pipes = await _Pipes.open(source) if on_pipes else None
-        read = pipes.read if pipes else partial(to_thread.run_sync, source.read, _READ_BYTES)
-        lines = _Lines(read, at_end=lambda: _exit_soon((roots.api if roots else api).process))
-        async with sdk_shim.stdio_streams(lines, pipes) as (incoming, replies):
+        sink = _take_output()
+        ends = await _Pipes.open(source, sink) if on_pipes else _Files(source, sink)
+        lines = _Lines(ends.read, at_end=lambda: _exit_soon((roots.api if roots else api).process))
+        async with sdk_shim.stdio_streams(lines, ends) as (incoming, replies):
             lines.replies = replies
             await server.run(incoming, replies, server.create_initialization_options())
 
@@ -56,8 +57,16 @@ def _take_input() -> BinaryIO:
     source = os.fdopen(os.dup(0), "rb", 0)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    sdk_shim.rebind_standard_input()
+    sdk_shim.rebind_standard_stream(0)
     return source
+
+
+def _take_output() -> BinaryIO:
+    """Move the client's stream to where a stray print or a child process cannot write to it."""
+    sink = os.fdopen(os.dup(1), "wb", 0)
+    os.dup2(2, 1)
+    sdk_shim.rebind_standard_stream(1)
+    return sink
 
 
 def _exit_soon(process: Process) -> None:
@@ -158,11 +167,8 @@ class _Pipes:
         self._writer = writer
 
     @classmethod
-    async def open(cls, incoming: BinaryIO) -> "_Pipes":
+    async def open(cls, incoming: BinaryIO, outgoing: BinaryIO) -> "_Pipes":
         loop = asyncio.get_running_loop()
-        outgoing = os.fdopen(os.dup(1), "wb", 0)
-        # A backend's stray print or child process must not reach the client's stream.
-        os.dup2(2, 1)
         reader = asyncio.StreamReader(limit=_READ_BYTES)
         source, _ = await loop.connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(reader), incoming
@@ -186,3 +192,47 @@ class _Pipes:
         except ConnectionError:
             # The client has gone. End as if it had closed our input.
             self._source.close()
+
+
+class _Files:
+    """Standard input and output through threads: on Windows, and where they are not pipes."""
+
+    def __init__(self, source: BinaryIO, sink: BinaryIO) -> None:
+        self._source = source
+        self._sink = sink
+        self._writing = threading.Lock()
+        self._next = Future[bytes]()
+        self._has_gone = False
+
+    async def read(self) -> bytes:
+        if self._has_gone:
+            return b""
+        self._next = Future()
+        # A read cannot be interrupted, so its thread must not keep the process from ending.
+        threading.Thread(target=self._read_next, daemon=True).start()
+        return await asyncio.wrap_future(self._next)
+
+    def _read_next(self) -> None:
+        try:
+            self._answer(self._source.read(_READ_BYTES))
+        except OSError:
+            self._answer(b"")
+
+    def _answer(self, data: bytes) -> None:
+        with suppress(InvalidStateError):
+            self._next.set_result(data)
+
+    async def write(self, text: str) -> None:
+        def write_whole() -> None:
+            with self._writing:
+                write_all(self._sink.fileno(), text.encode())
+
+        try:
+            await to_thread.run_sync(write_whole)
+        except OSError:
+            # The client has gone. End as if it had closed our input.
+            self._has_gone = True
+            self._answer(b"")
+
+    async def flush(self) -> None:
+        """Nothing is buffered."""
