@@ -1,6 +1,7 @@
 """What a scan remembers of each path, and of each folder."""
 
 import os
+import sys
 from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
@@ -9,7 +10,12 @@ from counterfoil.tools.files.extension import Node
 
 Stamp = tuple[int, ...]
 """What has to stay the same for a path to count as untouched. It is empty if that is in doubt."""
-stamp_of = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
+# On Windows, `fstat` and `lstat` can disagree about one file's mode and `st_ctime`.
+stamp_of = (
+    attrgetter("st_mtime_ns", "st_size", "st_ino", "st_file_attributes")
+    if sys.platform == "win32"
+    else attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
+)
 READING = os.O_RDONLY | sum(getattr(os, n, 0) for n in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 """If a link or a pipe has just taken a file's place, neither follow it nor wait for it."""
 _SET_BY_THE_SYSTEM = ("com.apple.", "security.selinux")

@@ -87,6 +87,9 @@ def describe(path: str, info: os.stat_result) -> Node:
     elif stat.S_ISDIR(info.st_mode):
         kind = "folder"
     mode, inode = stat.S_IMODE(info.st_mode), f"{info.st_dev}:{info.st_ino}"
+    if sys.platform == "win32" and kind == "file":
+        # Python makes these up from a name such as `a.cmd`, and only when it is given the name.
+        mode &= ~0o111
     uid, gid, mtime_ns = info.st_uid, info.st_gid, info.st_mtime_ns
     return Node(
         kind, content, size, mode, uid, gid, mtime_ns, inode, links, marks, info.st_ctime_ns

@@ -113,11 +113,13 @@ class View:
         return name
 
     def _ignores_case(self, path: str) -> bool:
-        """Judge by the nearest folder that has shown it. Each shows it at its first look-up."""
-        while (folder := self._find(path)) and folder.ignores_case is None:
-            if path == (path := os.path.dirname(path)):
+        """Judge by the nearest folder on the same volume in which a look-up has shown it."""
+        volumes = set()
+        while folder := self._find(path):
+            volumes.update([folder.node.device] if folder.origin else ())
+            if folder.ignores_case is not None or path == (path := os.path.dirname(path)):
                 break
-        return bool(folder and folder.ignores_case)
+        return bool(folder and folder.ignores_case) and len(volumes) == 1
 
     def _load(self, origin: str) -> _Entry | None:
         if (node := node_at(origin)) is None:

@@ -233,6 +233,15 @@ def test_a_scan_waits_for_a_held_file_and_saves_it(rig, hooked, monkeypatch):
     assert rig.text("a.txt") == "old\n"
 
 
+def test_a_script_that_a_tool_wrote_is_no_work_of_the_next_command(rig, hooked):
+    call = hooked.begin("Bash", command="dir")
+    rig.write("build.cmd", "@echo off\r\n")
+    rig.edit("build.cmd", "off", "on")
+    hooked.end(call)
+    summaries = [each["summary"] for each in rig.call("list_effects")["effects"]]
+    assert summaries == ["Edit build.cmd", "Create build.cmd"]
+
+
 def test_a_tree_with_a_read_only_file_is_deleted_and_comes_back(rig):
     rig.put("tree/a.txt", "a").chmod(0o444)
     before = snapshot(rig.root, times=True)
