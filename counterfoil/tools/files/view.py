@@ -114,7 +114,7 @@ class View:
 
     def _ignores_case(self, path: str) -> bool:
         """Judge by the nearest folder on the same volume in which a look-up has shown it."""
-        volumes = set()
+        volumes: set[str] = set()
         while folder := self._find(path):
             volumes.update([folder.node.device] if folder.origin else ())
             if folder.ignores_case is not None or path == (path := os.path.dirname(path)):
