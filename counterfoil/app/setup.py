@@ -39,7 +39,7 @@ class Setup:
         """Build the workspace that backends share, with Counterfoil's own files protected."""
         lock_file = self.state / "folders.lock"
         ledger = location.database.target if location.database else None
-        workspace = Workspace(lock_file, roots, protected, self.environment, ledger)
+        workspace = Workspace(lock_file, roots, protected, self.environment, ledger, self.defaults)
         for path in (self.state, self.config, *self.defaults, Path(counterfoil.__file__).parent):
             if path is not None:
                 workspace.protect(path)

@@ -7,6 +7,8 @@ EXAMPLES = {
     "serve": "serve ~/project --sqlite shop.db",
     "run": "run -- npx prettier --write .",
     "token": "token create billing-bot --role agent --expires-in 90d",
+    "login": "login tracker",
+    "logout": "logout tracker",
     "check": "check ~/project",
     "manifest": "manifest --openapi api.yaml --only '/contacts*' > crm.toml",
     "drill": "drill billing_charge --disposable billing",

@@ -32,6 +32,7 @@ class Workspace:
         protected: Iterable[str] = (),
         environment: Mapping[str, str] | None = None,
         ledger: str | None = None,
+        defaults: Iterable[Path] = (),
     ) -> None:
         self.ledger = ledger or str(lock_file.parent)
         """The ledger's database or folder, which identifies the ledger."""
@@ -50,6 +51,12 @@ class Workspace:
         self.code: dict[Code, str] = {}
         """Places that code is loaded from, and who loads it. A write there waits for a person."""
         self._lock = FolderLock(lock_file)
+        self._defaults = set(map(str, defaults))
+
+    def options_for(self, config: str) -> list[str]:
+        """The options that a person's command needs to use this state folder and `config`."""
+        given = (("--config", config), ("--state", str(self.state)))
+        return [word for pair in given if pair[1] not in self._defaults for word in pair]
 
     def add_root(self, folder: Path) -> None:
         """Let the tools work in a folder."""

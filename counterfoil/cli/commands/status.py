@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from counterfoil.app.logins import logins_needed
 from counterfoil.cli.environment import setup
 from counterfoil.cli.options import place_options, project_options
 from counterfoil.cli.render.phrases import done_where, tally, waiting_for
@@ -31,8 +32,13 @@ _GROUPS: dict[Group, str] = {
 def command() -> None:
     """Name the ledger, and say whether anything needs you."""
     status = ask(lambda api: api.overview.status())
-    problems = list(_hook_problems(setup().state, status))
-    document = {**to_json(status), **({"hook_problems": problems} if problems else {})}
+    places = setup()
+    found = {
+        "hook_problems": list(_hook_problems(places.state, status)),
+        "logins_needed": logins_needed(places),
+    }
+    problems = [line for lines in found.values() for line in lines]
+    document = {**to_json(status), **{key: lines for key, lines in found.items() if lines}}
     emit(document, [*_lines(status), *problems])
     if problems or status.waiting_here or status.waiting_elsewhere or status.usage.disk_full:
         raise SystemExit(LEFT_FOR_A_PERSON)

@@ -298,7 +298,8 @@ class _Commit:
             )
             if not can_retry or (pause := next(pauses, None)) is None:
                 worst = max(failed, key=lambda effect: effect.state in UNSETTLED)
-                raise write_result.failure_of(worst)
+                needs_login = any(step.needs_login for step in self._under_way)
+                raise write_result.failure_of(worst, needs_login=needs_login)
             await commit_outcome.note_retry(
                 self._engine, self._draft.id, write_result.failure_of(failed[0])
             )

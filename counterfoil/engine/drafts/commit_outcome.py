@@ -27,6 +27,7 @@ _INTERRUPTIONS = (
     "paused",
     "busy",
     "rate_limited",
+    "missing_secret",
     "ledger_unavailable",
     "outcome_unknown",
     "already_undone",

@@ -147,7 +147,8 @@ def refuse_if_stale(stored: DraftStep, step: Step) -> None:
     """Raise a `Failure` if a step could not be prepared again, or differs from its preview."""
     failure = step.prepared if isinstance(step.prepared, Failure) else None
     # A service that is unavailable for now is no sign that anything has changed.
-    if failure and (stored.unchecked or failure.code in ("rate_limited", "unavailable")):
+    passing = ("rate_limited", "unavailable", "missing_secret")
+    if failure and (stored.unchecked or failure.code in passing):
         raise failure
     if not stored.unchecked and (why := staleness(stored, step)):
         raise Failure(

@@ -85,6 +85,11 @@ class Step:
         return self.outcome is not None and self.outcome.rate_limited
 
     @property
+    def needs_login(self) -> bool:
+        """Whether the step failed because a person has to log in."""
+        return self.outcome is not None and self.outcome.needs_login
+
+    @property
     def succeeded(self) -> bool:
         """Whether the step has been applied or scheduled."""
         if self.outcome is None:

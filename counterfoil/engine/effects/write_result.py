@@ -81,7 +81,7 @@ def due_time(effect: Effect) -> datetime:
     return utc_time(effect.intent.due_at or effect.at)
 
 
-def failure_of(effect: Effect) -> Failure:
+def failure_of(effect: Effect, *, needs_login: bool = False) -> Failure:
     """Explain an effect that is neither applied nor scheduled."""
     what = f"{effect.id} ({effect.intent.summary})"
     evidence = effect.receipt.evidence if effect.receipt else ""
@@ -94,6 +94,8 @@ def failure_of(effect: Effect) -> Failure:
             hint="Find out why it was rolled back. To repeat it on purpose, use a fresh key.",
         )
     if effect.state in NEVER_HAPPENED:
+        if needs_login:
+            return Failure("missing_secret", f"{what} failed. {evidence}")
         code = "not_sent" if effect.state is State.NOT_SENT else "rejected"
         refused = effect.state is State.REJECTED
         hint = "It is safe to try again" + (" once the cause is gone." if refused else ".")

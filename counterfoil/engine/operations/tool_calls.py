@@ -100,6 +100,8 @@ class _Write:
         if step.effect.state is State.UNKNOWN:
             effect = await idempotency.reconciled_effect(self._engine, step.effect)
             return write_result.of_recorded_effect(self._engine, effect)
+        if step.needs_login:
+            raise write_result.failure_of(step.effect, needs_login=True)
         return write_result.of_new_effect(step.effect, step.result, step.change.residue)
 
     async def _save_attachments(self, to: PayloadWriter) -> None:

@@ -257,7 +257,8 @@ class PlanBuilder:
         conflict = failure if isinstance(failure, Conflict) else None
         resources = (conflict and conflict.resources) or effect.intent.resources
         later = self._later.calls_on(effect, resources[:20])[:3]
-        reason = failure.message if conflict else f"error[{failure.code}]: {failure.message}"
+        is_plain = conflict and conflict.code == "conflict"
+        reason = failure.message if is_plain else f"error[{failure.code}]: {failure.message}"
         if later:
             names = "; ".join(map(self._later.describe, later))
             reason += f" Changed since by {names}."

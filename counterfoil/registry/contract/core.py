@@ -164,6 +164,8 @@ class Outcome:
     residue: tuple[str, ...] = ()
     rate_limited: bool = False
     """The step was rejected only for coming too soon, so it is worth preparing again."""
+    needs_login: bool = False
+    """The step failed because a person has to log in. The evidence says how."""
 
 
 @dataclass(frozen=True, slots=True)

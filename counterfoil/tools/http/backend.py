@@ -92,7 +92,8 @@ class ApiBackend(RemoteBackend):
         if values.get("idempotency") is False:
             del values["idempotency"]
         self._api = api = parse(ApiSettings, replace(entry, values=values))
-        transport = HttpTransport(name, api, api.secrets(entry.written or {}), workspace)
+        secrets = api.secrets(entry.written or {})
+        transport = HttpTransport(name, api, secrets, workspace, entry.origin)
         definition = {"name": name, "defaults": transport.secrets.data(dict(defaults))}
         super().__init__(name, transport, cache(lambda: _tools(entry)), definition, workspace)
 
@@ -105,7 +106,10 @@ class ApiBackend(RemoteBackend):
         request = request_of(
             {"method": "GET" if path else "HEAD", "path": path or "", "query": [], "headers": {}}
         )
-        reply = await self.transport.send(request)
+        if (reply := await self.transport.send(request)).renewed:
+            reply = await self.transport.send(request)
+        if reply.failure:
+            raise reply.failure
         if reply.not_before:
             return [Finding("warning", describe(request, reply))]
         if reply.response is None or reply.verdict is Verdict.NOT_SENT:

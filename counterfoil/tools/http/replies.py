@@ -49,6 +49,7 @@ def reply_of(
         evidence,
         {"status": status, "headers": secrets.data(headers), "body": body},
         error_text=error_text,
+        unauthorized=status == 401,
         missing=status in (404, 410),
         # A 200 may as well be a proxy's login page.
         accepted=200 < status < 300,
@@ -82,6 +83,7 @@ def unreadable(response: httpx.Response, why: str, *, transient: bool = False) -
         Verdict.REJECTED if verdict is Verdict.REJECTED else Verdict.UNKNOWN,
         f"answered {response.status_code}, but its reply {why}",
         accepted=response.is_success,
+        unauthorized=response.status_code == 401,
         unfinished=response.status_code == 202,
         too_large=not transient,
         retry_after_seconds=0 if transient else None,

@@ -1,15 +1,16 @@
 """The settings of an entry of `[apis]`, and which of their values are credentials."""
 
 import base64
-from typing import Annotated
+from typing import Annotated, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from counterfoil.support.network import header_values, web_address
 from counterfoil.support.settings import Bytes, Seconds, Settings
 from counterfoil.support.values import Json, JsonObject, fingerprint
 from counterfoil.tools.http.requests import check_header_names
+from counterfoil.tools.oauth.settings import ApiOAuth
 from counterfoil.tools.remote.service.secrets import Secrets, looks_like_a_token, names_a_credential
 
 
@@ -57,6 +58,13 @@ class ApiSettings(ApiDefaults):
     query: dict[str, str] = Field(default_factory=dict)
     fields: dict[str, str] = Field(default_factory=dict)
     manifest: str | None = None
+    oauth: ApiOAuth | None = None
+
+    @model_validator(mode="after")
+    def _check_oauth(self) -> Self:
+        if self.oauth:
+            self.oauth.check_use(self.base_url, self.headers)
+        return self
 
     @property
     def origin(self) -> str:

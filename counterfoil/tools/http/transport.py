@@ -6,7 +6,7 @@ import re
 import ssl
 import zlib
 from collections.abc import AsyncIterator
-from functools import cache
+from functools import cache, partial
 from urllib.parse import parse_qsl, urlencode
 
 import anyio
@@ -20,7 +20,8 @@ from counterfoil.support.network import is_this_machine
 from counterfoil.support.values import Json, JsonObject, clip
 from counterfoil.tools.http import previews, replies, requests
 from counterfoil.tools.http.settings import ApiSettings
-from counterfoil.tools.remote.service import rate_limits
+from counterfoil.tools.oauth.login import LONGEST_SECONDS, Login
+from counterfoil.tools.remote.service import bearer, rate_limits
 from counterfoil.tools.remote.service.pacing import PATIENCE_SECONDS, Pace
 from counterfoil.tools.remote.service.secrets import MARK, Secrets
 from counterfoil.tools.remote.service.transport import HELD_BACK, RemoteRequest, Reply
@@ -43,12 +44,18 @@ class HttpTransport:
     render = staticmethod(requests.render)
     preview = staticmethod(previews.preview)
 
-    def __init__(self, name: str, api: ApiSettings, secrets: Secrets, workspace: Workspace) -> None:
+    def __init__(
+        self, name: str, api: ApiSettings, secrets: Secrets, workspace: Workspace, config: str
+    ) -> None:
         self.pace = Pace(api.write_interval, api.rate_limit_wait)
         self.pace.share(workspace, api.shown_url, secrets)
         self.target = f"{name} at {api.shown_url}"
         self.secrets = secrets
         self.timeout_seconds = PATIENCE_SECONDS + api.timeout
+        self.login: Login | None = None
+        if api.oauth:
+            self.login = Login(name, api.base_url, api.oauth, workspace, config, secrets.add_grant)
+            self.timeout_seconds += LONGEST_SECONDS
         self.key_retention_seconds = api.idempotency.retention if api.idempotency else None
         self._api = api
 
@@ -59,7 +66,7 @@ class HttpTransport:
         if not_before := await self.pace.wait(writes=writes):
             return HELD_BACK.limited(not_before)
         attempt = _HttpAttempt(self._api, self.secrets)
-        reply = await self._send(attempt, request, key, version)
+        reply = await bearer.send(self.login, partial(self._send, attempt, request, key, version))
         if writes:
             await self.pace.note_write()
         response = attempt.response
@@ -71,7 +78,12 @@ class HttpTransport:
         return reply
 
     async def _send(
-        self, attempt: "_HttpAttempt", request: RemoteRequest, key: str | None, version: str | None
+        self,
+        attempt: "_HttpAttempt",
+        request: RemoteRequest,
+        key: str | None,
+        version: str | None,
+        token: str | None,
     ) -> Reply:
         api = self._api
         headers = httpx.Headers({"User-Agent": f"counterfoil/{__version__}"})
@@ -84,7 +96,10 @@ class HttpTransport:
             headers["If-Match"] = version
         try:
             with anyio.fail_after(api.timeout):
-                return await attempt.exchange(self._build_request(request.data, headers))
+                built = self._build_request(request.data, headers)
+                if token:
+                    built.headers["Authorization"] = f"Bearer {token}"
+                return await attempt.exchange(built)
         except Exception as error:
             # For any error, the verdict depends on how far the request got. The error must not
             # propagate, because its text may hold a credential.

@@ -21,12 +21,15 @@ from counterfoil.registry.contract import (
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.example import Example
 from counterfoil.registry.inquiry import Inquiry
+from counterfoil.registry.logins import Browser, LoggedOut
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import Profile, Tool
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.values import Json, JsonObject
+from counterfoil.tools.oauth import authorization
+from counterfoil.tools.oauth.login import Login, acting_as
 from counterfoil.tools.remote.calls import preparation
 from counterfoil.tools.remote.calls.delivery import Delivery
 from counterfoil.tools.remote.calls.inquiry import inquiry
@@ -34,7 +37,7 @@ from counterfoil.tools.remote.calls.proofs import UNPROVED, Proofs
 from counterfoil.tools.remote.declarations import inputs
 from counterfoil.tools.remote.declarations.manifest import Manifest
 from counterfoil.tools.remote.declarations.model import DeclaredTool
-from counterfoil.tools.remote.service import replies, retries
+from counterfoil.tools.remote.service import logins, replies, retries
 from counterfoil.tools.remote.service.pacing import RateLimited, notice
 from counterfoil.tools.remote.service.transport import Transport
 from counterfoil.tools.remote.state import new_ids
@@ -194,6 +197,21 @@ class RemoteBackend:
     def inquiry(self, effect: Recorded, blobs: Blobs) -> Inquiry:
         return inquiry(self.target, EffectRecord.of(effect, blobs))
 
+    async def log_in(self, browser: Browser) -> str | None:
+        return await logins.log_in(self.transport, self._login, browser)
+
+    async def log_out(self) -> LoggedOut:
+        return await authorization.log_out(self._login)
+
+    def login_problem(self) -> str | None:
+        problem = self._login.problem()
+        return problem.message if problem else None
+
+    @property
+    def _login(self) -> Login:
+        assert self.transport.login, "Only an entry with `oauth` is asked about its login."
+        return self.transport.login
+
 
 def _reading_of(body: Json) -> Reading:
     text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
@@ -215,7 +233,9 @@ class _RemoteUnit:
             # Wait out any rate limit before the reads, so that no wait separates a guard from the
             # write that it allows.
             not_before = await self._transport.pace.wait(writes=True, takes_turn=False)
-            change = await self._change(step)
+            login = self._transport.login
+            with acting_as((await login.grant()).account if login else None):
+                change = await self._change(step)
             if not_before and not change.changes_nothing:
                 return RateLimited(notice(not_before))
             return change

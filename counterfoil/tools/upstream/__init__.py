@@ -7,7 +7,8 @@
 - Tools: `declarations.py` loads the declared ones, and `listing.py` adds those that the upstream
   lists, with input schemas simplified by `schemas.py`.
 - Sending: `transport.py` hands a request to `client.py`, which keeps a `session.py` running over
-  `process_channel.py` or `http_channel.py`. `replies.py` converts the result.
+  `process_channel.py` or `http_channel.py`, where `login_auth.py` adds any OAuth token.
+  `replies.py` converts the result.
 - `sdk_shim.py` holds what depends on the MCP SDK's internals.
 """
 

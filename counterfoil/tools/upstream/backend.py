@@ -12,6 +12,7 @@ import anyio
 from counterfoil.registry import command_code
 from counterfoil.registry.contract import Blobs, Call
 from counterfoil.registry.findings import Finding, address_hazards
+from counterfoil.registry.sections import Section
 from counterfoil.registry.tool import Tool
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure, did_you_mean
@@ -31,14 +32,14 @@ LISTING_SECONDS = 8.0
 
 
 class UpstreamBackend(RemoteBackend):
-    """One upstream. `written` is its entry before variables were substituted."""
+    """One upstream. `entry` holds the settings that were read from `section`."""
 
     def __init__(
         self,
         name: str,
         entry: UpstreamSettings,
         folder: Path,
-        written: JsonObject,
+        section: Section,
         declared: Callable[[], Manifest],
         workspace: Workspace,
     ) -> None:
@@ -57,7 +58,7 @@ class UpstreamBackend(RemoteBackend):
             )
         programs = Programs({**workspace.environment, **entry.env}, workspace.roots)
         self._mcp = McpTransport(
-            name, entry, folder, written, workspace, self._take_listing, programs
+            name, entry, folder, section, workspace, self._take_listing, programs
         )
         super().__init__(name, self._mcp, lambda: self._manifest, {"name": name}, workspace)
 
@@ -126,6 +127,8 @@ class UpstreamBackend(RemoteBackend):
         if not_before := await self._mcp.pace.wait():
             raise RateLimited(notice(not_before))
         try:
+            if self._mcp.login:
+                await self._mcp.login.grant()
             _, client = await self._mcp.client.connect()
         except NoResult as failure:
             if not_before := await self._mcp.pace.not_before():

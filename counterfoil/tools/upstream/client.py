@@ -11,10 +11,12 @@ from mcp.shared.exceptions import ConnectionClosedError
 from counterfoil.registry.contract import Verdict
 from counterfoil.support.programs import Programs
 from counterfoil.support.values import Json, JsonObject
+from counterfoil.tools.oauth.login import Login
 from counterfoil.tools.remote.service.pacing import Pace
 from counterfoil.tools.remote.service.secrets import Secrets
 from counterfoil.tools.upstream.channel import PROGRESS, Channel, Ending, RequestProgress
 from counterfoil.tools.upstream.http_channel import HttpChannel, TooLarge
+from counterfoil.tools.upstream.login_auth import LoginAuth
 from counterfoil.tools.upstream.process_channel import ProcessChannel
 from counterfoil.tools.upstream.replies import NoResult
 from counterfoil.tools.upstream.session import UpstreamSession
@@ -40,12 +42,14 @@ class UpstreamClient:
         pace: Pace,
         on_listing: Callable[[list[Json]], object],
         programs: Programs,
+        login: Login | None,
     ) -> None:
         self._entry = entry
         self._folder = folder
         self._programs = programs
         self._secrets = secrets
         self._pace = pace
+        self._login = login
         self._on_listing = on_listing
         self._session: UpstreamSession | None = None
         self._closed = False
@@ -53,7 +57,7 @@ class UpstreamClient:
     def _channel(self) -> Channel:
         entry, limit_bytes = self._entry, int(self._entry.max_reply)
         if entry.url:
-            return HttpChannel(entry, self._pace)
+            return HttpChannel(entry, self._pace, self._login)
         folder, secrets = self._folder, self._secrets
         return ProcessChannel(
             entry.command, entry.env, folder, limit_bytes, secrets, self._programs
@@ -63,6 +67,8 @@ class UpstreamClient:
         """Return the current session, starting one if needed. Concurrent callers share it."""
         if self._closed:
             raise NoResult(Verdict.NOT_SENT, "is shut down")
+        if self._session and (auth := _auth_of(self._session)) and auth.is_outdated:
+            self._session.end()
         if self._session is None or self._session.ending:
             timeout = self._entry.timeout
             self._session = UpstreamSession(self._channel, timeout, self._on_listing, self._session)
@@ -74,7 +80,10 @@ class UpstreamClient:
             self._session.list_again()
 
     async def connect(self) -> tuple[UpstreamSession, Client]:
-        """Wait until the upstream is ready for calls. Raises `NoResult` if it does not start."""
+        """Wait until the upstream is ready for calls. Raises `NoResult` if it does not start.
+
+        If its login is the cause, it raises that `Failure`.
+        """
         session = self.start()
         if session.client is None:
             with anyio.move_on_after(self._entry.timeout):
@@ -82,6 +91,8 @@ class UpstreamClient:
                 if session.client is None:
                     await session.finished.wait()
         if session.client is None:
+            if (auth := _auth_of(session)) and auth.failure:
+                raise auth.failure
             late = Ending(f"has not started within {self._entry.timeout:g} s")
             problem = session.problem if session.ending else late
             raise NoResult(Verdict.NOT_SENT, problem.text, too_large=problem.too_large)
@@ -143,6 +154,7 @@ class UpstreamClient:
             Verdict.REJECTED if refused else Verdict.UNKNOWN,
             f"answered {code}: {error.message}",
             may_retry=status in (429, 502, 503, 504),
+            unauthorized=status == 401,
         )
 
     async def _judge_closed(
@@ -166,6 +178,10 @@ class UpstreamClient:
         self._closed = True
         if self._session is not None:
             await self._session.stop()
+
+
+def _auth_of(session: UpstreamSession) -> LoginAuth | None:
+    return session.channel.auth if isinstance(session.channel, HttpChannel) else None
 
 
 class _StaleConnection(NoResult):

@@ -56,4 +56,4 @@ def _upstream(
     # Start beside the configuration. A client sets the working folder to the project, where the
     # agent can write.
     folder = entry.folder / settings.cwd
-    return UpstreamBackend(name, settings, folder, entry.written or {}, declared, workspace)
+    return UpstreamBackend(name, settings, folder, entry, declared, workspace)

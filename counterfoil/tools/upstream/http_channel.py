@@ -9,10 +9,12 @@ from anyio import to_thread
 from mcp.client.streamable_http import streamable_http_client
 
 from counterfoil.support.network import is_this_machine
+from counterfoil.tools.oauth.login import Login
 from counterfoil.tools.remote.service import rate_limits
 from counterfoil.tools.remote.service.pacing import Pace
 from counterfoil.tools.remote.values.reply_size import TooManyValues, ValueCounter
 from counterfoil.tools.upstream.channel import PROGRESS, Ending, too_large
+from counterfoil.tools.upstream.login_auth import LoginAuth
 from counterfoil.tools.upstream.settings import UpstreamSettings
 
 
@@ -21,7 +23,8 @@ class HttpChannel:
 
     is_process = False
 
-    def __init__(self, entry: UpstreamSettings, pace: Pace) -> None:
+    def __init__(self, entry: UpstreamSettings, pace: Pace, login: Login | None) -> None:
+        self.auth = LoginAuth(login, entry.url) if login else None
         self._entry = entry
         self._pace = pace
         # Ask for no compression, so that the limit counts the bytes that are held in memory.
@@ -45,6 +48,7 @@ class HttpChannel:
     def _client(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers=self._headers,
+            auth=self.auth,
             # Each call has its own time limit, and the stream of notifications needs none.
             timeout=httpx2.Timeout(None, connect=10),
             # A proxy from the environment cannot reach this machine's own services.
@@ -53,6 +57,8 @@ class HttpChannel:
         )
 
     def ending(self) -> Ending:
+        if self._status == 401 and not self.auth:
+            return Ending("answered HTTP 401 (if it takes OAuth, set `oauth = true`)")
         failed = self._status is not None and self._status >= 300
         return Ending(f"answered HTTP {self._status}" if failed else "")
 

@@ -21,7 +21,13 @@ class NoResult(Exception):
     """A call to an upstream produced no tool result. With `may_retry`, a retry may succeed."""
 
     def __init__(
-        self, verdict: Verdict, cause: str, *, may_retry: bool = False, too_large: bool = False
+        self,
+        verdict: Verdict,
+        cause: str,
+        *,
+        may_retry: bool = False,
+        too_large: bool = False,
+        unauthorized: bool = False,
     ) -> None:
         super().__init__(cause)
         self.verdict = verdict
@@ -29,6 +35,7 @@ class NoResult(Exception):
         """What happened, in words that follow `the upstream`. It may hold a credential."""
         self.may_retry = may_retry
         self.too_large = too_large
+        self.unauthorized = unauthorized
 
 
 def reply_of(

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from counterfoil.support.network import header_values, web_address
 from counterfoil.support.settings import Bytes, Seconds, Settings
 from counterfoil.support.values import Json
+from counterfoil.tools.oauth.settings import UpstreamOAuthOrSwitch
 
 
 def _word(text: str) -> str:
@@ -64,6 +65,7 @@ class UpstreamSettings(UpstreamDefaults):
     headers: Annotated[dict[_HeaderName, str], AfterValidator(header_values)] = Field(
         default_factory=dict
     )
+    oauth: UpstreamOAuthOrSwitch = None
     manifest: str | None = None
     trust_read_only_hints: bool = False
 
@@ -71,7 +73,9 @@ class UpstreamSettings(UpstreamDefaults):
     def _check_command_or_url(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("it needs either a `command` or a `url`")
-        for key in ("env", "cwd") if self.url else ("headers",):
+        for key in ("env", "cwd") if self.url else ("headers", "oauth"):
             if getattr(self, key):
                 raise ValueError(f"`{key}` goes with a `{'command' if self.url else 'url'}`")
+        if self.oauth:
+            self.oauth.check_use(self.url, self.headers)
         return self

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from counterfoil.registry.contract import Verdict
+from counterfoil.registry.sections import Section
 from counterfoil.registry.workspace import Workspace
+from counterfoil.support.errors import Failure
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.programs import Programs
 from counterfoil.support.values import Json, JsonObject, clip, visible
+from counterfoil.tools.oauth.login import LONGEST_SECONDS, Login
+from counterfoil.tools.remote.service import bearer
 from counterfoil.tools.remote.service.pacing import PATIENCE_SECONDS, Pace
 from counterfoil.tools.remote.service.secrets import TOO_DEEP
 from counterfoil.tools.remote.service.transport import HELD_BACK, RemoteRequest, Reply
@@ -40,11 +44,12 @@ class McpTransport:
         name: str,
         entry: UpstreamSettings,
         folder: Path,
-        written: JsonObject,
+        section: Section,
         workspace: Workspace,
         on_listing: Callable[[list[Json]], object],
         programs: Programs,
     ) -> None:
+        written = section.written or {}
         self.target = identity.target(name, entry, folder, written)
         self.secrets = identity.secrets(entry, written)
         # Only an HTTP upstream can report a rate limit.
@@ -53,6 +58,12 @@ class McpTransport:
             self.pace.share(workspace, entry.url, self.secrets)
         # The wait for a rate limit, plus one time-out for the start and one for the call.
         self.timeout_seconds = (PATIENCE_SECONDS if entry.url else 0) + 2 * entry.timeout
+        self.login: Login | None = None
+        if entry.oauth:
+            self.login = Login(
+                name, entry.url, entry.oauth, workspace, section.origin, self.secrets.add_grant
+            )
+            self.timeout_seconds += LONGEST_SECONDS
         self._name = name
         self._entry = entry
         self._folder = folder
@@ -66,7 +77,13 @@ class McpTransport:
         from counterfoil.tools.upstream.client import UpstreamClient
 
         return UpstreamClient(
-            self._entry, self._folder, self.secrets, self.pace, self._on_listing, self._programs
+            self._entry,
+            self._folder,
+            self.secrets,
+            self.pace,
+            self._on_listing,
+            self._programs,
+            self.login,
         )
 
     async def close(self) -> None:
@@ -90,9 +107,15 @@ class McpTransport:
     ) -> Reply:
         if not_before := await self.pace.wait():
             return HELD_BACK.limited(not_before)
+        # The channel adds the token, as it does to the requests that the SDK makes by itself.
+        return await bearer.send(self.login, lambda token: self._send(request))
+
+    async def _send(self, request: RemoteRequest) -> Reply:
         try:
             result = await self.client.call(request.data["tool"], request.data["arguments"])
             return reply_of(result, request.data, self.secrets, self._entry.max_reply)
+        except Failure as failure:
+            return bearer.not_sent(failure)
         except NoResult as failure:
             failed = "was not sent" if failure.verdict is Verdict.NOT_SENT else "failed"
             evidence = f"{failed}: the upstream {self.describe(failure)}"
@@ -100,6 +123,7 @@ class McpTransport:
                 failure.verdict,
                 evidence,
                 too_large=failure.too_large,
+                unauthorized=failure.unauthorized,
                 retry_after_seconds=0 if failure.may_retry else None,
             )
             not_before = await self.pace.not_before()

@@ -23,7 +23,7 @@ from tests.tools.http.apis import TOKEN
 def exchange(provider, template, args=None, **settings):
     settings = {"base_url": provider.url, "headers": {"X-Api-Key": TOKEN}, **settings}
     api = ApiSettings.model_validate(settings)
-    http = transport.HttpTransport("shop", api, api.secrets({}), Workspace(Path("lock")))
+    http = transport.HttpTransport("shop", api, api.secrets({}), Workspace(Path("lock")), "")
     return anyio.run(http.send, http.render(template, {"args": args or {}}))
 
 

@@ -16,17 +16,23 @@ from mcp.server.mcpserver.exceptions import ToolError
 from tests.harness.outbox import eventually
 
 
-@contextmanager
 def serving(tickets):
     """Gives its address on loopback."""
+    return running(lambda url: _tracker(tickets))
+
+
+@contextmanager
+def running(server_at):
+    """Runs the MCP server that `server_at` builds for an address, and gives that address."""
     listener = socket.create_server(("127.0.0.1", 0))
-    app = _tracker(tickets).streamable_http_app()
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+    app = server_at(url).streamable_http_app()
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0.05))
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()
     try:
         eventually(lambda: server.started)
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        yield url
     finally:
         server.should_exit = True
         thread.join()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from counterfoil.registry.contract import Blobs, Outcome, Recorded, Verdict
 from counterfoil.support import tracing
+from counterfoil.tools.oauth.login import acting_as
 from counterfoil.tools.remote.calls import restore_check
 from counterfoil.tools.remote.calls.part_delivery import PartDelivery
 from counterfoil.tools.remote.service import retries
@@ -37,6 +38,9 @@ class Delivery:
     @classmethod
     def of(cls, transport: Transport, effect: Recorded, blobs: Blobs) -> "Delivery":
         """Load the delivery of a recorded effect. Its clock follows the ledger's."""
+        if transport.login:
+            # Whether the credentials have changed is asked before any request is made.
+            transport.login.reload()
         ahead = effect.now - time.time()
         return cls(transport, EffectRecord.of(effect, blobs), blobs, lambda: time.time() + ahead)
 
@@ -51,6 +55,10 @@ class Delivery:
 
     async def send(self) -> Outcome:
         """Send each part that is not applied yet. A repeat uses the same idempotency key."""
+        with acting_as(self._record.account):
+            return await self._send()
+
+    async def _send(self) -> Outcome:
         outcomes = []
         for part in self.parts:
             if part.state != "applied":
@@ -74,6 +82,10 @@ class Delivery:
 
         `first` means that this process sent the effect, and has not probed for it since.
         """
+        with acting_as(self._record.account):
+            return await self._probe(sent_at, first=first)
+
+    async def _probe(self, sent_at: float, *, first: bool) -> Outcome:
         last_active_at = self._record.last_heard_at
         if last_active_at is None or last_active_at < sent_at:
             # The sending process died at an unknown time, so assume that it went on sending for as
@@ -126,4 +138,5 @@ class Delivery:
             residue=tuple(line for outcome in outcomes for line in outcome.residue),
             rate_limited=verdict in (Verdict.REJECTED, Verdict.NOT_SENT)
             and outcomes[-1].rate_limited,
+            needs_login=any(outcome.needs_login for outcome in outcomes),
         )

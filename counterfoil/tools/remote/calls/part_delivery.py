@@ -107,7 +107,12 @@ class PartDelivery:
             # If a retry is refused, the earlier attempt may still have been applied.
             if part.state != "waiting":
                 return Outcome(Verdict.UNKNOWN, evidence)
-            return Outcome(reply.verdict, evidence, rate_limited=reply.not_before is not None)
+            return Outcome(
+                reply.verdict,
+                evidence,
+                rate_limited=reply.not_before is not None,
+                needs_login=reply.failure is not None and reply.failure.code == "missing_secret",
+            )
 
     def _judged(self, plain: Reply) -> Reply:
         """Adjust the transport's verdict by the tool's declaration and the reply's body."""

@@ -14,6 +14,7 @@ from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.support.errors import Failure
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.values import Json, JsonObject, clip, fingerprint
+from counterfoil.tools.oauth.login import acting_account
 from counterfoil.tools.remote.calls import concerns, repeats
 from counterfoil.tools.remote.declarations.manifest import Manifest
 from counterfoil.tools.remote.service import replies, retries
@@ -104,9 +105,8 @@ class ServiceView:
     def record(self, tools: dict[str, JsonObject]) -> EffectRecord:
         """Start the record of a new effect."""
         at, transport = time.time(), self.transport
-        return EffectRecord(
-            tools, at, transport.key_retention_seconds, transport.secrets.stamp(str(at))
-        )
+        retention, stamp = transport.key_retention_seconds, transport.secrets.stamp(str(at))
+        return EffectRecord(tools, at, retention, stamp, account=acting_account())
 
     async def part(
         self, record: EffectRecord, tool: str, identifier: str, args: JsonObject
@@ -214,6 +214,8 @@ async def prepare_call(
     unchecked = view.altered.overlaps(reads)
     view.alter([touched])
     undo, blobs = record.dump(view.blobs)
+    # What was approved for one account must not be sent to another.
+    account = [record.account.key] if record.account else []
     return Change(
         effect,
         declared.effect_class,
@@ -221,7 +223,7 @@ async def prepare_call(
         (touched,),
         undo,
         blobs,
-        basis=fingerprint([record.tools, _preview_request(view.transport, record, part)]),
+        basis=fingerprint([record.tools, _preview_request(view.transport, record, part), *account]),
         supersedes=None if record.may_remove else blobs,
         concerns=held,
         relations=Relations(

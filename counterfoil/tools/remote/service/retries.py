@@ -51,10 +51,12 @@ class Backoff:
 
 
 async def fetch(transport: Transport, request: RemoteRequest) -> Reply:
-    """Send a read, with retries. Raises `Failure` for a rate limit or an oversized reply."""
+    """Send a read, with retries. Raises `Failure` for a rate limit, a login or a large reply."""
     reply, backoff = await transport.send(request), Backoff()
-    while await backoff.wait_after(reply):
+    while await (backoff.wait() if reply.renewed else backoff.wait_after(reply)):
         reply = await transport.send(request)
+    if reply.failure:
+        raise reply.failure
     if reply.not_before:
         raise pacing.RateLimited(transport.secrets.clean_text(describe(request, reply)))
     if reply.too_large and reply.verdict is not Verdict.REJECTED:

@@ -8,6 +8,7 @@ from urllib.parse import quote, quote_plus
 
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.values import Json, canonical, encodable, fingerprint
+from counterfoil.tools.oauth.grants import Grant
 
 MARK = "[credential removed]"
 MAX_DEPTH = 100
@@ -16,6 +17,7 @@ TOO_DEEP = f"nests more than {MAX_DEPTH} levels deep"
 _LONG_SECRET_CHARACTERS = 8
 """A shorter secret could also be an ordinary word in the user's data. It is removed from data only
 where it is labelled as a credential."""
+_REMEMBERED_TOKENS = 16
 _NAME = re.compile(
     r"authoriz|(?<![a-z])(?:auth|key|jwt|sig)(?![a-z])|apikey|token|secret|passw|cookie|"
     r"session|signature|credential"
@@ -50,14 +52,30 @@ class Secrets:
     def __init__(self, values: Iterable[str] = (), fields: Iterable[str] = ()) -> None:
         """`fields` names the reply fields that hold secrets which the service itself creates."""
         self._fields = frozenset(fields)
-        forms = {form for value in values for form in _spellings(value) if len(form) > 2}
+        self._configured = _forms(values)
+        self._login: list[str] = []
+        self._tokens: list[str] = []
+        self._index(self._configured)
+
+    def add_grant(self, grant: Grant) -> None:
+        """Remove a login's tokens too. Recent ones are kept, for replies that are on their way."""
+        self._login = [grant.account.login]
+        if not set(grant.secrets).issubset(self._tokens):
+            earlier = [token for token in self._tokens if token not in grant.secrets]
+            self._tokens = [*grant.secrets, *earlier][:_REMEMBERED_TOKENS]
+            self._index(self._configured | _forms(self._tokens))
+
+    def _index(self, forms: set[str]) -> None:
         self._all = sorted(forms, key=len, reverse=True)
         self._long = [form for form in self._all if len(form) >= _LONG_SECRET_CHARACTERS]
         self._short = forms.difference(self._long)
 
     def stamp(self, salt: str) -> str:
-        """Return a digest that identifies these credentials, but is too short to leak them."""
-        return fingerprint([salt, sorted(self._all)])[:4]
+        """Return a digest that identifies these credentials, but is too short to leak them.
+
+        A new login changes it, and a refresh does not.
+        """
+        return fingerprint([salt, sorted(self._configured), *self._login])[:4]
 
     def clean_text(self, text: str) -> str:
         """Remove every credential, however short, from text for people, such as an error."""
@@ -96,6 +114,10 @@ def _remove_labelled(secret: str, text: str) -> str:
     """Remove a secret only where it is labelled, as in `api_key=SECRET`."""
     named = rf"""((?i:{_NAME.pattern})[\w-]{{0,40}}["']?\s?[=:]\s?["']?)"""
     return re.sub(rf"{named}{re.escape(secret)}(?!\w)", rf"\1{MARK}", text)
+
+
+def _forms(values: Iterable[str]) -> set[str]:
+    return {form for value in values for form in _spellings(value) if len(form) > 2}
 
 
 def _spellings(value: str) -> set[str]:

@@ -5,7 +5,9 @@ from typing import Literal, Protocol
 from urllib.parse import unquote
 
 from counterfoil.registry.contract import Reading, Verdict
+from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, JsonObject
+from counterfoil.tools.oauth.login import Login
 from counterfoil.tools.remote.service.pacing import Pace
 from counterfoil.tools.remote.service.secrets import Secrets
 from counterfoil.tools.remote.values.comparison import ids_in
@@ -87,6 +89,12 @@ class Reply:
     """The number of items on all pages, if a header gives it."""
     is_first_page: bool = False
     """There are further pages, which were not read."""
+    unauthorized: bool = False
+    """The service refused the request's credentials, with a 401."""
+    renewed: bool = False
+    """The login's token was refused, and has since been replaced."""
+    failure: Failure | None = None
+    """Why the login has no token that works."""
 
     @property
     def body(self) -> Json:
@@ -108,6 +116,10 @@ class Transport(Protocol):
 
     @property
     def secrets(self) -> Secrets: ...
+
+    @property
+    def login(self) -> Login | None:
+        """The OAuth login whose token each request carries, if the service has one."""
 
     @property
     def pace(self) -> Pace:

@@ -14,6 +14,7 @@ from uuid import UUID
 from counterfoil.registry.contract import Blobs, Recorded
 from counterfoil.registry.errors import check_format
 from counterfoil.support.values import Json, JsonObject, fingerprint
+from counterfoil.tools.oauth.accounts import Account
 from counterfoil.tools.remote.declarations.manifest import Manifest
 from counterfoil.tools.remote.service.replies import Snapshot
 from counterfoil.tools.remote.service.secrets import Secrets
@@ -110,6 +111,8 @@ class EffectRecord:
     """For an undo: the write that it undoes."""
     restored: Json = None
     """For an undo that recreated a deleted object: that object, as it was read back."""
+    account: Account | None = None
+    """Whose OAuth login the effect was sent with, if it was sent with one."""
     format: int = FORMAT
 
     @classmethod
@@ -120,7 +123,9 @@ class EffectRecord:
         large_values.put_back(data, data.pop("texts"), data.pop("documents", []), blobs)
         parts = [Part.load(part) for part in data["parts"]]
         undone = data.get("undone") and Part.load(data["undone"])
-        return cls(**{**data, "parts": parts, "undone": undone, "format": FORMAT})
+        account = data.get("account") and Account(**data["account"])
+        loaded = {"parts": parts, "undone": undone, "account": account, "format": FORMAT}
+        return cls(**{**data, **loaded})
 
     @classmethod
     def of(cls, effect: Recorded, blobs: Blobs) -> Self:

@@ -138,6 +138,7 @@ class UndoBuilder:
         guards = self._guards
         if not tool.undo:
             raise Stays("it cannot be undone.")
+        self._check_account()
         attempts = await self._undo.history.failed_undos()
         finished = await self._finished_by(attempts)
         wanted = [
@@ -175,6 +176,12 @@ class UndoBuilder:
         is_visible = any(state and not replies.shows_nothing(state) for state in reads)
         self._record.may_not_see = guards.credentials_changed and not is_visible
         return residue
+
+    def _check_account(self) -> None:
+        """Raise `Conflict` unless today's login is the account that made the call."""
+        login, then, now = self._view.transport.login, self._past.account, self._record.account
+        if login and then and now:
+            login.check_undo(then, now, force=self._undo.force)
 
     def _window_has_closed(self, window: float | None) -> Stays | None:
         # In a long rollback, `now` may have been read well before this step's turn.

@@ -1,0 +1,68 @@
+"""Opening the entries of the configuration that have `oauth`, one at a time and with no ledger."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+from counterfoil import config
+from counterfoil.app.setup import Setup
+from counterfoil.registry import plugins
+from counterfoil.registry.logins import LoggingIn
+from counterfoil.registry.traits import Closeable
+from counterfoil.support.errors import Failure, did_you_mean
+
+
+@asynccontextmanager
+async def open_login(setup: Setup, name: str) -> AsyncIterator[LoggingIn]:
+    """Open the entry that is called `name`, or `SECTION.name`."""
+    settings = _settings(setup)
+    entries = list(_entries(settings))
+    found = [entry for entry in entries if name in (entry[1], ".".join(entry))]
+    if len(found) > 1:
+        choices = " or ".join(map(".".join, found))
+        raise Failure("invalid_arguments", f"Several are called '{name}'.", hint=f"Give {choices}.")
+    if not found:
+        message = f"No API or upstream called '{name}' has `oauth` in {settings.path}."
+        if settings.path is None:
+            message = "There is no configuration. Name one with --config."
+        raise Failure("not_found", message, hint=did_you_mean(name, [each for _, each in entries]))
+    backend = _open(setup, settings, *found[0])
+    try:
+        yield backend
+    finally:
+        if isinstance(backend, Closeable):
+            await backend.close()
+
+
+def logins_needed(setup: Setup) -> list[str]:
+    """Say which entries need a login, and how to make it. `check` reports those that are broken."""
+    problems = []
+    with suppress(Failure):
+        settings = _settings(setup)
+        for entry in _entries(settings):
+            with suppress(Failure):
+                problems.append(_open(setup, settings, *entry).login_problem())
+    return list(filter(None, problems))
+
+
+def _settings(setup: Setup) -> config.Config:
+    if setup.config is None:
+        return config.Config()
+    return config.load(setup.config, setup.environment, serving=False)
+
+
+def _entries(settings: config.Config) -> Iterator[tuple[str, str]]:
+    """Yield the section and the name of each entry that has `oauth`."""
+    for section, entries in settings.sections.items():
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            if isinstance(entry, dict) and entry.get("oauth", False) is not False:
+                yield section, name
+
+
+def _open(setup: Setup, settings: config.Config, section: str, name: str) -> LoggingIn:
+    entry = settings.section(section, name)
+    alone = replace(entry, name=section, values={name: entry.values}, written={name: entry.written})
+    for backend in plugins.load(section).open(alone, setup.workspace(setup.ledger_location())):
+        if isinstance(backend, LoggingIn):
+            return backend
+    raise Failure("invalid_config", f"[{entry.name}] has no login.")
