@@ -11,11 +11,12 @@ import httpx2
 from mcp.client import oauth
 
 from counterfoil.support.errors import Failure
-from counterfoil.support.network import is_this_machine
 from counterfoil.support.values import JsonObject
 from counterfoil.tools.oauth.settings import ApiOAuth, OAuth
 
 _STEPS = oauth.OAuthSteps()
+_WITHOUT_PROXY = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+"""A proxy from the environment cannot reach this machine's own services."""
 
 
 class Refused(Exception):
@@ -104,13 +105,11 @@ class Provider:
             token_params=left_out,
             token_timeout=self._timeout_seconds,
         )
-        # A proxy from the environment cannot reach this machine's own services.
-        local = is_this_machine(urlsplit(self._issuer or self._address).hostname)
         return oauth.StepContext(
             server_url=self._address,
             settings=settings,
             client_name="Counterfoil",
-            http_client_factory=lambda: httpx2.AsyncClient(trust_env=not local),
+            http_client_factory=lambda: httpx2.AsyncClient(mounts=_WITHOUT_PROXY),
         )
 
     @contextmanager

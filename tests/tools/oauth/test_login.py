@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from tests.harness.processes import PATIENCE_SECONDS, PROGRAM
+from tests.tools.oauth.authority import answering
 from tests.tools.oauth.conftest import grant_files, only_api, only_upstream, visit
 from tests.tools.oauth.services import CLIENT
 
@@ -44,6 +45,14 @@ def test_logout_revokes_and_deletes_the_tokens(rig, service, person, authority):
     assert authority.tokens[0].grant.revoked and not grant_files(rig)
     assert rig.refused("notes_get").code == "missing_secret"
     assert "Nobody was logged in" in person.run("logout", "notes")
+
+
+@only_api
+def test_a_proxy_is_not_asked_for_this_machine(rig, service, person, monkeypatch):
+    with answering(lambda http: (502, {}, [])) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        assert "as alice" in person.log_in()
 
 
 @only_api
