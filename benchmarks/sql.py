@@ -171,7 +171,9 @@ def _against_the_release(folder, db):
     db.run("VACUUM ANALYZE")
     sql = "UPDATE t SET n = n + 1 WHERE id = %s"
     with serving(folder / "new", db) as new, serving(folder / "old", db, cwd=released) as old:
-        now, then = _interleaved([new, old], sql)
+        # Not call by call: the release's closed connections are still exiting when it answers.
+        rounds = [[_interleaved([it], sql, 20)[0] for it in (new, old)] for _ in range(ROUNDS)]
+    now, then = map(median, zip(*rounds, strict=True))
     with db.connect() as connection:
         plain = median(timed(connection.execute, sql, [row])[0] for row in range(1, CALLS + 1))
     yield Figure.ratio("PostgreSQL, one-row update / in version 0.1.0", now, then, 0.5)
