@@ -95,12 +95,18 @@ class Holds:
         """Add a large payload as a difference. Returns false, having done nothing, if it cannot be.
 
         Only a new payload can be one, and only of a whole one, so that no two rest on each other.
+        One that awaits the sweep is not new: an export may be reading it, or what rests on it.
         """
         is_new = digest != base and self.stored([digest, base]).keys() == {base}
-        if not is_new or self.of([DIFFERENCE + base]):
+        is_left = first(self._sql.execute("SELECT 1 FROM discarded WHERE digest = ?", (digest,)))
+        if not is_new or is_left or self.bases_of(base):
             return False
         self.add({holder: [digest], DIFFERENCE + digest: [base]}, {digest: (digest, size, None)})
         return True
+
+    def bases_of(self, digest: str) -> set[str]:
+        """Return the payloads that one holds. There are several only while it is stored anew."""
+        return self.of([DIFFERENCE + digest]).get(DIFFERENCE + digest, set())
 
     def of(self, holders: Iterable[str]) -> dict[str, set[str]]:
         """Return the digests that each of these holders holds."""
@@ -118,14 +124,12 @@ class Holds:
             found.setdefault(digest, set()).add(holder)
         return found
 
-    def release_base(self, digest: str, base: str, size: int) -> None:
-        """Note that a difference has been stored anew, with this size, and needs a base no more."""
+    def note_stored_anew(self, digest: str, base: str | None, size: int) -> None:
+        """Record a payload's new size, and release every base but the one that it rests on now."""
         growth = size - self.sizes([digest])[digest][0]
         self._sql.execute("UPDATE payloads SET size = ? WHERE digest = ?", (size, digest))
         self._sql.execute("UPDATE upkeep SET bytes = bytes + ?", (growth,))
-        hold = (DIFFERENCE + digest, base)
-        self._sql.execute("DELETE FROM holds WHERE holder = ? AND digest = ?", hold)
-        self._remove_unheld([base])
+        self.release_only(DIFFERENCE + digest, self.bases_of(digest) - {base})
 
     def holders(self, prefix: str) -> list[str]:
         """List the holders whose names have this prefix, without reading all their holds."""

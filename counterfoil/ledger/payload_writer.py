@@ -117,31 +117,40 @@ class PayloadWriter(Payloads):
         base = small = None
         if self._latest and earlier not in (None, digest):
             with suppress(LostBlob):
-                base, base_data = self._base_of(str(earlier))
-                small = packing.difference(digest, data, base, base_data)
+                base = self._base_of(str(earlier))
+                with self._checked(base, may_have_base=False) as source:
+                    small = packing.difference(digest, data, base, source.read())
 
-        def hold(holds: Holds, work: str) -> bool:
+        def hold(holds: Holds, work: str) -> set[str] | None:
+            """Return the bases that the payload holds, or None if it is now a new difference."""
             if base and small and holds.add_difference(work, digest, len(small), base):
-                return True
+                return None
             holds.add({work: [digest]}, {digest: (digest, len(data), None)})
-            return False
+            return holds.bases_of(digest)
 
         # Hold the payload before it exists, so that no sweep deletes it and no crash leaves it
         # uncounted. A damaged copy must not stand in for the one that this work relies on.
-        is_difference = self._holding(hold)
-        if is_difference or not self.is_intact(digest):
-            stored = small if small and is_difference else packing.packed(digest, data)
+        bases = self._holding(hold)
+        if bases is None or not self._will_last(digest, bases):
+            stored = small if small and bases is None else packing.packed(digest, data)
             self._payload_store.store_large(digest, io.BytesIO(stored), str(self.work))
 
-    def _base_of(self, digest: str) -> tuple[str, bytes]:
-        """Return the digest and contents of the whole payload that this one is, or differs from."""
+    def _will_last(self, digest: str, bases: set[str]) -> bool:
+        """Whether a stored copy is intact, and rests on no payload but those that it holds.
+
+        A pruned difference can still be read until the sweep, which then deletes its base.
+        """
+        with suppress(LostBlob):
+            return self._base_of(digest) in (digest, *bases) and self.is_intact(digest)
+        return False
+
+    def _base_of(self, digest: str) -> str:
+        """Return the digest of the whole payload that this one is, or differs from."""
         if (stored := self._load(digest)) is None:
             raise LostBlob("missing")
         with stored:
             header = packing.read_header(digest, stored)
-        base = (header and header.base) or digest
-        with self._checked(base, may_have_base=False) as source:
-            return base, source.read()
+        return (header and header.base) or digest
 
     def _hold(self, digests: Iterable[str], rows: Mapping[str, Row]) -> str:
         self._holding(lambda holds, work: holds.add({work: list(digests)}, rows))

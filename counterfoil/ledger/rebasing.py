@@ -10,7 +10,7 @@ from counterfoil.ledger.payloads import Payloads
 from counterfoil.ledger.store import Sql, Store
 
 
-def rebase(store: Store, work: str, old_base: str, digests: Iterable[str]) -> None:
+def rebase(store: Store, work: str, digests: Iterable[str]) -> None:
     """Store the first of a base's differences whole, and the others as differences from that.
 
     Each payload can be read at every step, and holds whichever base it may be resting on. `work`
@@ -21,8 +21,8 @@ def rebase(store: Store, work: str, old_base: str, digests: Iterable[str]) -> No
     def hold(digest: str, base: str, sql: Sql) -> None:
         Holds(sql, store.payload_store).add({DIFFERENCE + digest: [base]}, {})
 
-    def release(digest: str, size: int, sql: Sql) -> None:
-        Holds(sql, store.payload_store).release_base(digest, old_base, size)
+    def release(digest: str, base: str | None, size: int, sql: Sql) -> None:
+        Holds(sql, store.payload_store).note_stored_anew(digest, base, size)
 
     for digest in digests:
         data, small = payloads.get(digest), None
@@ -30,6 +30,6 @@ def rebase(store: Store, work: str, old_base: str, digests: Iterable[str]) -> No
             store.write_blocking(partial(hold, digest, base))
         stored = small or packing.packed(digest, data)
         store.payload_store.store_large(digest, io.BytesIO(stored), work)
-        store.write_blocking(partial(release, digest, len(small or data)))
+        store.write_blocking(partial(release, digest, base if small else None, len(small or data)))
         if not small:
             base, base_data = digest, data

@@ -29,10 +29,10 @@ class Versions(Protocol):
     def around(self, effect: Recorded, key: str) -> tuple[Version, Version] | None:
         """Return the versions before and after an effect, or None if it left them alone."""
 
-    def copies_apart(self, effect: Recorded, key: str) -> set[str] | None:
-        """Return the digests of the saved copies at or in a key, if others are saved beside them.
+    def copies_apart(self, effect: Recorded, keys: set[str]) -> tuple[set[str], set[str]] | None:
+        """Return the digests of the saved copies at or in some keys, and those of the rest.
 
-        None means that those are not all that the effect's record holds of their contents.
+        None means that there is no rest, or that the record holds their contents elsewhere too.
         """
 
     def present(self, key: str) -> Version: ...

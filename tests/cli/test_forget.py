@@ -126,6 +126,17 @@ def test_the_other_files_of_a_deleted_folder_can_still_come_back(rig, name, line
     rig.cli("verify")
 
 
+@pytest.mark.parametrize("twin", ["", "The same licence", SECRET])
+def test_a_file_with_the_same_contents_as_a_forgotten_one_can_still_come_back(rig, twin):
+    rig.put("conf/keys/a", SECRET), rig.put("conf/keys/twin", twin), rig.put("conf/twin", twin)
+    rig.call("delete_path", path="conf", recursive=True)
+    told = forget(rig, "conf/keys", exits=3 * bool(twin))
+    assert ("is not erased" in told, "Not erased" in told) == (bool(twin), bool(twin))
+    assert bool(traces(rig)) == (twin == SECRET)
+    rig.cli("rollback", "last", "--partial", "--yes", exits=3 * (twin != SECRET))
+    assert rig.text("conf/twin") == twin
+
+
 async def forget_the_key(engine):
     contents = Api(engine).saved_contents
     found = await contents.preview_forget("conf/key", "")

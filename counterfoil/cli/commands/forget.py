@@ -63,7 +63,8 @@ def _costs(found: ForgetPreview) -> Iterator[str]:
     if found.discards:
         yield f"These open drafts are discarded: {', '.join(found.discards)}"
     if found.shared_with:
-        yield f"What {counted(len(found.shared_with), 'other effect')} saved too is not erased."
+        sharing = counted(len(found.shared_with), "effect")
+        yield f"What is also saved elsewhere, by {sharing}, is not erased."
 
 
 def _outcome(done: Forgotten) -> Iterator[str]:

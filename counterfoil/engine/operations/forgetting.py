@@ -1,9 +1,10 @@
 """Erasing saved contents for good. The history keeps only their digests, so it still verifies."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import starmap
 
 from anyio import to_thread
 
@@ -42,7 +43,7 @@ class ForgetPreview(Result):
     discards: Sequence[str]
     """The open drafts that hold the contents too, and are discarded."""
     shared_with: Sequence[EffectRow]
-    """Other effects that hold some of the very same contents, which therefore stay."""
+    """The effects that keep some of the very same contents, as another file or version."""
     basis: str
     """A digest of the effects and the open drafts, for `forget`."""
 
@@ -77,7 +78,7 @@ async def preview(engine: Engine, given: str, folder: str) -> ForgetPreview:
             and effect.id not in records.in_part
             if effect.intent.effect_class is not EffectClass.IRREVERSIBLE
         ]
-        others = _other_holders(tx, records, records.holders)
+        others = _other_holders(tx, records)
         return ForgetPreview(
             subject=records.subject,
             effects=len(records.effects),
@@ -127,7 +128,7 @@ async def forget(engine: Engine, subject: str, basis: str) -> Forgotten:
     scrubbed = await engine.ledger.store.scrub()
 
     def report(tx: LedgerTransaction) -> Forgotten:
-        holders = _other_holders(tx, records, ())
+        holders = _other_holders(tx, records)
         for holder in sorted(holder for holder in holders if kind_of(holder) != "effect"):
             name = holder if kind_of(holder) else "Work that is running"
             unfinished.append(f"{name} holds some of the same contents.")
@@ -149,15 +150,15 @@ async def forget(engine: Engine, subject: str, basis: str) -> Forgotten:
     return await engine.ledger.read(report)
 
 
-def _other_holders(tx: LedgerTransaction, records: Records, besides: Collection[str]) -> set[str]:
-    """Return the records and the running work that hold any of the same contents."""
+def _other_holders(tx: LedgerTransaction, records: Records) -> set[str]:
+    """Return the records and the running work that go on holding any of the same contents."""
     digests = set(records.digests)
     # A copy or an attachment saves a file's contents, and is no effect on its path.
     if os.path.isabs(records.subject) and os.path.isfile(records.subject):
         with suppress(OSError):
             digests.add(digest_file(records.subject))
-    holders = set().union(*tx.holds.holders_of(digests).values())
-    return {holder for holder in holders.difference(besides) if not holder.startswith(DIFFERENCE)}
+    held = starmap(records.staying, tx.holds.holders_of(digests).items())
+    return {holder for holders in held for holder in holders if not holder.startswith(DIFFERENCE)}
 
 
 def _effects_among(tx: LedgerTransaction, holders: set[str]) -> list[EffectRow]:
@@ -179,12 +180,7 @@ def _with_other_versions(tx: LedgerTransaction, records: Records) -> list[str]:
 
 async def _rebase(engine: Engine, records: Records) -> None:
     """Store anew the versions that stay, if they are differences from one that does not."""
-
-    losing = records.holders
-
-    def staying(digest: str, holders: set[str]) -> set[str]:
-        in_part = records.in_part
-        return {it for it in holders if it not in losing or digest not in in_part.get(it, [digest])}
+    staying = records.staying
 
     def find(tx: LedgerTransaction) -> dict[str, list[str]]:
         bases = set(records.digests)
@@ -202,13 +198,11 @@ async def _rebase(engine: Engine, records: Records) -> None:
         return found
 
     async with engine.ledger.saving() as work:
-        for base, digests in (await engine.ledger.read(find)).items():
+        for digests in (await engine.ledger.read(find)).values():
             if digests:
                 name = await to_thread.run_sync(work.hold, digests)
                 try:
-                    await to_thread.run_sync(
-                        rebasing.rebase, engine.ledger.store, name, base, digests
-                    )
+                    await to_thread.run_sync(rebasing.rebase, engine.ledger.store, name, digests)
                 except LostBlob as lost:
                     message = f"A later version, which rests on one to forget, is {lost}."
                     raise Failure(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from math import inf
 
 from counterfoil.engine.core.engine import Engine, recorded, sources_of
@@ -20,6 +20,9 @@ from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.support.errors import Failure
 from counterfoil.support.paths import within
+from counterfoil.support.values import digest_of
+
+_EMPTY = digest_of(b"")
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,21 @@ class Records:
     """The drafts and plans whose arguments, previews or diffs may hold the contents."""
     resources: Sequence[Resource]
     digests: set[str]
-    """The payloads that the effects and the drafts lose."""
+    """The payloads with the subject's contents."""
     in_part: Mapping[str, set[str]]
-    """For each effect that keeps its copies of other files: the digests of those that it loses."""
+    """For each effect that keeps its copies of other files: the digests of those that it loses.
 
-    @property
-    def holders(self) -> set[str]:
+    It does not lose contents that one of its other files has too.
+    """
+
+    @cached_property
+    def _holders(self) -> set[str]:
         return {record.id for records in (self.effects, self.proposals) for record in records}
+
+    def staying(self, digest: str, holders: set[str]) -> set[str]:
+        """Return those of a payload's holders that go on holding it."""
+        losing = holders & self._holders
+        return holders - {it for it in losing if digest in self.in_part.get(it, [digest])}
 
     @property
     def open_drafts(self) -> list[str]:
@@ -70,10 +81,10 @@ def records_of(engine: Engine, tx: LedgerTransaction, subject: str) -> Records:
         resources = [Resource(subject, subject)]
         found, keys = _holding_path(engine, tx, subject)
         effects = _with_undos(tx, found)
-        in_part = _copies_apart(engine, tx, effects, keys)
+        apart = _copies_apart(engine, tx, effects, keys)
         drafts = {each.id for each in holding if _stages_path(tx, each, resources)}
     else:
-        effects, in_part = _with_undos(tx, scope(tx, subject)[1]), {}
+        effects, apart = _with_undos(tx, scope(tx, subject)[1]), {}
         drafts = {each.id for each in holding if subject in (each.id, each.run)}
         resources = list(dict.fromkeys(r for effect in effects for r in effect.intent.resources))
     drafts.update(effect.intent.draft for effect in effects if effect.intent.draft)
@@ -93,26 +104,27 @@ def records_of(engine: Engine, tx: LedgerTransaction, subject: str) -> Records:
     unexpired = [effect for effect in effects if not effect.expired]
     _refuse_if_needed(unexpired, proposals)
     held = tx.holds.of([*(e.id for e in unexpired), *(d for d in drafts if kind_of(d) == "draft")])
-    in_part = {effect: copies & held.get(effect, set()) for effect, copies in in_part.items()}
+    in_part = {}
+    for effect, (copies, others) in apart.items():
+        held[effect] = copies & held.get(effect, set()) - (others & {_EMPTY})
+        in_part[effect] = held[effect] - others
     losing = [effect for effect in unexpired if in_part.get(effect.id, True)]
-    digests = set().union(*{**held, **in_part}.values())
+    digests = set().union(*held.values())
     has_expired = len(losing) < len(effects)
     return Records(subject, losing, has_expired, proposals, resources, digests, in_part)
 
 
 def _copies_apart(
     engine: Engine, tx: LedgerTransaction, effects: list[Effect], keys: set[str]
-) -> dict[str, set[str]]:
-    """Return `Records.in_part` for a file that has had these keys."""
-    found, payloads = dict[str, set[str]](), engine.ledger.payloads()
+) -> dict[str, tuple[set[str], set[str]]]:
+    """Return, by effect, `Versions.copies_apart` for a file that has had these keys."""
+    found, payloads = {}, engine.ledger.payloads()
     backends = engine.backends.find(sources_of(tx, effects))
     for effect in effects:
         with suppress(LostBlob):
-            if not effect.expired and (versions := versions_of(backends, effect)):
-                record = recorded(effect, payloads)
-                copies = [versions.copies_apart(record, key) for key in keys]
-                if None not in copies:
-                    found[effect.id] = set().union(*filter(None, copies))
+            versions = None if effect.expired else versions_of(backends, effect)
+            if versions and (copies := versions.copies_apart(recorded(effect, payloads), keys)):
+                found[effect.id] = copies
     return found
 
 

@@ -46,13 +46,14 @@ class FileVersions:
         found = [sides for op in script.ops if (sides := _sides(script, op, path))]
         return (found[0][0], found[-1][1]) if found else None
 
-    def copies_apart(self, effect: Recorded, key: str) -> set[str] | None:
-        script, path = self._script_of(effect.undo), os.path.normpath(key)
+    def copies_apart(self, effect: Recorded, keys: set[str]) -> tuple[set[str], set[str]] | None:
+        script, paths = self._script_of(effect.undo), list(map(os.path.normpath, keys))
         if self._holds_more or script.restaged or script.samples:
             return None
-        inside = Script(script.effect, ops=[op for op in script.ops if within(op.path, path)])
-        others = Script(script.effect, ops=[op for op in script.ops if not within(op.path, path)])
-        return set(inside.blobs()) if others.blobs() else None
+        inside, others = Script(script.effect), Script(script.effect)
+        for op in script.ops:
+            (inside if any(within(op.path, path) for path in paths) else others).ops.append(op)
+        return (set(inside.blobs()), set(others.blobs())) if others.blobs() else None
 
     def present(self, key: str) -> Version:
         with system_errors():
