@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from counterfoil.registry.contract import Change, Undo
+from counterfoil.registry.contract import Change, LostBlob, Undo
 from counterfoil.support.values import Json
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.nodes import Node
@@ -63,14 +63,24 @@ class PlannedRewrites:
         step.notes[_NOTE] = PlannedRewrite(step.of.undo, done, script, change, merged)
 
     def find(self, step: Undo) -> PlannedRewrite | None:
-        """Return an undo's rewrite, if its file has the same contents and metadata as then."""
+        """Return an undo's rewrite, if its file is just as it was, and its copy is still there."""
         planned = step.notes.get(_NOTE)
         if not isinstance(planned, PlannedRewrite) or not _is_whole(step):
             return None
         if planned.script.effect != step.effect or planned.stored != step.of.undo:
             return None
         (op,) = planned.script.ops
-        return planned if self._view.capture(op.path) == op.before else None
+        is_same = self._view.capture(op.path) == op.before
+        return planned if is_same and self.can_restore(planned.done.ops[0].before) else None
+
+    def can_restore(self, saved: Node | None) -> bool:
+        """Whether the saved copy of a file is intact."""
+        assert saved is not None
+        try:
+            self._view.blobs.open(saved.content).close()
+        except LostBlob:
+            return False
+        return True
 
 
 def _is_whole(step: Undo) -> bool:

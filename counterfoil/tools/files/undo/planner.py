@@ -119,9 +119,7 @@ class UndoPlanner:
         current = view.capture(path)
         if not (current and current.content == edit.after.content != edit.before.content):
             return None
-        try:
-            view.blobs.open(edit.before.content).close()
-        except LostBlob:
+        if not self._rewrites.can_restore(edit.before):
             return None
         build.script.take_back(done, done.subjects)
         view.note_restored(edit.before, path)

@@ -104,3 +104,14 @@ def test_the_short_way_gives_what_the_long_way_gives(rig, monkeypatch, name, is_
     rig.call("plan_rollback", target=run)
     short, long = found
     assert short == long
+
+
+@pytest.mark.on_sqlite
+def test_a_copy_that_is_damaged_after_the_plan_stops_it_before_it_begins(rig):
+    rig.put("large", OLD * 10_000), rig.put("small", OLD)
+    run = rig.begin()
+    rig.write("large", NEW), rig.write("small", NEW)
+    plan = rig.call("plan_rollback", target=run)["plan"]
+    next((rig.state / "payloads").iterdir()).write_bytes(b"damaged")
+    assert "saved copy is damaged" in rig.refused("rollback", plan=plan).text
+    assert rig.text("small") == NEW
