@@ -24,6 +24,11 @@ from counterfoil.tools.git_cli.named_programs import SIGNING, how_to_trust
 
 def forecast(repo: Repository, build: Builder, record: Record, moves: EntryChanges) -> None:
     """Stage what a switch or a merge will do to the index and the files."""
+    if repo.served_pathspecs:
+        # Git would refuse too, and name them.
+        unmerged = entries.split_nul(repo.git("ls-files", "--unmerged", "-z"))
+        if not all(repo.serves(row.partition("\t")[2]) for row in unmerged):
+            raise lookup.beyond_roots("That has to wait for the merge conflicts in")
     try:
         Transition(repo, build, (record.old, record.new), moves).add_ops(record)
     except Conflict as conflict:

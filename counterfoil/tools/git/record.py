@@ -105,6 +105,8 @@ class Record:
     """The stash's entries before and after."""
     objects: list[str] = field(default_factory=list)
     """The ids of dropped objects that nothing referred to."""
+    left_out: list[str] = field(default_factory=list)
+    """The names whose files a sparse checkout did not write."""
     tracking: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The values of remote-tracking refs before and after."""
     new_remotes: dict[str, str] = field(default_factory=dict)

@@ -65,6 +65,7 @@ class Transition:
         self._protected: set[str] = set()
         self._left_out: set[str] = set()
         """The names that change only in the index, because a sparse checkout has no file there."""
+        self._were_changed = {*undoing.carried, *undoing.left_out} if undoing else set()
         self._nodes_before = undoing.script.before() if undoing else {}
         self._nodes_after = undoing.script.after() if undoing else {}
         self.overwritten = ""
@@ -97,6 +98,7 @@ class Transition:
         for op in self._build.script.ops:
             self._note_protected(repo.name(op.path))
         record.carried = {name: moves[name] for name in placed}
+        record.left_out = sorted(n for n in self._left_out if len(set(record.index[n])) > 1)
         # List files before the folders that contain them.
         record.protected = sorted(self._protected, key=lambda name: (name not in moves, name))
 
@@ -106,7 +108,7 @@ class Transition:
         Such a file is someone's uncommitted work, which the undo must not remove.
         """
         done = self._undoing
-        if done is None or name in done.carried or name not in done.index:
+        if done is None or name in self._were_changed or name not in done.index:
             return None
         before, after = done.index[name]
         return before if after == self._moves[name][0] else None

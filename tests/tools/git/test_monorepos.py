@@ -120,3 +120,12 @@ def test_what_a_hook_does_elsewhere_is_reported_but_not_shown(rig, person):
     made = edit_and_commit(rig)
     told = f"{made} {rig.call('show', id=made['effect'])}"
     assert "a file outside the allowed directories" in told and "elsewhere/" not in told
+
+
+def test_a_conflict_elsewhere_is_not_named(rig, person):
+    person.git("stash")
+    person.commit({"elsewhere/c.txt": "clashing"})
+    person.git("branch", "side")
+    person.git("stash", "pop", exits=(1,))
+    error = rig.refused("git_switch", branch="side")
+    assert error.code == "outside_roots" and "elsewhere" not in error.text

@@ -83,3 +83,11 @@ def test_a_clone_without_the_other_files_contents_needs_no_remote(rig):
     assert "+bot 2" in rig.call("git_diff", base="HEAD~")["diff"]
     recover(rig)
     assert state(person) == before
+
+
+@pytest.mark.parametrize("tool", ["git_merge", "git_switch"])
+def test_files_that_have_been_checked_out_since_are_undone_too(rig, sparse, tool):
+    rig.call(tool, branch="side")
+    sparse.git("sparse-checkout", "disable")
+    recover(rig)
+    assert (sparse.status(), sparse.text("out/a.txt"), sparse.text("out/kind")) == ("", LINES, "1")
