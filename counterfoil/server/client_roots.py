@@ -108,7 +108,8 @@ def _usable(roots: Sequence[types.Root]) -> list[str]:
     """Return the folders to serve. Raises if there is none."""
     folders, refusals = [], []
     for root in roots:
-        parts = urlsplit(str(root.uri))
+        # If a client has not escaped a name's `#` or `?`, the path up to there is another folder.
+        parts = urlsplit(str(root.uri).replace("#", "%23").replace("?", "%3F"))
         # VS Code escapes the colon after a drive's letter.
         folder = url2pathname(re.sub(r"(?i)^(/[a-z])%3A", r"\1:", parts.path))
         if parts.netloc not in ("", "localhost") or "\0" in folder or os.path.isfile(folder):

@@ -112,9 +112,13 @@ class Checker:
             return False
         if name in around.get("required", ()):
             return False
-        return (self._reads and value == "") or not self._validator.evolve(schema=schema).is_valid(
-            value
-        )
+        if self._reads and value == "":
+            return True
+        if not isinstance(schema, dict):
+            return not schema
+        if not self._reads and untidy_arguments.selects_nothing(value, schema):
+            return False
+        return not self._validator.evolve(schema=schema).is_valid(value)
 
     def _check_length(self, value: Json, keyword: str, limit: int | None, place: Place) -> None:
         """Check a size limit first, because the validator would go through the whole value."""

@@ -27,7 +27,8 @@ _ADDED_WITH_CALL_ID = _ADDED_BY_CLIENTS | {"action", "chatInput", "sessionId", "
 
 _DOCUMENTS = frozenset({"content", "contents", "data", "json", "notes", "payload", "value"})
 """The names of text arguments that can hold JSON. A path, a name or an address cannot."""
-_WRAPPERS = ({"text"}, {"content"}, {"type", "text"}, {"$from"})
+_WRAPPED = frozenset({"text", "content", "$from"})
+_WRAPPING = _WRAPPED | {"type", "annotations", "_meta", "mimeType", "encoding", "path"}
 """The fields of an object that stands for some other text, and is not itself the document."""
 
 _BLANKS: tuple[Json, ...] = ("", "null", [], [""], {})
@@ -53,6 +54,15 @@ def without_clients_fields(arguments: JsonObject, declared: Container[str]) -> d
 def is_blank(value: Json) -> bool:
     """Whether a value is one that models give for an option that they do not want."""
     return value is None or value in _BLANKS
+
+
+def selects_nothing(value: Json, schema: JsonObject) -> bool:
+    """Whether a blank is a list or an object that has to have something in it.
+
+    It may be a selection that came out empty. To leave it out could then select everything.
+    """
+    least = "minItems" if isinstance(value, list) else "minProperties"
+    return isinstance(value, list | dict) and bool(form_for(value, schema).get(least))
 
 
 def reshaped(value: Json, schema: JsonObject, name: str | int, parsed: Meter) -> Json:
@@ -102,11 +112,11 @@ def _is_document(value: Json) -> bool:
     if isinstance(value, list):
         # A list of strings could as well be the lines of a text.
         return any(not isinstance(item, str) and not _is_wrapper(item) for item in value)
-    return isinstance(value, dict) and not _is_wrapper(value)
+    return isinstance(value, dict) and bool(value) and not _is_wrapper(value)
 
 
 def _is_wrapper(value: Json) -> bool:
-    return isinstance(value, dict) and value.keys() in _WRAPPERS
+    return isinstance(value, dict) and value.keys() <= _WRAPPING and not _WRAPPED.isdisjoint(value)
 
 
 def _is_one_item(value: Json) -> bool:

@@ -16,7 +16,9 @@ from tests.harness.rig import Calling
 @contextmanager
 def serving(rig, roots, *words, mode="auto"):
     async def list_roots(context):
-        return types.ListRootsResult(roots=[types.Root(uri=Path(root).as_uri()) for root in roots])
+        # Not every client escapes a `#`.
+        uris = (Path(root).as_uri().replace("%23", "#") for root in roots)
+        return types.ListRootsResult(roots=[types.Root(uri=uri) for uri in uris])
 
     home = rig.folder / "people" / "me"
     home.mkdir(parents=True)
@@ -34,7 +36,7 @@ def serving(rig, roots, *words, mode="auto"):
 
 @pytest.mark.parametrize("mode", ["auto", pytest.param("legacy", marks=pytest.mark.slow)])
 def test_the_clients_roots_are_served_unless_they_are_too_wide(rig, mode):
-    (project := rig.folder / "my caf\u00e9").mkdir()
+    (project := rig.folder / "#1 caf\u00e9").mkdir()
     roots = [rig.folder / "people" / "me", rig.folder / "people", rig.folder.anchor]
     with serving(rig, roots, mode=mode) as agent:
         assert "write_file" in {t.name for t in rig.portal.call(agent.client.list_tools).tools}

@@ -21,7 +21,11 @@ UNUSED, REFUSED = object(), object()
         ("a", {"type": "boolean"}, "null", UNUSED),
         ("a", {"enum": ["open"]}, "", UNUSED),
         ("a", {"enum": ["open"]}, None, UNUSED),
-        ("a", {**TEXTS, "minItems": 1}, [], UNUSED),
+        ("a", {**TEXTS, "minItems": 1}, "", UNUSED),
+        # Without its selection, a write may act on everything.
+        ("a", {**TEXTS, "minItems": 1}, [], REFUSED),
+        ("a", {"anyOf": [{**TEXTS, "minItems": 1}, {"type": "null"}]}, [], REFUSED),
+        ("a", {"type": "object", "minProperties": 1}, {}, REFUSED),
         ("a", TEXTS, "", UNUSED),
         ("a", NULLABLE, "", UNUSED),
         ("a", TEXT, {}, UNUSED),
@@ -44,6 +48,9 @@ UNUSED, REFUSED = object(), object()
         ("content", TEXT, [1], "[\n  1\n]\n"),
         ("content", TEXT, ["one", "two"], REFUSED),
         ("content", TEXT, {"text": "hi"}, REFUSED),
+        ("content", TEXT, {"type": "text", "text": "hi", "annotations": None}, REFUSED),
+        ("content", TEXT, {"path": "a.py", "content": "hi"}, REFUSED),
+        ("content", TEXT, {"type": "module"}, '{\n  "type": "module"\n}\n'),
         ("content", TEXT, [{"type": "text", "text": "hi"}], REFUSED),
         ("content", TEXT, {"$from": "a.path"}, REFUSED),
         ("path", TEXT, {"b": 1}, REFUSED),
@@ -92,6 +99,7 @@ def test_every_option_of_every_tool_may_be_blank(rig, blank):
 def test_a_missing_text_is_never_taken_for_an_empty_one(rig):
     rig.put("a", "one")
     rig.refused("write_file", path="a", content=None)
+    rig.refused("write_file", path="a", content={})
     rig.refused("edit_file", path="a", edits=[{"oldText": "one", "newText": None}])
     rig.refused("edit_file", path="a", edits=[{"oldText": "one", "newText": []}])
     rig.refused("delete_path", path="")
