@@ -26,7 +26,7 @@ class Seen(NamedTuple):
     version: str
     """The file's version when the agent last read or wrote it."""
     cut_at: int | None = None
-    """How many characters the agent has read, if it stopped at the end of a page."""
+    """How many characters the agent has read from the start, unless it has read all."""
     staged: tuple[str, ...] = ()
     """Versions that the agent has proposed, which a draft or an approval may still write."""
     earlier: tuple[str, ...] = ()
@@ -83,15 +83,6 @@ class LastSeen:
             if seen.cut_at is not None and start <= seen.cut_at:
                 seen = seen._replace(cut_at=end and max(end, seen.cut_at))
             self._put(reader, path, seen)
-
-    def note_lines(self, reader: str, path: str, version: str) -> None:
-        """Record a read of the first or last lines.
-
-        It counts as a whole read, because the agent knows that it asked for only a part.
-        """
-        with self._lock:
-            if (seen := self.get(reader, path)) is None or seen.version != version:
-                self.note_read(reader, path, version, 0, None)
 
     def note_staged(self, reader: str, path: str, version: str) -> None:
         """Record a version that the agent has proposed for a file that it has read."""

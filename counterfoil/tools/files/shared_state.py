@@ -10,6 +10,8 @@ from counterfoil.tools.files.last_seen import LastSeen
 @dataclass
 class SharedState:
     last_seen: LastSeen = field(default_factory=LastSeen)
+    told_apart: set[str] = field(default_factory=set)
+    """Paths that were deleted or moved from beside a name that looks the same."""
     has_git_tools: bool = False
 
 

@@ -30,8 +30,9 @@ def _appearance(name: str) -> str:
 class LookAlikes:
     """Respells paths in one view. It lists each folder once, however many paths lead there."""
 
-    def __init__(self, view: View, real_path: Callable[[str], str]) -> None:
+    def __init__(self, view: View, real_path: Callable[[str], str], told_apart: set[str]) -> None:
         self._view = view
+        self._told_apart = told_apart
         self._real_path = real_path
         self._names: dict[object, dict[str, set[str]]] = {}
         """By folder and appearance, the names that existed or that a step may since have made."""
@@ -46,13 +47,22 @@ class LookAlikes:
             name = self._meant(self._real_path(outer), name)
         return os.path.join(outer, name)
 
-    def _meant(self, folder: str, name: str) -> str:
-        if self._view.kind(os.path.join(folder, name)) or self._view.kind(folder) != "folder":
-            return name
+    def note_leaving(self, path: str) -> None:
+        """Note that a name is about to go, so that it never comes to mean one that is beside it."""
+        folder, name = os.path.split(path)
+        if _HAS_LOOK_ALIKES.search(name) and len(self._like(folder, name)) > 1:
+            self._told_apart.add(path)
+
+    def _like(self, folder: str, name: str) -> list[str]:
         alike = self._names_in(folder)[_appearance(name)]
         alike.add(name)
-        existing = sorted(self._view.existing_names(folder, alike))
-        if len(existing) > 1:
+        return sorted(self._view.existing_names(folder, alike))
+
+    def _meant(self, folder: str, name: str) -> str:
+        path = os.path.join(folder, name)
+        if self._view.kind(path) or path in self._told_apart or self._view.kind(folder) != "folder":
+            return name
+        if len(existing := self._like(folder, name)) > 1:
             raise Failure(
                 "invalid_arguments",
                 f"{folder} holds several names that look like '{name}': "

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import nullcontext, suppress
 
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.workspace import Workspace
@@ -43,7 +44,7 @@ class Paths:
         self.protection = Protection(workspace, view, self.real_path)
         self.loaded = LoadedFiles(workspace, view, self.real_path)
         self.checkouts = Checkouts(workspace, view, self.protection.git)
-        self._look_alikes = LookAlikes(view, self.real_path)
+        self.look_alikes = LookAlikes(view, self.real_path, shared_state(workspace).told_apart)
 
     def forget(self) -> None:
         """Clear the checks' caches.
@@ -61,17 +62,20 @@ class Paths:
         the existing one that looks like it, unless `exact` says that it was recorded, not typed.
         """
         path = self._follow_links(typed := self.absolute(given), follow)
-        is_in_doubt = not exact and self.view.kind(path) is None
-        if is_in_doubt and (respelt := self._look_alikes.respell(typed)) != typed:
-            path = self._follow_links(respelt, follow)
-        if (root := self.root_of(path)) is None:
+        if not exact and self.view.kind(path) is None:
+            # The error would show names that are outside the roots.
+            with nullcontext() if self.root_of(path) else suppress(Failure):
+                if (respelt := self.look_alikes.respell(typed)) != typed:
+                    path = self._follow_links(respelt, follow)
+        if self.root_of(path) is None:
             raise Failure(
                 "outside_roots",
                 f"{clip(given, 300)} leads outside the allowed directories.",
                 hint=f"Use a path inside {', '.join(self.roots)}.",
             )
         # Otherwise a write would make the missing folders, where the drive is to be mounted.
-        self.check_present(root)
+        for root in (root for root in self.roots if within(path, root)):
+            self.check_present(root)
         self.protection.check_read(path)
         return path
 

@@ -5,6 +5,7 @@ import io
 import os
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
@@ -38,8 +39,7 @@ def read_text_file(paths: Paths, call: Call) -> Reading:
     arguments = call.arguments
     tail, offset = arguments.get("tail"), arguments.get("offset", 0)
     first, last = _range_asked_for(arguments)
-    is_part = bool(first > 1 or last or tail)
-    if is_part and offset % PAGE_CHARACTERS:
+    if (first > 1 or last or tail) and offset % PAGE_CHARACTERS:
         raise Failure(
             "invalid_arguments",
             f"offset={offset} is not a next_offset. {ABOUT_OFFSET}",
@@ -47,20 +47,30 @@ def read_text_file(paths: Paths, call: Call) -> Reading:
         )
     path, version = _about_to_read(paths, call.situation.caller, arguments["path"])
     chunks = _decoded(paths, path, arguments["path"], arguments.get("encoding"), tail)
+    part = _Part()
     if first > 1:
-        chunks = _from_line(chunks, first)
+        chunks = _from_line(chunks, first, part)
     if last:
-        chunks = _head(chunks, last - first + 1)
+        chunks = _head(chunks, last - first + 1, part)
     found = page(_tail(chunks, tail) if tail else chunks, arguments)
-    end = found.value.get("next_offset")
-    if is_part and not offset and not end and paths.view.origin(path) == path:
-        paths.last_seen.note_lines(call.situation.caller, path, version)
-    elif first > 1:
-        # The pages of a later part do not count towards reading the file from its start.
-        _note_read(paths, call.situation.caller, path, version, 0, 0)
-    else:
-        _note_read(paths, call.situation.caller, path, version, offset, end)
+    shown, start, end = found.value["content"], part.start + offset, None
+    if tail and (offset or "next_offset" in found.value or shown.count("\n") + 1 == tail):
+        start = end = 0
+    elif part.is_cut or "next_offset" in found.value:
+        # The line feed after the last line of a part is not shown.
+        end = start + len(shown) + ("next_offset" not in found.value)
+    _note_read(paths, call.situation.caller, path, version, start, end)
     return found
+
+
+@dataclass
+class _Part:
+    """Where some lines are in their file. It is known once they have been read."""
+
+    start: int = 0
+    """How many characters come before them."""
+    is_cut: bool = False
+    """More text follows them."""
 
 
 def _range_asked_for(arguments: JsonObject) -> tuple[int, int | None]:
@@ -123,26 +133,29 @@ def _start_of_tail(source: BinaryIO, lines: int) -> int:
     return 0
 
 
-def _from_line(chunks: Iterator[str], first: int) -> Iterator[str]:
+def _from_line(chunks: Iterator[str], first: int, part: _Part) -> Iterator[str]:
     """Yield the text from the start of a line. Raises if the text has no such line."""
     feeds, is_unended = 0, False
     for chunk in chunks:
         to_skip = first - 1 - feeds
         if (inside := chunk.count("\n")) >= to_skip and (rest := chunk.split("\n", to_skip)[-1]):
+            part.start += len(chunk) - len(rest)
             yield rest
             yield from chunks
             return
+        part.start += len(chunk)
         feeds, is_unended = feeds + inside, not chunk.endswith("\n")
     lines = counted(feeds + is_unended, "line")
     raise Failure("invalid_arguments", f"start_line={first} is past the end: the file has {lines}.")
 
 
-def _head(chunks: Iterator[str], lines: int) -> Iterator[str]:
+def _head(chunks: Iterator[str], lines: int, part: _Part) -> Iterator[str]:
     """Yield the first lines, without the line feed after the last of them."""
     held = ""
     for chunk in chunks:
         parts = chunk.split("\n")
         if len(parts) > lines:
+            part.is_cut = any(parts[lines:]) or bool(next(chunks, ""))
             yield held + "\n".join(islice(parts, lines))
             return
         lines -= len(parts) - 1

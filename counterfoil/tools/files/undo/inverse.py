@@ -25,15 +25,16 @@ from counterfoil.tools.files.undo.later_edits import LaterEdits
 def check_reach(paths: Paths, done: Script) -> None:
     """Refuse to undo a script whose paths this server may not read."""
     for path in done.subjects:
-        if (root := paths.root_of(path)) is None:
+        if paths.root_of(path) is None:
             raise Failure(
                 "outside_roots",
                 f"{path} is outside this server's allowed directories.",
                 hint="A person can roll it back with `counterfoil rollback`.",
             )
         # On an unplugged drive the work would seem to be gone. A command can remove a root, though.
-        if paths.view.kind(root) is None and all(op.path != root for op in done.ops):
-            paths.check_present(root)
+        for root in (root for root in paths.roots if within(path, root)):
+            if paths.view.kind(root) is None and all(op.path != root for op in done.ops):
+                paths.check_present(root)
         paths.protection.check_read(path)
 
 

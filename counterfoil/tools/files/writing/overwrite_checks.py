@@ -5,6 +5,7 @@ from counterfoil.tools.files.last_seen import NO_FILE, Seen
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.paging import CUT_NOTICE, PAGE_CHARACTERS
 from counterfoil.tools.files.text import encodings, similarity
+from counterfoil.tools.files.view import View
 
 _USE_AN_EDIT = "To change part of it, use edit_file, which keeps the rest."
 
@@ -20,11 +21,8 @@ def refuse_cut_notice(path: str, start: bytes, content: str) -> None:
         )
 
 
-def refuse_unseen(path: str, old: Node, start: bytes, content: str, seen: Seen) -> None:
-    """Refuse a write over a file that changed since the agent read it, or that it read in part.
-
-    `start` is the beginning of the file as it is now.
-    """
+def refuse_unseen(view: View, path: str, old: Node, content: str, seen: Seen) -> None:
+    """Refuse a write over a file that changed since the agent read it, or that it read in part."""
     if not seen.knows(old):
         what = "was created" if seen.version == NO_FILE else "has been changed"
         raise Failure(
@@ -33,9 +31,10 @@ def refuse_unseen(path: str, old: Node, start: bytes, content: str, seen: Seen) 
             hint=f"Read it again, and write a version that keeps the changes. {_USE_AN_EDIT}",
         )
     if seen.cut_at is not None and seen.is_version_of(old):
-        first_page = (encodings.decode_start(start) or "")[:PAGE_CHARACTERS]
-        # Content that shares nothing with the first page replaces the file on purpose.
-        if similarity.resembles(content, similarity.sample(first_page)):
+        text = encodings.decode_start(view.read_start(path, similarity.COMPARED_BYTES)) or ""
+        own, first_page = similarity.sample(content), similarity.sample(text[:PAGE_CHARACTERS])
+        # Content that is like neither the first page nor any other part is meant to replace all.
+        if similarity.resembles(content, first_page) or (own and similarity.resembles(text, own)):
             more = f"with offset={seen.cut_at}" if seen.cut_at else "from its start"
             raise Failure(
                 "invalid_arguments",

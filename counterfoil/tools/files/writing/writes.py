@@ -38,7 +38,7 @@ def write_file(build: Builder, arguments: JsonObject) -> Change:
     seen = build.paths.last_seen.get(build.reader, build.view.origin(path) or path)
     digest = digest_of(data)
     if old and seen and old.content != digest:
-        overwrite_checks.refuse_unseen(path, old, start, content, seen)
+        overwrite_checks.refuse_unseen(build.view, path, old, content, seen)
     _make_parents(build, path)
     # An agent often copies a file by reading it and writing it out again.
     original = build.paths.last_seen.read_with(build.reader, digest)
@@ -230,6 +230,7 @@ def _checked_source(build: Builder, given: str) -> str:
     path = build.paths.existing(_checked_name(build, given), follow=False)
     build.paths.check_not_root(path)
     build.paths.protection.check_whole(path, path)
+    build.paths.look_alikes.note_leaving(path)
     build.add_subjects(path)
     return path
 

@@ -86,3 +86,18 @@ def test_a_file_is_renamed_to_its_plain_name_and_the_rename_committed(rig):
     assert sorted(os.listdir(rig.root)) == [".git", TYPED]
     rig.call("git_commit", message="Rename", paths=[SHOT, TYPED])
     assert not person.git("status", "--porcelain")
+
+
+@pytest.mark.parametrize("tool", ["delete_path", "move_file"])
+def test_a_name_that_was_removed_from_beside_its_look_alike_does_not_come_to_mean_it(rig, tool):
+    rig.put("it's", "plain"), rig.put("it\u2019s", "curly")
+    given = {"path": "it's"} if tool == "delete_path" else {"source": "it's", "destination": "b"}
+    rig.call(tool, **given)
+    assert rig.refused(tool, **given).code == "not_found"
+    rig.write("it's", "new")
+    assert (rig.text("it's"), rig.text("it\u2019s")) == ("new", "curly")
+
+
+def test_no_name_outside_the_roots_is_shown(rig):
+    (rig.folder / "it\u2018s").touch(), (rig.folder / "it\u2019s").touch()
+    assert rig.refused("read_text_file", path="../it's").code == "outside_roots"

@@ -81,3 +81,12 @@ def test_a_command_is_not_run_if_a_folder_to_watch_is_missing(rig, drive):
     drive.unplug()
     roots = ("--root", rig.root, "--root", drive.root)
     assert "is not a folder" in rig.cli("run", *roots, "--", "true", exits=1).output
+
+
+def test_a_root_inside_another_is_missed_too(rig, drive):
+    agent = rig.another_agent(rig.folder, drive.root)
+    made = agent.write(drive.root / "a", "1")["effect"]
+    drive.unplug()
+    assert "unplugged" in agent.refused("write_file", path=str(drive.root / "b"), content="1").text
+    assert "unplugged" in str(agent.call("plan_rollback", target=made)["conflicts"])
+    assert not drive.root.exists()

@@ -41,3 +41,41 @@ def test_a_save_since_the_lines_were_read_is_not_overwritten(rig):
     read(rig, start_line=2)
     rig.put("a", "a\nb\nmine\n")
     assert rig.refused("write_file", path="a", content="a\nc\n").code == "stale"
+
+
+TEXT = "".join(f"Item {number} costs {number * 7} euros\n" for number in range(1, 201))
+PARTS = [{"head": 20}, {"tail": 20}, {"start_line": 90, "end_line": 110}, {"start_line": 180}]
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_reading_some_lines_again_does_not_let_a_write_discard_a_save(rig, part):
+    rig.put("a", TEXT)
+    read(rig)
+    rig.put("a", saved := TEXT.replace("Item 50 ", "Mine "))
+    read(rig, **part)
+    rig.refused("write_file", path="a", content=f"{TEXT}more\n")
+    assert rig.text("a") == saved
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_some_lines_are_not_written_back_as_the_whole_file(rig, part):
+    rig.put("a", TEXT)
+    changed = read(rig, **part).replace("euros", "pounds", 1)
+    assert "only part of" in rig.refused("write_file", path="a", content=changed).text
+    rig.write("a", "Something else altogether\n")
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [{"head": 200}],
+        [{"tail": 500}],
+        [{"end_line": 80}, {"start_line": 81, "end_line": 150}, {"start_line": 140}],
+        [{}, {"head": 1}],
+    ],
+)
+def test_lines_that_make_up_the_whole_file_count_as_reading_it(rig, parts):
+    rig.put("a", TEXT)
+    for part in parts:
+        read(rig, **part)
+    rig.write("a", TEXT[:1000])
