@@ -67,7 +67,7 @@ def person(rig, authority, monkeypatch):
 
 
 def grant_files(rig):
-    return [path for path in (rig.state / "logins").glob("notes-*") if not path.suffix]
+    return [path for path in (rig.state / "logins").iterdir() if not path.suffix]
 
 
 def age_token(rig, seconds_left=-1):
