@@ -15,6 +15,10 @@ ROWS = 100_000
 ROUNDS = 7
 CALLS = 60
 TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, n int, name text)"
+BY_HAND = (
+    "ALTER TABLE t DROP name; ALTER TABLE t ADD name text;"
+    "UPDATE t SET name = copy.name FROM copy WHERE copy.id = t.id; DROP TABLE copy"
+)
 BULK = {
     "UPDATE": "UPDATE t SET n = n + 1",
     "DELETE": "DELETE FROM t WHERE n >= 0",
@@ -207,14 +211,17 @@ def _dropped_column(folder, db, name):
             db.run("DROP TABLE copy")
             served, _ = timed(server.call, "sql_execute", sql=copy)
             db.run("DROP TABLE copy")
-            rounds.append((plain, served, timed(drop_and_restore)[0]))
+            by_hand, _ = timed(db.run, f"BEGIN; {copy}; {BY_HAND}; COMMIT")
+            db.run("VACUUM")
+            rounds.append((plain, served, by_hand, timed(drop_and_restore)[0]))
             db.run("VACUUM")
         peak = peak_mebibytes(server)
     assert db.rows("SELECT id, name FROM t ORDER BY id") == original
-    plain, served, both = map(median, zip(*rounds, strict=True))
+    plain, served, by_hand, both = map(median, zip(*rounds, strict=True))
     title = f"{name}, dropping and restoring a column of {ROWS:,} rows"
     yield Figure.ratio(f"{title} / copying it with `sql_execute`", both, served, 5)
     yield Figure.ratio("The same / copying it without Counterfoil", both, plain, 5)
+    yield Figure.ratio("The same / copying, dropping and restoring it by hand", both, by_hand)
     yield Figure("Peak resident during those", peak, " MiB", 300)
 
 

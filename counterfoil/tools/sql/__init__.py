@@ -24,7 +24,7 @@ The other files:
 - `adapter`: the interface that `sqlite/` and `postgres/` implement.
 - `tokens`, `statements`, `script_settings`, `targets`, `lineage`: reading SQL text.
 - `schema`: a schema and a change to it, as data. `values`: cells as JSON.
-- `changes`, `losses`, `holds`: what the engine and a person are told about a statement.
+- `changes`, `losses`, `holds`, `record_text`: what the engine and a person are told.
 - `basis`, `draft_dependencies`: when a draft is stale, and which of its steps need which.
 - `copy_sources`, `auto_columns`: facts recorded with a statement for its undo to check.
 """

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from counterfoil.registry.contract import Blobs, Recorded
 from counterfoil.registry.errors import check_format
 from counterfoil.support.values import Json, clip, counted
+from counterfoil.tools.sql import record_text
 from counterfoil.tools.sql.adapter import Definition, Origin, SchemaObject
 from counterfoil.tools.sql.maintenance import Job
 from counterfoil.tools.sql.row_groups import is_plain_write
@@ -366,19 +367,7 @@ class UndoRecord(BaseModel):
 
     def _object_lines(self) -> list[str]:
         changes = (step.schema_change for step in self.leaves)
-        lines = review.lines([change for change in changes if change])
-        for name, (before, after) in self.outline.items():
-            entry = before or after
-            assert entry is not None
-            what = f"{entry.kind} {label(name.removeprefix('trigger '))}"
-            if before is None or after is None:
-                lines.append(f"{what} {'appears' if after else 'goes'}")
-            elif before.columns != after.columns:
-                old, now = before.columns, after.columns
-                gone = [f"-{' '.join(column)}" for column in old if column not in now]
-                new = [f"+{' '.join(column)}" for column in now if column not in old]
-                lines.append(f"{what}: {', '.join(part.strip() for part in (*gone, *new))}")
-        return lines
+        return [*review.lines(list(filter(None, changes))), *record_text.objects(self.outline)]
 
     def show(self, *, with_samples: bool = True) -> str:
         """Return the text of a preview: the summary, the statement and sample rows."""
@@ -396,21 +385,7 @@ class UndoRecord(BaseModel):
             lines += ["@@ later work that is overwritten", *(f"- {it}" for it in self.overwrote)]
         for step in self.leaves if with_samples else ():
             for touched in (touched for touched in step.touched if not touched.table.index_of):
-                lines += _samples(touched)
+                lines += record_text.samples(touched)
             destroyed = step.schema_change.destroyed if step.schema_change else {}
             lines += [f"@@ {name} loses {counted(it, 'value')}" for name, it in destroyed.items()]
         return "\n".join(lines) + "\n"
-
-
-def _samples(touched: TableChanges) -> list[str]:
-    lines = []
-    for name, before, after in touched.samples:
-        lines.append(f"@@ {touched.table.label} ({name})")
-        lines += [
-            f"{sign} {clip(cells, 1000)}"
-            for sign, cells in zip("-+", (before, after), strict=True)
-            if cells
-        ]
-    if more := sum(touched.counts.values()) - len(touched.samples):
-        lines.append(f"@@ and {more:,} more in {touched.table.label}")
-    return lines

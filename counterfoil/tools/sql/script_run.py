@@ -157,9 +157,7 @@ class ScriptRun:
         if any(saved.inserted for saved in migrated.saved):
             changes = table_data.row_changes(change.tables, migrated.saved)
             inserted = pack([each for each in changes if each.after])
-            record.sources = copy_sources.find_sources(
-                db, record.statement, inserted, self._options
-            )
+            record.sources = copy_sources.find_sources(db, group.sql, inserted, self._options)
         try:
             record.slow_undo = trials.slow_part(db, migrated)
             if not self._admitted:

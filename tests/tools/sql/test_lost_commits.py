@@ -109,10 +109,14 @@ def states(rig):
         ["UPDATE t SET n = 1", "UPDATE t SET n = 0", "INSERT INTO t VALUES (3, 3)"],
         ["DELETE FROM t WHERE id = 1", "INSERT INTO t VALUES (1, 7)", "UPDATE t SET n = 8"],
         ["UPDATE t SET n = 1", "ALTER TABLE t RENAME TO u", "DELETE FROM u"],
+        [
+            "UPDATE t SET n = 4; CREATE TABLE u (id int PRIMARY KEY);"
+            "INSERT INTO u SELECT id FROM t; DROP TABLE t; ALTER TABLE u RENAME TO t"
+        ],
     ],
 )
 def test_a_transactions_statements_are_judged_together(db, statements, committed):
-    db.run(TABLE)
+    db.attach(db.rig, "[[policy]]\ntool = 'sql_execute'\nthen = 'allow'").run(TABLE)
     before = db.dump()
     die_around_commit(db, *statements, committed=committed)
     assert states(db.rig) == {"applied" if committed else "absent"}

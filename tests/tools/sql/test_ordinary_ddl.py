@@ -33,7 +33,7 @@ ON_SQLITE = {
     "ALTER TABLE orders DROP total": DESTROYS,
     "ALTER TABLE notes DROP seen": DESTROYS,
     "ALTER TABLE tags DROP label": DESTROYS,
-    "ALTER TABLE tags ADD n int NOT NULL DEFAULT 3": "",
+    "ALTER TABLE tags ADD n NOT NULL DEFAULT x'00'": "",
     "DROP INDEX by_name": "",
     "DROP VIEW names": "",
     "DROP TRIGGER noting": "",
@@ -337,3 +337,15 @@ def test_an_undo_that_would_build_on_a_very_large_table_is_tried_only_after_a_ye
     assert "locks others out while it builds the index by_name" in done["asked"]
     pg.undo(done)
     assert pg.state() == before
+
+
+def test_a_table_without_a_key_is_rebuilt_around_later_rows(lite):
+    lite.run("CREATE TABLE t (a text, n int); INSERT INTO t VALUES ('x', 1), ('y', 2)")
+    done = lite.migrate(
+        "CREATE TABLE u (a text); INSERT INTO u SELECT a FROM t ORDER BY a DESC;"
+        "DROP TABLE t; ALTER TABLE u RENAME TO t"
+    )
+    assert "destroys 2 values" in done["asked"]
+    lite.run("INSERT INTO t (rowid, a) VALUES (0, 'mine')")
+    lite.undo(done)
+    assert lite.dump() == {"t": [("mine", None), ("x", 1), ("y", 2)]}

@@ -160,8 +160,10 @@ class _Survey:
 
     def _altered(self, table: str) -> list[str]:
         """Return the columns that came, went, were replaced or changed type."""
+        # All the columns of a rebuilt table are new ones, and its rows are compared whole anyway.
+        by_id = table not in self._rewritten
         old, new = (
-            {name: (part.state, part.id) for name, part in side[table].items()}
+            {name: (part.state, by_id and part.id) for name, part in side[table].items()}
             for side in self._columns
         )
         return [name for name in {**old, **new} if old.get(name) != new.get(name)]

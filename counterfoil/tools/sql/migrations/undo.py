@@ -208,6 +208,9 @@ class _Undo:
         return left
 
     def _current_rows(self, data: TableData, saved: SavedRows) -> Snapshot:
+        if saved.inserted and data.after:
+            for column in columns_of(self._now)[data.name].keys() - {*data.after.columns}:
+                raise Irreversible(f"its rows now have a column {column} too, which is not saved.")
         if data.fill and data.after and not data.new and saved.after:
             with recording.saving(self._db, data.name):
                 return self._db.schema.read(data.name, data.after.columns, {})

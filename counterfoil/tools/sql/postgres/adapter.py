@@ -81,9 +81,7 @@ class PostgresAdapter:
         self.catalog = PostgresCatalog(self._session)
         self.maintainer = PostgresMaintainer(self._session, self.catalog)
         self._capturer = Capturer(self._session, self.catalog, self._observer_at_snapshot)
-        self.schema = PostgresSchemaEditor(
-            self._session, partial(self.run_ddl, internal=True), lambda: self._capturer
-        )
+        self.schema = self._new_editor()
         self._snapshot = ""
         self._identity: identity.Identity | None = None
         self._witness: dict[str, Json] = {}
@@ -92,6 +90,11 @@ class PostgresAdapter:
         """The tables to lock at the start of the transaction. Adding one makes it start again."""
         self._safe = pool.limits.safe_functions
         self._lock_limiter = LockLimiter(self._session, self._observer_at_snapshot, admitted=False)
+
+    def _new_editor(self) -> PostgresSchemaEditor:
+        return PostgresSchemaEditor(
+            self._session, partial(self.run_ddl, internal=True), self._capturer
+        )
 
     def close(self) -> None:
         for session in filter(None, (self._observer, self._session)):
@@ -149,6 +152,7 @@ class PostgresAdapter:
         self._identity = None
         self._witness = {"xid": xid, "started": self._identified().started}
         self._capturer = Capturer(session, self.catalog, self._observer_at_snapshot)
+        self.schema = self._new_editor()
         self._lock_limiter = LockLimiter(session, self._observer_at_snapshot, admitted=admitted)
 
     def release_locks(self) -> None:

@@ -13,7 +13,7 @@ from counterfoil.tools.sql.adapter import Refused
 from counterfoil.tools.sql.merge import UndoOptions, append_only_advice
 from counterfoil.tools.sql.postgres import agent_sql, row_security, snapshots
 from counterfoil.tools.sql.postgres.catalog import NAME, RELATIONS, PostgresCatalog, Relation
-from counterfoil.tools.sql.postgres.schema_parts import CATALOGS
+from counterfoil.tools.sql.postgres.part_queries import CATALOGS
 from counterfoil.tools.sql.postgres.session import Session, rows_of
 from counterfoil.tools.sql.postgres.snapshots import Comparison, Counts, Hint, Images, TableHistory
 from counterfoil.tools.sql.rows import (

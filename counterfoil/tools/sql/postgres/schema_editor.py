@@ -28,15 +28,18 @@ def _text(column: str) -> str:
 
 
 class PostgresSchemaEditor:
+    """Serves one transaction."""
+
     def __init__(
-        self, session: Session, run_ddl: Callable[[str], object], capturer: Callable[[], Capturer]
+        self, session: Session, run_ddl: Callable[[str], object], capturer: Capturer
     ) -> None:
         self._session = session
+        self._reader = schema_parts.PartReader(session)
         self._run_ddl = run_ddl
         self._capturer = capturer
 
     def parts(self) -> dict[str, Part]:
-        return schema_parts.read(self._session)
+        return self._reader.read()
 
     def read(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> Snapshot:
         run = self._session.run
@@ -138,9 +141,9 @@ class PostgresSchemaEditor:
         def work() -> None:
             self._session.send(sql, params)
             # A table that has checks pending cannot be altered.
-            self._capturer().check_deferred()
+            self._capturer.check_deferred()
 
-        if others := self._capturer().run_unobserved(work) - family:
+        if others := self._capturer.run_unobserved(work) - family:
             raise Refused(f"Restoring {label(table)} would also write {label(min(others))}.")
 
     def broken_references(self, tables: Collection[str]) -> Tally[Row]:

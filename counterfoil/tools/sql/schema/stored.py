@@ -1,14 +1,20 @@
 """The undo data of a change to the schema. The field names are a stored format."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
-from counterfoil.tools.sql.rows import Row, Table
+from counterfoil.tools.sql.rows import Row, Table, from_json_cells, to_json_cells
 from counterfoil.tools.sql.schema.parts import Differences, Part
 
 Counter = tuple[int, bool]
 """A sequence's last value, and whether that has been given out."""
+Cells = Annotated[
+    dict[str, Any],
+    PlainSerializer(lambda cells: to_json_cells([*cells.items()]).decode()),
+    BeforeValidator(lambda text: dict(from_json_cells(text.encode()))),
+]
+"""Cells by column, stored as text since they may be binary or infinite."""
 
 
 class TableData(BaseModel):
@@ -20,7 +26,7 @@ class TableData(BaseModel):
     after: Table | None
     matched: int
     """How many columns match rows. Unless they are the table's key, several rows may be alike."""
-    fill: dict[str, Any] = {}
+    fill: Cells = {}
     """If set, the change only added or removed these columns, and rows not saved hold these values.
     """
 

@@ -32,26 +32,43 @@ from counterfoil.tools.sql.schema.editor import Snapshot, TableWrites
 from counterfoil.tools.sql.schema.stored import SavedRows, TableData
 
 NO_ROWS = Snapshot([], [])
+_SHOWN = 5
 
 
 def captured(tables: Sequence[TableData], saved: Sequence[SavedRows]) -> Captured:
     """Encode saved rows, and count those that came or went. Raises if they are too large."""
     touched: dict[str, TableChanges] = {}
-    for change in row_changes(tables, saved):
-        name = change.table.name
-        if name not in touched:
-            touched[name] = TableChanges(table=change.table, keys=None)
-        touched[name].add(change)
-    data = to_json_cells(saved) if saved else b""
+    first = [
+        it._replace(deleted=it.deleted[:_SHOWN], inserted=it.inserted[:_SHOWN]) for it in saved
+    ]
+    for change in row_changes(tables, first):
+        summary = TableChanges(table=change.table, keys=None)
+        touched.setdefault(change.table.name, summary).add(change)
+    for name, rows in zip((data.name for data in tables), saved, strict=True):
+        counts = touched[name].counts if name in touched else {}
+        counts.update({kind: len(getattr(rows, kind)) for kind in counts})
+    data = to_json_cells([*map(_by_column, saved)]) if saved else b""
     check_size(0, len(data))
     return Captured(list(touched.values()), data)
 
 
+def _columns(rows: Sequence[Row]) -> Iterator[list[Any]]:
+    return (list(map(itemgetter(pos), rows)) for pos in range(len(rows[0]) if rows else 0))
+
+
+def _by_column(saved: SavedRows) -> list[object]:
+    """Turn each list of rows into a count and its columns, which are far quicker to encode."""
+    groups = (saved.before, saved.after, saved.deleted, saved.inserted)
+    return [saved.addresses, *((len(rows), *_columns(rows)) for rows in groups)]
+
+
 def decode(data: bytes) -> list[SavedRows]:
     found = []
-    for before, after, deleted, addresses, inserted in from_json_cells(data or b"[]"):
-        old, new, gone, added = (list(map(tuple, it)) for it in (before, after, deleted, inserted))
-        found.append(SavedRows(old, new, gone, addresses, added))
+    for addresses, *groups in from_json_cells(data or b"[]"):
+        before, after, deleted, inserted = (
+            list(zip(*columns, strict=True)) or [()] * count for count, *columns in groups
+        )
+        found.append(SavedRows(before, after, deleted, addresses, inserted))
     return found
 
 
@@ -68,7 +85,11 @@ def row_changes(tables: Sequence[TableData], saved: Sequence[SavedRows]) -> Iter
 def match(wanted: Sequence[Row], rows: Sequence[Row], width: int) -> Sequence[int | None]:
     """Find each wanted row's position among `rows` by its first cells. No row is used twice."""
     head = itemgetter(slice(width))
+    if wanted == rows:
+        return range(len(rows))
     keys, present = list(map(head, wanted)), list(map(head, rows))
+    if keys == present and (len(set(keys)) == len(keys)):
+        return range(len(rows))
     positions = dict(zip(present, range(len(present)), strict=True))
     if len(positions) == len(present) and len(set(keys)) == len(keys):
         return list(map(positions.get, keys))
@@ -86,7 +107,7 @@ def match(wanted: Sequence[Row], rows: Sequence[Row], width: int) -> Sequence[in
 
 
 def _unmatched(found: Sequence[int | None], count: int) -> list[int]:
-    return sorted(set(range(count)).difference(found))
+    return [] if found == range(count) else sorted(set(range(count)).difference(found))
 
 
 def _picked(table: Table | None, columns: Collection[str]) -> list[int]:
@@ -120,6 +141,8 @@ def compare(data: TableData, before: Snapshot, after: Snapshot) -> tuple[TableDa
         keys = [row[: data.matched] for row in before.rows or after.rows]
         return data, SavedRows(before.rows or keys, after.rows or keys, [], [], [])
     found = match(before.rows, after.rows, data.matched)
+    if found == range(len(after.rows)) and not _shared(data) and (data.old or data.new):
+        return data, SavedRows(before.rows, after.rows, [], [], [])
     gone = [pos for pos, other in enumerate(found) if other is None]
     old = [row for row, other in zip(before.rows, found, strict=True) if other is not None]
     new = [after.rows[other] for other in found if other is not None]
@@ -249,6 +272,11 @@ class Merger:
 
     def _restore_cells(self, found: Sequence[int | None]) -> None:
         data, saved, now, writes = self._data, self._saved, self._now, self._writes
+        if not data.new and found == range(len(now.rows)) and writes.restored:
+            # Columns were only dropped, and the same rows are still there.
+            self._merged.expected += saved.before
+            writes.updates = Snapshot(now.addresses, [row[data.matched :] for row in saved.before])
+            return
         missing = []
         for before, after, pos in zip(saved.before, saved.after, found, strict=True):
             if pos is None:
@@ -323,6 +351,8 @@ def verify(data: TableData, merged: Merged, back: Snapshot) -> list[Overwritten]
     if data.fill:
         expected = [row for row in expected if row[-1] is not UNSEEN]
     wrong = Conflict(f"The rows of {label(data.name)} would not come back.", forceable=False)
+    if expected == back.rows:
+        return []
     if len(expected) != len(back.rows):
         raise wrong
     changed: defaultdict[str, list[Row]] = defaultdict(list)
