@@ -17,20 +17,22 @@ def test_files_on_the_command_line_are_served_and_rolled_back_with_no_flags(rig)
     one, two = Sqlite(rig.folder / f"{name}.db"), Sqlite(rig.folder / f"old/{name}.sqlite3")
     one.run(TABLE)
     two.run(TABLE)
+    # A row with no value for its key cannot be found again, so a write to it waits for a person.
+    two.run("CREATE TABLE u (id text PRIMARY KEY); INSERT INTO u VALUES (NULL)")
     flags = ("--sqlite", one.path, "--sqlite", two.path, "--state", rig.state)
     with Wire([*PROGRAM, "serve", *flags]) as server:
         server.call("sql_execute", sql="DELETE FROM t", database="my_shop_")
         held = server.call(
             "sql_execute",
-            sql="CREATE TRIGGER x DELETE ON t BEGIN SELECT 1; END",
+            sql="DELETE FROM u",
             database="my_shop__2",
             run=server.call("begin_run", goal="another")["run"],
         )
-    assert (one.dump(), two.dump()) == ({"t": []}, {"t": [(1,)]})
+    assert (one.dump(), two.dump()) == ({"t": []}, {"t": [(1,)], "u": [(None,)]})
     rig.cli("rollback", "last", "--yes")
     assert one.dump() == {"t": [(1,)]}
     rig.approve(held["draft"])
-    assert len(two.schema()) == 2
+    assert two.dump()["u"] == []
 
 
 def test_with_several_databases_a_call_has_to_name_one(rig, pg):
