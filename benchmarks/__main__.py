@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    buckets,
     calls,
     capture,
     commits,
@@ -48,6 +49,7 @@ GROUPS = {
     "postgres": sql.measure_postgres,
     "migrations": sql.measure_migrations,
     "team": team.measure,
+    "buckets": buckets.measure,
 }
 
 

@@ -33,7 +33,7 @@ _FOR_THE_TESTS = (
 def lowest():
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    wanted = (*project["dependencies"], *extras["postgres"], *extras["otel"])
+    wanted = (*project["dependencies"], *extras["postgres"], *extras["otel"], *extras["s3"])
     return [re.sub(r">=([\d.]+)[^;]*", r"==\1", each) for each in wanted]
 
 

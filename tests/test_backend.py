@@ -56,9 +56,11 @@ def flags(rig, site, monkeypatch):
 
 def test_the_public_names_are_these_and_the_example_needs_no_other():
     assert " ".join(backend.__all__) == (
-        "AlreadyDone Backend Blobs Call Change Concern Conflict EffectClass Example ExampleCall "
-        "Failure Finding Json JsonObject LostBlob Outcome Plugin Profile Reading Recorded Resource "
-        "Section Settings Stays Today Tool Undo UnitOfWork Verdict Workspace parse"
+        "AlreadyDone Attaches Backend Blobs Bytes Call Change Concern Conflict EffectClass Example "
+        "ExampleCall Failure Finding Json JsonObject Left LostBlob Outcome Plugin Profile Reading "
+        "Recorded Relations Resource Seconds Section Settings Stays Today Tool Undo UnitOfWork "
+        "Verdict Workspace check_format misconfigured named_entries parameter parameters parse "
+        "still_configured"
     )
     names = {name for name, value in vars(backend).items() if not inspect.ismodule(value)}
     assert {name for name in names if name[0] != "_"} == set(backend.__all__)

@@ -32,7 +32,7 @@ MOVE = blocks("sh", "docs/ledger.md")[0].splitlines()
 def test_a_configuration_example_serves(rig, monkeypatch, request, text):
     if re.search(r"(?m)^\[ledger\]", text):
         monkeypatch.setenv("LEDGER_URL", request.getfixturevalue("database").url)
-    for name in re.findall(r"\$\{(\w+_(?:TOKEN|PASSWORD|SECRET))\}", text):
+    for name in re.findall(r"\$\{(\w+_(?:TOKEN|PASSWORD|SECRET|KEY_ID))\}", text):
         monkeypatch.setenv(name, "dummy")
     (rig.folder / "shop.db").touch()
     text = text.replace('"npx"', '"not-installed"')  # It would download its package.

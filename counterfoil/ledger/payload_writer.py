@@ -28,6 +28,8 @@ class PayloadWriter(Payloads):
     `careful` stops before the disk is too full for its payloads to be removed again.
     """
 
+    is_preview = False
+
     def __init__(
         self, store: Store, running: set[str], limit_bytes: float, *, careful: bool
     ) -> None:

@@ -19,6 +19,8 @@ class Scratch(Payloads):
     temporary file.
     """
 
+    is_preview = True
+
     def __init__(self, payload_store: PayloadStore) -> None:
         super().__init__(payload_store)
         self._paths: dict[str, str] = {}

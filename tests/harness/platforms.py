@@ -40,7 +40,8 @@ _NEEDS = {
     "Linux": lambda: sys.platform == "linux",
 }
 _INSTALLED_ONLY_ON_LINUX = tuple(
-    f"Needs {name}" for name in ("PostgreSQL", "PgBouncer", "Node", "Gitea", "chromium")
+    f"Needs {name}"
+    for name in ("PostgreSQL", "PgBouncer", "Node", "Gitea", "SeaweedFS", "chromium")
 )
 
 

@@ -13,6 +13,7 @@ from counterfoil import backend
 from counterfoil.cli import main
 from counterfoil.config import General, LedgerSettings
 from counterfoil.ledger.tokens import Role
+from counterfoil.tools.buckets.settings import BucketSettings
 from counterfoil.tools.files import backend as files
 from counterfoil.tools.git import backend as git
 from counterfoil.tools.http import requests as http_requests
@@ -26,7 +27,7 @@ from tests.harness.repositories import Person
 from tests.harness.rig import writing
 
 SNAPSHOT = Path(__file__).with_name("contract.txt")
-_NOT_BUILT_BY_BACKENDS = ("Json", "JsonObject", "LostBlob", "Workspace")
+_NOT_BUILT_BY_BACKENDS = ("Bytes", "Json", "JsonObject", "LostBlob", "Seconds", "Workspace")
 _SECTIONS = {
     "": General,
     "ledger.": LedgerSettings,
@@ -34,6 +35,7 @@ _SECTIONS = {
     "git.": git._GitSettings,
     "mail.": mail._MailSettings,
     "databases.*.": databases._Settings,
+    "buckets.*.": BucketSettings,
     "apis.*.": http.ApiSettings,
     "apis.*.tools.*.": DeclaredTool,
     "apis.*.tools.*.call.": http_requests.HttpRequest,
@@ -47,6 +49,7 @@ policy = [{ tool = "create_directory", then = "approve", approvers = 2 }]
 git = {}
 databases.shop.url = "${SHOP_URL}"
 mail = { url = "smtp://127.0.0.1:9", from = "agent@example.com" }
+buckets.assets = { endpoint = "http://127.0.0.1:9", access_key_id = "a", secret_access_key = "b" }
 apis.github = { manifest = "github", base_url = "http://127.0.0.1:9" }
 apis.stripe = { manifest = "stripe", base_url = "http://127.0.0.1:9" }
 """

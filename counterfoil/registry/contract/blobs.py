@@ -13,6 +13,10 @@ class Blobs(Protocol):
     A blob becomes durable together with the intent or the outcome that lists its digest.
     """
 
+    @property
+    def is_preview(self) -> bool:
+        """Whether the unit will be discarded, so that only what `diff` shows is worth saving."""
+
     def put(self, data: bytes) -> str:
         """Save bytes, and return their digest."""
 

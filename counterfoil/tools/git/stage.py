@@ -70,6 +70,7 @@ class _ScratchSafeBlobs:
     """
 
     def __init__(self, blobs: Blobs, scratch: Scratch) -> None:
+        self.is_preview = blobs.is_preview
         self._blobs = blobs
         self._scratch = scratch
 
