@@ -100,9 +100,12 @@ def residue(change: SchemaChange, now: Parts, after: Parts) -> list[str]:
     found, columns = [], columns_of(after)
     for table, (old, new) in change.columns.items():
         order = [column for column in columns[table] if column in old]
-        if order != [column for column in old if column in order]:
-            moved = ", ".join(column for column in old if column not in new) or "a column"
+        if order == [column for column in old if column in order]:
+            continue
+        if moved := ", ".join(column for column in old if column not in new):
             found.append(f"In {label(table)}, {moved} comes back after the other columns.")
+        elif old != [column for column in new if column in old]:
+            found.append(f"The columns of {label(table)} keep their new order.")
     for key, part in after.items():
         is_made = key not in now or now[key].id != part.id
         if is_made and part.kind == "materialized view":
