@@ -7,7 +7,7 @@ from dataclasses import replace
 from counterfoil import config
 from counterfoil.app.setup import Setup
 from counterfoil.registry import plugins
-from counterfoil.registry.logins import LoggingIn
+from counterfoil.registry.logins import LoggedOut, LoggingIn, token_files
 from counterfoil.registry.traits import Closeable
 from counterfoil.support.errors import Failure, did_you_mean
 
@@ -16,8 +16,7 @@ from counterfoil.support.errors import Failure, did_you_mean
 async def open_login(setup: Setup, name: str) -> AsyncIterator[LoggingIn]:
     """Open the entry that is called `name`, or `SECTION.name`."""
     settings = _settings(setup)
-    entries = list(_entries(settings))
-    found = [entry for entry in entries if name in (entry[1], ".".join(entry))]
+    entries, found = list(_entries(settings)), _called(settings, name)
     if len(found) > 1:
         choices = " or ".join(map(".".join, found))
         raise Failure("invalid_arguments", f"Several are called '{name}'.", hint=f"Give {choices}.")
@@ -32,6 +31,26 @@ async def open_login(setup: Setup, name: str) -> AsyncIterator[LoggingIn]:
     finally:
         if isinstance(backend, Closeable):
             await backend.close()
+
+
+async def log_out(setup: Setup, name: str) -> LoggedOut:
+    """Log out of an entry, and delete the tokens that it left when it was moved or removed."""
+    settings, bare = _settings(setup), name.rpartition(".")[2]
+    state = setup.workspace(setup.ledger_location()).state
+    outcome = LoggedOut(was_logged_in=False)
+    # Tokens under this name may be those of an entry in another section.
+    is_alone = _called(settings, name) == _called(settings, bare)
+    try:
+        if _called(settings, name) or not (is_alone and token_files(state, bare, setup.config)):
+            async with open_login(setup, name) as entry:
+                outcome = await entry.log_out()
+        leftovers = token_files(state, bare, setup.config) if is_alone else []
+        for path in leftovers:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        message = f"{error.filename} cannot be deleted: {error.strerror}."
+        raise Failure("unavailable", message, hint="It is safe to try again.") from None
+    return replace(outcome, leftovers=len(leftovers))
 
 
 def logins_needed(setup: Setup) -> list[str]:
@@ -57,6 +76,10 @@ def _entries(settings: config.Config) -> Iterator[tuple[str, str]]:
         for name, entry in entries.items() if isinstance(entries, dict) else ():
             if isinstance(entry, dict) and entry.get("oauth", False) is not False:
                 yield section, name
+
+
+def _called(settings: config.Config, name: str) -> list[tuple[str, str]]:
+    return [entry for entry in _entries(settings) if name in (entry[1], ".".join(entry))]
 
 
 def _open(setup: Setup, settings: config.Config, section: str, name: str) -> LoggingIn:

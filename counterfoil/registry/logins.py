@@ -1,8 +1,13 @@
 """What `counterfoil login`, `logout` and `status` ask of a backend whose entry has `oauth`."""
 
+import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, runtime_checkable
+
+from counterfoil.support.values import fingerprint
 
 Browser = Callable[[str, Callable[[str], bool]], Awaitable[None]]
 """Sends the person to a URL, and does not wait for them.
@@ -12,12 +17,32 @@ that address belongs to this login.
 """
 
 
+def token_file(state: Path, name: str, address: str) -> Path:
+    """Locate a login's tokens. The address counts, so that no other service is sent them."""
+    return state / "logins" / f"{name}-{fingerprint(address)[:16]}"
+
+
+def token_files(state: Path, name: str, config: Path | None) -> list[Path]:
+    """Find the tokens under a name, at any address, but for those of another configuration."""
+
+    def is_anothers(path: Path) -> bool:
+        with suppress(ValueError, TypeError, KeyError):
+            other = Path(json.loads(path.read_bytes())["config"])
+            return other.exists() and not (config and other.samefile(config))
+        return False
+
+    named = (path for path in state.glob("logins/*") if path.name.rpartition("-")[0] == name)
+    return [path for path in named if not (path.suffix or is_anothers(path))]
+
+
 @dataclass(frozen=True, slots=True)
 class LoggedOut:
     was_logged_in: bool = True
     revoked: bool = False
     problem: str | None = None
     """Why revoking failed, if it was tried."""
+    leftovers: int = 0
+    """How many logins were deleted whose entry had been removed, or had changed its address."""
 
 
 @runtime_checkable

@@ -1,8 +1,9 @@
+from collections.abc import Iterator
 from dataclasses import asdict
 
 import click
 
-from counterfoil.app.logins import open_login
+from counterfoil.app.logins import log_out
 from counterfoil.cli.environment import setup
 from counterfoil.cli.options import place_options
 from counterfoil.cli.session import LEFT_FOR_A_PERSON, run
@@ -16,24 +17,21 @@ from counterfoil.registry.logins import LoggedOut
 def command(name: str) -> None:
     """Delete the tokens of an API or an upstream, and revoke them if its server can."""
     places = setup()
-
-    async def work() -> LoggedOut:
-        async with open_login(places, name) as entry:
-            return await entry.log_out()
-
-    outcome = run(work)
-    emit({"name": name, **asdict(outcome)}, [_sentence(name, outcome)])
+    outcome = run(lambda: log_out(places, name))
+    emit({"name": name, **asdict(outcome)}, list(_sentences(name, outcome)))
     if outcome.problem:
         raise SystemExit(LEFT_FOR_A_PERSON)
 
 
-def _sentence(name: str, outcome: LoggedOut) -> str:
-    if not outcome.was_logged_in:
-        return f"Nobody was logged in to '{name}'."
+def _sentences(name: str, outcome: LoggedOut) -> Iterator[str]:
     if outcome.revoked:
-        return f"Logged out of '{name}'. Its tokens are revoked and deleted."
-    why = outcome.problem or "No endpoint for that is known."
-    return (
-        f"Logged out of '{name}'. Its tokens are deleted, but not revoked. {why} "
-        "You can revoke them in the service's own settings."
-    )
+        yield f"Logged out of '{name}'. Its tokens are revoked and deleted."
+    elif outcome.was_logged_in:
+        why = outcome.problem or "No endpoint for that is known."
+        yield f"Logged out of '{name}'. Its tokens are deleted, but not revoked. {why}"
+    elif not outcome.leftovers:
+        yield f"Nobody was logged in to '{name}'."
+    if outcome.leftovers:
+        yield f"The tokens of an earlier entry called '{name}' are deleted, but not revoked."
+    if outcome.leftovers or (outcome.was_logged_in and not outcome.revoked):
+        yield "You can revoke them in the service's own settings."

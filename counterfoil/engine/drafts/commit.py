@@ -157,7 +157,7 @@ class _Commit:
             attempted = checked and any(step.effect for step in self._under_way)
             # If the service could not be reached, the draft keeps its approval.
             unreached = failure.code == "not_sent" and bool(self._draft.approvals)
-            if not begun and (unreached or not attempted):
+            if not begun and (unreached or not attempted or failure.code == "missing_secret"):
                 if failure.code == "stale" or self._draft.approvals:
                     note = partial(
                         draft_status.note_obstacle, identifier=identifier, failure=failure

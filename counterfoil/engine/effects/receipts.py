@@ -77,9 +77,10 @@ async def _write(
 
 
 def _or_postponed(move: ReceiptMove, outcome: Outcome) -> ReceiptMove:
-    """Put a scheduled effect back if a rate limit turned it away. No caller is there to retry."""
+    """Put a scheduled effect back if it was turned away for now. No caller is there to retry."""
     effect, event, receipt = move
-    turned_away = outcome.rate_limited and event in (Event.REJECTED, Event.NOT_SENT)
+    is_passing = outcome.rate_limited or outcome.needs_login
+    turned_away = is_passing and event in (Event.REJECTED, Event.NOT_SENT)
     return (effect, Event.POSTPONED, receipt) if turned_away and effect.intent.due_at else move
 
 

@@ -163,7 +163,7 @@ class Outcome:
     blobs: tuple[str, ...] = ()
     residue: tuple[str, ...] = ()
     rate_limited: bool = False
-    """The step was rejected only for coming too soon, so it is worth preparing again."""
+    """The step came too soon, or with a token that is now renewed. It is worth preparing again."""
     needs_login: bool = False
     """The step failed because a person has to log in. The evidence says how."""
 

@@ -34,7 +34,7 @@ async def log_in(login: Login, browser: Browser) -> Account:
     # With an `account` read, the account counts as unknown until that has answered too.
     account = Account(told.login) if login.settings.account else told
     async with login.file.locked():
-        login.file.save(Grant(account, login.settings.digest, tokens))
+        login.file.save(Grant(account, login.settings.digest, tokens, login.config))
     return told
 
 

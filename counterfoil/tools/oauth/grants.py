@@ -30,6 +30,8 @@ class Grant:
     """The `OAuth.digest` that it was made under."""
     tokens: JsonObject = field(repr=False)
     """The SDK's `Tokens` as JSON, with the endpoints that refresh and revoke them."""
+    config: str
+    """The configuration that it was made with, by which `logout` finds it if its entry is gone."""
     refused: bool = False
     """The last use failed. The tokens are kept and tried again, since the refusal may not last."""
 

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 import anyio
 
 from counterfoil.registry.errors import Conflict
+from counterfoil.registry.logins import token_file
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
-from counterfoil.support.values import fingerprint
 from counterfoil.tools.oauth.accounts import Account
 from counterfoil.tools.oauth.grants import LOCK_SECONDS, Grant, GrantFile
 from counterfoil.tools.oauth.settings import OAuth
@@ -63,8 +63,8 @@ class Login:
         """`on_grant` is shown each grant before any of its tokens is sent."""
         self.name = name
         self.settings = settings
-        # The address is part of the file's name, so that no other service is sent these tokens.
-        self.file = GrantFile(workspace.state / "logins" / f"{name}-{fingerprint(address)[:16]}")
+        self.file = GrantFile(token_file(workspace.state, name, address))
+        self.config = config
         self.latest: Account | None = None
         """The account of the grant that was last read."""
         self._address = address
@@ -73,7 +73,7 @@ class Login:
         self._unproven: str | None = None
         """A token that replaced a refused one, and that the service has not yet accepted."""
         self._pause: tuple[str, float] = ("", 0)
-        """An access token whose refresh was refused, and when to try that again."""
+        """An access token that could not be replaced, and when to try that again."""
 
     @cached_property
     def provider(self) -> "Provider":
@@ -113,10 +113,17 @@ class Login:
             raise self._needed(_ENDED)
         return grant
 
+    async def account_for_write(self) -> Account:
+        """Like `grant`, but a token that was just refused is not tried, as each try is recorded."""
+        if (grant := await self.grant()).refused:
+            self._refuse_if_paused(grant.access_token)
+        return grant.account
+
     async def renew(self, refused: Grant) -> Grant:
         """Replace an access token that the service refused. Raises `Failure` if that fails."""
         is_new = time.time() - refused.tokens["issued_at"] < _NEW_SECONDS
         if refused.access_token == self._unproven and is_new:
+            self._pause = (refused.access_token, time.monotonic() + _PAUSE_SECONDS)
             await self._mark(refused, refused=True)
             raise self._needed("It refuses even a new token")
         grant = await self._refresh(refused.access_token)
@@ -163,9 +170,7 @@ class Login:
         """Replace an access token, unless another task or process has done so first."""
         from counterfoil.tools.oauth.provider import Refused
 
-        # Work that waits for a login is tried often, and must not flood the authorization server.
-        if self._pause[0] == old_token and time.monotonic() < self._pause[1]:
-            raise self._needed(_ENDED)
+        self._refuse_if_paused(old_token)
         async with self.file.locked():
             # Read again under the lock. Using a refresh token twice can end the whole grant.
             if (grant := self._stored()).access_token != old_token:
@@ -180,6 +185,11 @@ class Login:
                 self.file.save(replace(grant, refused=True))
                 raise self._needed(_ENDED) from None
             return self._stored()
+
+    def _refuse_if_paused(self, token: str) -> None:
+        # Work that waits for a login is tried often, and must not flood the servers.
+        if self._pause[0] == token and time.monotonic() < self._pause[1]:
+            raise self._needed(_ENDED)
 
     async def _mark(self, grant: Grant, *, refused: bool) -> None:
         async with self.file.locked():

@@ -54,15 +54,6 @@ def test_a_draft_is_not_sent_to_another_account(rig, service, person):
 
 
 @only_api
-def test_a_commit_says_that_the_grant_was_revoked(rig, service, person, authority):
-    person.log_in()
-    draft = rig.stage({"tool": "notes_send", "arguments": {"text": "new"}})["draft"]
-    authority.revoke_everything()
-    assert "missing_secret" in rig.refused("commit_draft", draft=draft).text
-    assert service.refusals == 1
-
-
-@only_api
 def test_approved_work_waits_for_the_login(rig, service, person):
     rig.configure(service.configuration())
     person.log_in()
@@ -94,3 +85,22 @@ def test_another_account_does_not_settle_an_unknown_write(rig, service, person, 
     assert "another account" in rig.cli("reconcile", "last", exits=3).output
     person.log_in()
     assert "applied" in rig.cli("reconcile", "last").output
+
+
+@only_api
+@pytest.mark.parametrize("rules", ["", ALLOW], ids=["approved", "allowed"])
+def test_a_commit_that_meets_a_revoked_grant_goes_on_after_a_login(
+    rig, service, person, authority, rules
+):
+    rig.configure(service.configuration(service.account) + rules)
+    person.log_in()
+    draft = rig.stage({"tool": "notes_send", "arguments": {"text": "new"}})["draft"]
+    authority.revoke_everything()
+    if rules:
+        assert rig.refused("commit_draft", draft=draft).code == "missing_secret"
+    else:
+        rig.call("commit_draft", draft=draft)
+        assert "counterfoil login notes" in rig.approve(draft).output
+    person.log_in()
+    assert rig.call("commit_draft", draft=draft)["status"] == "committed"
+    assert (service.notes, service.writes) == ({"alice": "new"}, 1)

@@ -48,6 +48,23 @@ def test_logout_revokes_and_deletes_the_tokens(rig, service, person, authority):
 
 
 @only_api
+@pytest.mark.parametrize("change", ["removed", "moved", "no configuration"])
+def test_logout_deletes_the_tokens_that_an_entry_left_behind(rig, service, person, change):
+    moved = service.configuration().replace(service.url, f"{service.url}/v2")
+    (other := rig.folder / "other.toml").write_text(moved.replace("/v2", "/other"))
+    rig.cli("login", "notes", "--config", other)
+    others = grant_files(rig)
+    person.log_in()
+    rig.configure(moved if change == "moved" else "")
+    if change == "no configuration":
+        rig.config.unlink()
+        assert "deleted, but not revoked" in rig.cli("logout", "notes").output
+    else:
+        assert "deleted, but not revoked" in person.run("logout", "notes")
+    assert grant_files(rig) == others
+
+
+@only_api
 def test_a_proxy_is_not_asked_for_this_machine(rig, service, person, monkeypatch):
     with answering(lambda http: (502, {}, [])) as proxy:
         monkeypatch.setenv("http_proxy", proxy)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from counterfoil.engine.operations import scheduled_effects
 from tests.harness.outbox import eventually
 from tests.harness.processes import PATIENCE_SECONDS, Wire, serve_command
 from tests.tools.oauth.conftest import ALLOW, age_token, only_api
@@ -63,6 +64,32 @@ def test_a_revoked_grant_is_a_missing_secret(rig, service, person, authority):
     person.log_in()
     rig.cli("rollback", "last", "--yes")
     assert service.notes["alice"] == "old"
+
+
+@only_api
+@pytest.mark.parametrize("trouble", ["revoked", "no refresh token", "all refused", "expired early"])
+def test_a_scheduled_write_waits_for_a_token_that_works(rig, service, person, authority, trouble):
+    def send_due(times):
+        for _ in range(times):
+            rig.portal.call(scheduled_effects.send_due, rig.engine)
+            eventually(lambda: not rig.engine.working)
+
+    rig.configure(service.configuration() + ALLOW + 'delay = "2m"')
+    authority.gives_refresh_tokens = trouble != "no refresh token"
+    person.log_in()
+    effect = rig.call("notes_send", text="new")["effect"]
+    service.refuses_everything = trouble == "all refused"
+    authority.revoke_everything() if trouble == "revoked" else authority.expire_access_tokens()
+    rig.let_pass(121)
+    send_due(5)
+    assert 0 < service.refusals <= 2
+    if trouble != "expired early":
+        assert rig.state_of(effect) == "scheduled"
+        service.refuses_everything = False
+        person.log_in()
+        send_due(1)
+    assert rig.call("show", id=effect, wait_seconds=30)["state"] == "applied"
+    assert (service.notes, service.writes) == ({"alice": "new"}, 1)
 
 
 @only_api
@@ -166,3 +193,12 @@ def test_a_process_killed_while_it_refreshes(rig, service, person, authority, mo
         person.log_in()
     rig.cli("rollback", "last", "--yes")
     assert service.notes["alice"] == "old"
+
+
+@only_api
+def test_a_commit_repeats_a_write_whose_token_was_renewed(rig, service, person, authority):
+    person.log_in()
+    draft = rig.stage({"tool": "notes_send", "arguments": {"text": "new"}})["draft"]
+    authority.expire_access_tokens()
+    assert rig.call("commit_draft", draft=draft)["status"] == "committed"
+    assert (service.refusals, service.writes) == (1, 1)

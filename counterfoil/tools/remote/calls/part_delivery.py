@@ -110,7 +110,7 @@ class PartDelivery:
             return Outcome(
                 reply.verdict,
                 evidence,
-                rate_limited=reply.not_before is not None,
+                rate_limited=reply.not_before is not None or reply.renewed,
                 needs_login=reply.failure is not None and reply.failure.code == "missing_secret",
             )
 
