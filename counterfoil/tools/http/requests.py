@@ -54,7 +54,7 @@ def _path(path: str) -> str:
         raise ValueError("it has to start with /, and is added to base_url")
     if "?" in text or "#" in text:
         raise ValueError("it cannot hold ? or #; put parameters in `query`")
-    if {".", ".."} & set(text.split("/")):
+    if {".", ".."} & set(unquote(text).split("/")):
         raise ValueError("it cannot hold . or .. as a segment")
     if single_braces := re.search(r"(?<!\$)\{\w+\}", text):
         raise ValueError(f"write {single_braces[0]} as {{{{ args.{single_braces[0][1:-1]} }}}}")

@@ -43,6 +43,7 @@ from counterfoil.tools.remote.service.transport import Transport
 from counterfoil.tools.remote.state import new_ids
 from counterfoil.tools.remote.state.record import EffectRecord
 from counterfoil.tools.remote.undo.builder import UndoBuilder
+from counterfoil.tools.remote.undo.fields import fields_of
 from counterfoil.tools.remote.undo.guards import Restored
 from counterfoil.tools.remote.values import templates
 
@@ -182,6 +183,12 @@ class RemoteBackend:
     async def record_drill(self, tool: str, *, proved: bool) -> None:
         await self.proofs.record(self.manifest(), tool.removeprefix(f"{self.name}_"), proved=proved)
 
+    def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:
+        if effect.undo is None:
+            return ()
+        view = preparation.ServiceView(self.name, self.transport, blobs)
+        return list(fields_of(view, EffectRecord.of(effect, blobs)).values())
+
     def may_resend(self, intent: Recorded, blobs: Blobs) -> bool:
         return Delivery.of(self.transport, intent, blobs).may_resend()
 
@@ -234,7 +241,7 @@ class _RemoteUnit:
             # write that it allows.
             not_before = await self._transport.pace.wait(writes=True, takes_turn=False)
             login = self._transport.login
-            with acting_as((await login.grant()).account if login else None):
+            with acting_as(await login.account_for_write() if login else None):
                 change = await self._change(step)
             if not_before and not change.changes_nothing:
                 return RateLimited(notice(not_before))

@@ -158,6 +158,7 @@ def test_a_tools_table_adjusts_what_a_resource_expands_to(rig, declare):
         ('unique = "email"', "cannot be optional"),
         ('create_only = ["nmae"]', "'nmae' is not in `fields`"),
         ('children = ["deals"]', "children[1]: it has to look like"),
+        ('collection = "/%2e%2e/admin"', "cannot hold . or .."),
         ('collection = "/teams/{team}/contacts"', "`args` has no 'team'"),
         ('recreate = true\noperations = ["get", "delete"]', "`recreate` needs both"),
     ],
@@ -218,3 +219,137 @@ def test_set_never_aims_a_drill_at_a_real_record(rig, provider, declare):
     declare(DRAFTED + "recreate = true")
     assert "1 proved" in drill(rig, "crm_delete_contact", "--set", "id=1")
     assert not provider.count(".*/contacts/1")
+
+
+def contact(provider, *names):
+    return [provider.get("/contacts/1").get(name) for name in names or ANA]
+
+
+@pytest.mark.parametrize("method", ["PATCH", "PUT"])
+def test_a_conflict_costs_only_its_own_field(rig, provider, declare, method):
+    declare(f'update = "{method}"')
+    run = rig.begin()
+    rig.call("crm_update_contact", id="1", email="a@example.com", phone="2")
+    rig.call("crm_update_contact", id="1", name="Anna", email="b@example.com", phone="3")
+    edit(provider, "/contacts/1", email="hers@example.com")
+    assert "crm/contacts/1/email" in rig.cli("rollback", run, "--yes", exits=3).output
+    assert contact(provider) == ["Anna", "hers@example.com", "3"]
+    assert rig.cli_json("rollback", run, "--yes", "--partial", exits=3)["status"] == (
+        "partly_recovered"
+    )
+    assert contact(provider) == ["Ana", "hers@example.com", "1"]
+    # A field that is undone already is someone else's from then on.
+    edit(provider, "/contacts/1", name="Anna")
+    rig.cli("rollback", run, "--yes", "--force", "crm/contacts/1")
+    assert contact(provider) == ["Anna", ANA["email"], "1"]
+
+
+def test_one_field_is_kept_forced_and_redone(rig, provider, declare):
+    run = rig.begin()
+    rig.call("crm_update_contact", id="1", name="Anna", email="b@example.com", phone="2")
+    edit(provider, "/contacts/1", name="Hers", email="hers@example.com")
+    choices = ("--keep", "crm/contacts/1/phone", "--force", "crm/contacts/1/name")
+    rig.cli("rollback", run, "--yes", *choices, exits=3)
+    assert contact(provider) == ["Hers", "hers@example.com", "2"]
+    rig.cli("rollback", run, "--yes", "--partial", *choices, exits=3)
+    assert contact(provider) == ["Ana", "hers@example.com", "2"]
+    rig.cli("redo", "--yes", "--all-projects")
+    assert contact(provider) == ["Hers", "hers@example.com", "2"]
+    rig.cli("rollback", run, "--yes", "--only", "crm/contacts/1/phone")
+    assert contact(provider) == ["Hers", "hers@example.com", "1"]
+
+
+@pytest.mark.parametrize("named", ["crm/contacts/1/email", "crm/contacts/1", None])
+def test_a_conflict_of_an_earlier_update_shows_in_the_plan(rig, provider, declare, named):
+    effect = rig.call("crm_update_contact", id="1", email="b@example.com")["effect"]
+    rig.call("crm_update_contact", id="1", name="Anna")
+    edit(provider, "/contacts/1", email="hers@example.com")
+    assert "crm/contacts/1/email has been changed" in roll_back(rig, exits=3)
+    assert contact(provider, "name") == ["Anna"]
+    roll_back(rig, "--force", named or effect)
+    assert contact(provider) == list(ANA.values())
+
+
+def test_an_edit_of_what_every_undo_sends_is_a_conflict_of_the_whole(rig, provider, declare):
+    restored = 'id = "{{ args.id }}", name = "{{ before.body.name }}"'
+    restored += ', phone = "{{ has(args.phone) ? before.body.phone : omit }}"'
+    undo = f'undo = {{ tool = "update_contact", arguments = {{ {restored} }} }}'
+    declare(f"[apis.crm.tools.update_contact]\n{undo}")
+    rig.call("crm_update_contact", id="1", name="Anna", phone="2")
+    edit(provider, "/contacts/1", name="Hers")
+    roll_back(rig, "--partial", exits=3)
+    assert contact(provider, "name", "phone") == ["Hers", "2"]
+
+
+def test_a_record_with_a_field_that_stays_is_not_deleted(rig, provider, declare):
+    made = rig.call("crm_create_contact", name="Bo")["result"]["id"]
+    rig.call("crm_update_contact", id=made, name="Bob", phone="2")
+    edit(provider, f"/contacts/{made}", phone="Hers")
+    roll_back(rig, "--partial", exits=3)
+    assert provider.get(f"/contacts/{made}") == {"id": made, "name": "Bo", "phone": "Hers"}
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+@pytest.mark.parametrize(
+    ("field", "old", "agents", "hers"),
+    [
+        ("revision", "A", "B", "C"),
+        ("version", 1, 2, 3),
+        ("steps", ["a"], ["a", "b", "c"], ["c", "b", "a"]),
+        ("steps", ["a"], ["a", "b", "c"], ["a", "b"]),
+        ("address", {"city": "A"}, {"city": "B"}, {"city": "B", "zip": "1"}),
+        ("address", {"city": "A"}, {"city": "B", "zip": "1"}, {"city": "B", "zip": "2"}),
+        ("note", None, "B", "Ana"),
+        ("count", 0, 1, None),
+    ],
+)
+def test_no_edit_of_a_field_is_overlooked(
+    rig, provider, proxy, declare, field, old, agents, hers, is_lost
+):
+    declare('update = "PUT"', old="phone =", new=f"{field} = {{ optional = true }}, phone =")
+    edit(provider, "/contacts/1", **{field: old})
+    if is_lost:
+        proxy.drop_reply(b"PUT")
+    effect = rig.call("crm_update_contact", id="1", **{field: agents})["effect"]
+    edit(provider, "/contacts/1", **{field: hers})
+    roll_back(rig, exits=3)
+    assert contact(provider, field) == [hers]
+    roll_back(rig, "--force", effect)
+    assert contact(provider, field) == [old]
+
+
+def test_a_value_that_the_service_respells_is_no_conflict(rig, provider, declare):
+    def trimming(request):
+        edit(provider, request.path, **{k: v.strip() for k, v in request.body.items()})
+        return Answer(204, "")
+
+    provider.on("PATCH .*", trimming)
+    rig.call("crm_update_contact", id="1", name=" Anna\n")
+    roll_back(rig)
+    assert contact(provider, "name") == ["Ana"]
+
+
+def test_an_inner_key_that_the_service_keeps_is_not_called_undone(rig, provider, declare):
+    def merging(request):
+        (old,) = contact(provider, "address")
+        edit(provider, request.path, address={**old, **request.body["address"]})
+        return Answer(204, "")
+
+    declare(old="phone =", new='address = "object?", phone =')
+    edit(provider, "/contacts/1", address={"city": "A"})
+    provider.on("PATCH .*", merging)
+    rig.call("crm_update_contact", id="1", address={"zip": "1"})
+    assert "address.zip" in roll_back(rig, exits=3)
+
+
+def test_set_never_aims_a_drill_at_a_record_that_is_addressed_by_name(rig, provider, declare):
+    declare(DRAFTED.replace('name = "B"', 'phone = "2"') + 'id = "name"\nrecreate = true')
+    provider.on("POST /contacts", lambda request: created_by_name(provider, request.body))
+    assert "3 proved" in drill(rig, "--set", "id=1")
+    assert not provider.count(".*/contacts/1")
+    assert "3 proved" in drill(rig, "--set", "name=Scratch")
+
+
+def created_by_name(provider, record):
+    provider.put(f"/contacts/{record['name']}", record)
+    return Answer(201, record)

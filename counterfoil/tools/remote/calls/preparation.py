@@ -45,6 +45,8 @@ class ServiceView:
         self.altered = Footprint()
         self.foreseen: dict[str, Snapshot] = {}
         """Maps a subject to the state that an earlier undo will restore, where that is known."""
+        self.restoring: dict[str, set[str]] = {}
+        """Maps a subject to the fields that earlier undos will set, if nothing else alters it."""
         self.recreating: set[str] = set()
         """The ids of deleted objects that earlier undos will recreate, perhaps under new ids."""
         self._no_reply: retries.NoReply | None = None
@@ -94,9 +96,9 @@ class ServiceView:
         """Note that a prepared step will write these resources."""
         self.altered.add(resources)
         touched = Footprint(resources)
-        outdated = [path for path in self.foreseen if touched.overlaps([self.resource(path)])]
-        for subject in outdated:
-            del self.foreseen[subject]
+        for known in (self.foreseen, self.restoring):
+            for subject in [path for path in known if touched.overlaps([self.resource(path)])]:
+                del known[subject]
 
     def is_altered(self, subject: str) -> bool:
         """Whether an earlier step of this unit will write in or around `subject`."""

@@ -225,14 +225,20 @@ class _Expansion:
         if creates:
             made = {"id": "made", "tool": f"create_{self._name}", "arguments": values.create}
             path = ".".join(filter(None, ("made", resource.reply_in, resource.id_field)))
-            address[self._own[0]] = (values.create or {}).get(resource.id_field, {"$from": path})
+            # `--set` goes by an argument's name, and must not aim this at another record.
+            (own_id,) = self._own
+            given = (values.create or {}).get(own_id) if own_id == resource.id_field else None
+            address[own_id] = {"$from": path} if given is None else given
             example = {"makes": "made"} if operation == "create" else {"given": [made]}
             example |= {"remakes": "made"} if operation == "delete" else {}
         own = {"create": values.create, "update": {**address, **(values.update or {})}}
         compared = [n for n in self._shown if operation != "delete" or n in resource.creatable]
         example["arguments"] = own.get(operation, address)
         example["read"] = {"tool": f"get_{self._name}", "arguments": address}
-        example["compare"] = f"picked({self._record_in('result')}, {literal(compared)})"
+        # An undo empties a field that was absent, and a read may then show it as null.
+        seen = self._record_in("result")
+        filled = f"{literal(compared)}.filter(k, k in {seen} && {seen}[k] != null)"
+        example["compare"] = f"picked({seen}, {filled})"
         return {"example": example}
 
 

@@ -9,6 +9,7 @@ from counterfoil.registry.example import Example
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.settings import Seconds, Settings
 from counterfoil.support.values import Json, JsonObject
+from counterfoil.tools.remote.declarations import inputs
 from counterfoil.tools.remote.values import templates
 
 T = TypeVar("T")
@@ -128,6 +129,15 @@ class DeclaredTool(Settings):
         conditions = (templates.free_names(call.when) for call in self.undo if call.when)
         arguments = (templates.names_used(call.arguments) for call in self.undo)
         return any("before" in names for names in (*conditions, *arguments))
+
+    def fields_undone_by(self, own_name: str) -> list[str]:
+        """Name the arguments that the undo sets back, if it can be made with any few of them."""
+        if not self.by_field or self.guard or [call.tool for call in self.undo] != [own_name]:
+            return []
+        required = inputs.schema_of(self.input).get("required", ())
+        uses = {name: templates.names_used(each) for name, each in self.undo[0].arguments.items()}
+        fields = [name for name in uses if "before" in uses[name]]
+        return fields if all("args" in uses[n] and n not in required for n in fields) else []
 
     def undo_calls(self, values: JsonObject) -> list[UndoCall]:
         """Return the undo's calls whose `when` holds. Raises `Unevaluable`."""

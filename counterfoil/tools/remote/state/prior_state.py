@@ -6,9 +6,11 @@ arguments from each, which leaves out everything that the undo does not touch.
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
+from functools import cached_property
 
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.expressions import Unevaluable
+from counterfoil.support.record_functions import alike
 from counterfoil.support.values import Json, JsonObject, canonical, clip
 from counterfoil.tools.remote.declarations.model import Before
 from counterfoil.tools.remote.service.paging import PagedRead
@@ -48,6 +50,7 @@ class PriorState:
         self._part = part
         self._tool = record.manifest[part.tool]
         self._values = record.values(part)
+        self._fields = self._tool.fields_undone_by(part.tool)
         self._is_exact = self._tool.effect_class is EffectClass.REVERSIBLE
         found = part.before if isinstance(part.before, list) else [part.before]
         self.found: list[Json] = found if part.before else []
@@ -96,10 +99,33 @@ class PriorState:
         return arguments
 
     def _edits(self, old: list[Json], new: list[Json]) -> list[Difference]:
-        return comparison.edits(self._arguments(old), self._arguments(new))
+        old_values, new_values = self._arguments(old), self._arguments(new)
+        if not self._fields:
+            return comparison.edits(old_values, new_values)
+        # What the call itself set is no bookkeeping, whatever its name, and a list's order counts.
+        return [
+            change
+            for change in comparison.differences(old_values, new_values)
+            if _in_order(change.old) != _in_order(change.new)
+            and (change.place in self._sent or not comparison.is_kept_by_service(change))
+        ]
+
+    @cached_property
+    def _sent(self) -> dict[comparison.KeyPath, Json]:
+        """Every value in the call's arguments, by its place."""
+        return dict(comparison.walk(self._part.args))
+
+    def differing(self, now: list[Json]) -> set[str | int]:
+        """Name the undo's arguments whose values are no longer as the call found them."""
+        return {change.place[0] for change in self._edits(self.found, now)}
 
     def _is_explained_by_call(self, change: Difference) -> bool:
         """Whether the call itself explains a change."""
+        if self._fields:
+            echoes = (
+                value for at, value in comparison.walk(self._part.result) if _ends(at, change)
+            )
+            return alike(change.new, self._sent.get(change.place)) or change.new in echoes
         known = FieldIndex(self._part.args, self._part.request.payload, self._part.result)
         cleared = comparison.is_empty(change.new) and not known.has_name(change.field)
         return cleared or known.has_field(change.field, change.new) or self._sent_value(change)
@@ -140,24 +166,30 @@ class PriorState:
         return any(change in present for change in self._edits(self.found, left))
 
     def later_work(self, now: list[Json]) -> str | None:
-        """Describe the later edits that the undo would overwrite, or return None.
-
-        A value counts as edited if it is neither as the call found it nor as the call left it.
-        """
+        """Describe the later edits that the undo would overwrite, or return None."""
         left = self._part.after
         if self.is_gone(now):
             removed = self._part.removes if left is None else self.is_gone(left)
             return None if removed else "It has been deleted since."
-        changes = self._edits(self.found, now)
-        if left is None:
-            changes = [change for change in changes if not self._is_explained_by_call(change)]
-        elif not self.is_gone(left):
-            since = {change.place for change in self._edits(left, now)}
-            changes = [change for change in changes if change.place in since]
-        if not changes:
+        if not (changes := self.later_edits(now)):
             return None
-        has = "has" if left is not None else "was not read back, and may have"
-        return f"What its undo would set {has} been changed since: {comparison.listed(changes)}."
+        return f"What its undo would set {self.has_changed} since: {comparison.listed(changes)}."
+
+    @property
+    def has_changed(self) -> str:
+        """The words for a later edit, which say how sure it is."""
+        has = "has" if self._part.after is not None else "was not read back, and may have"
+        return f"{has} been changed"
+
+    def later_edits(self, now: list[Json]) -> list[Difference]:
+        """Return the values that are neither as the call found them nor as it left them."""
+        left, changes = self._part.after, self._edits(self.found, now)
+        if left is None:
+            return [change for change in changes if not self._is_explained_by_call(change)]
+        if self.is_gone(left):
+            return changes
+        since = {change.place for change in self._edits(left, now)}
+        return [change for change in changes if change.place in since]
 
     def not_restored(self, now: list[Json], *, late: bool, verified: bool) -> str | None:
         """Say how the state after an undo differs from what the call found, or return None.
@@ -212,6 +244,15 @@ class PriorState:
             return must_return
         is_chosen = len(change.place) == 1 or (named and comparison.is_empty(old))
         return is_chosen and (not late or sent.has_value(new))
+
+
+def _in_order(value: Json) -> list[str]:
+    return list(map(comparison_key, value if isinstance(value, list) else [value]))
+
+
+def _ends(place: comparison.KeyPath, change: Difference) -> bool:
+    """Whether a place in a reply, which may have an envelope, is that of a change."""
+    return place[-len(change.place) :] == change.place
 
 
 def _item_key(value: Json) -> str:

@@ -19,6 +19,7 @@ from counterfoil.tools.remote.declarations.manifest import Manifest
 from counterfoil.tools.remote.service import replies, retries
 from counterfoil.tools.remote.state import new_ids
 from counterfoil.tools.remote.state.record import EffectRecord, Part
+from counterfoil.tools.remote.undo.fields import FieldUndo
 from counterfoil.tools.remote.undo.guards import REDECLARE_HINT, Restored, UndoGuards
 from counterfoil.tools.remote.values import templates
 from counterfoil.tools.remote.values.comparison import ids_in
@@ -47,6 +48,7 @@ class UndoBuilder:
                 self._past.tools = today.closure(part.tool)
         self._record = view.record(self._past.tools)
         self._guards = UndoGuards(view, undo, self._past, restored)
+        self._fields = FieldUndo(view, undo, self._past, self._guards)
 
     async def change(self) -> Change:
         """Return the undo's change. Raises `Conflict` or `Stays` if the effect cannot be undone."""
@@ -71,6 +73,7 @@ class UndoBuilder:
         sends = bool(record.parts) or guards.unchecked
         if sends:
             view.alter([*touched, *(view.touched_by(record, part) for part in record.parts)])
+            self._fields.foresee()
         for part in record.parts:
             if part.restores and part.request.sets and not guards.unchecked:
                 view.foreseen[part.request.subject] = part.restores
@@ -87,9 +90,10 @@ class UndoBuilder:
             undo,
             blobs,
             residue=tuple(residue),
-            basis=guards.basis,
+            basis=self._fields.basis or guards.basis,
             already_done=AlreadyDone.of(wholly=not sends),
-            supersedes=None if self._undo.force or record.may_remove else blobs,
+            supersedes=None if self._fields.is_forced or record.may_remove else blobs,
+            left=self._fields.left,
             relations=Relations(
                 reads=tuple(map(view.resource, guards.seen)), unchecked=guards.unchecked
             ),
@@ -158,6 +162,10 @@ class UndoBuilder:
         newest = max((attempt.sent_at for attempt in attempts), default=0)
         guarded = not finished or self._undo.of.now - newest > _SAME_TRY_SECONDS
         try:
+            self._record.undone = chosen = await self._fields.narrowed(done)
+            if chosen is None:
+                return []
+            done, values = chosen, self._past.values(chosen)
             if guarded and await guards.is_undone(done, half_done=bool(finished)):
                 return residue
         except (Failure, Unevaluable):
@@ -171,7 +179,7 @@ class UndoBuilder:
             )
         calls = self._record.parts
         if guarded:
-            guards.refuse_if_changed(done, calls)
+            guards.refuse_if_changed(done, calls, force=self._fields.is_forced)
         reads = (guards.seen.get(part.request.subject) or part.found for part in calls)
         is_visible = any(state and not replies.shows_nothing(state) for state in reads)
         self._record.may_not_see = guards.credentials_changed and not is_visible

@@ -46,6 +46,7 @@ class UndoGuards:
         """Some of the call's own change is still in place, despite the later work."""
         self._later_work: list[tuple[str, Json]] = []
         """Each objection from a default check, with the state that it is based on."""
+        self._state: list[Json] | None = None
         self.notes: list[str] = []
         """Remarks for the undo's summary."""
         self.unchecked = False
@@ -101,6 +102,12 @@ class UndoGuards:
         self.seen[read.request.subject] = replies.snapshot(reply)
         return reply
 
+    async def state_now(self, prior: PriorState) -> list[Json]:
+        """Repeat the call's `before` reads, only once, so that every check judges one state."""
+        if self._state is None:
+            self._state = await prior.now(self._read)
+        return self._state
+
     async def _by_guards(self, done: Part, *, half_done: bool) -> bool:
         """Run the declared guards. Returns whether an `undone_when` holds."""
         tool, values = self._past.manifest[done.tool], self._past.values(done)
@@ -152,7 +159,7 @@ class UndoGuards:
             self.defer(None)
             return False
         try:
-            now = await prior.now(self._read)
+            now = await self.state_now(prior)
         except retries.ReadRefused as refusal:
             # A service may answer with any error for an object that has been deleted.
             if not done.removes:
@@ -234,7 +241,7 @@ class UndoGuards:
         left, meant = self._restored.get(done.request.subject, (now, now))
         return now.same_as(state, fields) or (now.same_as(left) and meant.same_as(state, fields))
 
-    def refuse_if_changed(self, done: Part, calls: list[Part]) -> None:
+    def refuse_if_changed(self, done: Part, calls: list[Part], *, force: bool) -> None:
         """Raise `Conflict` if the undo would overwrite later work.
 
         If forced, add a note instead.
@@ -252,7 +259,7 @@ class UndoGuards:
                 self._remains |= _keeps_calls_change(done, self.seen[subject])
         if not self._later_work:
             return None
-        if not self._undo.force:
+        if not force:
             message = " ".join(why for why, _ in self._later_work)
             raise Conflict(message, resources, remains=self._remains)
         self.basis = fingerprint([state for _, state in self._later_work])

@@ -113,12 +113,16 @@ def differences(old: Json, new: Json, place: KeyPath = ()) -> Iterator[Differenc
         yield Difference(place, old, new)
 
 
+def is_kept_by_service(change: Difference) -> bool:
+    return is_bookkeeping(change.field, change.old if change.new is None else change.new)
+
+
 def edits(old: Json, new: Json) -> list[Difference]:
     """Return the differences that could be somebody's edit, as opposed to bookkeeping."""
     return [
         change
         for change in differences(old, new)
-        if not is_bookkeeping(change.field, change.old if change.new is None else change.new)
+        if not is_kept_by_service(change)
         and comparison_key(change.old) != comparison_key(change.new)
     ]
 
