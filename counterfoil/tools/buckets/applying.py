@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from threading import Event
 from typing import NamedTuple
 
@@ -37,10 +38,8 @@ class Applying:
         edits, writer = record.edits, self._writer
         if not edits:
             return Outcome(Verdict.APPLIED, "There was nothing to change.")
-        # A store that may ignore a condition can still show afterwards what it let through.
-        watched = [edit.key for edit in edits if record.versioned and not writer.is_guarded(edit)]
         try:
-            known = self._store.versions(watched) if watched else {}
+            known = self._unguarded_versions(record)
         except Failure as failure:
             return Outcome(Verdict.NOT_SENT, failure.message)
         # A folder is made before what is in it, and removed afterwards.
@@ -48,14 +47,19 @@ class Applying:
         results = [self._make(edit) for edit in markers if edit.after]
         results += in_parallel(self._make, [edit for edit in edits if not edit.is_marker])
         results += [self._make(edit) for edit in reversed(markers) if not edit.after]
-        if known and any(each.verdict in _HAPPENED for each in results):
+        if any(each.verdict in _HAPPENED for each in results):
             try:
-                versions = self._store.versions(watched)
+                versions = self._unguarded_versions(record)
                 results = [self._noting_hidden_work(each, known, versions) for each in results]
             except Failure as failure:
                 return Outcome(Verdict.UNKNOWN, failure.message)
         is_unguarded = any(writer.is_guarded(edit) is False for edit in edits)
         return outcome_of(results, record, "Read back." + _UNGUARDED * is_unguarded)
+
+    def _unguarded_versions(self, record: Record) -> dict[str, list[str]]:
+        """A store that may ignore a condition can still show afterwards what it let through."""
+        keys = [edit.key for edit in record.edits if not self._writer.is_guarded(edit)]
+        return self._store.versions(keys) if keys and record.versioned else {}
 
     def _make(self, edit: Edit) -> Result:
         if self._stopped.is_set():
@@ -68,7 +72,9 @@ class Applying:
     def _attempt(self, edit: Edit) -> Result:
         store, verdict_of_failure = self._store, Verdict.NOT_SENT
         try:
-            if not _is_unchanged(store.look(edit.key, with_tags=False), edit):
+            # An ETag says nothing of metadata, so only "the key is free" can replace this look.
+            must_look = edit.before or not self._writer.is_guarded(edit)
+            if must_look and not _is_unchanged(store.look(edit.key, with_tags=False), edit):
                 return Result(Verdict.REJECTED, edit, "someone else changed it meanwhile")
             verdict_of_failure = Verdict.UNKNOWN
             return self._read_back(edit, self._writer.send(edit, self._effect, self._view.open))
@@ -97,16 +103,18 @@ class Applying:
     ) -> Result:
         """If someone's version slipped in just under ours, have an undo put that one back."""
         key, _, after = result.edit
-        if result.verdict not in _HAPPENED or key not in known:
+        if result.verdict not in _HAPPENED or key not in versions:
             return result
         older = versions[key]
         if after is not None:
             older = older[older.index(after.version) + 1 :] if after.version in older else []
-        if not older or older[0] in known[key]:
-            return result
-        if after is None and self._store.look(key, with_tags=False):
-            return result
-        if (theirs := self._store.look(key, older[0])) is None:
+        elif older[:1] != known[key][:1] and self._store.look(key, with_tags=False):
+            return result  # It was written after our deletion, and is not hidden.
+        # A probe that was not refused has left a version of our own there.
+        unknown = takewhile(lambda version: version not in known[key], older)
+        hidden = (self._store.look(key, version) for version in unknown)
+        theirs = next((each for each in hidden if each and each.stamp != self._effect), None)
+        if theirs is None:
             return result
         before = replace(self._store.with_grants(theirs), in_store=True)
         why = "it hides a version that someone else wrote at the same moment; an undo restores that"

@@ -2,8 +2,10 @@
 
 import base64
 import hashlib
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from threading import Lock
 from typing import BinaryIO
 from urllib.parse import quote, urlencode
@@ -29,6 +31,7 @@ _FALSE_ETAG = f'"{"0" * 32}"'
 _CONDITION_FAILED = 412
 _NOT_IMPLEMENTED = 501
 _COMPLETE = "complete_multipart_upload"
+_Send = Callable[..., Json]
 
 
 class WriteFailed(Exception):
@@ -45,13 +48,13 @@ class Writer:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._heeds: dict[str, bool] = {}
-        """By operation, whether the store refuses it when its `If-Match` is false."""
+        self._heeds: dict[tuple[str, bool], bool] = {}
+        """By kind of edit, whether the store refuses it when its condition is false."""
         self._probing = Lock()
 
     def is_guarded(self, edit: Edit) -> bool | None:
         """Whether the store heeds the condition of such an edit. None if that is not known."""
-        return self._heeds.get(_operation(edit)) if edit.before else None
+        return None if edit.is_marker else self._heeds.get(_kind(edit))
 
     def send(self, edit: Edit, effect: str, open_blob: Callable[[str], BinaryIO]) -> Json:
         """Make one edit and return the store's reply. Raises `WriteFailed`."""
@@ -73,8 +76,8 @@ class Writer:
                 described_as["TaggingDirective"] = "REPLACE"
             source_of = {"MetadataDirective": "REPLACE", **self._copy_source(wanted)}
             return self._conditionally(edit, **described_as, **source_of)
-        with open_blob(wanted.blob) as source:
-            return self._conditionally(edit, **described_as, **_body(source.read()))
+        with open_blob(wanted.blob) as source, io.BytesIO(source.read()) as data:
+            return self._conditionally(edit, **described_as, **_body(data))
 
     def _copy_source(self, item: Object) -> Json:
         source = {"Bucket": self._store.settings.bucket, **place_of(item.key, item.version)}
@@ -88,41 +91,40 @@ class Writer:
 
     def _request(self, operation: str, key: str, **parameters: Json) -> Json:
         send = getattr(self._store.client_for_writes, operation)
+        if "Body" in parameters:
+            parameters["Body"].seek(0)
         return send(Bucket=self._store.settings.bucket, Key=key, **parameters)
 
     def _conditionally(self, edit: Edit, **parameters: Json) -> Json:
-        operation = _operation(edit)
-        condition = {"IfMatch": f'"{edit.before.etag}"'} if edit.before else {"IfNoneMatch": "*"}
+        send = partial(self._request, _operation(edit), edit.key, **parameters)
         with _judging(is_final=True):
             if edit.is_marker:
-                return self._request(operation, edit.key, **parameters)
+                return send()
             # A refused completion may spoil an upload, so that one is never probed.
-            if edit.before and operation != _COMPLETE:
+            if self.is_guarded(edit) is None and _operation(edit) != _COMPLETE:
                 with self._probing:
-                    if operation not in self._heeds and (reply := self._probe(edit, parameters)):
+                    if self.is_guarded(edit) is None and (reply := self._probe(edit, send)):
                         return reply
-            try:
-                return self._request(operation, edit.key, **parameters, **condition)
-            except ClientError as error:
-                if status_of(error) != _NOT_IMPLEMENTED:
-                    raise
-            return self._request(operation, edit.key, **parameters)
+            return _on_its_condition(edit, send)
 
-    def _probe(self, edit: Edit, parameters: Json) -> Json:
-        """Send a write with a false condition, and return the reply if it was made all the same.
+    def _probe(self, edit: Edit, send: _Send) -> Json:
+        """Send an edit with a false condition. Returns the reply if the edit has been made.
 
         A store that heeds conditions changes nothing, and one that ignores them makes the write
-        that was wanted anyway. So the probe needs no scratch object.
+        that was wanted anyway. So the probe needs no scratch object. The condition that a key is
+        free can be false only once the edit has been made.
         """
-        operation = _operation(edit)
+        reply = None if edit.before else _on_its_condition(edit, send)
         try:
-            reply = self._request(operation, edit.key, **parameters, IfMatch=_FALSE_ETAG)
+            reply = send(IfMatch=_FALSE_ETAG) if edit.before else send(IfNoneMatch="*")
+            self._heeds[_kind(edit)] = False
         except ClientError as error:
-            if status_of(error) not in (_CONDITION_FAILED, _NOT_IMPLEMENTED):
-                raise
-            self._heeds[operation] = status_of(error) == _CONDITION_FAILED
-            return None
-        self._heeds[operation] = False
+            if status_of(error) in (_CONDITION_FAILED, _NOT_IMPLEMENTED):
+                self._heeds[_kind(edit)] = status_of(error) == _CONDITION_FAILED
+            else:
+                raise _after(reply, error) from None
+        except BotoCoreError as error:
+            raise _after(reply, error) from None
         return reply
 
     def _in_parts(
@@ -144,6 +146,24 @@ class Writer:
                 with suppress(BotoCoreError, ClientError):
                     self._request("abort_multipart_upload", edit.key, UploadId=upload)
             raise
+
+
+def _on_its_condition(edit: Edit, send: _Send) -> Json:
+    try:
+        return send(IfMatch=f'"{edit.before.etag}"') if edit.before else send(IfNoneMatch="*")
+    except ClientError as error:
+        if status_of(error) != _NOT_IMPLEMENTED:
+            raise
+    return send()
+
+
+def _after(reply: Json, error: BotoCoreError | ClientError) -> Exception:
+    """Choose what a failed probe raises. If the edit was made first, it is no longer unsent."""
+    return WriteFailed(Verdict.UNKNOWN, described(error)) if reply else error
+
+
+def _kind(edit: Edit) -> tuple[str, bool]:
+    return _operation(edit), edit.before is None
 
 
 def _operation(edit: Edit) -> str:
@@ -177,11 +197,14 @@ def _judging(*, is_final: bool) -> Iterator[None]:
         raise WriteFailed(verdict, described(error), rate_limited=too_soon) from None
 
 
-def _body(data: bytes) -> Json:
-    checksum = hashlib.md5(data, usedforsecurity=False).digest()
+def _body(data: io.BytesIO) -> Json:
+    """The caller closes `data`: botocore's requests linger until the next garbage collection."""
+    checksum = hashlib.md5(data.getvalue(), usedforsecurity=False).digest()
     return {"Body": data, "ContentMD5": base64.b64encode(checksum).decode()}
 
 
 def _parts(source: BinaryIO, item: Object) -> Iterator[Json]:
-    while data := source.read(max(PART_BYTES, item.size // _MAX_PARTS + 1)):
-        yield _body(data)
+    step = max(PART_BYTES, item.size // _MAX_PARTS + 1)
+    for _ in range(0, item.size, step):
+        with io.BytesIO(source.read(step)) as data:
+            yield _body(data)

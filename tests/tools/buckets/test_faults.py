@@ -174,6 +174,23 @@ def test_where_conditions_are_ignored_an_undo_restores_what_slipped_in(
     assert bucket.texts() == {**BEFORE, "a": "mine"}
 
 
+@pytest.mark.parametrize("ignores", [True, False])
+def test_a_key_that_is_taken_during_an_undo_is_not_overwritten(
+    rig, bucket, hooks, monkeypatch, ignores
+):
+    def take_the_last_key(**_):
+        if bucket.keys() == ["in/a"]:
+            bucket.put("in/b", "mine")
+
+    monkeypatch.setattr(store, "CONNECTIONS", 1)
+    hooks.update({"before-sign.s3": ignoring_conditions} if ignores else {})
+    hooks["after-call.s3.CopyObject"] = hooks["after-call.s3.PutObject"] = take_the_last_key
+    bucket.put("in/a", "old")
+    bucket.put("in/b", "old")
+    assert rig.roll_back(rig.call("s3_delete", prefix="in/")["run"])["status"] != "recovered"
+    assert bucket.texts() == {"in/a": "old", "in/b": "mine"}
+
+
 @pytest.mark.parametrize("way", ["heeds", "ignores", "refuses"])
 @versioned
 def test_the_receipt_says_if_the_store_has_no_conditions(rig, bucket, filled, hooks, way):
@@ -215,4 +232,4 @@ def test_an_access_list_is_sent_with_the_restored_object(rig, bucket, filled, ho
     hooks["before-call.s3.GetObjectAcl"] = lambda **_: answer(200, {"Grants": grants})
     hooks["before-call.s3.PutObject"] = lambda params, **_: sent.append(params["headers"])
     assert rig.roll_back(rig.call("s3_delete", key="a")["run"])["status"] == "recovered"
-    assert [headers["x-amz-grant-read"] for headers in sent] == [f'uri="{everyone}"']
+    assert {headers["x-amz-grant-read"] for headers in sent} == {f'uri="{everyone}"'}
