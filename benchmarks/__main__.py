@@ -56,7 +56,7 @@ GROUPS = {
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"Of: {', '.join(GROUPS)}.")
-    parser.add_argument("--folder", help="Work on this folder's volume. Needs 3 GiB free.")
+    parser.add_argument("--folder", help="Work on this folder's volume. Needs 6 GiB free.")
     given = parser.parse_args()
     if unknown := set(given.groups) - GROUPS.keys():
         parser.error(f"there is no group named '{min(unknown)}'")
