@@ -177,7 +177,8 @@ class Transaction:
     ) -> list[Prepared | Failure]:
         """Release every lock, and describe the remaining steps without running them."""
         self._db.release_locks()
-        self._blocked = why
+        # Not the exception that was raised, whose frames would keep the saved rows in memory.
+        self._blocked = WouldBlock(why.reason)
         found: list[Prepared | Failure] = []
         for step in steps:
             if isinstance(step, Undo):

@@ -10,7 +10,7 @@ from counterfoil.tools.sql.adapter import Adapter
 from counterfoil.tools.sql.migrations import renames
 from counterfoil.tools.sql.rows import MAX_BYTES, MAX_ROWS, Table, label
 from counterfoil.tools.sql.schema import table_data
-from counterfoil.tools.sql.schema.editor import Snapshot
+from counterfoil.tools.sql.schema.editor import NO_ROWS, Snapshot
 from counterfoil.tools.sql.schema.parts import (
     Irreversible,
     Part,
@@ -21,7 +21,6 @@ from counterfoil.tools.sql.schema.parts import (
     tables_of,
 )
 from counterfoil.tools.sql.schema.stored import Counter, SavedRows, SchemaChange, TableData
-from counterfoil.tools.sql.schema.table_data import NO_ROWS
 
 Work = Callable[[], set[str]]
 """Runs the statements, and returns the tables whose rows they wrote."""
@@ -251,10 +250,9 @@ class _Survey:
             with saving(self._db, name):
                 row = self._db.schema.first_row(name, data.new) or [None] * len(data.new)
             data.fill = dict(zip(data.new, row, strict=True))
-            return data, SavedRows([], [], [], [], [])
+            return data, SavedRows()
         if data.before and data.after and not data.new and name not in self._rewritten:
-            keys = [row[: data.matched] for row in before.rows]
-            return data, SavedRows(before.rows, keys, [], [], [])
+            return data, SavedRows(before.rows, before.rows.only(range(data.matched)))
         return table_data.compare(data, before, snapshot(self._db, data, data.after))
 
 

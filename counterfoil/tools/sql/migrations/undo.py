@@ -16,7 +16,7 @@ from counterfoil.tools.sql.merge import UndoOptions, conflict_message
 from counterfoil.tools.sql.migrations import obstacles, recording, renames
 from counterfoil.tools.sql.rows import Overwritten, Row, label
 from counterfoil.tools.sql.schema import table_data
-from counterfoil.tools.sql.schema.editor import Snapshot, TableWrites
+from counterfoil.tools.sql.schema.editor import NO_ROWS, Snapshot, TableWrites
 from counterfoil.tools.sql.schema.parts import (
     DETAILS,
     HOLDERS,
@@ -32,7 +32,7 @@ from counterfoil.tools.sql.schema.parts import (
     state_of,
 )
 from counterfoil.tools.sql.schema.stored import Counter, SavedRows, SchemaChange, TableData
-from counterfoil.tools.sql.schema.table_data import NO_ROWS, Merged, Merger
+from counterfoil.tools.sql.schema.table_data import Merged, Merger
 
 _ROUNDS = 4
 _BEFORE_ROWS = KINDS[: KINDS.index("column") + 1]
@@ -224,7 +224,7 @@ class _Undo:
         for pos, column in enumerate(data.new if data.before else (), data.matched):
             if column in data.old:
                 continue
-            given = {data.fill[column]} if data.fill else {row[pos] for row in saved.after}
+            given = {data.fill[column]} if data.fill else {*saved.after.column(pos)}
             found[column] = [*given] if len(given) == 1 else []
             if not self._is_trial:
                 is_default = f"NOT ({self._db.catalog.differs_from_default(data.name, column)})"

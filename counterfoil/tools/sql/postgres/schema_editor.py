@@ -15,7 +15,8 @@ from counterfoil.tools.sql.postgres.references import Event
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.postgres.session_state import literal
 from counterfoil.tools.sql.rows import MAX_ROWS, Row, check_size, label
-from counterfoil.tools.sql.schema.editor import Snapshot, TableWrites
+from counterfoil.tools.sql.schema.editor import NO_ROWS, Snapshot, TableWrites
+from counterfoil.tools.sql.schema.grid import Grid
 from counterfoil.tools.sql.schema.parts import Part, Parts, columns_of, families
 from counterfoil.tools.sql.schema.stored import Counter
 from counterfoil.tools.sql.tokens import quoted
@@ -51,13 +52,13 @@ class PostgresSchemaEditor:
         ((count, size),) = run(f"SELECT count(*), sum(n) FROM (SELECT {sizes or 0} {rows}) each(n)")
         check_size(int(count), int(size or 0))
         if not int(count):
-            return Snapshot([], [])
-        cells = [f"{cell} c{pos}" for pos, cell in enumerate(("ctid::text", *map(_text, columns)))]
-        lists = ", ".join(f"array_to_json(array_agg(c{pos}))" for pos in range(len(cells)))
+            return NO_ROWS
+        cells = [f"{cell} c{pos}" for pos, cell in enumerate(("ctid", *map(_text, columns)))]
+        lists = ", ".join(f"json_agg(c{pos})" for pos in range(len(cells)))
         (found,) = run(f"SELECT {lists} FROM (SELECT {', '.join(cells)} {rows}) each")
         check_size(0, sum(map(len, found[1:])))
         addresses, *values = map(json.loads, found)
-        return Snapshot(addresses, list(zip(*values, strict=True)) or [()] * len(addresses))
+        return Snapshot(addresses, Grid(len(addresses), values))
 
     def first_row(self, table: str, columns: Sequence[str], condition: str = "1=1") -> Row | None:
         cells = ", ".join(map(_text, columns))
@@ -106,9 +107,7 @@ class PostgresSchemaEditor:
         if writes.deletes:
             write(Event.DELETE, f"DELETE FROM ONLY {table} {at}", _array(writes.deletes))
         if writes.updates.rows:
-            source, params = _as_rows(
-                [*zip(*writes.updates.rows, strict=True), writes.updates.addresses]
-            )
+            source, params = _as_rows([*writes.updates.rows.columns, writes.updates.addresses])
             pairs = zip(map(quoted, writes.updated), cells(writes.updated), strict=True)
             sets = ", ".join(f"{column} = saved.{cell}" for column, cell in pairs)
             where = f"target.ctid = saved.c{len(writes.updated)}::tid"
@@ -126,7 +125,7 @@ class PostgresSchemaEditor:
         if sets := ", ".join(defaults):
             write(Event.UPDATE, f"UPDATE ONLY {table} SET {sets} {at}", _array(writes.later))
         if writes.inserts.rows:
-            source, params = _as_rows([*zip(*writes.inserts.rows, strict=True)])
+            source, params = _as_rows(writes.inserts.rows.columns)
             into = f"{table} ({', '.join(map(quoted, writes.columns))}) OVERRIDING SYSTEM VALUE"
             values = ", ".join(cells(writes.columns))
             write(Event.INSERT, f"INSERT INTO {into} SELECT {values} FROM {source}", *params)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from counterfoil.tools.sql.rows import Row
+from counterfoil.tools.sql.schema.grid import Grid
 from counterfoil.tools.sql.schema.parts import Part, Parts
 from counterfoil.tools.sql.schema.stored import Counter
 
@@ -14,7 +15,14 @@ class Snapshot(NamedTuple):
     """Some columns of a table's rows, with an address for each row."""
 
     addresses: list[Any]
-    rows: list[Row]
+    rows: Grid
+
+    def at(self, positions: Sequence[int]) -> "Snapshot":
+        addresses = Grid(len(self.addresses), [self.addresses]).at(positions)
+        return Snapshot(addresses.column(0), self.rows.at(positions))
+
+
+NO_ROWS = Snapshot([], Grid())
 
 
 @dataclass
@@ -28,8 +36,8 @@ class TableWrites:
     """The columns of an update."""
     restored: Sequence[str] = ()
     """Those of `updated` that come back, and so have no value yet in any row."""
-    updates: Snapshot = field(default_factory=lambda: Snapshot([], []))
-    inserts: Snapshot = field(default_factory=lambda: Snapshot([], []))
+    updates: Snapshot = NO_ROWS
+    inserts: Snapshot = NO_ROWS
     deletes: list[Any] = field(default_factory=list)
     later: list[Any] = field(default_factory=list)
     """The rows that were added since, which get the defaults of the `restored` columns."""

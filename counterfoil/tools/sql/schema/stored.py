@@ -1,10 +1,12 @@
 """The undo data of a change to the schema. The field names are a stored format."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
-from counterfoil.tools.sql.rows import Row, Table, from_json_cells, to_json_cells
+from counterfoil.tools.sql.rows import Table, from_json_cells, to_json_cells
+from counterfoil.tools.sql.schema.grid import Grid
 from counterfoil.tools.sql.schema.parts import Differences, Part
 
 Counter = tuple[int, bool]
@@ -51,13 +53,13 @@ class TableData(BaseModel):
 class SavedRows(NamedTuple):
     """One table's saved cells. A blob holds these for each `TableData`, as JSON."""
 
-    before: list[Row]
-    after: list[Row]
+    before: Grid = Grid()
+    after: Grid = Grid()
     """The same rows as in `before`, in the same order."""
-    deleted: list[Row]
-    addresses: list[Any]
+    deleted: Grid = Grid()
+    addresses: Sequence[Any] = ()
     """Where the `deleted` rows were, so that on SQLite they get their rowids back."""
-    inserted: list[Row]
+    inserted: Grid = Grid()
 
 
 class Rename(BaseModel):

@@ -3,6 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, islice
 from typing import Any
 
 import apsw
@@ -10,6 +11,7 @@ import apsw
 from counterfoil.tools.sql.adapter import Refused
 from counterfoil.tools.sql.rows import MAX_ROWS, Row, check_size
 from counterfoil.tools.sql.schema.editor import Snapshot, TableWrites
+from counterfoil.tools.sql.schema.grid import Grid
 from counterfoil.tools.sql.schema.parts import Part, Parts, columns_of
 from counterfoil.tools.sql.schema.stored import Counter
 from counterfoil.tools.sql.sqlite.catalog import ROWID_NAMES, SqliteCatalog
@@ -24,6 +26,8 @@ WHERE sql IS NOT NULL AND s.name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY s.rowi
 _COLUMNS = "SELECT name, type, hidden FROM pragma_table_xinfo(?, 'main')"
 _TRIAL_ROWS = 1000
 """A trial that only removes new columns copies this many rows, since it changes none of them."""
+_BATCH_CELLS = 1000
+"""How many cells one INSERT takes. Running it for each row would take longer than the writing."""
 _OLD, _CELLS = '"counterfoil old"', 'temp."counterfoil cells"'
 _SETTINGS = ("user_version", "application_id")
 
@@ -113,16 +117,18 @@ class SqliteSchemaEditor:
         cells = [quoted(column) for column in columns]
         tests = " OR ".join(f"{quoted(column)} IS NOT ? COLLATE BINARY" for column in unlike)
         rows = f"FROM {quoted(table)} NOT INDEXED WHERE {tests or 1} LIMIT {MAX_ROWS + 1}"
-        sizes = ", ".join(f"total(octet_length({cell}))" for cell in cells) or "0"
+        sizes = [f"octet_length({cell}) c{pos}" for pos, cell in enumerate(cells)]
+        totals = ", ".join(("count(*)", *(f"total(c{pos})" for pos in range(len(cells)))))
         given = list(unlike.values())
-        with self._connection.with_stub_collations():
-            listed = ", ".join(cells) or "1"
-            count, *totals = self._run(
-                f"SELECT count(*), {sizes} FROM (SELECT {listed} {rows})", given
-            )[0]
-            check_size(count, int(sum(totals)))
-            found = self._run(f"SELECT {', '.join((self._address(table), *cells))} {rows}", given)
-        return Snapshot([row[0] for row in found], [row[1:] for row in found])
+        with self._connection.with_stub_collations(), self._connection.errors():
+            measure = f"SELECT {totals} FROM (SELECT {', '.join(sizes) or 1} {rows})"
+            count, *each = self._run(measure, given)[0]
+            check_size(count, int(sum(each)))
+            cells.insert(0, self._address(table))
+            cursor = self._connection.db.execute(f"SELECT {', '.join(cells)} {rows}", given)
+            found = list(chain.from_iterable(cursor))
+        addresses, *values = (found[pos :: len(cells)] for pos in range(len(cells)))
+        return Snapshot(addresses, Grid(len(addresses), values))
 
     def first_row(self, table: str, columns: Sequence[str], condition: str = "1=1") -> Row | None:
         cells = ", ".join(map(quoted, columns))
@@ -180,12 +186,15 @@ class SqliteSchemaEditor:
             return
         if is_new and (rowid := self._hidden_rowid(writes.table)):
             names.append(rowid)
-            rows = [(*row, address) for row, address in zip(rows, addresses, strict=True)]
-        marks = ", ".join("?" * len(names))
-        insert = (
-            f"INSERT OR ABORT INTO {quoted(writes.table)} ({', '.join(names)}) VALUES ({marks})"
-        )
-        self._connection.db.executemany(insert, rows)
+            rows = Grid(len(rows), [*rows.columns, addresses])
+        self._insert_many(f"{quoted(writes.table)} ({', '.join(names)})", rows)
+
+    def _insert_many(self, into: str, rows: Grid) -> None:
+        width, cells = len(rows.columns), chain.from_iterable(rows)
+        marks = f"({', '.join('?' * width)})"
+        while batch := tuple(islice(cells, width * (_BATCH_CELLS // width or 1))):
+            values = ", ".join([marks] * (len(batch) // width))
+            self._run(f"INSERT OR ABORT INTO {into} VALUES {values}", batch)
 
     def _hidden_rowid(self, table: str) -> str | None:
         return None if self._catalog.auto_increment_key(table) else self._rowid(table)
@@ -197,10 +206,8 @@ class SqliteSchemaEditor:
         cells = [f"c{pos}" for pos in range(len(writes.updated))]
         kind = "INTEGER" if old_rowid else "TEXT"
         self._run(f"CREATE TABLE {_CELLS} ({', '.join((f'address {kind} PRIMARY KEY', *cells))})")
-        self._connection.db.executemany(
-            f"INSERT INTO {_CELLS} VALUES (?{', ?' * len(cells)})",
-            [(at, *row) for at, row in zip(*writes.updates, strict=True)],
-        )
+        addresses, updates = writes.updates
+        self._insert_many(_CELLS, Grid(len(updates), [addresses, *updates.columns]))
         self._run(f"ALTER TABLE {table} RENAME TO {_OLD}")
         self._run(wanted[f"table {name}"].create)
         staying = columns_of(now)[name].keys() & columns_of(wanted)[name].keys()
