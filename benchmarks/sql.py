@@ -222,6 +222,7 @@ def _dropped_column(folder, db, name):
     yield Figure.ratio(f"{title} / copying it with `sql_execute`", both, served, 5)
     yield Figure.ratio("The same / copying it without Counterfoil", both, plain, 5)
     yield Figure.ratio("The same / copying, dropping and restoring it by hand", both, by_hand)
+    yield Figure.ratio("The floor: that work by hand / the copy alone", by_hand, plain)
     yield Figure("Peak resident during those", peak, " MiB", 300)
 
 

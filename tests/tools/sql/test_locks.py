@@ -3,7 +3,7 @@
 import pytest
 
 from counterfoil.tools.sql import adapter
-from counterfoil.tools.sql.postgres import slow_ddl
+from counterfoil.tools.sql.postgres import schema_editor, slow_ddl
 from counterfoil.tools.sql.sqlite import connection
 from tests.harness.databases import statement
 from tests.harness.pgbouncer import pooling
@@ -109,6 +109,20 @@ def test_a_plan_gives_way_too_and_its_rollback_is_exact(pg):
     assert [step["unchecked"] for step in plan["steps"]] == [True, True]
     assert pg.rig.call("rollback", plan=plan["plan"])["status"] == "recovered"
     assert pg.dump() == before
+
+
+def test_a_plan_does_not_start_on_rows_that_it_has_no_time_to_restore(pg, monkeypatch):
+    pg.run(TABLE)
+    done = pg.attach(pg.rig, rule("allow")).execute("ALTER TABLE t DROP n")
+    monkeypatch.setattr(adapter, "BRIEF_HOLD_SECONDS", 60)
+    monkeypatch.setattr(schema_editor, "_ROWS_A_SECOND", 0.01)
+    # Even an update that is rolled back leaves its transaction's id on a row.
+    writers = pg.rows("SELECT xmax::text FROM t")
+    plan = pg.rig.call("plan_rollback", target=done["run"])
+    assert [step["unchecked"] for step in plan["steps"]] == [True]
+    assert pg.rows("SELECT xmax::text FROM t") == writers
+    assert pg.rig.call("rollback", plan=plan["plan"])["status"] == "recovered"
+    assert pg.rows("TABLE t ORDER BY id") == [(1, 10), (2, None)]
 
 
 def test_what_is_too_slow_to_preview_still_runs_at_once_and_is_undone(db, monkeypatch):

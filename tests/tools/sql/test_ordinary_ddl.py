@@ -209,6 +209,26 @@ def test_a_restored_column_keeps_later_rows_and_edits_and_earlier_writes_are_und
     assert ("plan comes back after the other columns" in residue) == (db.engine == "postgresql")
 
 
+def test_rows_that_take_several_batches_come_back_around_later_work(db):
+    count = "WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s WHERE i < 1201)"
+    db.run(f"""
+        CREATE TABLE t (id int PRIMARY KEY, n int, name text);
+        {count} INSERT INTO t SELECT i, i, 'name ' || nullif(i, 7) FROM s;
+        CREATE TABLE wanted AS SELECT * FROM t; CREATE TABLE gone AS SELECT * FROM t
+    """)
+    before = db.rows("SELECT * FROM gone ORDER BY id")
+    db.attach(db.rig, "[[policy]]\ntool = 'sql_execute'\nthen = 'allow'")
+    done = db.execute("ALTER TABLE t DROP name; DROP TABLE gone")
+    for table in ("t", "wanted"):
+        db.run(f"""
+            DELETE FROM {table} WHERE id % 100 = 0; UPDATE {table} SET n = 0 WHERE id % 3 = 0;
+            INSERT INTO {table} (id, n) VALUES (0, 5)
+        """)
+    db.undo(done)
+    assert db.rows("SELECT * FROM t ORDER BY id") == db.rows("SELECT * FROM wanted ORDER BY id")
+    assert db.rows("SELECT * FROM gone ORDER BY id") == before
+
+
 def test_a_required_column_that_later_rows_have_no_value_for_is_a_conflict(db):
     db.run("CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 1)")
     done = db.migrate("ALTER TABLE t DROP n")

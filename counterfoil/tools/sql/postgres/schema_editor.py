@@ -1,17 +1,19 @@
 """The `SchemaEditor` for PostgreSQL. A column changes type by way of text, which loses nothing."""
 
 import json
+import time
 from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from counterfoil.tools.sql.adapter import Refused
+from counterfoil.tools.sql.adapter import Refused, WouldBlock
 from counterfoil.tools.sql.postgres import schema_parts, undo_impact
 from counterfoil.tools.sql.postgres.capture import Capturer
 from counterfoil.tools.sql.postgres.catalog import PostgresCatalog
 from counterfoil.tools.sql.postgres.references import Event
+from counterfoil.tools.sql.postgres.server_errors import TOO_LONG
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.postgres.session_state import literal
 from counterfoil.tools.sql.rows import MAX_ROWS, Row, check_size, label
@@ -21,6 +23,9 @@ from counterfoil.tools.sql.schema.parts import Part, Parts, columns_of, families
 from counterfoil.tools.sql.schema.stored import Counter
 from counterfoil.tools.sql.tokens import quoted
 from counterfoil.tools.sql.values import compact
+
+_ROWS_A_SECOND = 250_000
+"""More rows than a server is likely to write and read back in a second."""
 
 
 def _text(column: str) -> str:
@@ -97,6 +102,10 @@ class PostgresSchemaEditor:
         table, at = writes.table, "WHERE ctid = ANY ($1::tid[])"
         if not writes.writes_rows:
             return
+        deadline, rows = self._session.deadline, len(writes.updates.rows) + len(writes.inserts.rows)
+        if deadline is not None and time.monotonic() + rows / _ROWS_A_SECOND > deadline:
+            # Running out of time would end the same way, after blocking others and leaving bloat.
+            raise WouldBlock(TOO_LONG)
         types = PostgresCatalog(self._session).columns(table)
 
         write = partial(self._run_write, table, families(wanted)[table])
