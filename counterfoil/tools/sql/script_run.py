@@ -14,7 +14,7 @@ from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.migrations import recording, trials
 from counterfoil.tools.sql.record import UndoRecord
 from counterfoil.tools.sql.rows import Captured, pack
-from counterfoil.tools.sql.schema import review, table_data
+from counterfoil.tools.sql.schema import access, table_data
 from counterfoil.tools.sql.scripts import Group, Script, Step
 from counterfoil.tools.sql.trial import Trial, discarded
 
@@ -141,8 +141,6 @@ class ScriptRun:
 
         migrated = recording.run(db, work, is_rename=group.is_rename)
         change = record.schema_change = migrated.change
-        grants = any(step.statement.verb == "grant" for step in group.steps)
-        change.widens = list(review.widenings(change, grants=grants))
         record.of_schema, record.by_row = True, False
         record.escaped, record.unsaved = migrated.why_irreversible, migrated.unsaved
         captured = Captured()
@@ -151,13 +149,20 @@ class ScriptRun:
         except Failure as failure:
             record.escaped = f"its rows cannot be saved. {failure.message}"
         record.store_captured(captured, self._blobs)
-        if self._is_irreversible or record.changes_nothing:
-            return Ran(record, Captured(), Impact())
         inserted = Captured()
-        if any(saved.inserted for saved in migrated.saved):
+        if not self._is_irreversible and any(saved.inserted for saved in migrated.saved):
             changes = table_data.row_changes(change.tables, migrated.saved)
             inserted = pack([each for each in changes if each.after])
             record.sources = copy_sources.find_sources(db, group.sql, inserted, self._options)
+        change.widens = access.widenings(
+            change,
+            migrated.before,
+            migrated.after,
+            grants=any(step.statement.verb == "grant" for step in group.steps),
+            copied={source.table for source in record.sources},
+        )
+        if self._is_irreversible or record.changes_nothing:
+            return Ran(record, Captured(), Impact())
         try:
             record.slow_undo = trials.slow_part(db, migrated)
             if not self._admitted:

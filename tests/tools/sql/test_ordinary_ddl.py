@@ -33,6 +33,8 @@ ON_SQLITE = {
     "ALTER TABLE orders DROP total": DESTROYS,
     "ALTER TABLE notes DROP seen": DESTROYS,
     "ALTER TABLE tags DROP label": DESTROYS,
+    "ALTER TABLE orders DROP total; ALTER TABLE orders ADD total": DESTROYS,
+    "ALTER TABLE 'notes' DROP seen; ALTER TABLE notes ADD seen int DEFAULT 1": DESTROYS,
     "ALTER TABLE tags ADD n NOT NULL DEFAULT x'00'": "",
     "DROP INDEX by_name": "",
     "DROP VIEW names": "",
@@ -187,6 +189,13 @@ def test_on_postgresql(pg, cases):
         assert pg.rows(counters) == before, sql
 
 
+@pytest.mark.slow
+def test_the_built_in_default_privileges_come_back(pg):
+    for change in ("EXECUTE ON FUNCTIONS FROM PUBLIC", "TRUNCATE ON TABLES FROM agent"):
+        there_and_back(pg, f"ALTER DEFAULT PRIVILEGES REVOKE {change}", "")
+    there_and_back(pg, "ALTER DEFAULT PRIVILEGES GRANT USAGE ON SEQUENCES TO clerk", WIDENS)
+
+
 USERS = """
 CREATE TABLE users (id int PRIMARY KEY, plan text DEFAULT 'free', name text, score numeric(6, 2));
 INSERT INTO users VALUES (1, 'pro', 'a', 1.25), (2, NULL, 'b', 2), (3, 'max', 'c', 3);
@@ -229,15 +238,50 @@ def test_rows_that_take_several_batches_come_back_around_later_work(db):
     assert db.rows("SELECT * FROM gone ORDER BY id") == before
 
 
-def test_a_required_column_that_later_rows_have_no_value_for_is_a_conflict(db):
-    db.run("CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 1)")
-    done = db.migrate("ALTER TABLE t DROP n")
+def test_a_required_column_that_later_rows_have_no_value_for_comes_back_by_force(db):
+    db.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, m int NOT NULL,"
+        "d int NOT NULL DEFAULT 5);"
+        "INSERT INTO t VALUES (1, 1, 2, 3)"
+    )
+    done = db.migrate("ALTER TABLE t DROP n; ALTER TABLE t DROP m; ALTER TABLE t DROP d")
     db.run("INSERT INTO t VALUES (2)")
-    assert "null" in db.conflict(done).lower()
+    assert "t.n comes back without NOT NULL" in db.conflict(done)
+    forced = db.rig.cli_json("rollback", "last", "--force", done["effect"], "--yes")
+    assert "t.m comes back without NOT NULL" in str(forced["residue"])
+    assert db.dump() == {"t": [(1, 1, 2, 3), (2, None, None, 5)]}
+    assert (
+        str(db.schema()).count("DEFAULT 5 NOT NULL" if db.engine != "sqlite" else "NOT NULL") == 1
+    )
+    db.rig.cli("rollback", forced["run"], "--yes")
+    assert db.dump() == {"t": [(1,), (2,)]}
 
 
-def test_values_are_not_guessed_back_into_edited_rows_without_a_key(db):
-    db.run("CREATE TABLE t (a text, n int); INSERT INTO t VALUES ('x', 1), ('y', 2)")
+def test_a_column_that_is_replaced_in_a_table_with_any_name_is_saved(lite):
+    lite.run("CREATE TABLE Клиенты (id int PRIMARY KEY, имя); INSERT INTO Клиенты VALUES (1, 'a')")
+    there_and_back(lite, "ALTER TABLE Клиенты DROP имя; ALTER TABLE Клиенты ADD имя", DESTROYS)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "ALTER TYPE pair DROP ATTRIBUTE b, ADD ATTRIBUTE b text",
+        "ALTER TABLE shape DROP b, ADD c text",
+    ],
+)
+def test_a_field_that_goes_from_stored_values_has_no_undo(pg, sql):
+    pg.run(
+        "CREATE TYPE pair AS (a int, b text); CREATE TABLE shape (a int, b text);"
+        "CREATE TABLE t (p pair[], s shape); INSERT INTO t VALUES (ARRAY[(1, 'x')::pair], (1, 'x'))"
+    )
+    held = pg.execute(sql)
+    assert (held["class"], held["status"]) == ("irreversible", "awaiting_approval")
+    assert "lose a field" in held["diff"]
+
+
+@pytest.mark.parametrize("columns", ["a text, n int", "n int, a text"])
+def test_values_are_not_guessed_back_into_edited_rows_without_a_key(db, columns):
+    db.run(f"CREATE TABLE t ({columns}); INSERT INTO t (a, n) VALUES ('x', 1), ('y', 2)")
     done = db.migrate("ALTER TABLE t DROP n")
     db.run("UPDATE t SET a = 'z' WHERE a = 'x'")
     assert "has no key" in db.conflict(done)

@@ -16,6 +16,7 @@ from counterfoil.tools.sql.schema.parts import (
     Part,
     Parts,
     columns_of,
+    dependents,
     differences,
     families,
     tables_of,
@@ -23,7 +24,10 @@ from counterfoil.tools.sql.schema.parts import (
 from counterfoil.tools.sql.schema.stored import Counter, SavedRows, SchemaChange, TableData
 
 Work = Callable[[], set[str]]
-"""Runs the statements, and returns the tables whose rows they wrote."""
+"""Runs the statements, and returns the tables whose rows they wrote.
+
+It may add the keys of columns that they dropped, where a new one could not be told from those.
+"""
 
 
 @dataclass
@@ -133,7 +137,7 @@ class _Survey:
     """Finds from a first run which tables and sequences a change reaches, and saves their data."""
 
     def __init__(self, db: Adapter, before: Parts, after: Parts, written: Collection[str]) -> None:
-        self._db, self._before = db, before
+        self._db, self._before, self._written = db, before, written
         self._columns = columns_of(before), columns_of(after)
         self._tables = old, new = tables_of(before), tables_of(after)
         self._why = _beyond_undo(before, after, written)
@@ -160,12 +164,17 @@ class _Survey:
     def _altered(self, table: str) -> list[str]:
         """Return the columns that came, went, were replaced or changed type."""
         # All the columns of a rebuilt table are new ones, and its rows are compared whole anyway.
-        by_id = table not in self._rewritten
+        # On SQLite a column's id is only its position.
+        by_id = table not in self._rewritten and self._db.dialect == "postgresql"
         old, new = (
             {name: (part.state, by_id and part.id) for name, part in side[table].items()}
             for side in self._columns
         )
-        return [name for name in {**old, **new} if old.get(name) != new.get(name)]
+        return [
+            name
+            for name in {**old, **new}
+            if old.get(name) != new.get(name) or f"column {table}.{name}" in self._written
+        ]
 
     def _loses_data(self, table: str) -> bool:
         old = self._columns[0][table]
@@ -262,8 +271,17 @@ def _beyond_undo(before: Parts, after: Parts, written: Collection[str]) -> str |
         if name.startswith("pg_catalog."):
             catalog = name.removeprefix("pg_catalog.")
             return f"Counterfoil has no undo for the kind of object that {catalog} lists."
+    ids = {part.id for part in after.values()}
+    narrowed = {
+        f"table {it.table}" for it in before.values() if it.kind == "column" and it.id not in ids
+    }
     for key, part in before.items():
-        now = after.get(key, part)
-        if part.kind == "materialized view" and part.id == now.id and part.storage != now.storage:
+        if (now := after.get(key)) is None or now.id != part.id:
+            continue
+        if part.kind == "materialized view" and part.storage != now.storage:
             return f"the earlier rows of {part.title} cannot be put back."
+        if key in narrowed or (part.kind == "type" and part.storage != now.storage):
+            for user in map(after.__getitem__, sorted(dependents(after, [key]))):
+                if user.kind == "column" and user.table != part.name:
+                    return f"the values in {user.title} lose a field, which cannot be put back."
     return None

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from counterfoil.registry.errors import Conflict
+from counterfoil.support.values import counted
 from counterfoil.tools.sql.adapter import Adapter, Refused
 from counterfoil.tools.sql.merge import UndoOptions, conflict_message
 from counterfoil.tools.sql.migrations import obstacles, recording, renames
@@ -126,6 +127,8 @@ class _Undo:
             Merger(data, rows, current, blank).run()
             for (data, rows), current, blank in zip(self._tables, found, blanks, strict=True)
         ]
+        for each in merged:
+            self._waive_requirements(each)
         self._overwrite([conflict for each in merged for conflict in each.conflicts])
         self._attempt(left, self._drop)
         self._write(merged, counters)
@@ -150,6 +153,21 @@ class _Undo:
         if later and not self._force:
             raise Conflict(conflict_message([each.description for each in later]))
         self._result.overwrote += later
+
+    def _waive_requirements(self, merged: Merged) -> None:
+        """Let a force restore a required column without NOT NULL, if later rows have no value."""
+        writes, wanted = merged.writes, self._wanted
+        for name in writes.restored if writes.later else ():
+            column = columns_of(wanted)[writes.table][name]
+            for key, part in self._db.schema.waive(column, wanted).items():
+                del wanted[key]
+                wanted.update({key: part} if part else {})
+                text = (
+                    f"{label(writes.table)}.{name} comes back without NOT NULL, as it has no value "
+                    f"in {counted(len(writes.later), 'later row')}."
+                )
+                merged.conflicts.append(Overwritten(f"By force, {text}"))
+                merged.residue.append(text)
 
     def _going(self) -> list[Part]:
         """Return the parts that have to go, for good or for now, in the order to remove them."""

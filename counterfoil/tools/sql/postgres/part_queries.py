@@ -77,6 +77,18 @@ space AS (
     coalesce(typacl, acldefault('T', typowner)) FROM typ
   UNION ALL SELECT tableoid, oid, 0, 'schema', name, '', 'SCHEMA', nspowner,
     coalesce(nspacl, acldefault('n', nspowner)) FROM space
+), defaults AS (
+  -- A row for all schemas takes the place of the built-in privileges, so it is compared to them.
+  SELECT defaclrole, concat('new ', lower(kinds), scope) AS name, kinds,
+    format('ALTER DEFAULT PRIVILEGES%s ', scope) AS scope,
+    (SELECT array_agg(item) FROM unnest(defaclacl) item WHERE NOT item = ANY (usual)) AS given,
+    (SELECT array_agg(item) FROM unnest(usual) item WHERE NOT item = ANY (defaclacl)) AS withheld
+  FROM pg_default_acl, concat(' FOR ROLE ', defaclrole::regrole,
+    ' IN SCHEMA ' || nullif(defaclnamespace, 0)::regnamespace) scope, LATERAL (SELECT
+    (ARRAY['TABLES', 'SEQUENCES', 'FUNCTIONS', 'TYPES', 'SCHEMAS', 'LARGE OBJECTS'])
+      [strpos('rSfTnL', defaclobjtype::text)],
+    CASE defaclnamespace WHEN 0 THEN acldefault(replace(defaclobjtype::text, 'S', 's')::"char",
+      defaclrole) ELSE '{}' END) each(kinds, usual)
 )
 """
 _ROLE = "CASE {0} WHEN 0 THEN 'PUBLIC' ELSE {0}::regrole::text END"
@@ -208,14 +220,17 @@ UNION ALL SELECT 'extension', extname, '', sql,
 FROM pg_extension e, format('CREATE EXTENSION %I SCHEMA %s VERSION %L', extname,
   extnamespace::regnamespace, extversion) sql
 UNION ALL SELECT 'type', name, '', concat(typtype, sql), 'CREATE ' || sql, 'DROP TYPE ' || name,
-  ARRAY[typname, class || ':' || oid || ':0', '', format('ALTER TYPE %s RENAME TO', name), space]
+  ARRAY[typname, class || ':' || oid || ':0', dropped, format('ALTER TYPE %s RENAME TO', name),
+        space]
 FROM typ LEFT JOIN listed ON attrelid = typrelid, LATERAL (SELECT CASE typtype
   WHEN 'e' THEN format('TYPE %s AS ENUM (%s)', name, (SELECT string_agg(quote_literal(enumlabel),
     ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = typ.oid))
   WHEN 'd' THEN format('DOMAIN %s AS %s%s', name, format_type(typbasetype, typtypmod),
     (SELECT ' COLLATE ' || typ.typcollation::regcollation FROM pg_type base
      WHERE base.oid = typ.typbasetype AND base.typcollation <> typ.typcollation))
-  WHEN 'c' THEN format('TYPE %s AS (%s)', name, columns) END) each(sql)
+  WHEN 'c' THEN format('TYPE %s AS (%s)', name, columns) END,
+  (SELECT count(*)::text FROM pg_attribute a WHERE a.attrelid = typrelid AND attisdropped)
+) each(sql, dropped)
 UNION ALL SELECT 'label', format('%L of type %s', enumlabel, name), '', quote_literal(enumlabel),
   '', '', ARRAY[enumlabel, e.tableoid || ':' || e.oid || ':0', '',
                 format('ALTER TYPE %s RENAME VALUE %L TO', name, enumlabel)]
@@ -286,7 +301,8 @@ SELECT 'owner', format('of %s %s', kind, name), tab, owner::regrole::text,
 FROM owned
 UNION ALL SELECT 'privilege', format('%s to %s of %s', what, whom, name), tab, rights || onward,
   format('%sGRANT %s ON %s TO %s%s', scope, rights, target, role, onward),
-  format('%sREVOKE %s ON %s FROM %s', scope, rights, target, role), '{{}}'
+  format('%sREVOKE %s ON %s FROM %s', scope, rights, target, role),
+  ARRAY[nullif(whom, 'its owner')]
 FROM (
   SELECT CASE WHEN grantee = owner THEN 'ALL' ELSE privilege_type END,
     CASE WHEN grantee = owner THEN 'its owner' ELSE {_ROLE.format("grantee")} END,
@@ -297,15 +313,14 @@ FROM (
     SELECT kind || ' ' || name, tab, '', target || ' ' || name, '', owner, acl FROM owned
     UNION ALL SELECT 'column ' || name, tab, '', tab, format(' (%I)', attname), relowner, attacl
       FROM col WHERE attacl IS NOT NULL
-    UNION ALL SELECT concat('new ', lower(kinds), scope), '',
-      format('ALTER DEFAULT PRIVILEGES%s ', scope), kinds, '', defaclrole, defaclacl
-      FROM pg_default_acl, concat(' FOR ROLE ', defaclrole::regrole,
-        ' IN SCHEMA ' || nullif(defaclnamespace, 0)::regnamespace) scope,
-      LATERAL (SELECT (ARRAY['TABLES', 'SEQUENCES', 'FUNCTIONS', 'TYPES', 'SCHEMAS'])
-        [strpos('rSfTn', defaclobjtype::text)]) each(kinds)
+    UNION ALL SELECT name, '', scope, kinds, '', defaclrole, given FROM defaults
   ) acls(name, tab, scope, target, columns, owner, acl), aclexplode(acl)
   GROUP BY 1, 2, 3, 4, 5, 6, 7
 ) each(what, whom, name, tab, scope, target, role, rights, onward)
+UNION ALL SELECT DISTINCT 'setting', format('withheld privileges from %s of %s', role, name),
+  '', '', format('%sREVOKE ALL ON %s FROM %s', scope, kinds, role),
+  format('%sGRANT ALL ON %s TO %s', scope, kinds, role), '{{}}'::text[]
+FROM defaults, aclexplode(withheld), concat({_ROLE.format("grantee")}) role
 UNION ALL SELECT 'comment', format('of %s %s', word, identity),
   CASE WHEN classoid = 'pg_class'::regclass
     THEN coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = objoid), objoid)::regclass::text

@@ -94,6 +94,10 @@ class PostgresSchemaEditor:
     def tighten(self, columns: Sequence[Part]) -> None:
         self._retype(columns, lambda part: f"{part.state} USING {quoted(part.bare)}::{part.state}")
 
+    def waive(self, column: Part, parts: Parts) -> Mapping[str, Part | None]:
+        key = f"requirement of {column.name}"
+        return {key: None} if key in parts and f"default of {column.name}" not in parts else {}
+
     def make(self, part: Part, fill: Mapping[str, Any]) -> None:
         cell = fill.get(part.bare) if part.kind == "column" else None
         self._run_ddl(part.create if cell is None else f"{part.create} DEFAULT {literal(cell)}")

@@ -73,6 +73,9 @@ class SchemaEditor(Protocol):
     def loosen(self, columns: Sequence[Part]) -> None:
         """Let columns that are about to change type hold any value."""
 
+    def waive(self, column: Part, parts: Parts) -> Mapping[str, Part | None]:
+        """Return the changes to `parts` that lift a column's NOT NULL, unless it has a default."""
+
     def make(self, part: Part, fill: Mapping[str, Any]) -> None:
         """Make a part. A column that is in `fill` starts with that value in every row."""
 

@@ -48,7 +48,7 @@ class Part(NamedTuple):
     id: str = ""
     """What the database knows it by, whatever its name."""
     storage: str = ""
-    """Changes when a table's or a sequence's contents are written anew."""
+    """Changes when a table's or a sequence's contents are written anew, or a type loses a field."""
     rename: str = ""
     """A statement that renames it, up to the new name."""
     schema: str = ""

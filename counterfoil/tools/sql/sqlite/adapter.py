@@ -11,7 +11,7 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.registry.findings import Finding
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, counted
-from counterfoil.tools.sql import script_settings
+from counterfoil.tools.sql import script_settings, statements, targets
 from counterfoil.tools.sql.adapter import PAGE_ROWS, Impact, Limits, Origin, Refused, RowFilter
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.rows import (
@@ -159,7 +159,7 @@ class SqliteAdapter:
         sql_words = words(sql, "sqlite")
         drops = sql_words[:2] == ["drop", "table"]
         self._note_violations(self.catalog.children([sql_words[-1].strip("'")]) if drops else ())
-        before = self._run(_TABLES)
+        before = self._droppable(sql)
         with ExitStack() as stack:
             # With foreign keys on, DROP TABLE deletes its rows first, and that cascades.
             if drops:
@@ -174,8 +174,15 @@ class SqliteAdapter:
                 written = set()
             else:
                 written = set(self._connection.run_guarded(sql, params)[1].tables)
-        # A table that takes the name of a dropped one may get its very pages too.
-        return written | {name for (name,) in {*before} - {*self._run(_TABLES)}}
+        # What takes the name of a dropped table or column may get its very pages or position too.
+        return written | (before - self._droppable(sql))
+
+    def _droppable(self, sql: str) -> set[str]:
+        """Return the names of all tables, and the keys of the columns of one that `sql` alters."""
+        altered = targets.altered(statements.from_sql(sql, "sqlite"))
+        table = self.catalog.resolve(altered[0].sql_name) if altered else None
+        keys = (f"column {table}.{it}" for it in (self.catalog.columns(table) if table else ()))
+        return {*keys, *(name for (name,) in self._run(_TABLES))}
 
     def references_to_dropped(self) -> str | None:
         for child, earlier in self._violations_before.items():

@@ -165,7 +165,10 @@ class SqliteCatalog:
         return referring or None in constrained or not constrained.isdisjoint(updated)
 
     def resolve(self, sql_name: str) -> str | None:
-        bare = words(sql_name, "sqlite")[-1]
+        *_, (kind, bare, _) = tokens(sql_name, "sqlite")
+        # SQLite ignores the case of ASCII letters only, so the name must keep its own.
+        if kind != "word":
+            bare = bare[1:-1].replace(bare[-1] * 2, bare[-1])
         found = self._run("SELECT name FROM sqlite_schema WHERE name = ? COLLATE NOCASE", [bare])
         return found[0][0] if found else None
 

@@ -2,7 +2,7 @@
 
 from collections import Counter as Tally
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -149,6 +149,24 @@ class SqliteSchemaEditor:
 
     def tighten(self, columns: Sequence[Part]) -> None:
         """Nothing to do, as for `loosen`."""
+
+    def waive(self, column: Part, parts: Parts) -> Mapping[str, Part | None]:
+        table = parts[f"table {column.table}"]
+        is_required = (
+            'SELECT "notnull" AND dflt_value IS NULL FROM pragma_table_info(?) WHERE name = ?'
+        )
+        # SQLite edits the text, in a scratch database. That fails for an application's collation.
+        with closing(apsw.Connection(":memory:")) as scratch, suppress(apsw.Error):
+            scratch.execute(table.create)
+            if scratch.execute(is_required, [table.name, column.bare]).get:
+                scratch.execute(
+                    f"ALTER TABLE {quoted(table.name)} ALTER {quoted(column.bare)} DROP NOT NULL"
+                )
+                sql = scratch.execute(
+                    "SELECT sql FROM sqlite_schema WHERE name = ?", [table.name]
+                ).get
+                return {table.key: table._replace(state=sql, create=sql)}
+        return {}
 
     def make(self, part: Part, fill: Mapping[str, Any]) -> None:
         self._run(part.create)
