@@ -94,3 +94,8 @@ def truncate(value: Json, room: int) -> Json:
     while isinstance(value, str) and (size := len(compact(value))) > room:
         value = clip(value, max(1, len(value) * room // size - 1))
     return value
+
+
+def as_text(value: Json) -> str | None:
+    """Return a parameter as text: a string or NULL as it is, and any other as JSON."""
+    return value if value is None or isinstance(value, str) else compact(value)

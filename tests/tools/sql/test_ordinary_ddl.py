@@ -247,7 +247,7 @@ def test_a_required_column_that_later_rows_have_no_value_for_comes_back_by_force
     done = db.migrate("ALTER TABLE t DROP n; ALTER TABLE t DROP m; ALTER TABLE t DROP d")
     db.run("INSERT INTO t VALUES (2)")
     assert "t.n comes back without NOT NULL" in db.conflict(done)
-    forced = db.rig.cli_json("rollback", "last", "--force", done["effect"], "--yes")
+    forced = db.rig.cli_json("rollback", "last", "--force", "shop/t", "--yes")
     assert "t.m comes back without NOT NULL" in str(forced["residue"])
     assert db.dump() == {"t": [(1, 1, 2, 3), (2, None, None, 5)]}
     assert (
@@ -353,6 +353,7 @@ def test_what_is_too_large_to_save_is_held_with_its_size(db, monkeypatch):
         ('CREATE COLLATION mine FROM "C"', "pg_collation"),
         ("COMMENT ON TYPE citext IS 'mine'", "definition of type citext"),
         ("REFRESH MATERIALIZED VIEW m", "materialized view"),
+        ("DROP MATERIALIZED VIEW m; CREATE MATERIALIZED VIEW m AS SELECT 1", "earlier rows"),
         ("CREATE AGGREGATE a(int) (sfunc = int4pl, stype = int)", "pg_aggregate"),
     ],
 )

@@ -152,3 +152,19 @@ def test_a_script_that_acts_outside_runs_once_and_only_after_a_yes(pg):
     assert (held["class"], pg.one("SELECT is_called FROM s")) == ("irreversible", False)
     pg.rig.approve(held["draft"])
     assert pg.rows("SELECT last_value, (SELECT count(*) FROM orders) FROM s") == [(9, 0)]
+
+
+def test_a_table_in_the_temporary_schema_is_refused(db):
+    schema = "temp" if db.engine == "sqlite" else "pg_temp"
+    sql = f"CREATE TABLE IF NOT EXISTS {schema}.t (n int); INSERT INTO t VALUES (1)"
+    assert "temporary object" in str(db.rig.refused("sql_execute", sql=sql))
+
+
+def test_a_setting_takes_a_parameter_as_a_statement_would(pg):
+    pg.run("CREATE TABLE t (a text, b text)")
+    pg.execute(
+        "SELECT set_config('app.a', $1, true); SELECT set_config('app.b', $2, true);"
+        "INSERT INTO t VALUES (current_setting('app.a'), current_setting('app.b'))",
+        [True, None],
+    )
+    assert pg.rows("TABLE t") == [("true", "")]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import counted
@@ -271,17 +272,27 @@ def _beyond_undo(before: Parts, after: Parts, written: Collection[str]) -> str |
         if name.startswith("pg_catalog."):
             catalog = name.removeprefix("pg_catalog.")
             return f"Counterfoil has no undo for the kind of object that {catalog} lists."
-    ids = {part.id for part in after.values()}
-    narrowed = {
-        f"table {it.table}" for it in before.values() if it.kind == "column" and it.id not in ids
-    }
+    return next(chain(_refreshed_views(before, after), _lost_fields(before, after)), None)
+
+
+def _refreshed_views(before: Parts, after: Parts) -> Iterator[str]:
+    """A materialized view that is dropped and made again as it was has only been refreshed."""
+    changed = differences(before, after).keys()
     for key, part in before.items():
-        if (now := after.get(key)) is None or now.id != part.id:
+        now = after.get(key, part)
+        if part.kind != "materialized view" or part.storage == now.storage:
             continue
-        if part.kind == "materialized view" and part.storage != now.storage:
-            return f"the earlier rows of {part.title} cannot be put back."
-        if key in narrowed or (part.kind == "type" and part.storage != now.storage):
-            for user in map(after.__getitem__, sorted(dependents(after, [key]))):
-                if user.kind == "column" and user.table != part.name:
-                    return f"the values in {user.title} lose a field, which cannot be put back."
-    return None
+        if part.id == now.id or key not in {*changed, *dependents(after, changed)}:
+            yield f"the earlier rows of {part.title} cannot be put back."
+
+
+def _lost_fields(before: Parts, after: Parts) -> Iterator[str]:
+    """Values of a composite type, or of a table's row type, lose a field without a rewrite."""
+    ids = {part.id for part in after.values()}
+    narrowed = {it.table for it in before.values() if it.kind == "column" and it.id not in ids}
+    for key in sorted(before.keys() & after.keys()):
+        part, now = before[key], after[key]
+        if part.name in narrowed or (part.kind == "type" and part.storage != now.storage):
+            for user in sorted(dependents(after, [key])) if part.id == now.id else ():
+                if after[user].kind == "column" and after[user].table != part.name:
+                    yield f"the values in {after[user].title} lose a field, which is not saved."

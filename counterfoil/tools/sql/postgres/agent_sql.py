@@ -14,7 +14,7 @@ from counterfoil.tools.sql.adapter import MAX_VALUE_BYTES, value_too_large
 from counterfoil.tools.sql.postgres import each_row
 from counterfoil.tools.sql.postgres.session import Session, rows_of
 from counterfoil.tools.sql.statements import Statement
-from counterfoil.tools.sql.values import RESULT_CHARACTERS, compact, from_json, page
+from counterfoil.tools.sql.values import RESULT_CHARACTERS, as_text, compact, from_json, page
 
 _FETCHED_CELLS = 1000
 _READERS: dict[int, Callable[[str], object]] = {
@@ -98,7 +98,7 @@ def _text(value: Json) -> str | None:
         return "{" + ",".join(map(_element, value)) + "}"
     if isinstance(value, bytes):
         return f"\\x{value.hex()}"
-    return value if value is None or isinstance(value, str) else compact(value)
+    return as_text(value)
 
 
 def _element(value: Json) -> str:

@@ -25,6 +25,7 @@ from counterfoil.tools.sql.postgres.session_state import (
 )
 from counterfoil.tools.sql.rows import Row
 from counterfoil.tools.sql.statements import Statement
+from counterfoil.tools.sql.values import as_text
 
 _CONNECT_SECONDS = 10
 _LOCK_SECONDS = 10.0
@@ -330,7 +331,7 @@ class Session:
             self.is_reusable = False
             # Until it is admitted, a script may not wait longer for a lock than we would.
             if self.deadline is None or "lock_timeout" not in setting.sql.lower():
-                self.send(setting.sql, [str(value) for value in setting.params])
+                self.send(setting.sql, list(map(as_text, setting.params)))
         yield
         self.script(f"{found.restore_sql(self._our_settings)} {_set_local(self._our_settings)}")
 
