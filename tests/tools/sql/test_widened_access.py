@@ -30,6 +30,8 @@ WIDENING = {
     "CREATE TABLE early PARTITION OF logs DEFAULT": "lets clerk reach logs through early",
     "ALTER TABLE closed INHERIT open": "lets clerk reach closed through open",
     "CREATE OR REPLACE VIEW inner_view AS SELECT id FROM closed": "the view outer_view relies on",
+    "CREATE RULE r AS ON INSERT TO open DO ALSO DELETE FROM closed": "through the rule r of open",
+    "CREATE OR REPLACE VIEW outer_view AS SELECT id, mail FROM closed": "reach closed through",
     "ALTER VIEW small RESET (check_option)": "drops the setting check_option",
     REPLACE.format("is_admin", "bool", "true"): "the policy admins of own relies on",
     REPLACE.format("masked", "text", "mail FROM closed"): "the function private.peek() relies on",

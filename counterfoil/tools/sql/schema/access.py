@@ -39,6 +39,8 @@ def widenings(
         elif new and new.kind == "parent":
             found += access.by_showing(new.table, [new.bare])
             found += access.by_showing(new.bare, [new.table])
+        elif new and new.kind == "rule":
+            found += access.by_rule(new)
         if old and new and new.kind in (*_VIEWS, "body"):
             found += access.by_redefining(after[new.key.removeprefix("body of ")])
     return list(dict.fromkeys(found))
@@ -114,6 +116,11 @@ class _Access:
             elif part.kind in (*_VIEWS, "table", "column", "generated column"):
                 found.add(part.table)
         return found
+
+    def by_rule(self, rule: Part) -> Iterator[str]:
+        """A rule acts with the privileges of its table's owner, whoever sets it off."""
+        for role in sorted(self._users[rule.table]):
+            yield f"lets {role} act as the owner through {rule.title}"
 
     def by_redefining(self, changed: Part) -> Iterator[str]:
         """For a view or function that policies, views or privileged functions may rely on."""
