@@ -24,7 +24,7 @@ from counterfoil.tools.sql.schema.stored import Counter
 from counterfoil.tools.sql.tokens import quoted
 from counterfoil.tools.sql.values import compact
 
-_ROWS_A_SECOND = 250_000
+_ROWS_A_SECOND = 200_000
 """More rows than a server is likely to write and read back in a second."""
 
 
