@@ -17,6 +17,7 @@ def simulate(*words):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_promises_hold():
     output = simulate("0:50")
     assert output.endswith("50 schedules, 0 failed.\n"), output

@@ -32,6 +32,7 @@ def editing(old, new):
     return ("edit_file", {"path": "a.txt", "edits": [{"oldText": old, "newText": new}]})
 
 
+@pytest.mark.slow
 @every_check
 def test_files(check):
     def set_up(folder):

@@ -9,6 +9,8 @@ from counterfoil.backend import Outcome, Verdict
 from counterfoil.backend.conformance import CHECKS, BrokenPromise
 from tests.test_docs import blocks, text_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page(monkeypatch):

@@ -19,6 +19,8 @@ from tests.harness.smtp import ALLOW, Postbox
 from tests.harness.team import Office
 from tests.tools.http import apis
 
+pytestmark = pytest.mark.slow
+
 HOLD = "[[policy]]\ntool = 'write_file'\nthen = 'approve'\n"
 LETTER = {"to": ["ana@example.com"], "subject": "Minutes", "body": "Hello"}
 PNG = base64.b64decode(

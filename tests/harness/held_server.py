@@ -51,7 +51,9 @@ def _hold_at(line, moment, call, folder):
 
     def hold():
         line.sendall(b".")
-        line.recv(1)
+        if not line.recv(1):
+            # The test has ended without a release, and its kill must find the server still here.
+            os._exit(1)
 
     def held(file, other, *rest):
         if not is_in_folder(file):

@@ -20,6 +20,8 @@ from tests.harness.outbox import SITE, eventually
 from tests.harness.processes import PROGRAM, Wire, serve_command
 from tests.harness.rig import writing
 
+pytestmark = pytest.mark.slow
+
 both_ledgers = pytest.mark.parametrize(
     "ledger",
     [pytest.param(each, marks=getattr(pytest.mark, each)) for each in ("on_sqlite", "on_postgres")],

@@ -2,6 +2,8 @@ import pytest
 
 from counterfoil.backend.conformance import CHECKS, LaterEdit, Scenario
 
+pytestmark = pytest.mark.slow
+
 CALLS = [
     ("s3_put", {"key": "in/a", "content": "new", "tags": {"k": "w"}}),
     ("s3_copy", {"source": "in/a", "key": "in/b"}),
@@ -9,7 +11,6 @@ CALLS = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("versioned", [True, False], ids=["versioned", "unversioned"])
 @pytest.mark.parametrize("check", CHECKS, ids=str)
 def test_it_keeps_the_contract(s3, check, versioned):

@@ -13,6 +13,8 @@ from counterfoil.tools.buckets.settings import BucketSettings
 from tests.harness.processes import PROGRAM
 from tests.harness.seaweedfs import KEY, SECRET, unversioned, versioned
 
+pytestmark = pytest.mark.slow
+
 SECTION = '[buckets.assets]\nendpoint = "http://127.0.0.1:9"\n'
 KEYS = 'access_key_id = "id"\nsecret_access_key = "secret"\n'
 

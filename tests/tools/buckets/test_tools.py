@@ -6,6 +6,8 @@ from counterfoil.tools.buckets import calls
 from tests.harness.rig import step
 from tests.harness.seaweedfs import unversioned
 
+pytestmark = pytest.mark.slow
+
 
 @unversioned
 def test_a_put_stores_its_text_type_metadata_and_tags_under_any_key(rig, bucket):

@@ -8,6 +8,8 @@ from counterfoil.tools.buckets import writer
 from counterfoil.tools.buckets.store import Store
 from tests.harness.seaweedfs import unversioned, versioned
 
+pytestmark = pytest.mark.slow
+
 DESCRIBED = {
     "ContentType": "text/csv",
     "CacheControl": "max-age=60",

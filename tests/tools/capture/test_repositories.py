@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness.hooked import git_picture, picture, shell
 
+pytestmark = pytest.mark.slow
+
 START = """
 git init -q --template= -b main; seq 9 > a; mkdir src; echo c > src/c; git add .; git commit -qm one
 git switch -qc feat; sed -i s/3/feat/ a; git commit -qam feat; git switch -q main

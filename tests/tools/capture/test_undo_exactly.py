@@ -67,6 +67,7 @@ def test_it_is_undone_exactly_and_can_be_redone(rig, hooked, project, script):
     rig.cli("verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"a new branch", "amend"}))
 def test_a_later_edit_and_a_later_commit_are_kept(rig, hooked, project, name):
     files = picture(project)

@@ -14,6 +14,8 @@ from tests.harness.provider import Answer
 from tests.tools.http.apis import CHARGES, DOCUMENTS, roll_back
 from tests.tools.upstream.conftest import Scripted
 
+pytestmark = pytest.mark.slow
+
 SIZE = 7_500_000
 TOTAL = """
 [tools.total]

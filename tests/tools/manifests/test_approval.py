@@ -45,6 +45,7 @@ def test_a_rule_lets_small_charges_run_and_other_writes_need_none(rig, stripe):
     assert [(each["amount"], each["refunded"]) for each in stripe.all("charge")] == [(5000, False)]
 
 
+@pytest.mark.slow
 def test_the_default_branch_and_workflows_wait_and_other_commits_do_not(rig, repo):
     def put(path, branch):
         return repo.call("put_file", path=path, branch=branch, content="new", message="Change it")

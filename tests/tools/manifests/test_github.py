@@ -12,6 +12,8 @@ from tests.tools.manifests.steps import (
     undoable_tools,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def issue(repo, **fields):
     return repo.do("POST", "/issues", **{"title": "Theirs", **fields})["number"]
@@ -57,7 +59,6 @@ def arguments_of(tool, comment):
 
 
 @in_both_dialects
-@pytest.mark.slow
 def test_every_undo_is_proved_by_a_drill(rig, repo):
     repo.put("README.md", b"Mine")
     where = (f"--set={name}={value}" for name, value in {**repo.where, "branch": "main"}.items())

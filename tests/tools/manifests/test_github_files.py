@@ -5,6 +5,8 @@ import pytest
 from tests.harness.rig import step
 from tests.tools.manifests.steps import conflict, residue, roll_back
 
+pytestmark = pytest.mark.slow
+
 ON_MAIN = {"branch": "main", "message": "Change it"}
 ODD = "docs/r\u00e9sum\u00e9 #1 100%?.md"
 BINARY = bytes(range(256))
