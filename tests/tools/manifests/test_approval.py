@@ -1,5 +1,7 @@
 """The bundled manifests hold what moves money or runs code, and let the rest run at once."""
 
+import pytest
+
 from tests.harness.rig import step
 from tests.tools.manifests.steps import roll_back, set_rules
 from tests.tools.manifests.test_stripe import post
