@@ -16,7 +16,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
 from counterfoil.tools.sql.maintenance import Maintainer
 from counterfoil.tools.sql.merge import UndoOptions
-from counterfoil.tools.sql.rows import Captured, Row, RowChange, RowidChange, Table
+from counterfoil.tools.sql.rows import Captured, Overwritten, Row, RowChange, RowidChange, Table
 from counterfoil.tools.sql.schema.editor import SchemaEditor
 from counterfoil.tools.sql.statements import Statement
 from counterfoil.tools.sql.tokens import Dialect
@@ -95,6 +95,8 @@ class WouldBlock(Exception):
         self.too_large = too_large
         self.concerns: Sequence[Concern] | None = None
         """Set if the step itself could be run, so that these are known."""
+        self.overwritten: Sequence[Overwritten] = ()
+        """The later work that a forced undo had found by then."""
 
 
 @dataclass

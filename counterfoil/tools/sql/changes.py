@@ -20,7 +20,7 @@ from counterfoil.registry.tool import EffectClass
 from counterfoil.support.values import clip, counted
 from counterfoil.tools.sql.losses import Losses
 from counterfoil.tools.sql.record import UndoRecord
-from counterfoil.tools.sql.rows import RowChange, label
+from counterfoil.tools.sql.rows import Overwritten, RowChange, label
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Prepared:
     losses: Losses = field(default_factory=Losses)
     ties: Ties | None = None
     left: Sequence[Left] = ()
+    overwritten: Sequence[Overwritten] = ()
 
 
 def describe(

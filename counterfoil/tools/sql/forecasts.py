@@ -55,11 +55,14 @@ def postponed_script(db: Adapter, script: Script, why: WouldBlock, *, first: boo
 
 
 def postponed_undo(undo: Undo, why: WouldBlock) -> Prepared:
-    """Describe an undo that would block others, and so is tried only once it is admitted."""
+    """Describe an undo that would block others, and so is tried only once it is admitted.
+
+    If it is forced, it may then overwrite only what it has found so far.
+    """
     original = UndoRecord.load(undo.of.undo)
     record = UndoRecord(statement=original.undo_statement, untried=why.reason)
     record.unsaved = original.tables
-    return Prepared(record, residue=original.residue)
+    return Prepared(record, record.note_overwritten(why.overwritten), original.residue)
 
 
 def _forecast(db: Adapter, script: Script, impacts: list[Impact], *, first: bool) -> Prepared:

@@ -1,12 +1,15 @@
 """Why a change to the schema waits for a person, although it has an undo."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from counterfoil.registry.contract import Concern
 from counterfoil.support.values import clip, counted
 from counterfoil.tools.sql.losses import Losses
 from counterfoil.tools.sql.record import UndoRecord
+from counterfoil.tools.sql.rows import label
 from counterfoil.tools.sql.statements import Statement
 
 _WIDENS = re.compile(
@@ -23,16 +26,49 @@ def _widens(how: str) -> Concern:
     return Concern("widens_access", f"it {how}, which a rollback can take back")
 
 
-def of_records(records: Sequence[UndoRecord]) -> list[Concern]:
-    """Return the concerns of changes that have been made."""
-    changes = [record.schema_change for record in records if record.schema_change]
-    rows = sum(
-        counts.get("deleted", 0)
-        for record in records
-        for counts in (record.counts.values() if record.schema_change else ())
+def _of_views(losses: Losses, dropped: Sequence[str] = ()) -> list[Concern]:
+    """A materialized view's rows are not saved. One that was not counted may have had some."""
+    names = {label(name) for name in (*losses.views, *dropped) if losses.rows.get(name, 1)}
+    listed = clip(", ".join(sorted(names)), 120)
+    reason = (
+        f"it destroys the materialized rows of {listed}, which a rollback can only compute anew"
     )
-    values = sum(count for change in changes for count in change.destroyed.values())
-    found = []
+    return [Concern("destroys_values", reason)] if names else []
+
+
+def _destroyed(records: Sequence[UndoRecord], losses: Losses) -> tuple[int, int]:
+    """Count the rows and values that go. What is emptied and then dropped counts as it began."""
+    rows, values, emptied = Counter[str](), Counter[str](), Counter[str]()
+    for record in records:
+        change = record.schema_change
+        for table, counts in record.counts.items():
+            if change:
+                rows[table] += counts.get("deleted", 0)
+            else:
+                emptied[table] += counts.get("deleted", 0) - counts.get("inserted", 0)
+        if not change or change.rename:
+            continue
+        values.update(change.destroyed)
+        for name, (old, new) in change.columns.items():
+            table = label(name)
+            if not new and table in losses.objects:
+                rows[table] = max(rows[table], losses.rows.get(name, 0))
+            elif not new:
+                # It could not be counted beforehand, as when it had another name.
+                rows[table] += max(emptied[table], 0)
+            for column in {*old} - {*new} if new else ():
+                key = f"{table}.{column}"
+                values[key] = max(values[key], losses.values.get(f"{name}.{column}", 0))
+    return rows.total(), values.total()
+
+
+def of_records(records: Sequence[UndoRecord], losses: Losses) -> list[Concern]:
+    """Return the concerns of changes that have been made. `losses` were counted before them."""
+    changes = [record.schema_change for record in records if record.schema_change]
+    rows, values = _destroyed(records, losses)
+    pairs = (pair for change in changes if not change.rename for pair in change.parts.values())
+    gone = [old.name for old, new in pairs if old and not new and old.kind == "materialized view"]
+    found = _of_views(losses, gone)
     if lost := [
         counted(count, noun) for count, noun in ((rows, "row"), (values, "value")) if count
     ]:
@@ -48,9 +84,10 @@ def of_records(records: Sequence[UndoRecord]) -> list[Concern]:
 
 def foreseen(statements: Sequence[Statement], losses: Losses) -> list[Concern]:
     """Return the concerns of statements that could not be tried, judged from their text."""
-    found = []
-    if losses.total:
-        found.append(_destroys(f"destroys {losses.total}"))
+    found = _of_views(losses)
+    saved = {name: rows for name, rows in losses.rows.items() if name not in losses.views}
+    if total := replace(losses, rows=saved).total:
+        found.append(_destroys(f"destroys {total}"))
     elif losses.converted:
         found.append(_destroys(f"may round or cut {counted(losses.converted, 'value')}"))
     texts = ("".join(f"{token.plain} " for token in each.tokens) for each in statements)

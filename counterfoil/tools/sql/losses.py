@@ -29,6 +29,8 @@ class Losses:
     """By table, the number of rows lost."""
     values: dict[str, int] = field(default_factory=dict)
     """By `table.column`, the number of lost cells that are not NULL."""
+    views: list[str] = field(default_factory=list)
+    """Those of `rows` that are materialized views."""
     objects: list[str] = field(default_factory=list)
     estimated: bool = False
     converted: int = 0
@@ -125,6 +127,7 @@ class _Assessment:
                 )
                 (own.values if dropped_object.column else own.rows)[name] = row_count.filled
                 own.estimated |= row_count.estimated
+                self.losses.views += [name] * (dropped_object.kind == "materialized view")
                 holding += [(row_count.filled, label(name))] if row_count.filled else []
             if not dropped_object.is_named:
                 others[dropped_object.kind].append(dropped_object.name)

@@ -10,6 +10,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json
 from counterfoil.tools.sql import auto_columns, copy_sources, holds, row_groups, statement_undo
 from counterfoil.tools.sql.adapter import Adapter, Impact, WouldBlock
+from counterfoil.tools.sql.losses import Losses
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.migrations import recording, trials
 from counterfoil.tools.sql.record import UndoRecord
@@ -56,11 +57,12 @@ class ScriptRun:
         blobs: Blobs,
         options: UndoOptions,
         tried: dict[int, Trial],
+        losses: Losses,
         *,
         admitted: bool,
     ) -> None:
         self._db, self._blobs, self._options = db, blobs, options
-        self._tried, self._admitted = tried, admitted
+        self._tried, self._losses, self._admitted = tried, losses, admitted
         self._records: list[UndoRecord] = []
         self.unmet_constraint: str | None = None
 
@@ -170,6 +172,6 @@ class ScriptRun:
             self._try_undo(record, lambda: trials.run(db, migrated))
         except WouldBlock as why:
             if finished:
-                why.concerns = holds.of_records(self._records)
+                why.concerns = holds.of_records(self._records, self._losses)
             raise
         return Ran(record, inserted, Impact())

@@ -10,6 +10,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, JsonObject, clip
 from counterfoil.tools.sql import script_settings, statements, targets
 from counterfoil.tools.sql.statements import Statement
+from counterfoil.tools.sql.temporary_tables import TemporaryTables, would_outlast
 from counterfoil.tools.sql.tokens import Dialect, Token
 
 _BEGINS = re.compile(
@@ -28,6 +29,7 @@ class Step(NamedTuple):
     """The script's SET and PRAGMA statements that come before it."""
     place: str = ""
     """How an error names it. Empty if it is the call's only statement."""
+    has_temporary_table: bool = False
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -70,7 +72,9 @@ class Script:
         for pos, step in enumerate(self.steps):
             statement = step.statement
             renamed = targets.renamed(statement)
-            if renamed:
+            if step.has_temporary_table:
+                is_part = True
+            elif renamed:
                 dropped = (
                     name for it in self.steps[pos:] for name in targets.dropped(it.statement)
                 )
@@ -94,6 +98,7 @@ def parse(arguments: JsonObject, dialect: Dialect) -> Script:
     whole = statements.numbered(arguments, dialect)
     pieces = list(_pieces(whole)) if any(token.text == ";" for token in whole.tokens) else []
     steps, settings, is_open = [], list[Statement](), False
+    temporary = TemporaryTables()
     for number, (line, statement) in enumerate(pieces or [(1, whole)], 1):
         text = clip(" ".join(statement.sql.split()), 80)
         place = f"Statement {number} of {len(pieces)}, on line {line} ({text})," * (len(pieces) > 1)
@@ -106,7 +111,9 @@ def parse(arguments: JsonObject, dialect: Dialect) -> Script:
                 settings += script_settings.to_apply(statement)
             else:
                 statement.refuse_if_unsupported()
-                steps.append(step)
+                steps.append(step._replace(has_temporary_table=temporary.follow(statement)))
+    if temporary.existing:
+        raise would_outlast()
     if not steps or is_open:
         raise Failure(
             "rejected",

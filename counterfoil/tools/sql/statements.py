@@ -10,17 +10,15 @@ from counterfoil.support.values import Json, JsonObject, clip
 from counterfoil.tools.sql.csv_rows import CsvRows
 from counterfoil.tools.sql.tokens import Dialect, Token, tokens
 
-_ROW_VERBS = {"insert", "update", "delete", "replace", "merge", "with", "select", "call", "do", "("}
+_ROW_VERBS = {
+    *("insert", "update", "delete", "replace", "merge"),
+    *("with", "select", "call", "do", "notify", "("),
+}
 _SCHEMA_VERBS = {"create", "alter", "drop", "comment", "grant", "revoke", "refresh"}
 _CONCURRENT = re.compile(r"((create( unique)?|drop) index|reindex \w+) concurrently ")
 _ALSO_OF_SCHEMA = re.compile(
-    r"truncate |set constraints |pragma (main \. )?(user_version|application_id) [=(] "
+    r"truncate |lock |set constraints |pragma (main \. )?(user_version|application_id) [=(] "
 )
-_IN_SCHEMA = r"(\w+ ){0,2}(table|view|index|trigger|sequence|function) (if not exists )?"
-_TEMPORARY = {
-    "sqlite": rf"create (temp |temporary |{_IN_SCHEMA}temp \.)",
-    "postgresql": rf"create ((or replace |global |local )?temp(orary)? |{_IN_SCHEMA}pg_temp \.)",
-}
 
 
 @dataclass(frozen=True)
@@ -59,9 +57,6 @@ class Statement:
         if self.stands_alone:
             hint = "Send it in a call or a draft of its own, with no BEGIN or SET."
             raise Failure("rejected", "It runs outside a transaction.", hint=hint)
-        if re.match(_TEMPORARY[self.dialect], " ".join(it.plain for it in self.tokens[:10])):
-            message = "A temporary object would not outlast the call."
-            raise Failure("rejected", message, hint="Use a WITH clause, or an ordinary table.")
         if not (self.verb in _ROW_VERBS or self.changes_schema):
             raise Failure(
                 "rejected",

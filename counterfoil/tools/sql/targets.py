@@ -85,7 +85,21 @@ def dropped(statement: Statement) -> list[str]:
     return [target.bare for target in removed(statement)[1]] if is_drop else []
 
 
+def locked(statement: Statement) -> list[Target]:
+    """Return the tables that a LOCK keeps others from writing."""
+    text = " ".join(token.plain for token in statement.tokens) if statement.verb == "lock" else ""
+    if not text or re.search(r" in (access share|row \w+|share update exclusive) mode", text):
+        return []
+    return [named_at(part) for part in split(statement.tokens[1:], ",")]
+
+
+def written(statement: Statement) -> str | None:
+    """Return the bare name of the table of an INSERT, UPDATE or DELETE that returns nothing."""
+    word = {"insert": "into", "update": "update", "delete": "from"}.get(statement.verb)
+    returns = any(token.text.lower() == "returning" for token in statement.tokens)
+    return after(statement, word).bare if word and not returns else None
+
+
 def filled(statement: Statement) -> str | None:
     """Return the bare name of the table of an INSERT that returns nothing."""
-    returns = any(token.text.lower() == "returning" for token in statement.tokens)
-    return after(statement, "into").bare if statement.verb == "insert" and not returns else None
+    return written(statement) if statement.verb == "insert" else None

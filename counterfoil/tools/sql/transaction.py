@@ -19,7 +19,7 @@ from counterfoil.registry.contract import (
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.resources import Resource
 from counterfoil.support.errors import Failure
-from counterfoil.tools.sql import forecasts, holds, losses, scripts
+from counterfoil.tools.sql import forecasts, holds, losses, scripts, targets
 from counterfoil.tools.sql.adapter import Adapter, LockFirst, Refused, RetryTransaction, WouldBlock
 from counterfoil.tools.sql.basis import BasisTracker
 from counterfoil.tools.sql.changes import Prepared, describe
@@ -217,6 +217,10 @@ class Transaction:
         self, call: Call, tracker: BasisTracker, began_unmet: bool, may_stay_unmet: bool
     ) -> Prepared:
         script, found = script_of(call, self._blobs, self._db.dialect), None
+        # The statements after a LOCK have to see all that was committed before it was granted.
+        for target in (target for each in script.statements for target in targets.locked(each)):
+            if table := self._db.catalog.resolve(target.sql_name):
+                self._db.lock_table(table)
         try:
             if not self._deferred:
                 # Only a later statement's side effect leaves anything to roll back.
@@ -254,7 +258,7 @@ class Transaction:
 
         lost = losses.assess(db.catalog, script.statements)
         tried = self._trials.setdefault(call.effect, {})
-        run = ScriptRun(db, self._blobs, self._options, tried, admitted=self._admitted)
+        run = ScriptRun(db, self._blobs, self._options, tried, lost, admitted=self._admitted)
         record = run.run(script, began_unmet, note)
         if run.unmet_constraint and not may_stay_unmet:
             raise Refused(run.unmet_constraint)
@@ -262,7 +266,7 @@ class Transaction:
             hint = "Delete them first, or put those rows back within the same script."
             raise Failure("rejected", problem, hint=hint)
         prepared = Prepared(record, unmet_constraint=run.unmet_constraint, ties=ties)
-        prepared.concerns = holds.of_records(record.leaves)
+        prepared.concerns = holds.of_records(record.leaves, lost)
         if record.escaped or (prepared.concerns and len(script.steps) == 1):
             record.does, prepared.losses = lost.actions, lost
         if record.escaped:

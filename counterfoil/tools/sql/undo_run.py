@@ -10,13 +10,12 @@ from counterfoil.registry.contract import Blobs, LostBlob, Undo
 from counterfoil.registry.contract.parts import WHOLE, Parts
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.resources import Resource
-from counterfoil.support.values import fingerprint
 from counterfoil.tools.sql import copy_sources, statement_undo
-from counterfoil.tools.sql.adapter import Adapter, Refused
+from counterfoil.tools.sql.adapter import Adapter, Refused, WouldBlock
 from counterfoil.tools.sql.changes import Prepared, inside, resources_of
 from counterfoil.tools.sql.merge import UndoOptions
 from counterfoil.tools.sql.record import UndoRecord
-from counterfoil.tools.sql.rows import Captured, label
+from counterfoil.tools.sql.rows import Captured, Overwritten, label
 
 
 class UndoRun:
@@ -50,10 +49,15 @@ class UndoRun:
         """Undo a script's steps, the last one first. Only the result has to be consistent."""
         tables = original.tables
         broken = self._db.schema.broken_references(tables)
-        done = [
-            self._undo(undo, step, step.captured(self._blobs), options, WHOLE, True)
-            for step in reversed(original.steps)
-        ]
+        done, overwritten = [], list[Overwritten]()
+        try:
+            for step in reversed(original.steps):
+                saved = step.captured(self._blobs)
+                done.append(self._undo(undo, step, saved, options, WHOLE, True))
+                overwritten += done[-1].overwritten
+        except WouldBlock as why:
+            why.overwritten = [*overwritten, *why.overwritten]
+            raise
         of_rows = [each.unmet_constraint for each in done if not each.record.schema_change]
         unmet = of_rows[-1] if of_rows and self._db.dialect == "postgresql" else None
         left = self._db.schema.broken_references(tables) - broken
@@ -63,10 +67,9 @@ class UndoRun:
             raise Conflict(unmet, forceable=False)
         record = UndoRecord.of_steps([each.record for each in done])
         record.statement = original.undo_statement
-        record.overwrote = [line for each in done for line in each.record.overwrote]
         return Prepared(
             record,
-            fingerprint([each.basis for each in done]),
+            record.note_overwritten(overwritten),
             list(dict.fromkeys(line for each in done for line in each.residue)),
             unmet,
             any(each.partly_undone for each in done),
@@ -111,6 +114,7 @@ class UndoRun:
             captured.unmet_constraint,
             captured.partly_undone or record.total < expected,
             left=done.left,
+            overwritten=captured.overwrote,
         )
 
     def remains(self, undo: Undo, conflict: Conflict) -> bool:

@@ -1,9 +1,12 @@
 """A change to the schema does not block other sessions until it has been allowed."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from counterfoil.tools.sql import adapter
 from counterfoil.tools.sql.postgres import schema_editor, slow_ddl
+from counterfoil.tools.sql.postgres.lock_limits import LockLimiter
 from counterfoil.tools.sql.sqlite import connection
 from tests.harness.databases import statement
 from tests.harness.pgbouncer import pooling
@@ -138,3 +141,56 @@ def test_what_is_too_slow_to_preview_still_runs_at_once_and_is_undone(db, monkey
     assert (done["class"], db.one("SELECT sum(n) FROM t")) == ("reversible", 0)
     db.undo(done)
     assert (db.dump(), db.schema()) == before
+
+
+@pytest.mark.parametrize(
+    "more", ["", pytest.param("; DELETE FROM t WHERE false", marks=pytest.mark.slow)]
+)
+def test_a_forced_plan_that_is_cut_short_shows_and_pins_what_it_overwrites(pg, monkeypatch, more):
+    pg.run(TABLE)
+    pg.run("INSERT INTO t VALUES (3, 30)")
+    done = pg.migrate(f"ALTER TABLE t ALTER n TYPE int8 USING n * 100{more}")
+    pg.run("UPDATE t SET n = 7 WHERE id = 1")
+    monkeypatch.setattr(schema_editor, "_ROWS_A_SECOND", 0.01)
+    forcing = {"target": done["run"], "force": ["shop/t"]}
+    plan = pg.rig.call("plan_rollback", **forcing)
+    assert [step["unchecked"] for step in plan["steps"]] == [True]
+    pg.run("UPDATE t SET n = 8 WHERE id = 2")
+    pg.rig.call("rollback", plan=plan["plan"])
+    assert "changed since the plan" in pg.rig.approve(plan["plan"], exits=1).output
+    assert pg.rows("TABLE t ORDER BY id") == [(1, 7), (2, 8), (3, 3000)]
+    plan = pg.rig.call("plan_rollback", **forcing)
+    pg.rig.call("rollback", plan=plan["plan"])
+    assert "t.n has later values" in pg.rig.approve(plan["plan"]).output
+    assert pg.one("SELECT pg_typeof(n)::text FROM t") == "integer"
+
+
+@pytest.mark.slow
+def test_a_lock_table_gives_way_and_then_sees_what_was_committed_meanwhile(pg, monkeypatch):
+    pg.run(f"{TABLE} CREATE TABLE total (n int)")
+    script = "LOCK TABLE t IN SHARE MODE; INSERT INTO total SELECT count(*) FROM t"
+    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 't'::regclass"
+    with pg.connect() as writer, ThreadPoolExecutor(1) as pool:
+        writer.execute("BEGIN; INSERT INTO t VALUES (3)")
+        staged = pg.rig.stage(statement(script))
+        assert "tried only once it is allowed" in staged["steps"][0]["diff"]
+        lock = LockLimiter.__init__
+
+        def commit_once_it_waits():
+            for _ in range(3000):
+                if writer.execute(waiting).fetchone()[0]:
+                    break
+                writer.execute("SELECT pg_sleep(0.01)")
+            writer.execute("COMMIT")
+
+        def noticing(*arguments, admitted):
+            if admitted:
+                monkeypatch.setattr(LockLimiter, "__init__", lock)
+                pool.submit(commit_once_it_waits)
+            lock(*arguments, admitted=admitted)
+
+        monkeypatch.setattr(LockLimiter, "__init__", noticing)
+        done = pg.rig.call("commit_draft", draft=staged["draft"])
+    assert pg.rows("TABLE total") == [(3,)]
+    pg.undo(done)
+    assert not pg.rows("TABLE total")

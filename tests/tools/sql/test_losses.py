@@ -61,3 +61,39 @@ def test_a_table_that_is_in_use_or_unreadable_is_still_measured(pg, role, monkey
         if role == "agent":
             error = pg.rig.refused("sql_execute", sql="ALTER TABLE users ALTER mail SET NOT NULL")
             assert "users.mail is NULL in 1 of 3 rows" in error.text
+
+
+def test_emptying_something_first_does_not_hide_its_drop(db):
+    db.run(USERS)
+    for sql, lost in {
+        "DELETE FROM users; DROP TABLE users": "3 rows",
+        "DELETE FROM users; ALTER TABLE users RENAME TO old; DROP TABLE old": "3 rows",
+        "UPDATE users SET mail = NULL; ALTER TABLE users DROP mail": "2 values",
+    }.items():
+        reasons = db.execute(sql)["approval_reasons"]
+        assert reasons == [f"it destroys {lost}, which a rollback can restore"], sql
+
+
+def test_text_that_is_spelled_otherwise_as_a_number_is_lost_and_comes_back(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    db.run("INSERT INTO t VALUES (1, '1.10'), (2, '007'), (3, '1e2'), (4, '2.5'), (5, NULL)")
+    before = db.state()
+    done = db.migrate(
+        "CREATE TABLE u (id int PRIMARY KEY, v real); INSERT INTO u SELECT * FROM t;"
+        "DROP TABLE t; ALTER TABLE u RENAME TO t"
+        if db.engine == "sqlite"
+        else "ALTER TABLE t ALTER v TYPE real USING v::real"
+    )
+    assert "destroys 3 values" in done["asked"]
+    db.undo(done)
+    assert db.state() == before
+
+
+def test_dropping_a_materialized_view_asks_if_it_has_rows(pg):
+    pg.run(f"""{USERS} CREATE MATERIALIZED VIEW kept AS SELECT id FROM users;
+        CREATE MATERIALIZED VIEW empty AS SELECT 1 WITH NO DATA; DELETE FROM users""")
+    for sql in ("DROP MATERIALIZED VIEW kept", "DROP TABLE users CASCADE"):
+        assert pg.execute(sql)["approval_reasons"] == [
+            "it destroys the materialized rows of kept, which a rollback can only compute anew"
+        ]
+    assert pg.execute("DROP MATERIALIZED VIEW empty")["status"] == "applied"

@@ -115,7 +115,7 @@ OF_OBJECTS = {
     "DROP INDEX by_name; CREATE INDEX by_name ON users (lower(name))": "",
     "DROP VIEW names CASCADE": "",
     "CREATE OR REPLACE VIEW names AS SELECT id, name, mail FROM users": "",
-    "DROP MATERIALIZED VIEW totals": "",
+    "DROP MATERIALIZED VIEW totals": DESTROYS,
     "DROP FUNCTION noting CASCADE": "",
     "DROP FUNCTION twice": "",
     "CREATE OR REPLACE FUNCTION twice(n int) RETURNS int LANGUAGE sql AS 'SELECT n + n'": "",

@@ -141,3 +141,18 @@ def test_the_schema_lists_what_the_role_may_use(app):
     app.run("GRANT USAGE ON SCHEMA auth TO clerk")
     assert app.rig.call("sql_schema")["tables"][-1]["name"] == "auth.users"
     assert app.rig.call("sql_schema", table="posts_pkey")["tables"][0]["kind"] == "index"
+
+
+def test_a_column_is_added_at_once_under_forced_policies_and_hidden_values_stay(pg):
+    pg.run(f"{SCHEMA} ALTER TABLE posts FORCE ROW LEVEL SECURITY")
+    schema = pg.schema()
+    done = pg.execute("ALTER TABLE posts ADD note text, ADD n int DEFAULT 1")
+    assert (done["status"], done["class"]) == ("applied", "reversible"), done
+    pg.server.admin("UPDATE posts SET note = 'secret' WHERE id = 3", database=pg.name)
+    reason = pg.conflict(done)
+    assert "row security" in reason and "secret" not in reason
+    pg.server.admin("UPDATE posts SET note = NULL", database=pg.name)
+    report = pg.rig.roll_back(done["run"])
+    assert pg.schema() == schema
+    pg.undo(report)
+    assert "n integer DEFAULT 1" in str(pg.schema())

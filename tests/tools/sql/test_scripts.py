@@ -168,3 +168,51 @@ def test_a_setting_takes_a_parameter_as_a_statement_would(pg):
         [True, None],
     )
     assert pg.rows("TABLE t") == [("true", "")]
+
+
+def test_a_locked_table_is_written_and_undone(pg):
+    pg.run(SHOP)
+    before = pg.state()
+    done = pg.execute("BEGIN; LOCK users, ONLY log; UPDATE users SET name = 'x'; COMMIT")
+    assert (done["status"], done["class"]) == ("applied", "reversible")
+    pg.undo(done)
+    assert pg.state() == before
+
+
+def test_a_notify_is_sent_once_and_only_after_a_yes(pg):
+    pg.run(SHOP)
+    with pg.connect() as listener:
+        listener.execute("LISTEN pgrst")
+        held = pg.execute("LOCK log; ALTER TABLE log ADD n int; NOTIFY pgrst, 'reload schema'")
+        assert held["class"] == "irreversible" and "NOTIFY" in held["approval_reasons"][0]
+        pg.rig.approve(held["draft"])
+        pg.run("NOTIFY pgrst, 'end'")
+        heard = [each.payload for each in listener.notifies(timeout=20, stop_after=2)]
+    assert heard == ["reload schema", "end"]
+
+
+def test_a_rebuild_through_a_temporary_table_keeps_later_rows(db):
+    key = "integer PRIMARY KEY" + " AUTOINCREMENT" * (db.engine == "sqlite")
+    db.run(f"""
+        CREATE TABLE users (id {key}, name text); CREATE INDEX by_name ON users (name);
+        INSERT INTO users VALUES (1, 'a'), (2, NULL), (9, 'z'); DELETE FROM users WHERE id = 9
+    """)
+    schema = db.schema()
+    done = db.execute(f"""
+        CREATE TEMPORARY TABLE "ausers" (id {key}, name text);
+        CREATE INDEX tby_name ON "ausers" (name);
+        INSERT INTO "ausers" (id, name) SELECT id, name FROM "users";
+        DROP TABLE "users";
+        CREATE TABLE "users" (id {key}, name text DEFAULT 'new');
+        CREATE INDEX by_name ON users (name);
+        INSERT INTO "users" (id, name) SELECT id, name FROM "ausers";
+        DROP TABLE "ausers";
+    """)
+    assert (done["status"], done["class"]) == ("applied", "reversible"), done
+    db.run("INSERT INTO users (id) VALUES (3)")
+    db.undo(done)
+    assert (db.schema(), db.dump()) == (schema, {"users": [(1, "a"), (2, None), (3, "new")]})
+    if db.engine == "sqlite":
+        assert db.rows("SELECT * FROM sqlite_sequence") == [("users", 9)]
+    beside = "CREATE TEMP TABLE ids AS SELECT 1 AS id; DELETE FROM users; DROP TABLE ids"
+    assert "Statement 2 of 3" in db.rig.refused("sql_execute", sql=beside).text

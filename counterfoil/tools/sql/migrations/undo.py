@@ -12,7 +12,7 @@ from typing import Any
 
 from counterfoil.registry.errors import Conflict
 from counterfoil.support.values import counted
-from counterfoil.tools.sql.adapter import Adapter, Refused
+from counterfoil.tools.sql.adapter import Adapter, Refused, WouldBlock
 from counterfoil.tools.sql.merge import UndoOptions, conflict_message
 from counterfoil.tools.sql.migrations import obstacles, recording, renames
 from counterfoil.tools.sql.rows import Overwritten, Row, label
@@ -67,8 +67,12 @@ def undo(
     now, is_trial = just_left or db.schema.parts(), just_left is not None
     if change.rename:
         return Reversal(renames.undo(db, change, now))
+    attempt = _Undo(db, change, saved, now, options.force, is_trial)
     try:
-        return _Undo(db, change, saved, now, options.force, is_trial).run()
+        return attempt.run()
+    except WouldBlock as why:
+        why.overwritten = attempt.overwritten
+        raise
     except Irreversible as why:
         raise Conflict(f"It cannot be undone safely: {why}", forceable=False) from None
 
@@ -148,6 +152,10 @@ class _Undo:
             *(db.schema.broken_references(tables) - broken).elements()
         ]
         return self._result
+
+    @property
+    def overwritten(self) -> list[Overwritten]:
+        return self._result.overwrote
 
     def _overwrite(self, later: Sequence[Overwritten]) -> None:
         if later and not self._force:

@@ -5,6 +5,7 @@ import time
 from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -49,10 +50,16 @@ class PostgresSchemaEditor:
 
     def read(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> Snapshot:
         run = self._session.run
-        if run("SELECT row_security_active($1::regclass)", table) == [("t",)]:
-            raise Refused("Row security hides some of its rows from this role.")
         tests = (f"{_text(name)} IS DISTINCT FROM {literal(cell)}" for name, cell in unlike.items())
-        rows = f"FROM ONLY {table} WHERE {' OR '.join(tests) or 'true'} LIMIT {MAX_ROWS + 1}"
+        condition = " OR ".join(tests) or "true"
+        if self._is_secured(table):
+            if not unlike:
+                raise Refused("Row security hides some of its rows from this role.")
+            if self.first_row(table, list(unlike), condition):
+                names = ", ".join(unlike)
+                raise Refused(f"Rows that row security may hide now have values in {names}.")
+            return NO_ROWS
+        rows = f"FROM ONLY {table} WHERE {condition} LIMIT {MAX_ROWS + 1}"
         sizes = " + ".join(f"coalesce(pg_column_size({quoted(it)}), 0)::int8" for it in columns)
         ((count, size),) = run(f"SELECT count(*), sum(n) FROM (SELECT {sizes or 0} {rows}) each(n)")
         check_size(int(count), int(size or 0))
@@ -67,8 +74,16 @@ class PostgresSchemaEditor:
 
     def first_row(self, table: str, columns: Sequence[str], condition: str = "1=1") -> Row | None:
         cells = ", ".join(map(_text, columns))
-        rows = self._session.run(f"SELECT {cells} FROM {table} WHERE {condition} LIMIT 1")
+        with ExitStack() as stack:
+            if self._is_secured(table):
+                # Its owner may look past the policies. Only a new column's default is ever kept.
+                stack.enter_context(self._capturer.savepoint(keep=False))
+                self._run_ddl(f"ALTER TABLE {table} NO FORCE ROW LEVEL SECURITY")
+            rows = self._session.run(f"SELECT {cells} FROM {table} WHERE {condition} LIMIT 1")
         return rows[0] if rows else None
+
+    def _is_secured(self, table: str) -> bool:
+        return self._session.run("SELECT row_security_active($1::regclass)", table) == [("t",)]
 
     def counter(self, sequence: Part) -> Counter | None:
         ((value, is_used),) = self._session.run(

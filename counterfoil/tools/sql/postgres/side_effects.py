@@ -35,7 +35,7 @@ _SAFE_EXTENSIONS = {
 }
 """The extensions whose volatile C functions are known to act only within the transaction."""
 _ONLY_DEFINES = re.compile(
-    r"(drop|comment|grant|revoke|alter (function|procedure|routine|policy|view)"
+    r"(drop|lock|comment|grant|revoke|alter (function|procedure|routine|policy|view)"
     r"|create (or replace )?(constraint )?(function|procedure|trigger|view|policy|rule)) "
 )
 _ACTS_AT_ONCE = re.compile(r"(create|alter|drop) subscription ")
@@ -174,6 +174,8 @@ class SideEffectFinder:
         # In a trigger a notification is ordinary, and is allowed: only a COMMIT sends it.
         if any(name == "pg_notify" for _, name in own.calls):
             self._report("it calls pg_notify(), whose message cannot be recalled")
+        if statement.verb == "notify":
+            self._report("it sends a NOTIFY, whose message cannot be recalled")
         return self._follow()
 
     def writes(self, tables: Iterable[tuple[Name, Event]]) -> Impact:

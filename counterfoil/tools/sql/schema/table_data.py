@@ -1,13 +1,9 @@
 """Comparing a table's rows across a migration, and merging them with later work. No I/O."""
 
-import json
-import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from decimal import Decimal
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from counterfoil.registry.errors import Conflict
@@ -27,6 +23,7 @@ from counterfoil.tools.sql.rows import (
     same,
     to_json_cells,
 )
+from counterfoil.tools.sql.schema.conversions import keeps_value
 from counterfoil.tools.sql.schema.editor import Snapshot, TableWrites
 from counterfoil.tools.sql.schema.grid import Grid
 from counterfoil.tools.sql.schema.stored import SavedRows, TableData
@@ -165,37 +162,6 @@ def compare(data: TableData, before: Snapshot, after: Snapshot) -> tuple[TableDa
     return data, SavedRows(old, new, deleted, addresses, inserted)
 
 
-def _moment(text: str) -> datetime:
-    moment = datetime.fromisoformat(text)
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def _number(text: str) -> Decimal:
-    # A leading zero or plus, as in a postcode or a phone number, is part of a value.
-    if re.match(r"0\d|\+", text):
-        raise ValueError(text)
-    return Decimal({"t": "1", "f": "0", "true": "1", "false": "0"}.get(text, text))
-
-
-_READINGS: tuple[Callable[[str], object], ...] = (
-    _number,
-    _moment,
-    lambda text: json.loads(text, parse_float=Decimal),
-)
-
-
-def keeps_value(old: object, new: object) -> bool:
-    """Whether a converted cell still says all that it did, as 1.50 and 1.5 do."""
-    if old is None or old == new:
-        return True
-    if new is None or isinstance(old, bytes) or isinstance(new, bytes):
-        return False
-    for read in _READINGS:
-        with suppress(ValueError, ArithmeticError, RecursionError):
-            return read(str(old)) == read(str(new))
-    return str(old).rstrip(" ") == str(new).rstrip(" ")
-
-
 def destroyed(data: TableData, saved: SavedRows) -> dict[str, int]:
     """Count by `table.column` the values that the rows which are left no longer hold."""
     counts, shared = {}, _shared(data)
@@ -203,7 +169,8 @@ def destroyed(data: TableData, saved: SavedRows) -> dict[str, int]:
         cells = saved.before.column(pos)
         if column in shared:
             now = saved.after.column(shared[column][1])
-            counts[column] = len(cells) - sum(map(keeps_value, cells, now))
+            kept = map(keeps_value, cells, now, repeat(data.table.types[pos]))
+            counts[column] = len(cells) - sum(kept)
         else:
             counts[column] = len(cells) - cells.count(None)
     return {f"{label(data.name)}.{column}": count for column, count in counts.items() if count}
@@ -359,6 +326,8 @@ def verify(data: TableData, merged: Merged, back: Snapshot) -> list[Overwritten]
     if len(expected) != len(back.rows):
         raise wrong
     changed: defaultdict[str, list[Row]] = defaultdict(list)
+    later = data.after or data.before
+    later_types = dict(zip(later.columns, later.types, strict=True))
     _, theirs, missing = _paired(match(expected, back.rows, data.matched))
     if missing:
         raise wrong
@@ -369,7 +338,7 @@ def verify(data: TableData, merged: Merged, back: Snapshot) -> list[Overwritten]
             if not isinstance(wanted, _Later):
                 if wanted is not UNSEEN and wanted != cell:
                     raise wrong
-            elif not keeps_value(wanted.cell, cell):
+            elif not keeps_value(wanted.cell, cell, later_types[column]):
                 changed[column].append((*now[: data.matched], wanted.cell))
     return [
         Overwritten(

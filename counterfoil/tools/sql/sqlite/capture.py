@@ -222,8 +222,10 @@ def _null_keyed(connection: Connection, catalog: SqliteCatalog, name: str) -> li
 
 
 def _counters(connection: Connection) -> list[Row]:
-    exists = connection.run("SELECT 1 FROM pragma_table_list('sqlite_sequence')")
-    return connection.run("SELECT name, seq FROM sqlite_sequence") if exists else []
+    exists = connection.run(
+        "SELECT 1 FROM pragma_table_list('sqlite_sequence') WHERE schema = 'main'"
+    )
+    return connection.run("SELECT name, seq FROM main.sqlite_sequence") if exists else []
 
 
 def _why_incomplete(

@@ -292,7 +292,7 @@ class SqliteCatalog:
         definition.dependents += [f"the table {child}" for child in children]
         if "autoincrement" in self.create_words(name):
             for counter, literal in self._run(
-                "SELECT quote(seq), quote(name) FROM sqlite_sequence WHERE name = ?", [name]
+                "SELECT quote(seq), quote(name) FROM main.sqlite_sequence WHERE name = ?", [name]
             ):
                 definition.counters += [
                     f"DELETE FROM sqlite_sequence WHERE name = {literal}",

@@ -137,12 +137,12 @@ class SqliteSchemaEditor:
         return rows[0] if rows else None
 
     def counter(self, sequence: Part) -> Counter | None:
-        found = self._run("SELECT seq FROM sqlite_sequence WHERE name = ?", [sequence.name])
+        found = self._run("SELECT seq FROM main.sqlite_sequence WHERE name = ?", [sequence.name])
         return (found[0][0], True) if found else None
 
     def set_counter(self, sequence: Part, counter: Counter) -> None:
-        self._run("DELETE FROM sqlite_sequence WHERE name = ?", [sequence.name])
-        self._run("INSERT INTO sqlite_sequence VALUES (?, ?)", [sequence.name, counter[0]])
+        self._run("DELETE FROM main.sqlite_sequence WHERE name = ?", [sequence.name])
+        self._run("INSERT INTO main.sqlite_sequence VALUES (?, ?)", [sequence.name, counter[0]])
 
     def loosen(self, columns: Sequence[Part]) -> None:
         """Nothing to do: `write` changes a column's type along with its values."""
