@@ -100,6 +100,7 @@ def test_a_real_server_offers_it_and_a_command_undoes_it_with_no_flags(rig, flag
     assert flags("SELECT value FROM flags") == [("on",), (None,)]
 
 
+@pytest.mark.slow
 def test_it_passes_a_check_and_a_drill(rig, flags):
     assert "The table is there." in rig.cli("check", "--config", rig.config).output
     drilled = rig.cli("drill", "--config", rig.config, "--disposable", rig.folder / "flags.db")

@@ -26,6 +26,7 @@ def test_the_promises_hold():
         assert reached in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("promise", "seed"), [(1, 0), (2, 82), (3, 57), (4, 13), (5, 24)])
 def test_a_promise_that_is_broken_on_purpose_is_caught(promise, seed):
     assert f"Seed {seed}: Promise {promise} " in simulate(str(seed), "--break", str(promise))

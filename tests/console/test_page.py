@@ -11,6 +11,8 @@ from tests.harness.provider import Provider
 from tests.harness.rig import step, writing
 from tests.tools.http import apis
 
+pytestmark = pytest.mark.slow
+
 HOLD = "[[policy]]\ntool = 'write_file'\nthen = 'approve'\n"
 
 expect.set_options(timeout=30_000)

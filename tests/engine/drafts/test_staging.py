@@ -132,6 +132,7 @@ def test_adding_a_step_prepares_only_the_steps_that_bear_on_it(rig, monkeypatch)
     assert max(sizes) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(8))
 def test_staging_step_by_step_and_committing_equals_making_the_calls(rig, seed):
     chance = random.Random(seed)

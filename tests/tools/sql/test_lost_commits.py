@@ -102,6 +102,7 @@ def states(rig):
     return {effect["state"] for effect in rig.call("list_effects")["effects"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("committed", [False, True])
 @pytest.mark.parametrize(
     "statements",

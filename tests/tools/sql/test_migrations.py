@@ -13,6 +13,7 @@ INSERT INTO notes VALUES ('x'), ('x');
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sql",
     [
