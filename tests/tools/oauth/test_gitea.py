@@ -33,7 +33,7 @@ def test_work_on_gitea_is_undone_only_by_its_own_account(rig, person):
         with httpx.Client(base_url=api, headers=owner, trust_env=False, timeout=60) as client:
             app = {"name": "Counterfoil", "redirect_uris": ["http://127.0.0.1/callback"]}
             app = client.post("/user/applications/oauth2", json=app).json()
-            client.post("/user/repos", json={"name": "work"})
+            client.post("/user/repos", json={"name": "shop"})
             rig.configure(
                 f'[apis.forge]\nmanifest = "github"\nbase_url = "{api}"\nwrite_interval = "0s"\n'
                 f'[apis.forge.oauth]\nclient_id = "{app["client_id"]}"\n'
@@ -48,11 +48,11 @@ def test_work_on_gitea_is_undone_only_by_its_own_account(rig, person):
 
             log_in("alice")
             age_token(rig)
-            rig.call("forge_create_issue", owner="person", repo="work", title="Wrong")
+            rig.call("forge_create_issue", owner="person", repo="shop", title="Wrong")
             log_in("bob")
             assert "wrong_backend" in rig.cli("rollback", "last", "--yes", exits=3).output
             log_in("alice")
             rig.cli("rollback", "last", "--yes")
-            issue = client.get("/repos/person/work/issues/1").json()
+            issue = client.get("/repos/person/shop/issues/1").json()
     assert (issue["user"]["login"], issue["state"]) == ("alice", "closed")
     assert "not revoked" in person.run("logout", "forge")
