@@ -19,15 +19,15 @@ def exists(path: str) -> bool:
     return os.path.lexists(path)
 
 
-def folded(text: str) -> str:
+def fold(text: str) -> str:
     """Return the same text for all the spellings that some volume would take as one."""
-    return unicodedata.normalize("NFC", text.casefold())
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
 
 
 def differ_in_case(one: str, other: str) -> bool:
     """Whether two names or paths are the same but for the case of some letters."""
     one, other = (unicodedata.normalize("NFC", text) for text in (one, other))
-    return one != other and folded(one) == folded(other)
+    return one != other and fold(one) == fold(other)
 
 
 def _in_other_case(name: str) -> str:
@@ -55,7 +55,7 @@ class Spellings:
             return name
         if sys.platform == "win32":
             return _name_on_windows(self._start + name) or name
-        return name if name in self._listed else self._by_folded.get(folded(name), name)
+        return name if name in self._listed else self._by_folded.get(fold(name), name)
 
     def _ignores_form_of(self, name: str) -> bool:
         forms = () if name.isascii() else (unicodedata.normalize(f, name) for f in ("NFC", "NFD"))
@@ -69,7 +69,7 @@ class Spellings:
 
     @cached_property
     def _by_folded(self) -> dict[str, str]:
-        return {folded(name): name for name in self._listed}
+        return {fold(name): name for name in self._listed}
 
 
 def _name_on_windows(path: str) -> str | None:

@@ -10,7 +10,7 @@ from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.observing import Found
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
-from counterfoil.support.letter_case import folded
+from counterfoil.support.letter_case import fold
 from counterfoil.support.paths import within
 from counterfoil.support.values import counted, encodable
 from counterfoil.tools.capture.baseline import Baseline
@@ -66,10 +66,10 @@ class FileEffects:
         in_trees = {path for inside in trees.values() for path in inside}
         opened, closed = self._unlock(nodes, [*trees, *(end for m in moves for end in m[:2])])
         made = list(self._made_together(trees, nodes))
-        gone = {folded(top): top for top in trees if not nodes[top][1]}
+        gone = {fold(top): top for top in trees if not nodes[top][1]}
         # Where case is ignored, `log.md` cannot come back until `Log.md` has gone.
         for tops in made:
-            tops += [gone.pop(folded(top)) for top in tuple(tops) if folded(top) in gone]
+            tops += [gone.pop(fold(top)) for top in tuple(tops) if fold(top) in gone]
         grouped = {top for tops in made for top in tops}
         return [
             *self._modes(opened, "Made {} writable"),

@@ -25,7 +25,7 @@ from counterfoil.registry.contract import (
 )
 from counterfoil.registry.resources import Footprint, Resource
 from counterfoil.support.errors import Failure
-from counterfoil.support.letter_case import folded
+from counterfoil.support.letter_case import fold
 from counterfoil.support.values import encodable, fingerprint
 from counterfoil.tools.files import attachments, undo_context
 from counterfoil.tools.files.access.paths import Paths
@@ -202,7 +202,7 @@ class Unit:
         # Two hard links to one file overlap although their paths do not.
         is_linked = any(op.twin or (op.before and op.before.links > 1) for op in script.ops)
         # So may two spellings of one name.
-        places = [Resource(folded(key), name) for key, name in change.resources]
+        places = [Resource(fold(key), name) for key, name in change.resources]
         if is_linked or self._batch_is_closed or self._batch.overlaps(places):
             self._batch, self._batch_steps = Footprint(), 0
             change = replace(change, waits=True)

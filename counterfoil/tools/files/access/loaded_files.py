@@ -11,11 +11,11 @@ from typing import NamedTuple
 from counterfoil.registry.contract import Concern
 from counterfoil.registry.workspace import Code, Workspace
 from counterfoil.support import scripts
-from counterfoil.support.letter_case import exists
+from counterfoil.support.letter_case import exists, fold
 from counterfoil.support.paths import walk, within
 from counterfoil.support.values import clip, encodable
 from counterfoil.tools.files.access import client_files
-from counterfoil.tools.files.access.protection import fold, names_leading_to
+from counterfoil.tools.files.access.protection import names_leading_to
 from counterfoil.tools.files.script import Op
 from counterfoil.tools.files.view import View
 

@@ -1,12 +1,12 @@
 """Refusing the paths inside the roots through which an agent could approve itself or run code."""
 
 import os
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
+from counterfoil.support.letter_case import fold
 from counterfoil.support.paths import within
 from counterfoil.tools.files.git.places import GIT_FILES, GIT_SETTINGS, REPOSITORY_NAMES, GitPlaces
 from counterfoil.tools.files.nodes import node_at
@@ -34,13 +34,10 @@ _TELLING_NAMES = frozenset((*_NAMES, ".git", *REPOSITORY_NAMES))
 _OWN = "Counterfoil's own state, configuration or secrets, or a configured database"
 
 _Places = list[tuple[str, str]]
-"""Pairs of a case-folded path, protected with everything under it, and what that path is."""
+"""Pairs of a case-folded path, protected with everything under it, and what that path is.
 
-
-def fold(path: str) -> str:
-    """Normalise a path's case and Unicode form, for comparisons."""
-    # This is done on every system, because any volume may ignore case.
-    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path.casefold())
+Paths are folded on every system, because any volume may ignore case.
+"""
 
 
 def names_leading_to(places: Iterable[str], folder: str) -> set[str] | None:

@@ -8,14 +8,14 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
-from counterfoil.support.letter_case import as_on_disk, exists, folded, name_on_disk
+from counterfoil.support.letter_case import as_on_disk, exists, fold, name_on_disk
 from counterfoil.tools.files import syscalls
 from counterfoil.tools.files.script import Op
 
 
 def is_due(op: Op) -> bool:
     """Whether an op is a move whose destination is only another spelling of its source."""
-    if op.source is None or folded(op.source) != folded(op.path):
+    if op.source is None or fold(op.source) != fold(op.path):
         return False
     return exists(op.path) and as_on_disk(op.path) == as_on_disk(op.source)
 
@@ -40,8 +40,8 @@ def spelt_twice(ops: Sequence[Op]) -> set[str]:
     paths = {path for op in ops for path in (op.path, op.source) if path}
     if len(paths) < 2:
         return set()
-    counts = Counter(map(folded, paths))
-    return {path for path in paths if counts[folded(path)] > 1}
+    counts = Counter(map(fold, paths))
+    return {path for path in paths if counts[fold(path)] > 1}
 
 
 def is_listed(path: str, doubtful: set[str]) -> bool:

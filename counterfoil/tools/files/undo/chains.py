@@ -24,6 +24,12 @@ def is_self_contained(undo: Json) -> bool:
     return not any(op.source or op.twin or (op.before and op.before.links > 1) for op in ops)
 
 
+def has_choices(step: Undo) -> bool:
+    """Whether an undo is forced, or takes back only some of its effect."""
+    parts = step.parts
+    return bool(step.force or parts.kept or parts.forced or parts.undone)
+
+
 class Edit(NamedTuple):
     """An undo whose effect only rewrote one ordinary file."""
 
@@ -34,8 +40,7 @@ class Edit(NamedTuple):
 
     @classmethod
     def of(cls, step: Undo, parsed: Script | None = None) -> "Edit | None":
-        stored, parts = step.of.undo, step.parts
-        is_chosen = step.force or parts.kept or parts.forced or parts.undone
+        stored, is_chosen = step.of.undo, has_choices(step)
         if is_chosen or len(stored.get("ops", ())) != 1 or any(map(stored.get, _BEYOND_ONE_FILE)):
             return None
         done = parsed or Script.from_json(stored)

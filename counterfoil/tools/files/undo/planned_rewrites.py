@@ -7,6 +7,7 @@ from counterfoil.support.values import Json
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.script import Script
+from counterfoil.tools.files.undo.chains import has_choices
 from counterfoil.tools.files.view import View
 
 _NOTE = "rewrite"
@@ -84,8 +85,7 @@ class PlannedRewrites:
 
 
 def _is_whole(step: Undo) -> bool:
-    parts = step.parts
-    return not (step.force or parts.kept or parts.forced or parts.undone or step.history.moved)
+    return not (has_choices(step) or step.history.moved)
 
 
 def _is_lone_file_on_disk(node: Node) -> bool:
