@@ -29,7 +29,7 @@ _TOKEN = re.compile(
     rf"""|(?P<string>{QUOTED})|{WORD}|{OPERATOR}|[^'"]""",
     re.DOTALL,
 )
-_PATTERN = re.compile(r"/(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*\])+/\w*")
+_PATTERN = re.compile(r"(/(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*\])+/)(\w*)")
 _TEMPLATE_TEXT = re.compile(r"(?:[^`\\$]|\\.|\$(?!\{))*(?:`|\$\{)", re.DOTALL)
 _ENDS_AT_BREAK = ("return", "throw", "break", "continue", "yield", "async")
 _ENDS_VALUE = re.compile(
@@ -41,7 +41,7 @@ _STARTS_STATEMENT = re.compile(r"""(?!(?:in|of|instanceof|as|satisfies|extends)$
 _QUOTED_KEY = re.compile(r'""(?:[A-Za-z_$][\w$]*|0|[1-9]\d{0,8})')
 _HEADERS = ("if", "for", "while", "with")
 _CHAINING = (
-    *("?? ||", "&&", "|", "^", "&", "== != === !==", "< > <= >= in instanceof"),
+    *("??", "||", "&&", "|", "^", "&", "== != === !==", "< > <= >= in instanceof"),
     *("<< >> >>>", "+ -", "* / %"),
 )
 _CHOOSING = "? : => = += -= *= /= %= **= <<= >>= >>>= &= |= ^= &&= ||= ??="
@@ -57,6 +57,7 @@ _GRAMMAR = Grammar(
     frozenset(" ".join(_CHAINING).split()),
     lambda word: word == "}" or (word not in _OPERATOR_WORDS and _ENDS_VALUE.match(word)),
 )
+_GROUPING_EITHER_WAY = ("??", "||", "&&")
 _HOLDING_TIGHT = ("new", "?.", ">", ">>", ">>>", "{", ";", "async", "function")
 """After these, a bracket may hold arguments, or start a statement."""
 
@@ -65,17 +66,19 @@ def read(text: str) -> list[Token]:
     tokens: list[Token] = []
     at = line = 0
     previous, braces = Token("", 0, 0), list[str]()
+    comments: list[Token] = []
     while at < len(text):
         if not (found := _TOKEN.match(text, at)):
             raise Unreadable
         word, end = found[0], found.end()
+        around = "", ""
         if word == "`" or (word == "}" and braces and braces.pop() == "${"):
             if not (rest := _TEMPLATE_TEXT.match(text, end)):
                 raise Unreadable
-            word, end = text[at : rest.end()], rest.end()
-            braces += ["${"] * word.endswith("{")
-            # The first character says whether a value starts or ends here.
-            word = ("(" if word.endswith("{") else "`") + word
+            # A template is read as one value, in the shape of `head[hole].middle[hole].tail`.
+            around = "]." * (word == "}"), "[" * rest[0].endswith("{")
+            word, end = f"`{word}{rest[0]}", rest.end()
+            braces += ["${"] * len(around[1])
         elif word == "{":
             braces.append(word)
         elif found["string"]:
@@ -87,16 +90,26 @@ def read(text: str) -> list[Token]:
             # A `<` here opens JSX, whose text is not code.
             if not (rest := _PATTERN.match(text, at)):
                 raise Unreadable
-            word, end = rest[0], rest.end()
+            word, end = rest[1] + "".join(sorted(rest[2])), rest.end()
         last = line + text.count("\n", at, end)
         if found["comment"]:
-            tokens.append(Token(comment(word), line, last))
+            comments.append(Token(comment(word), line, last))
         elif not found["space"]:
             if line > previous.last and _break_ends_statement(previous.text, word):
                 tokens.append(Token(";", previous.last, previous.last))
-            tokens.append(previous := Token(number(word), line, last))
+            words = [Token(it, line, last) for it in (*around[0], number(word), *around[1])]
+            tokens += _in_order(comments, words)
+            previous, comments = words[-1], []
         at, line = end, last
-    return _without_optional(Code(tokens))
+    return _without_optional(Code([*tokens, *comments]))
+
+
+def _in_order(comments: list[Token], words: list[Token]) -> list[Token]:
+    """Put an operator ahead of the comments before it, since formatters move it across them."""
+    if not comments or words[0].text not in ("?", ":", *_GRAMMAR.chains):
+        return [*comments, *words]
+    first, last = comments[0].first, words[0].last
+    return [it._replace(first=first, last=last) for it in (*words, *comments)]
 
 
 def _break_ends_statement(before: str, after: str) -> bool:
@@ -141,7 +154,7 @@ def _neighbours(code: Code, pair: Pair, precedence: Precedence) -> tuple[int, in
         # These may hold the types of a call.
         right = TIGHTEST - 1
     # Assignments and prefix operators group from the right.
-    return left - (left in (CHOICE_LEVEL, _INFIX["?."])), right
+    return left - (left in (CHOICE_LEVEL, _INFIX["?."]) or before in _GROUPING_EITHER_WAY), right
 
 
 def _ends_by_itself(before: str, after: str) -> bool:
