@@ -25,6 +25,7 @@ from counterfoil.tools.files.extension import (
     note_moved,
     sqlite_files,
 )
+from counterfoil.tools.git import config_files
 from counterfoil.tools.git.backend import Git
 from counterfoil.tools.git.new_repositories import git_folders_among
 
@@ -236,9 +237,9 @@ class FileEffects:
         in_git = any(".git" in subject.split(os.sep) for subject in script.subjects)
         around = script.checkouts.items()
         script.checkouts = {top: at for top, at in around if not (in_git or top in self._restaged)}
-        # Only the git backend can tell whether anyone has worked in a repository since.
+        # Only the git backend can tell what anyone has since done in a repository or its settings.
         has_git = git_folders_among(script.before()) or git_folders_among(script.after())
-        target = Git.target if has_git else Files.target
+        target = Git.target if has_git or config_files.is_edited_by(script) else Files.target
         return Found(TOOL, target, replace(change, undo=script.to_json()), runs_code)
 
     def _could_run_code(self, build: Builder) -> bool:

@@ -217,7 +217,11 @@ class GitEffects:
             if repo.top == repo.stage.paths.roots[0]
             else f" in {repo.stage.paths.name(repo.top)}"
         )
-        change = record.change(summary + where, repo.resources((), *record.observed_parts), None)
+        resources = repo.resources((), *record.observed_parts)
+        if record.kind == "tracking" and self._remotes.has_other_remotes:
+            # If the settings stay, through a conflict or a choice, so must their remotes' refs.
+            resources += (repo.stage.paths.resource(os.path.join(repo.shared, "config")),)
+        change = record.change(summary + where, resources, None)
         return Found(observed.TOOL, Git.target, change)
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from counterfoil.registry.contract import LostBlob
 from counterfoil.registry.observing import Found
@@ -75,6 +76,9 @@ class GitFolders:
                     continue
                 if by_meaning or (top and "config" in changed):
                     self._describe(self._opened(folder, top), new_id)
+                if "shallow" in changed and self._has_less_history(folder):
+                    by_meaning.add("shallow")
+                    self.remarks.append("A shallow fetch's record of where history ends stays.")
             except (Failure, LostBlob):
                 # Git cannot read the repository, so its files are put back as they were.
                 by_meaning = {name for name in by_meaning if _is_new_object(changed[name])}
@@ -233,6 +237,17 @@ class GitFolders:
         self.not_covered += git.not_covered
         self.remarks += git.remarks
         self.restaged.update([repo.top] * git.changes_checkout)
+
+    def _has_less_history(self, folder: str) -> bool:
+        """Whether git would miss some commits' parents if it had its earlier `shallow` file."""
+        repo = git_state.without_tree(self._stage, folder)
+        old, new = (state.read("shallow") for state in self._states(repo))
+        Path(earlier := self._stage.scratch.name()).write_bytes(old)
+        how = ("rev-list", "--quiet", "--stdin")
+        return (
+            bool(new)
+            and repo.attempt(*how, stdin=new, env={"GIT_SHALLOW_FILE": earlier}).status != 0
+        )
 
     def _is_amid(self, own: str) -> bool:
         names = lookup.OPERATIONS

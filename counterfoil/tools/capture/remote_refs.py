@@ -1,11 +1,12 @@
 """Sorting the changes to remote-tracking refs into those to undo and those only to name."""
 
+import re
 from collections.abc import Iterable
 
-from counterfoil.tools.git import tracking
+from counterfoil.tools.git import config_files, tracking
 from counterfoil.tools.git.git_state import SYMBOLIC, GitState
 from counterfoil.tools.git.repository import REMOTES, Repository
-from counterfoil.tools.git_cli.entries import short, split_nul
+from counterfoil.tools.git_cli.entries import short
 
 PUSH_MARK = b"\tupdate by push"
 """What git writes in a remote-tracking ref's log for a push."""
@@ -26,6 +27,7 @@ class RemoteRefs:
         by_address = {address: name for name, address in self._gone.items()}
         self.added = {name: by_address.get(now[name], "") for name in now.keys() - was.keys()}
         """The new remotes, each with its earlier name if it was renamed."""
+        self.has_other_remotes = was.keys() != now.keys()
         self.undone: dict[str, tuple[str, str]] = {}
         self.not_covered: list[str] = []
         self.remarks: list[str] = []
@@ -74,7 +76,6 @@ class RemoteRefs:
 
 
 def _addresses(repo: Repository, state: GitState) -> dict[str, str]:
-    how = ("config", "--file", "-", "-z", "--get-regexp", r"^remote\..*\.url$")
-    rows = split_nul(repo.attempt(*how, stdin=state.read("config")).output)
-    pairs = (row.partition("\n") for row in rows)
-    return {key.removeprefix("remote.").removesuffix(".url"): url for key, _, url in pairs}
+    settings = config_files.parse(repo.stage, state.read("config")) or {}
+    keys = (re.fullmatch(r"remote\.(.+)\.url", key) for key in settings)
+    return {key[1]: settings[key[0]][-1] for key in keys if key}

@@ -23,6 +23,7 @@ from counterfoil.support.values import Json
 from counterfoil.tools.files.extension import (
     Files,
     FileVersions,
+    Script,
     Unit,
     enable_index_undo,
     portable,
@@ -67,7 +68,9 @@ class Git:
     target = "git repositories"
     local = True
     tools: Sequence[Tool] = TOOLS
-    versions = FileVersions(lambda undo: Record.from_json(undo).script, holds_more=True)
+    versions = FileVersions(
+        lambda undo: Script.from_json(undo.get("script", undo)), holds_more=True
+    )
 
     def __init__(
         self, workspace: Workspace, timeout_seconds: float, trusted: Sequence[str]

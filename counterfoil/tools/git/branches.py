@@ -5,7 +5,7 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.support.errors import Failure, did_you_mean
 from counterfoil.support.values import clip, counted
 from counterfoil.tools.files.extension import Builder
-from counterfoil.tools.git import history, lookup, plumbing
+from counterfoil.tools.git import config_files, history, lookup, plumbing
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
 from counterfoil.tools.git.runner import Runner
@@ -92,6 +92,8 @@ def undo_branch_change(repo: Repository, done: Record, record: Record) -> list[s
         return [f"The branch {short(branch)} stays: it has moved on."]
     elif user := repo.top if repo.head == branch else lookup.checked_out_elsewhere(repo, branch):
         return [f"The branch {short(branch)} stays: it is checked out in {user}."]
+    elif followers := config_files.branches_tracking(repo.stage, repo.shared, branch):
+        return [f"The branch {short(branch)} stays: {followers[0]} tracks it."]
     elif not (tip == repo.head or done.is_observed or repo.is_reachable(tip, besides=branch)):
         return [f"The branch {short(branch)} stays: no other branch or tag holds {short(tip)}."]
     record.branch, record.old, record.new = branch, tip, done.old

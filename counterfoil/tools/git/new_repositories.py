@@ -15,9 +15,9 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.paths import within
 from counterfoil.support.values import fingerprint
 from counterfoil.tools.files.extension import Builder, Node, Op, Script, saved_contents
-from counterfoil.tools.git import git_state
-from counterfoil.tools.git.git_state import BY_MEANING, PASSING, GitState
-from counterfoil.tools.git.repository import OURS, REMOTES, Repository
+from counterfoil.tools.git import git_state, lookup
+from counterfoil.tools.git.git_state import BY_MEANING, PASSING, SYMBOLIC, GitState
+from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, Repository
 from counterfoil.tools.git.stage import Stage
 from counterfoil.tools.git_cli.entries import name_in, short
 
@@ -70,6 +70,27 @@ def prepare_undo(stage: Stage, step: Undo, prepare: Callable[[Undo], Change]) ->
     basis = fingerprint([work, [(op.path, op.before and op.before[:2]) for op in rest]])
     summary = change.summary + ", with later work in git (which is saved)" * bool(work)
     return replace(change, basis=basis, summary=summary)
+
+
+def check_returning_trees(stage: Stage, done: Script) -> None:
+    """Raise a conflict if an undo would bring back a linked tree whose branch is taken or gone."""
+    removed = done.before() if done.is_observed else {}
+    for folder in git_folders_among(removed):
+        trees = os.path.dirname(folder)
+        shared = os.path.dirname(trees)
+        is_linked = os.path.basename(trees) == "worktrees" and stage.view.kind(folder) is None
+        if not is_linked or stage.view.kind(os.path.join(shared, "HEAD")) is None:
+            continue
+        head = saved_contents(removed[os.path.join(folder, "HEAD")], stage.view.blobs)
+        if not (branch := os.fsdecode(head).strip().removeprefix(SYMBOLIC)).startswith(BRANCHES):
+            continue
+        repo = git_state.without_tree(stage, shared)
+        is_here = repo.head == branch and not repo.is_on("core.bare")
+        user = os.path.dirname(shared) if is_here else lookup.checked_out_elsewhere(repo, branch)
+        if user or not repo.tip(branch):
+            fate = f"is now checked out in {user}" if user else "has been deleted or renamed"
+            reason = f"The working tree's branch, {short(branch)}, {fate}."
+            raise Conflict(reason, list(map(stage.paths.resource, done.subjects)), remains=True)
 
 
 def _work_in(stage: Stage, done: Script, folder: str) -> str | None:

@@ -67,6 +67,10 @@ def undo_tracking(repo: Repository, build: Builder, done: Record, force: bool) -
     changes = tracking.changes_to_undo(repo, done)
     record = Record("tracking", repo.top, build.script, is_undo=True, tracking=changes)
     summary = "restore the remote-tracking branches"
+    if later := sum(
+        now != done.tracking.get(ref, ("", ""))[1] for ref, (now, _) in changes.items() if now
+    ):
+        summary += f", with {later:,} that a later fetch or push has set"
     return history.conclude(repo, record, done, _unless_idle(record, summary))
 
 

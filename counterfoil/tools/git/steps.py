@@ -21,6 +21,7 @@ from counterfoil.tools.git import (
     branches,
     commits,
     concerns,
+    config_files,
     lookup,
     merges,
     new_repositories,
@@ -89,6 +90,10 @@ class GitSteps:
             if new_repositories.made_by(self._stage, done):
                 self._stage_index_changes()
                 prepare = partial(new_repositories.prepare_undo, self._stage, prepare=prepare)
+            elif config_files.is_edited_by(done):
+                prepare = partial(config_files.prepare_undo, self._stage, prepare=prepare)
+            if not step.force:
+                new_repositories.check_returning_trees(self._stage, done)
             change = prepare(step)
             for top, changes in change.undo.get("restaged", {}).items():
                 self._restaged.setdefault(top, {}).update(changes)
