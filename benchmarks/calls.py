@@ -1,12 +1,10 @@
-"""One small write or read, against the reference filesystem server."""
+"""Rewriting and reading one small file, from a new server's first call, against the reference."""
 
 from statistics import mean, median
 
 from benchmarks.bench import Figure, bare, counterfoil, peak_mebibytes, reference, text, timed
 
-FILES = 50
-WARM_UP_CALLS = 200
-CALLS = 1000
+CALLS = 400
 TRACED_CALLS = 300
 FILLING_CALLS = 600
 SYNCS = "fsync,fdatasync,syncfs,sync,sync_file_range,msync"
@@ -15,7 +13,7 @@ SYNCS = "fsync,fdatasync,syncfs,sync,sync_file_range,msync"
 def measure(folder):
     with counterfoil(folder / "ours") as ours, reference(folder / "theirs") as theirs:
         sides = [(ours, folder / "ours/project"), (theirs, folder / "theirs/project")]
-        yield _compare("Durable 4 KiB write / reference's unsynced write", (3, 1.75), _write, sides)
+        yield _compare("Durable 4 KiB write / reference's unsynced write", (3, 2), _write, sides)
         yield _compare("4 KiB read / reference's read", (1.25, 1), _read, sides)
         basis = f"reference: {peak_mebibytes(theirs):.0f} MiB"
         yield Figure("Peak resident after those calls", peak_mebibytes(ours), " MiB", 100, basis)
@@ -26,7 +24,7 @@ def measure(folder):
         )
         yield _compare("A bare SDK server's read / reference's", (), _read, sides)
     yield _at_the_quota(folder)
-    extra = _syncs(folder / "more", FILES + TRACED_CALLS) - _syncs(folder / "fewer", FILES)
+    extra = _syncs(folder / "more", 1 + TRACED_CALLS) - _syncs(folder / "fewer", 1)
     yield Figure(
         "Syncs per write", extra / TRACED_CALLS, "", 4, f"{extra} in {TRACED_CALLS} writes"
     )
@@ -48,14 +46,14 @@ def _at_the_quota(folder):
 
 
 def _write(server, root, number):
-    path, content = root / f"{number % FILES}.txt", text(number)
+    path, content = root / "notes.txt", text(number)
     seconds, _ = timed(server.call, "write_file", path=str(path), content=content)
     assert path.read_text() == content
     return seconds
 
 
 def _read(server, root, number):
-    path = root / f"{number % FILES}.txt"
+    path = root / "notes.txt"
     seconds, result = timed(server.call, "read_text_file", path=str(path))
     assert result["content"] == path.read_text()
     return seconds
@@ -63,11 +61,11 @@ def _read(server, root, number):
 
 def _compare(name, targets, call, sides, middle=median):
     samples = ([], [])
-    for number in range(WARM_UP_CALLS + CALLS):
+    for number in range(CALLS):
         # Each goes first in turn, so that neither always runs in the other's wake.
         for side in (number % 2, 1 - number % 2):
             samples[side].append(call(*sides[side], number))
-    return Figure.ratio(name, *(middle(each[WARM_UP_CALLS:]) for each in samples), *targets)
+    return Figure.ratio(name, *map(middle, samples), *targets)
 
 
 def _syncs(folder, writes):

@@ -19,13 +19,13 @@ def measure(folder):
             server.call("write_file", path=f"{number}.txt", content=text(number))
     yield _compare(
         "Start to `tools/list` / a bare SDK server's",
-        (1.25, 1.1),
+        (1.1,),
         lambda: _seconds_to_list(lambda: counterfoil(folder)),
         lambda: _seconds_to_list(lambda: bare(folder)),
     )
     yield _compare(
         "`counterfoil status` / `import mcp`",
-        (0.5, 0.25),
+        (0.35,),
         lambda: _seconds_to_run(*PROGRAM, "status", "--state", folder / "state"),
         lambda: _seconds_to_run(sys.executable, "-c", "import mcp"),
     )
