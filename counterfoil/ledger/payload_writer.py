@@ -47,6 +47,11 @@ class PayloadWriter(Payloads):
         self.work: str | None = None
         """The name under which this work holds payloads, once it holds any."""
 
+    @property
+    def is_small(self) -> bool:
+        """Whether all that this work has saved would fit in one row."""
+        return self.work is None and self.waiting_bytes <= INLINE_BYTES
+
     def put(self, data: bytes) -> str:
         digest = digest_of(data)
         if len(data) > INLINE_BYTES:

@@ -58,7 +58,7 @@ class SqliteStore:
         self.payload_store = _SqlitePayloadStore(folder, self._current)
         self.liveness = LockFiles(folder / "processes")
         self._connection = SqliteThread(partial(_connect, folder))
-        self._durable: bool | None = None
+        self._pragmas: dict[str, object] = {}
 
     @classmethod
     async def open(cls, folder: Path, *, create: bool) -> "SqliteStore":
@@ -116,21 +116,46 @@ class SqliteStore:
         with self._current.of(db, writes=writes):
             return _transact(db, "BEGIN IMMEDIATE" if writes else "BEGIN", checked)
 
-    async def read(self, work: Callable[[Sql], T]) -> T:
-        with _as_failures(self.location):
-            return await self._connection.run(partial(self._run, work=work, writes=False))
+    def _set(self, db: _Database, pragma: str, value: object) -> None:
+        if self._pragmas.get(pragma) != value:
+            db.execute(f"PRAGMA {pragma} = {value}")
+            self._pragmas[pragma] = value
 
-    async def write(self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False) -> T:
+    async def _use(self, use: Callable[[_Database], T], *, brief: bool = False) -> T:
+        """Call `use` on the connection's thread or, if it is brief and need not wait, right here.
+
+        Waking the thread and then the event loop takes longer than a brief transaction does.
+        """
+
+        def on_the_thread(db: _Database) -> T:
+            self._set(db, "busy_timeout", round(_BUSY_SECONDS * 1000))
+            return use(db)
+
+        with _as_failures(self.location):
+            if brief and (db := self._connection.borrow()):
+                try:
+                    self._set(db, "busy_timeout", 0)
+                    return use(db)
+                except sqlite3.OperationalError as error:
+                    # In WAL mode a transaction takes its locks at the start, so no work has run.
+                    if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                        raise
+            return await self._connection.run(on_the_thread)
+
+    async def read(self, work: Callable[[Sql], T], *, brief: bool = False) -> T:
+        return await self._use(partial(self._run, work=work, writes=False), brief=brief)
+
+    async def write(
+        self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False, brief: bool = False
+    ) -> T:
         def run(db: _Database) -> T:
-            if durable != self._durable:
-                db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                self._durable = durable
+            self._set(db, "synchronous", "FULL" if durable else "NORMAL")
             return self._run(db, work, writes=True)
 
         # Shielded, because the thread would commit even if this task were cancelled, and the caller
         # would never learn of it.
-        with _as_failures(self.location), anyio.CancelScope(shield=True):
-            result = await self._connection.run(run)
+        with anyio.CancelScope(shield=True):
+            result = await self._use(run, brief=brief)
         return result
 
     def write_blocking(self, work: Callable[[Sql], T]) -> T:
@@ -157,8 +182,7 @@ class SqliteStore:
                 return Scrubbed([f"The free space in {self.location} was not cleared: {error}."])
             return Scrubbed([f"The log of {self.location} is being read."] if is_busy else ())
 
-        with _as_failures(self.location):
-            return await self._connection.run(rewrite)
+        return await self._use(rewrite)
 
     async def inspect(self, work: Callable[[Sql], T]) -> T:
         def run(db: _Database) -> T:
@@ -168,8 +192,7 @@ class SqliteStore:
             finally:
                 db.text_factory = str
 
-        with _as_failures(self.location):
-            return await self._connection.run(run)
+        return await self._use(run)
 
     async def damage(self) -> list[str]:
         rows = await self.inspect(lambda sql: list(sql.execute("PRAGMA integrity_check")))
@@ -296,7 +319,7 @@ def _lenient_text(data: bytes) -> str:
 
 
 def _connect_empty() -> _Database:
-    db = _Database(":memory:", isolation_level=None)
+    db = _Database(":memory:", isolation_level=None, check_same_thread=False)
     _migrate(db, 0)
     return db
 

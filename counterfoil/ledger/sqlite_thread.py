@@ -10,7 +10,7 @@ version cap in `pyproject.toml`.
 
 import sqlite3
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import aiosqlite
 
@@ -23,8 +23,23 @@ class SqliteThread(aiosqlite.Connection, Generic[Database]):
 
     def __init__(self, connect: Callable[[], Database]) -> None:
         super().__init__(connect, iter_chunk_size=64)
+        # The event loop changes only the first count, and the thread only the second.
+        self._queued = self._finished = 0
 
     async def run(self, work: Callable[[Database], T]) -> T:
         """Call `work` with the connection, on its thread. Calls run one at a time, in order."""
-        result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
+
+        def counted(db: Database) -> T:
+            try:
+                return work(db)
+            finally:
+                self._finished += 1
+
+        db = self._conn
+        self._queued += 1
+        result: T = await self._execute(counted, db)  # type: ignore[no-untyped-call]
         return result
+
+    def borrow(self) -> Database | None:
+        """Return the connection if its thread has no work, for use until the caller next awaits."""
+        return cast(Database, self._conn) if self._finished == self._queued else None

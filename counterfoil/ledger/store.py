@@ -139,10 +139,15 @@ class Store(Protocol):
     @property
     def liveness(self) -> Liveness: ...
 
-    async def read(self, work: Callable[[Sql], T]) -> T:
-        """Run `work` on one consistent snapshot."""
+    async def read(self, work: Callable[[Sql], T], *, brief: bool = False) -> T:
+        """Run `work` on one consistent snapshot.
 
-    async def write(self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False) -> T:
+        Work that is `brief` touches only a few rows, so a store may run it on the event loop.
+        """
+
+    async def write(
+        self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False, brief: bool = False
+    ) -> T:
         """Run `work` in a transaction that excludes other writers; roll back if it raises.
 
         A commit that is not `durable` survives the death of the process, but perhaps not a

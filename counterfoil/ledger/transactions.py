@@ -269,11 +269,13 @@ class Ledger:
             sql, self.store.payload_store, self.clock(), self.viewer, self.focus
         )
 
-    async def read(self, work: Callable[[LedgerTransaction], T]) -> T:
-        """Run `work` on one consistent snapshot."""
-        return await self.store.read(lambda sql: work(self._tx(sql)))
+    async def read(self, work: Callable[[LedgerTransaction], T], *, brief: bool = False) -> T:
+        """Run `work` on one consistent snapshot. `Store.read` says what `brief` allows."""
+        return await self.store.read(lambda sql: work(self._tx(sql)), brief=brief)
 
-    async def write(self, work: Callable[[LedgerTransaction], T], *, durable: bool = True) -> T:
+    async def write(
+        self, work: Callable[[LedgerTransaction], T], *, durable: bool = True, brief: bool = False
+    ) -> T:
         """Run `work` in one transaction. It must not wait for anything outside the ledger."""
 
         def run(sql: Sql) -> tuple[T, bool]:
@@ -287,7 +289,7 @@ class Ledger:
 
         if self.spends_reserve and self.store.reserve:
             self.store.reserve.spend_if_needed()
-        result, needs_sweep = await self.store.write(run, durable=durable)
+        result, needs_sweep = await self.store.write(run, durable=durable, brief=brief)
         if needs_sweep:
             # The work has committed, and the next pruning sweeps whatever this leaves.
             with suppress(Failure):

@@ -350,3 +350,32 @@ def test_an_older_format_is_migrated_whole_or_not_at_all(place):
         schema.MIGRATIONS[:] = released
     with pytest.raises(Failure, match="newer"):
         place.open()
+
+
+def test_brief_work_needs_no_thread_and_never_blocks_the_event_loop_on_another_writer(tmp_path):
+    def add_and_tell_the_thread(tx):
+        add_one(tx)
+        return threading.get_ident()
+
+    async def main():
+        async with LedgerLocation(tmp_path, "here", None).open(create=True) as ledger:
+            threads = []
+
+            async def write():
+                threads.append(await ledger.write(add_and_tell_the_thread, brief=True))
+
+            await write()
+            with closing(sqlite3.connect(tmp_path / "ledger.sqlite3")) as other:
+                other.execute("BEGIN IMMEDIATE")
+                async with anyio.create_task_group() as writers:
+                    # The first finds the database locked, and the second finds the thread busy.
+                    writers.start_soon(write)
+                    writers.start_soon(write)
+                    await anyio.wait_all_tasks_blocked()
+                    other.rollback()
+            await write()
+            on_the_loop = [thread == threading.get_ident() for thread in threads]
+            assert on_the_loop == [True, False, False, True]
+            assert await ledger.read(LedgerTransaction.payload_bytes, brief=True) == 4
+
+    anyio.run(main)

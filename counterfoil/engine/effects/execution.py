@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -299,7 +299,7 @@ class Execution:
             effects[:] = intents.store(engine, tx, run, batch, batch_intents, payloads)
 
         try:
-            await engine.ledger.write(record)
+            await engine.ledger.write(record, brief=_is_brief(batch, payloads))
         except Disconnected:
             receipts.queue_not_sent(engine, effects, payloads)
             raise
@@ -313,7 +313,8 @@ class Execution:
     async def _record_receipts(
         self, in_flight: dict[Step, Effect], outcomes: Sequence[Outcome], payloads: PayloadWriter
     ) -> None:
-        await receipts.record_outcomes(self._engine, list(in_flight.values()), outcomes, payloads)
+        effects, brief = list(in_flight.values()), _is_brief(in_flight, payloads)
+        await receipts.record_outcomes(self._engine, effects, outcomes, payloads, brief=brief)
         for step, outcome in zip(in_flight, outcomes, strict=True):
             step.outcome = outcome
             if not step.succeeded:
@@ -328,6 +329,11 @@ class Execution:
             and self._engine.is_orphan(effect)
         ]:
             raise _OrphansInTheWay(orphans)
+
+
+def _is_brief(batch: Collection[Step], payloads: PayloadWriter) -> bool:
+    """Whether a batch is one small call, whose transactions need no thread."""
+    return len(batch) == 1 and payloads.is_small and all(step.is_local_call for step in batch)
 
 
 async def _apply(work: UnitOfWork, in_flight: dict[Step, Effect]) -> Sequence[Outcome]:

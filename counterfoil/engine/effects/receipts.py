@@ -20,13 +20,19 @@ from counterfoil.support.errors import Failure
 
 
 async def record_outcomes(
-    engine: Engine, effects: Sequence[Effect], outcomes: Sequence[Outcome], payloads: PayloadWriter
+    engine: Engine,
+    effects: Sequence[Effect],
+    outcomes: Sequence[Outcome],
+    payloads: PayloadWriter,
+    *,
+    brief: bool = False,
 ) -> None:
     """Record the receipts of effects that this process has applied, and update the effects.
 
     Raises `outcome_unknown` if the ledger cannot be written.
     """
-    write, started = partial(_write, engine, effects, outcomes, payloads), anyio.current_time()
+    write = partial(_write, engine, effects, outcomes, payloads, brief=brief)
+    started = anyio.current_time()
     try:
         try:
             await write()
@@ -51,7 +57,12 @@ def queue_not_sent(engine: Engine, effects: Sequence[Effect], payloads: PayloadW
 
 
 async def _write(
-    engine: Engine, effects: Sequence[Effect], outcomes: Sequence[Outcome], payloads: PayloadWriter
+    engine: Engine,
+    effects: Sequence[Effect],
+    outcomes: Sequence[Outcome],
+    payloads: PayloadWriter,
+    *,
+    brief: bool = False,
 ) -> None:
     # Work on copies, because recording changes the effects even if the transaction then fails.
     sent = [replace(effect) for effect in effects]
@@ -71,7 +82,8 @@ async def _write(
     # the receipt adds to the undo data.
     durable = any(effect.intent.effect_class is not EffectClass.REVERSIBLE for effect in effects)
     durable = durable or any(outcome.undo is not None for outcome in outcomes)
-    updated = await engine.ledger.unpinned().write(write, durable=durable)
+    brief = brief and payloads.is_small
+    updated = await engine.ledger.unpinned().write(write, durable=durable, brief=brief)
     for effect, current in zip(effects, updated, strict=True):
         effect.state, effect.receipt = current.state, current.receipt
 

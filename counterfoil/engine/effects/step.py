@@ -68,6 +68,12 @@ class Step:
         return isinstance(request, Undo) and (request.force or bool(request.parts.forced))
 
     @property
+    def is_local_call(self) -> bool:
+        """Whether it is a call that changes this machine under a lock, as a file tool's does."""
+        traits = self.backend.traits
+        return isinstance(self.request, Call) and traits.is_local and traits.holds_lock
+
+    @property
     def is_harmless_to_repeat(self) -> bool:
         """Whether the admitted call is idempotent, reversible and not delayed.
 

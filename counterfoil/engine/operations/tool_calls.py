@@ -124,7 +124,7 @@ class _Write:
             admission.screen(self._engine, tx, Work(WorkKind.WRITE, self._run, [case]))
 
         try:
-            await self._engine.ledger.read(screen)
+            await self._engine.ledger.read(screen, brief=self._step.is_local_call)
         except Failure as failure:
             if failure.code in ("paused", "denied") and not identity.sends_what_is_new:
                 self._step.prepared = failure

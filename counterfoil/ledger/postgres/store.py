@@ -98,7 +98,7 @@ class PostgresStore:
             raise
         return connection
 
-    async def read(self, work: Callable[[Sql], T]) -> T:
+    async def read(self, work: Callable[[Sql], T], *, brief: bool = False) -> T:
         def run() -> T:
             with (
                 self._readers.transaction(begin_reading) as connection,
@@ -122,7 +122,9 @@ class PostgresStore:
         ):
             return work(connection)
 
-    async def write(self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False) -> T:
+    async def write(
+        self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False, brief: bool = False
+    ) -> T:
         """Ignores `durable`: every commit is, because a process survives this database's crash."""
         with anyio.CancelScope(shield=True):
             result = await to_thread.run_sync(self._write, work, lengthy, limiter=self._writing)

@@ -121,7 +121,7 @@ def test_one_caller_past_its_rate_is_told_when_to_return_and_slows_no_other(offi
 def test_with_its_ledger_out_of_reach_it_is_alive_but_not_ready(office, monkeypatch):
     agent = office.member("bot", "agent")
 
-    async def unreachable(work):
+    async def unreachable(work, **options):
         raise Failure("ledger_unavailable", "The ledger at db.internal cannot be used.")
 
     monkeypatch.setattr(office.first.engine.ledger.store, "read", unreachable)
