@@ -4,6 +4,7 @@ import sqlite3
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,9 +16,11 @@ ROWS = 100_000
 ROUNDS = 7
 CALLS = 60
 TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, n int, name text)"
+COPY = "CREATE TABLE copy AS SELECT id, name FROM t"
 BY_HAND = (
-    "ALTER TABLE t DROP name; ALTER TABLE t ADD name text;"
-    "UPDATE t SET name = copy.name FROM copy WHERE copy.id = t.id; DROP TABLE copy"
+    f"{COPY}; ALTER TABLE t DROP name",
+    "ALTER TABLE t ADD name text;"
+    "UPDATE t SET name = copy.name FROM copy WHERE copy.id = t.id; DROP TABLE copy",
 )
 BULK = {
     "UPDATE": "UPDATE t SET n = n + 1",
@@ -195,34 +198,41 @@ def measure_migrations(folder):
 
 def _dropped_column(folder, db, name):
     """A column is dropped and restored, against a copy of it through the server and without."""
-    copy, rounds = "CREATE TABLE copy AS SELECT id, name FROM t", []
+    rounds = []
     original = db.rows("SELECT id, name FROM t ORDER BY id")
 
     def drop_and_restore():
-        run = server.call("begin_run", goal="Drop a column")["run"]
-        done = server.call("sql_execute", sql="ALTER TABLE t DROP COLUMN name", run=run)
+        own = server.call("begin_run", goal="Drop a column")["run"]
+        done = server.call("sql_execute", sql="ALTER TABLE t DROP COLUMN name", run=own)
         assert (done["status"], done["class"]) == ("applied", "reversible")
-        carry_out(server, server.call("plan_rollback", target=run)["plan"])
+        carry_out(server, server.call("plan_rollback", target=own)["plan"])
+
+    def by_hand():
+        for transaction in BY_HAND:
+            run(f"BEGIN; {transaction}; COMMIT")
 
     allowed = "[[policy]]\ntool = 'sql_execute'\nthen = 'allow'"
-    with serving(folder, db, settings=allowed) as server:
-        for _ in range(3):
-            plain, _ = timed(db.run, copy)
-            db.run("DROP TABLE copy")
-            served, _ = timed(server.call, "sql_execute", sql=copy)
-            db.run("DROP TABLE copy")
-            by_hand, _ = timed(db.run, f"BEGIN; {copy}; {BY_HAND}; COMMIT")
-            db.run("VACUUM")
-            rounds.append((plain, served, by_hand, timed(drop_and_restore)[0]))
-            db.run("VACUUM")
+    with serving(folder, db, settings=allowed) as server, closing(db.connect()) as person:
+        run = person.executescript if db.engine == "sqlite" else person.execute
+        if db.engine == "sqlite":
+            # The tests' connections do not sync.
+            run("PRAGMA synchronous = FULL")
+        works = (partial(run, COPY), partial(server.call, "sql_execute", sql=COPY))
+        for _ in range(5):
+            rounds.append([])
+            for work in (*works, by_hand, drop_and_restore):
+                # Each starts from a compact table, with nothing of the last left to write.
+                run("DROP TABLE IF EXISTS copy")
+                run("VACUUM" if db.engine == "sqlite" else "VACUUM FULL ANALYZE t")
+                rounds[-1].append(timed(work)[0])
         peak = peak_mebibytes(server)
     assert db.rows("SELECT id, name FROM t ORDER BY id") == original
-    plain, served, by_hand, both = map(median, zip(*rounds, strict=True))
+    plain, served, floor, both = map(median, zip(*rounds, strict=True))
     title = f"{name}, dropping and restoring a column of {ROWS:,} rows"
     yield Figure.ratio(f"{title} / copying it with `sql_execute`", both, served, 5)
     yield Figure.ratio("The same / copying it without Counterfoil", both, plain, 5)
-    yield Figure.ratio("The same / copying, dropping and restoring it by hand", both, by_hand)
-    yield Figure.ratio("The floor: that work by hand / the copy alone", by_hand, plain)
+    yield Figure.ratio("The same / copying, dropping and restoring it by hand", both, floor)
+    yield Figure.ratio("The floor: that work by hand / the copy alone", floor, plain)
     yield Figure("Peak resident during those", peak, " MiB", 300)
 
 

@@ -261,6 +261,9 @@ class Adapter(Protocol):
     file_mark: str | None
     """After a commit: a text that names the database's state until its next write, if one can."""
 
+    def may_skip_undo(self, file_mark: str | None) -> bool:
+        """Whether the database still has this mark. If so, the transaction is `provisional`."""
+
     @property
     def catalog(self) -> Catalog: ...
 

@@ -11,6 +11,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, clip
@@ -286,6 +287,11 @@ def to_json_cells(rows: object) -> bytes:
 
 def from_json_cells(data: bytes) -> Any:
     return json.loads(data, object_hook=_untagged)
+
+
+def to_json_column(cells: list[Any]) -> bytes:
+    """Like `to_json_cells` for one list, and several times as fast if no cell is binary."""
+    return to_json_cells(cells) if bytes in set(map(type, cells)) else to_json(cells)
 
 
 def _tagged(cell: bytes) -> Json:

@@ -130,8 +130,7 @@ class ScriptRun:
         record.orphans = list(map(list, trial.broken_references))
         record.escaped = trial.failure and f"a trial of its undo failed. {trial.failure}"
 
-    def _migrate(self, group: Group, record: UndoRecord, finished: Script | None) -> Ran:
-        """Change the schema. `finished` is the script, if this group is its last."""
+    def _change_schema(self, group: Group, *, is_only_statement: bool) -> recording.Migrated:
         db = self._db
 
         def work() -> set[str]:
@@ -141,7 +140,22 @@ class ScriptRun:
                     written |= db.run_ddl(step.statement.sql, step.statement.params)
             return written
 
-        migrated = recording.run(db, work, is_rename=group.is_rename)
+        def postpone_if_large(rows: int) -> None:
+            try:
+                trials.refuse_if_slow(rows)
+            except WouldBlock as why:
+                why.concerns = holds.foreseen([group.steps[0].statement], self._losses)
+                raise
+
+        # What one statement drops has been counted, so its rows need not be read to ask about it.
+        is_counted = is_only_statement and self._losses.total
+        before_saving = postpone_if_large if is_counted and not self._admitted else None
+        return recording.run(db, work, is_rename=group.is_rename, before_saving=before_saving)
+
+    def _migrate(self, group: Group, record: UndoRecord, finished: Script | None) -> Ran:
+        """Change the schema. `finished` is the script, if this group is its last."""
+        db, is_only_statement = self._db, finished is not None and len(finished.steps) == 1
+        migrated = self._change_schema(group, is_only_statement=is_only_statement)
         change = record.schema_change = migrated.change
         record.of_schema, record.by_row = True, False
         record.escaped, record.unsaved = migrated.why_irreversible, migrated.unsaved
@@ -168,7 +182,8 @@ class ScriptRun:
         try:
             record.slow_undo = trials.slow_part(db, migrated)
             if not self._admitted:
-                trials.refuse_if_slow(migrated, record.slow_undo)
+                rows = sum(len(saved.before) + len(saved.deleted) for saved in migrated.saved)
+                trials.refuse_if_slow(rows, record.slow_undo)
             self._try_undo(record, lambda: trials.run(db, migrated))
         except WouldBlock as why:
             if finished:

@@ -219,6 +219,9 @@ def reverse(
 def _reverse_schema(
     db: Adapter, change: SchemaChange, saved: Captured, options: UndoOptions, record: UndoRecord
 ) -> Captured:
+    if db.may_skip_undo(options.file_mark):
+        record.schema_change, record.of_schema = change.reversed(), True
+        return Captured([each.reversed() for each in saved.touched])
     done = schema_undo.undo(db, change, table_data.decode(saved.data), options)
     record.schema_change, record.of_schema = done.change, True
     made = table_data.captured(done.change.tables if done.change else [], done.saved)

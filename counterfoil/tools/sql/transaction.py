@@ -34,11 +34,20 @@ from counterfoil.tools.sql.trial import Trial
 from counterfoil.tools.sql.undo_run import UndoRun
 
 _RETRY_SECONDS = 10.0
+_MANY_ROWS = 1000
 _FOLLOWS = "it follows a statement that could not be tried"
 
 
 def _reads_last_write(step: Call | Undo) -> bool:
     return isinstance(step, Call) and bool(READS_LAST_WRITE.search(step.arguments["sql"]))
+
+
+def _is_large(record: UndoRecord) -> bool:
+    """Whether its undo is slow, and is known to work for as long as nothing else is written."""
+    # The trial of a new column copies only some of the rows.
+    if (change := record.schema_change) and not any(data.fill for data in change.tables):
+        return record.total + sum(change.destroyed.values()) > _MANY_ROWS
+    return record.packed
 
 
 class Transaction:
@@ -288,7 +297,7 @@ class Transaction:
             return [outcome] * len(changes)
         outcomes = [replace(outcome, result=record.result) for record in records.values()]
         last = records[changes[-1].effect]
-        is_large_statement = last.packed and last.result is not None
+        is_large_statement = _is_large(last) and last.result is not None
         if is_large_statement and not last.began_loose and (mark := self._db.file_mark):
             last.file_mark = mark
             outcomes[-1] = replace(outcomes[-1], undo=last.model_dump(), blobs=last.blobs)

@@ -1,4 +1,4 @@
-"""Planning and undoing a statement whose rows are saved as one SQLite changeset."""
+"""Planning and undoing a statement that changed many rows."""
 
 import shutil
 from contextlib import closing
@@ -6,7 +6,9 @@ from contextlib import closing
 import apsw
 import pytest
 
+from counterfoil.tools.sql.migrations import recording, trials
 from counterfoil.tools.sql.sqlite.restore import Restorer
+from counterfoil.tools.sql.sqlite.schema_editor import SqliteSchemaEditor
 from tests.tools.sql.test_parts import not_free, people, roll_back, the_conflict
 from tests.tools.sql.test_undo import numbers
 
@@ -37,6 +39,49 @@ def test_the_plan_for_an_unchanged_file_writes_nothing(lite, applied, sql):
     assert (lite.dump(), len(applied)) == (before, 1)
     roll_back(lite, report)
     assert lite.dump() == after
+
+
+@pytest.mark.parametrize("sql", ["ALTER TABLE people DROP plan", "DROP TABLE people"])
+def test_a_migration_is_planned_without_restoring_it_until_the_file_changes(lite, monkeypatch, sql):
+    people(lite, ROWS)
+    before, done = lite.state(), lite.migrate(sql)
+    with monkeypatch.context() as patch:
+        patch.delattr(SqliteSchemaEditor, "write")
+        skipped = lite.rig.call("plan_rollback", target=done["run"])
+    lite.run("PRAGMA user_version = 0")
+    assert lite.rig.call("plan_rollback", target=done["run"])["steps"] == skipped["steps"]
+    assert lite.rig.call("rollback", plan=skipped["plan"])["status"] == "recovered"
+    assert lite.state() == before
+
+
+def test_a_plan_sees_what_has_taken_the_place_of_a_large_table(lite):
+    people(lite, ROWS)
+    done = lite.migrate("DROP TABLE people")
+    lite.run("CREATE TABLE people (mine)")
+    assert "taken its place" in lite.conflict(done)
+
+
+def test_a_large_column_is_not_read_until_dropping_it_is_allowed(db, monkeypatch):
+    monkeypatch.setattr(trials, "QUICK_ROWS", 2)
+    people(db, 3)
+    before = db.state()
+    with monkeypatch.context() as patch:
+        patch.delattr(recording, "snapshot")
+        held = db.execute("ALTER TABLE people DROP plan")
+    assert "destroys 3 values, which a rollback can restore" in held["approval_reasons"][0]
+    db.rig.approve(held["draft"])
+    db.undo(held)
+    assert db.state() == before
+
+
+def test_saved_cells_of_every_kind_come_back_exactly(lite):
+    cells = [1, 1.0, -(2**63), 0.1 + 0.2, 5e-324, 1e16, float("inf"), "1", 'a\0"\u2028😀', None]
+    with closing(lite.connect()) as person:
+        person.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, plain, mixed)")
+        person.executemany("INSERT INTO t VALUES (NULL, ?1, coalesce(?1, x'61'))", zip(cells))
+    before = lite.state()
+    lite.undo(lite.migrate("ALTER TABLE t DROP plain; ALTER TABLE t DROP mixed"))
+    assert lite.state() == before
 
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])

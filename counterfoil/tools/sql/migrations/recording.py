@@ -42,13 +42,17 @@ class Migrated:
     why_irreversible: str | None = None
     unsaved: list[str] = field(default_factory=list)
     """If it is irreversible: the tables whose data it changed."""
+    left: dict[str, Snapshot] = field(default_factory=dict)
+    """The rows of the tables that only lost columns, so that a trial need not read them."""
 
 
-def run(db: Adapter, work: Work, *, is_rename: bool) -> Migrated:
+def run(
+    db: Adapter, work: Work, *, is_rename: bool, before_saving: Callable[[int], None] | None
+) -> Migrated:
     """Make a change to the schema, and return what it did.
 
     Only running it shows what it destroys. If it destroys anything, it is rolled back, that is
-    saved, and it is run again.
+    saved, and it is run again. `before_saving` is told how many rows that would read.
     """
     before = db.schema.parts()
     try:
@@ -62,9 +66,11 @@ def run(db: Adapter, work: Work, *, is_rename: bool) -> Migrated:
                 raise _RunAgain
             return survey.finish(after)
     except _RunAgain:
-        survey.look_before()
-        work()
-        return survey.finish(db.schema.parts())
+        survey.look_before(before_saving)
+        written = work()
+        after = db.schema.parts()
+        survey.expect_same(_Survey(db, before, after, written))
+        return survey.finish(after)
 
 
 class _RunAgain(Exception):
@@ -160,6 +166,7 @@ class _Survey:
             and (key not in after or after[key].storage != part.storage or part.name in written)
         ]
         self._earlier: dict[str, tuple[TableData, Snapshot]] = {}
+        self._left: dict[str, Snapshot] = {}
         self._counters: dict[str, Counter | None] = {}
 
     def _altered(self, table: str) -> list[str]:
@@ -188,7 +195,21 @@ class _Survey:
     def destroys(self) -> bool:
         return not self._why and bool(self._sequences or any(map(self._loses_data, self._reached)))
 
-    def look_before(self) -> None:
+    def expect_same(self, again: "_Survey") -> None:
+        """Note if a second run, by chance or by the clock, reached other data than was saved."""
+        ours, theirs = (
+            (
+                {name: (it._altered(name), name in it._rewritten) for name in it._reached},
+                it._sequences,
+            )
+            for it in (self, again)
+        )
+        if ours != theirs:
+            self._why = self._why or "it does not change the same tables each time that it runs."
+            self._reached = list(dict.fromkeys((*self._reached, *again._reached)))
+        self._why = self._why or again._why
+
+    def look_before(self, before_saving: Callable[[int], None] | None) -> None:
         """Save what the change will destroy."""
         db = self._db
         try:
@@ -196,14 +217,20 @@ class _Survey:
             for name in tables:
                 with saving(db, name):
                     db.lock_to_save(name)
-            for name in tables:
-                data = self._outline(name)
-                self._earlier[name] = data, snapshot(db, data, data.before)
+            outlines = list(map(self._outline, tables))
+            if before_saving:
+                before_saving(sum(map(self._measure, outlines)))
+            for data in outlines:
+                self._earlier[data.name] = data, snapshot(db, data, data.before)
             for part in self._sequences:
                 with saving(db, part.name):
                     self._counters[part.key] = db.schema.counter(part)
         except Irreversible as why:
             self._why = str(why)
+
+    def _measure(self, data: TableData) -> int:
+        with saving(self._db, data.name):
+            return self._db.schema.measure(data.name, data.table.columns, {})
 
     def _outline(self, name: str) -> TableData:
         """Choose the columns to read. Rows are matched by their key, or else by all that stays."""
@@ -232,7 +259,7 @@ class _Survey:
 
     def finish(self, after: Parts) -> Migrated:
         """Compare the data with what was saved. Call it once the change is made for good."""
-        migrated = Migrated(describe(self._before, after), self._before, after)
+        migrated = Migrated(describe(self._before, after), self._before, after, left=self._left)
         change = migrated.change
         try:
             if self._why:
@@ -262,7 +289,8 @@ class _Survey:
             data.fill = dict(zip(data.new, row, strict=True))
             return data, SavedRows()
         if data.before and data.after and not data.new and name not in self._rewritten:
-            return data, SavedRows(before.rows, before.rows.only(range(data.matched)))
+            self._left[name] = Snapshot(before.addresses, before.rows.only(range(data.matched)))
+            return data, SavedRows(before.rows, self._left[name].rows)
         return table_data.compare(data, before, snapshot(self._db, data, data.after))
 
 

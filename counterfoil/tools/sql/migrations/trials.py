@@ -26,9 +26,8 @@ def slow_part(db: Adapter, migrated: Migrated) -> str | None:
     return None
 
 
-def refuse_if_slow(migrated: Migrated, slow: str | None) -> None:
-    """Raise `WouldBlock` if a trial is sure to keep a table locked for more than a moment."""
-    rows = sum(len(saved.before) + len(saved.deleted) for saved in migrated.saved)
+def refuse_if_slow(rows: int, slow: str | None = None) -> None:
+    """Raise `WouldBlock` if a trial with so many rows would keep a table locked for long."""
     if slow or rows > QUICK_ROWS:
         raise WouldBlock("a trial of its undo would keep others waiting")
 
@@ -36,7 +35,7 @@ def refuse_if_slow(migrated: Migrated, slow: str | None) -> None:
 def run(db: Adapter, migrated: Migrated) -> Trial:
     """Undo a change that has just been made. Call it through `trial.discarded`."""
     change = migrated.change
-    done = undo.undo(db, change, migrated.saved, UndoOptions(), just_left=migrated.after)
+    done = undo.undo(db, change, migrated.saved, UndoOptions(), just_made=migrated)
     # Any other undo has compared the whole schema already.
     if change.rename and (wrong := differences(migrated.before, db.schema.parts())):
         part = next(old or new for old, new in wrong.values())

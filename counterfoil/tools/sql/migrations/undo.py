@@ -58,16 +58,16 @@ def undo(
     saved: Sequence[SavedRows],
     options: UndoOptions,
     *,
-    just_left: Parts | None = None,
+    just_made: recording.Migrated | None = None,
 ) -> Reversal:
     """Undo a change, and check the result. Raises `Conflict`.
 
-    For a trial, `just_left` is the schema as the change has only just left it.
+    For a trial, `just_made` is what the change has only just left.
     """
-    now, is_trial = just_left or db.schema.parts(), just_left is not None
+    now = just_made.after if just_made else db.schema.parts()
     if change.rename:
         return Reversal(renames.undo(db, change, now))
-    attempt = _Undo(db, change, saved, now, options.force, is_trial)
+    attempt = _Undo(db, change, saved, now, options.force, just_made)
     try:
         return attempt.run()
     except WouldBlock as why:
@@ -95,10 +95,11 @@ class _Undo:
         saved: Sequence[SavedRows],
         now: Parts,
         force: bool,
-        is_trial: bool,
+        just_made: recording.Migrated | None,
     ) -> None:
         self._db, self._change, self._now = db, change, now
-        self._force, self._is_trial = force, is_trial
+        self._force, self._is_trial = force, just_made is not None
+        self._known_rows = just_made.left if just_made else {}
         earlier = {key: old for key, (old, _) in change.parts.items()}
         # Columns are made in this order, and stored parts have none of their own.
         order = (f"column {name}.{it}" for name, (old, _) in change.columns.items() for it in old)
@@ -109,7 +110,7 @@ class _Undo:
             for data, rows in zip(change.tables, saved, strict=True)
             if obstacles.is_outstanding(data, now)
         ]
-        self._sampled = {data.name for data, _ in self._tables if data.fill and is_trial}
+        self._sampled = {data.name for data, _ in self._tables if data.fill and self._is_trial}
         self._result = Reversal(None)
         self._refusals: dict[str, Refused] = {}
 
@@ -242,7 +243,7 @@ class _Undo:
                 return self._db.schema.read(data.name, data.after.columns, {})
         if data.fill and self._is_trial:
             return NO_ROWS
-        return recording.snapshot(self._db, data, data.after)
+        return self._known_rows.get(data.name) or recording.snapshot(self._db, data, data.after)
 
     def _blank(self, data: TableData, saved: SavedRows) -> dict[str, list[Any]]:
         """For each column that goes: its default, and the value that it gave to every row."""

@@ -92,9 +92,8 @@ class PostgresAdapter:
         self._lock_limiter = LockLimiter(self._session, self._observer_at_snapshot, admitted=False)
 
     def _new_editor(self) -> PostgresSchemaEditor:
-        return PostgresSchemaEditor(
-            self._session, partial(self.run_ddl, internal=True), self._capturer
-        )
+        run_ddl = partial(self.run_ddl, internal=True)
+        return PostgresSchemaEditor(self._session, run_ddl, self._capturer)
 
     def close(self) -> None:
         for session in filter(None, (self._observer, self._session)):
@@ -161,6 +160,9 @@ class PostgresAdapter:
     @property
     def provisional(self) -> bool:
         return self._lock_limiter.provisional
+
+    def may_skip_undo(self, file_mark: str | None) -> bool:
+        return False
 
     def _identified(self) -> identity.Identity:
         self._identity = self._identity or identity.read(self._session, self._pool.address.user)
@@ -311,9 +313,7 @@ class PostgresAdapter:
         writes.write(self._session, relations, changes, UndoOptions().volatile_in)
 
     def changes(self, captured: Captured) -> list[RowChange]:
-        return unpack(
-            captured.data, {touched.table.name: touched.table for touched in captured.touched}
-        )
+        return unpack(captured.data, {each.table.name: each.table for each in captured.touched})
 
     def _relations(self, changes: Sequence[RowChange]) -> dict[str, Relation]:
         return {name: self._relation(name) for name in {change.table.name for change in changes}}

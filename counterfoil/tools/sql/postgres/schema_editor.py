@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from pydantic_core import to_json
+
 from counterfoil.tools.sql.adapter import Refused, WouldBlock
 from counterfoil.tools.sql.postgres import schema_parts, undo_impact
 from counterfoil.tools.sql.postgres.capture import Capturer
@@ -23,7 +25,6 @@ from counterfoil.tools.sql.schema.grid import Grid
 from counterfoil.tools.sql.schema.parts import Part, Parts, columns_of, families
 from counterfoil.tools.sql.schema.stored import Counter
 from counterfoil.tools.sql.tokens import quoted
-from counterfoil.tools.sql.values import compact
 
 _ROWS_A_SECOND = 200_000
 """More rows than a server is likely to write and read back in a second."""
@@ -32,6 +33,15 @@ _ROWS_A_SECOND = 200_000
 def _text(column: str) -> str:
     """Return SQL for a cell's exact text. A cast to text would trim or respell some types."""
     return f"CASE num_nulls({quoted(column)}) WHEN 0 THEN concat({quoted(column)}) END"
+
+
+def _differs(unlike: Mapping[str, Any]) -> str:
+    tests = (f"{_text(name)} IS DISTINCT FROM {literal(cell)}" for name, cell in unlike.items())
+    return " OR ".join(tests) or "true"
+
+
+def _select(cells: str, table: str, unlike: Mapping[str, Any]) -> str:
+    return f"SELECT {cells} FROM ONLY {table} WHERE {_differs(unlike)} LIMIT {MAX_ROWS + 1}"
 
 
 class PostgresSchemaEditor:
@@ -48,26 +58,27 @@ class PostgresSchemaEditor:
     def parts(self) -> dict[str, Part]:
         return self._reader.read()
 
-    def read(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> Snapshot:
-        run = self._session.run
-        tests = (f"{_text(name)} IS DISTINCT FROM {literal(cell)}" for name, cell in unlike.items())
-        condition = " OR ".join(tests) or "true"
+    def measure(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> int:
         if self._is_secured(table):
             if not unlike:
                 raise Refused("Row security hides some of its rows from this role.")
-            if self.first_row(table, list(unlike), condition):
+            if self.first_row(table, list(unlike), _differs(unlike)):
                 names = ", ".join(unlike)
                 raise Refused(f"Rows that row security may hide now have values in {names}.")
-            return NO_ROWS
-        rows = f"FROM ONLY {table} WHERE {condition} LIMIT {MAX_ROWS + 1}"
+            return 0
         sizes = " + ".join(f"coalesce(pg_column_size({quoted(it)}), 0)::int8" for it in columns)
-        ((count, size),) = run(f"SELECT count(*), sum(n) FROM (SELECT {sizes or 0} {rows}) each(n)")
+        each = _select(sizes or "0", table, unlike)
+        ((count, size),) = self._session.run(f"SELECT count(*), sum(n) FROM ({each}) each(n)")
         check_size(int(count), int(size or 0))
-        if not int(count):
+        return int(count)
+
+    def read(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> Snapshot:
+        if not self.measure(table, columns, unlike):
             return NO_ROWS
         cells = [f"{cell} c{pos}" for pos, cell in enumerate(("ctid", *map(_text, columns)))]
         lists = ", ".join(f"json_agg(c{pos})" for pos in range(len(cells)))
-        (found,) = run(f"SELECT {lists} FROM (SELECT {', '.join(cells)} {rows}) each")
+        each = _select(", ".join(cells), table, unlike)
+        (found,) = self._session.run(f"SELECT {lists} FROM ({each}) each")
         check_size(0, sum(map(len, found[1:])))
         addresses, *values = map(json.loads, found)
         return Snapshot(addresses, Grid(len(addresses), values))
@@ -187,4 +198,4 @@ def _as_rows(columns: Sequence[Sequence[Any]]) -> tuple[str, list[str]]:
     positions = range(len(columns))
     lists = ", ".join(f"json_array_elements_text(${pos + 1})" for pos in positions)
     names = ", ".join(f"c{pos}" for pos in positions)
-    return f"ROWS FROM ({lists}) saved({names})", [compact(column) for column in columns]
+    return f"ROWS FROM ({lists}) saved({names})", [to_json(column).decode() for column in columns]

@@ -55,6 +55,9 @@ class SchemaEditor(Protocol):
     def parts(self) -> dict[str, Part]:
         """Return the whole schema."""
 
+    def measure(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> int:
+        """Count the rows that `read` would return, and raise where it would."""
+
     def read(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> Snapshot:
         """Read a table's own rows, or only those with a cell that differs from `unlike`.
 

@@ -90,6 +90,16 @@ class SchemaChange(BaseModel):
     widens: list[str] = []
     """How it gives others more access, as clauses."""
 
+    def reversed(self) -> "SchemaChange":
+        """Return what an exact undo would do. Not for a rename."""
+        return SchemaChange(
+            parts={key: (new, old) for key, (old, new) in self.parts.items()},
+            tables=[data.reversed() for data in self.tables],
+            roots=self.roots,
+            counters={key: (now, was) for key, (was, now) in self.counters.items()},
+            columns={name: (new, old) for name, (old, new) in self.columns.items()},
+        )
+
     @property
     def renamed(self) -> tuple[Part, Part]:
         """For a rename: the part under its old name, and under its new one."""

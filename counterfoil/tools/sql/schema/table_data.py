@@ -1,7 +1,7 @@
 """Comparing a table's rows across a migration, and merging them with later work. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from counterfoil.tools.sql.rows import (
     from_json_cells,
     label,
     same,
-    to_json_cells,
+    to_json_column,
 )
 from counterfoil.tools.sql.schema.conversions import keeps_value
 from counterfoil.tools.sql.schema.editor import Snapshot, TableWrites
@@ -41,7 +41,7 @@ def captured(tables: Sequence[TableData], saved: Sequence[SavedRows]) -> Capture
     for name, rows in zip((data.name for data in tables), saved, strict=True):
         counts = touched[name].counts if name in touched else {}
         counts.update({kind: len(getattr(rows, kind)) for kind in counts})
-    data = to_json_cells([*map(_as_lists, saved)]) if saved else b""
+    data = _listed(map(_encoded, saved)) if saved else b""
     check_size(0, len(data))
     return Captured(list(touched.values()), data)
 
@@ -50,9 +50,14 @@ def _first(rows: Grid) -> Grid:
     return rows.at(range(min(len(rows), _SHOWN)))
 
 
-def _as_lists(saved: SavedRows) -> list[object]:
+def _listed(items: Iterable[bytes]) -> bytes:
+    return b"[%b]" % b",".join(items)
+
+
+def _encoded(saved: SavedRows) -> bytes:
     grids = (saved.before, saved.after, saved.deleted, saved.inserted)
-    return [saved.addresses, *((len(rows), *rows.columns) for rows in grids)]
+    each = (_listed((b"%d" % len(rows), *map(to_json_column, rows.columns))) for rows in grids)
+    return _listed((to_json_column([*saved.addresses]), *each))
 
 
 def decode(data: bytes) -> list[SavedRows]:
@@ -331,7 +336,9 @@ def verify(data: TableData, merged: Merged, back: Snapshot) -> list[Overwritten]
     _, theirs, missing = _paired(match(expected, back.rows, data.matched))
     if missing:
         raise wrong
-    for row, now in zip(expected, back.rows.at(theirs), strict=True):
+    if expected == (found := back.rows.at(theirs)):
+        return []
+    for row, now in zip(expected, found, strict=True):
         if row == now:
             continue
         for column, wanted, cell in zip(data.before.columns, row, now, strict=True):

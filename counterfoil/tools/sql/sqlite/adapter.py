@@ -104,6 +104,9 @@ class SqliteAdapter:
     def provisional(self) -> bool:
         return self._restorer.has_skipped_writes
 
+    def may_skip_undo(self, file_mark: str | None) -> bool:
+        return self._restorer.may_skip(file_mark)
+
     def release_locks(self) -> None:
         self._run(f"{'ROLLBACK; ' if self._db.in_transaction else ''}BEGIN")
 

@@ -1,7 +1,6 @@
 """Converting between SQLite's changesets and `RowChange` values."""
 
 import io
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby, islice
@@ -67,8 +66,10 @@ def tally(data: bytes, table_named: Callable[[str], Table]) -> list[TableChanges
         touched = TableChanges(table=table_named(name))
         for change in islice(changes, NAMED_ROWS + 1):
             touched.add(decoded(change, touched.table))
-        for code, count in Counter(map(attrgetter("opcode"), changes)).items():
-            touched.counts[_KINDS[code]] = touched.counts.get(_KINDS[code], 0) + count
+        codes = bytes(map(attrgetter("opcode"), changes))
+        for code, kind in _KINDS.items():
+            if count := codes.count(code):
+                touched.counts[kind] = touched.counts.get(kind, 0) + count
         found.append(touched)
     return found
 

@@ -70,6 +70,13 @@ class Restorer:
             for change, row in zip(changes, rows, strict=True)
         ]
 
+    def may_skip(self, file_mark: str | None) -> bool:
+        """Whether all is as the effect left it. An undo in doubt was tried back then."""
+        now = file_mark and file_marks.mark(self._connection, file_marks.commits(self._connection))
+        is_unchanged = bool(now) and now == file_mark
+        self.has_skipped_writes |= is_unchanged
+        return is_unchanged
+
     def _invert(self, saved: Captured, options: UndoOptions) -> Captured | None:
         """The fast path for many untouched rows: apply the inverted changeset, or return `None`."""
         tables = [touched.table for touched in saved.touched]
@@ -86,17 +93,15 @@ class Restorer:
             for table in tables
         ):
             return None
-        connection, file_mark = self._connection, options.file_mark
         by_name, unexpected = {table.name: table for table in tables}, list[RowChange]()
 
         def note(inverse: apsw.TableChange) -> None:
             table, after, before = changesets.decoded(inverse, by_name[inverse.name])
             unexpected.append(RowChange(table, before, after))
 
-        if file_mark and file_mark == file_marks.mark(connection, file_marks.commits(connection)):
-            # The rows are as the effect left them, and an undo in doubt was tried back then.
-            self.has_skipped_writes = True
-        elif self._apply(saved.data, by_name, invert=not saved.inverted, on_problem=note):
+        if not self.may_skip(options.file_mark) and self._apply(
+            saved.data, by_name, invert=not saved.inverted, on_problem=note
+        ):
             # If that row is a conflict, it is raised here, without merging all the others first.
             self._decide([each for each in unexpected if not each.table.keyless], options)
             return None

@@ -32,6 +32,12 @@ _OLD, _CELLS = '"counterfoil old"', 'temp."counterfoil cells"'
 _SETTINGS = ("user_version", "application_id")
 
 
+def _select(cells: Sequence[str], table: str, unlike: Mapping[str, Any]) -> str:
+    tests = " OR ".join(f"{quoted(column)} IS NOT ? COLLATE BINARY" for column in unlike)
+    rows = f"{quoted(table)} NOT INDEXED WHERE {tests or 1} LIMIT {MAX_ROWS + 1}"
+    return f"SELECT {', '.join(cells)} FROM {rows}"
+
+
 class SqliteSchemaEditor:
     def __init__(self, connection: Connection, catalog: SqliteCatalog) -> None:
         self._connection, self._run = connection, connection.run
@@ -113,22 +119,28 @@ class SqliteSchemaEditor:
             raise Refused(f"{table} has no key, and its columns hide its rowid.")
         return " || ',' || ".join(f"quote({prefix}{quoted(column)})" for (column,) in key)
 
+    def measure(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> int:
+        sizes = [f"octet_length({quoted(column)}) c{pos}" for pos, column in enumerate(columns)]
+        totals = ", ".join(("count(*)", *(f"total(c{pos})" for pos in range(len(sizes)))))
+        query = f"SELECT {totals} FROM ({_select(sizes or ['1'], table, unlike)})"
+        with self._connection.with_stub_collations():
+            count, *each = self._run(query, [*unlike.values()])[0]
+        check_size(count, int(sum(each)))
+        return int(count)
+
     def read(self, table: str, columns: Sequence[str], unlike: Mapping[str, Any]) -> Snapshot:
-        cells = [quoted(column) for column in columns]
-        tests = " OR ".join(f"{quoted(column)} IS NOT ? COLLATE BINARY" for column in unlike)
-        rows = f"FROM {quoted(table)} NOT INDEXED WHERE {tests or 1} LIMIT {MAX_ROWS + 1}"
-        sizes = [f"octet_length({cell}) c{pos}" for pos, cell in enumerate(cells)]
-        totals = ", ".join(("count(*)", *(f"total(c{pos})" for pos in range(len(cells)))))
-        given = list(unlike.values())
-        with self._connection.with_stub_collations(), self._connection.errors():
-            measure = f"SELECT {totals} FROM (SELECT {', '.join(sizes) or 1} {rows})"
-            count, *each = self._run(measure, given)[0]
-            check_size(count, int(sum(each)))
+        self.measure(table, columns, unlike)
+        cells = [*map(quoted, columns)]
+        # An INTEGER PRIMARY KEY is the rowid, and is read once for both.
+        if not (
+            columns and self._rowid(table) and self._catalog.auto_increment_key(table) == columns[0]
+        ):
             cells.insert(0, self._address(table))
-            cursor = self._connection.db.execute(f"SELECT {', '.join(cells)} {rows}", given)
+        with self._connection.with_stub_collations(), self._connection.errors():
+            cursor = self._connection.db.execute(_select(cells, table, unlike), [*unlike.values()])
             found = list(chain.from_iterable(cursor))
-        addresses, *values = (found[pos :: len(cells)] for pos in range(len(cells)))
-        return Snapshot(addresses, Grid(len(addresses), values))
+        lists = [found[pos :: len(cells)] for pos in range(len(cells))]
+        return Snapshot(lists[0], Grid(len(lists[0]), lists[len(cells) - len(columns) :]))
 
     def first_row(self, table: str, columns: Sequence[str], condition: str = "1=1") -> Row | None:
         cells = ", ".join(map(quoted, columns))
