@@ -13,7 +13,9 @@ from counterfoil.server import ledger_tools
 from tests.harness.repositories import Person, set_up_git
 
 TOP = Path(__file__).parent.parent
-PAGES = [TOP / "README.md", TOP / "CONTRIBUTING.md", *sorted((TOP / "docs").glob("*.md"))]
+MANUAL = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
+PAGES = [*MANUAL, TOP / "CONTRIBUTING.md", TOP / "SECURITY.md"]
+MOST_WORDS = 29_000
 
 
 def text_of(page):
@@ -81,6 +83,7 @@ def test_the_git_example_lands_its_worktree(rig, monkeypatch):
     sorted(
         {x for b in blocks("sh", *PAGES) for x in b.splitlines() if x.startswith("counterfoil ")}
         - set(MOVE)
+        - {x for x in text_of("README.md").splitlines() if " demo " in x}  # It has its own tests.
     ),
 )
 def test_a_command_example_runs(rig, line, monkeypatch):
@@ -128,7 +131,7 @@ def test_the_reference_lists_every_error_code():
     assert codes and not [code for code in codes if f"`{code}`" not in errors]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, TOP / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
         linked = page.parent / target if target else page
@@ -147,3 +150,22 @@ def test_the_source_files_that_a_page_names_exist(page):
     assert not [
         x for x in named if not any((top / x).exists() for top in (TOP, TOP / "counterfoil"))
     ]
+
+
+def test_the_manual_stays_short():
+    words = {page.name: len(text_of(page).split()) for page in MANUAL}
+    assert sum(words.values()) <= MOST_WORDS, words
+
+
+def test_the_readme_leads_to_every_page():
+    table = text_of("README.md").partition("## Docs")[2]
+    assert not [page.name for page in MANUAL[1:] if f"(docs/{page.name})" not in table]
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [TOP / "config.example.toml", TOP / "Dockerfile"]
+    sources += [p for kind in ("py", "toml") for p in (TOP / "counterfoil").rglob(f"*.{kind}")]
+    named = {
+        name for source in sources for name in re.findall(r"docs/[a-z-]{2,}\.md", text_of(source))
+    }
+    assert named and not [name for name in named if not (TOP / name).exists()]

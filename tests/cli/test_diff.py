@@ -295,6 +295,6 @@ def test_a_terminal_gets_colour_a_pager_and_no_control_characters(rig):
 def test_the_manuals_examples_run(rig, monkeypatch):
     rig.write("notes.md", "one\n")
     monkeypatch.chdir(rig.root)
-    (examples,) = blocks("sh", "docs/reviewing.md")
+    examples = blocks("sh", "docs/undoing.md")[0]
     for line in examples.splitlines():
         assert "notes.md" in rig.cli(*shlex.split(line, comments=True)[1:]).output
