@@ -2,6 +2,9 @@
 
 A crash is an exception that neither the engine nor a backend catches. From then on the driver
 refuses every write to the ledger, so the ledger stays as a killed process would have left it.
+
+The points are before and after `prepare`, after the intent, between two changes of a batch that is
+not atomic, after `apply`, after the receipt, and during `probe`.
 """
 
 from collections import Counter

@@ -1,4 +1,7 @@
-"""Putting the undos of one resource side by side, so that its backend can make them as one."""
+"""Putting the undos of one resource side by side, so that its backend can make them as one.
+
+A series is broken by someone else's edit, a move, a copy, a git step or another backend's effect.
+"""
 
 from collections.abc import Container, Sequence
 from dataclasses import replace

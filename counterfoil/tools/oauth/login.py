@@ -1,4 +1,8 @@
-"""Giving a service's requests their access token, and refreshing it. No browser is ever opened."""
+"""Giving a service's requests their access token, and refreshing it. No browser is ever opened.
+
+Processes refresh under one lock, so a rotating refresh token is used once. If one dies before it
+saves the answer, the next tries the old token, and a provider that refuses it needs a new login.
+"""
 
 import shlex
 import subprocess

@@ -4,6 +4,10 @@ When a statement writes values that it read from a table, the rows and cells of 
 are counted. The undo counts them again. Ordinary edits to the source are no conflict. Data counts
 as lost if the source was dropped, or if what was copied has been deleted, emptied or mostly
 overwritten.
+
+If the source's key was copied too, exactly those rows are watched. Otherwise a small source is
+watched whole, a larger one by the values of a column that was copied unchanged, and any other only
+for being dropped or emptied.
 """
 
 import re

@@ -1,6 +1,11 @@
 """Which of a statement's rows make sense only together, and so are undone or left together.
 
 Tying too many rows is safe, so every doubt is settled that way. Nothing here reads a table.
+
+A row goes with those that refer to a value which it gained or lost, with one that took its unique
+value, and with those that triggers added for it. A table stays whole if rows were both inserted and
+deleted. A statement stays whole if it is not one plain write, assigns a key, writes a full-text
+index, or fires a trigger that reads or updates other rows.
 """
 
 from collections import defaultdict

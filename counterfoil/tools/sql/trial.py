@@ -1,4 +1,10 @@
-"""A trial undo: one that is run just after its statement, and then discarded."""
+"""A trial undo: one that is run just after its statement, and then discarded.
+
+It is made where an undo is in doubt. On PostgreSQL that is for triggers, rules, event triggers, a
+constraint that is NOT VALID or calls user code or the clock, a column that cannot be set, and
+unique values that change in several rows. On SQLite it is for checks, collations, foreign keys,
+generated columns, and unique or computed indexes.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

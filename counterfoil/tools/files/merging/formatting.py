@@ -1,4 +1,10 @@
-"""Setting a formatter's work aside while two edits are merged, and putting it back afterwards."""
+"""Setting a formatter's work aside while two edits are merged, and putting it back afterwards.
+
+Formatting is the kind of quotes, spaces and blank lines, wrapping, trailing commas, brackets that
+group nothing anew, and the width of indentation. A word, a comment, the text of a string or the
+depth of a line is an edit. Lines that an undo brings back are as they were, but for their
+indentation.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

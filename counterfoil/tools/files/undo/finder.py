@@ -1,4 +1,8 @@
-"""Searching the roots for a folder or a file that is no longer where an effect left it."""
+"""Searching the roots for a folder or a file that is no longer where an effect left it.
+
+A folder is recognised by its inode, and a file by its contents or by half of its lines. A created
+file that is not found is reported as already gone.
+"""
 
 import os
 from collections import Counter, defaultdict, deque

@@ -1,4 +1,8 @@
-"""The parts of a script that can be undone separately: its files, links and empty folders."""
+"""The parts of a script that can be undone separately: its files, links and empty folders.
+
+These are never divided: a move, since half of it would duplicate or lose files; a SQLite file and
+its side files; and a `.git` or read-only folder and its contents.
+"""
 
 import os
 from collections import defaultdict

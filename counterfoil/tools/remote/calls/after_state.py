@@ -1,6 +1,10 @@
 """Saving the state that a write left, which its undo will compare with to detect later edits.
 
 A read after the write may already show someone else's edit, and that must not be saved as ours.
+
+So a call that stayed unknown for a while is taken to have left just what it asked for. With neither
+an ETag nor a body in the reply, a value that the service altered cannot be told from someone's
+edit, and its undo takes a force.
 """
 
 from contextlib import suppress

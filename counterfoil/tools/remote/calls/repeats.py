@@ -1,4 +1,10 @@
-"""Deciding which writes make a repeated remote call a new change instead of a duplicate."""
+"""Deciding which writes make a repeated remote call a new change instead of a duplicate.
+
+A call that sets or names a resource is made again after a write to, in or around that path. A post
+under a record is made again after a write in that record. A post to a top-level collection is made
+again after a DELETE there or, if it is irreversible or idempotent, after any write there. A DELETE
+is also made again after another in its collection.
+"""
 
 import re
 
@@ -11,7 +17,7 @@ _API_PREFIX = re.compile(r"|api|rest|v\d[\w.]*|\d+\.\d+|\d{4}-\d\d(-\d\d)?")
 
 
 def bears_on(target: str, tool: DeclaredTool, part: Part) -> tuple[str, ...]:
-    """Return the keys for `Relations.bears_on`. "Repeats" in docs/apis.md has the rules."""
+    """Return the keys for `Relations.bears_on`."""
     request, path = part.request, part.request.subject.strip("/")
     parent = path.rpartition("/")[0]
     # These keys are separate from the paths, so that an addition can be repeated after a deletion

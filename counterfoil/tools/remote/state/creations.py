@@ -1,4 +1,8 @@
-"""Finding the object that a call created, to check it for later edits if there is no guard."""
+"""Finding the object that a call created, to check it for later edits if there is no guard.
+
+It is read with the first of these that shows it: `verify`, the undo tool's `before` or `verify`, a
+GET of the path that the undo deletes, `before`, `lookup`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

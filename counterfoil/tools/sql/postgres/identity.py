@@ -2,6 +2,10 @@
 
 The URL does not prove it: a pooler may choose the database by the user name, and a tunnel or an
 alias may lead somewhere else tomorrow.
+
+The identity is the server's system identifier and the database's own id. Format 1 recorded less, so
+it cannot tell a restart from a server that started later, nor two databases of one server if the
+rows that the effect deleted are missing from both.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,6 +1,10 @@
 """Saving and restoring the rowids of tables whose primary key is not the rowid.
 
 A session records only the key of such a row, but a full-text index refers to it by rowid.
+
+If a rowid has been taken, the table's full-text index is rebuilt. One that cannot be, such as a
+contentless index, is a conflict. Rowids are not saved for a large statement if the database has no
+virtual table, and no trigger or view uses them.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
