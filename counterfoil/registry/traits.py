@@ -6,7 +6,7 @@ A backend inherits from none of these protocols. It has a trait if it has the tr
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from counterfoil.registry.comparison import Comparison
 from counterfoil.registry.contract import Backend, Blobs, Call, Outcome, Recorded, SavedFile
@@ -96,6 +96,14 @@ class Drafting(Protocol):
     def draft_manifest(self, description: Path, only: Sequence[str]) -> str: ...
 
 
+class NewRecord(NamedTuple):
+    """The record that a call answered with, and that its undo would delete."""
+
+    address: str
+    is_new: bool | None
+    """None if the record does not show whether the call made it."""
+
+
 @runtime_checkable
 class Declaring(Protocol):
     """A backend whose tools a person declares, so that their undos can change between runs."""
@@ -108,6 +116,13 @@ class Declaring(Protocol):
 
     async def record_drill(self, tool: str, *, proved: bool) -> None:
         """Keep the outcome of a tool's drill, for as long as its declaration stays the same."""
+
+    def new_record(self, effect: Recorded, blobs: Blobs) -> NewRecord | None:
+        """Returns None unless the undo deletes a record that may have been there before."""
+
+    async def record_new_records(self, effect: Recorded, blobs: Blobs, *, always: bool) -> None:
+        """Keep whether an effect's tool always makes a new record. If not, its undos delete only
+        a record that is surely new."""
 
 
 @runtime_checkable

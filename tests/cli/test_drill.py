@@ -58,7 +58,8 @@ def test_a_sound_undo_is_proved_through_the_ledger_and_the_scene_is_cleared(rig,
     (result,) = rig.cli_json(*words)["drills"]
     assert result["reads"] == {"before": "Drill", "after_call": "Renamed", "after_undo": "Drill"}
     assert (result["status"], result["residue"]) == ("proved", ["Its id is used up."])
-    assert [each.split()[0] for each in crm.writes] == ["POST", "PATCH", "PATCH", "DELETE"]
+    methods = [each.split()[0] for each in crm.writes]
+    assert methods == ["POST", "POST", "DELETE", "PATCH", "PATCH", "DELETE"]
     assert rig.cli_json("show", result["run"])["status"] == "recovered"
     rig.cli("verify")
 

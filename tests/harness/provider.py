@@ -201,8 +201,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = answer.body
         if not isinstance(body, bytes):
             body = b"" if body is None else json.dumps(body).encode()
-        self.send_response(answer.status)
-        for name, value in {"Content-Length": len(body), **answer.headers}.items():
+        self.send_response_only(answer.status)
+        usual = {"Date": self.date_time_string(), "Content-Length": len(body)}
+        for name, value in {**usual, **answer.headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":

@@ -7,7 +7,7 @@ from typing import Literal
 
 from counterfoil.engine.checks.drill_scripts import Script, ScriptedCall, script_of, with_examples
 from counterfoil.engine.core import runs
-from counterfoil.engine.core.engine import Engine
+from counterfoil.engine.core.engine import Engine, recorded
 from counterfoil.engine.core.results import Result
 from counterfoil.engine.core.settings import Rule, Rules
 from counterfoil.engine.drafts import commit_outcome, references
@@ -17,15 +17,18 @@ from counterfoil.engine.operations.held_calls import WriteAnswer
 from counterfoil.engine.rollback import plan_runner, planner
 from counterfoil.engine.rollback.plan_report import RollbackReport
 from counterfoil.engine.rollback.selection import Request
-from counterfoil.ledger.states import LIVE
+from counterfoil.ledger.effect_records import Effect
+from counterfoil.ledger.states import LIVE, State
 from counterfoil.registry.catalogue import Offer
-from counterfoil.registry.contract import Reading
+from counterfoil.registry.contract import Blobs, Reading, Recorded
+from counterfoil.registry.traits import NewRecord
 from counterfoil.support import expressions
 from counterfoil.support.errors import Failure, did_you_mean
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.values import Json, canonical, clip
 
 _CLIENT = "counterfoil drill"
+_REFUSE_REUSE = "Refuse such a call with `unique` or a `before`."
 
 
 class DrillOutcome(Result):
@@ -166,9 +169,8 @@ class _Drill:
                 problems.append(f"error[{failure.code}]: {failure.message}")
             except _Disproved as reason:
                 problems.append(str(reason))
-        effects = await engine.ledger.read(lambda tx: list(tx.effects.of_run(self._run)))
-        call = self._script.call
-        if declaring := call.offer.backend_for(call.arguments).traits.declaring:
+        effects = await self._effects()
+        if declaring := self._script.call.declaring:
             await declaring.record_drill(tool, proved=not problems)
         return DrillOutcome(
             tool=tool,
@@ -185,10 +187,9 @@ class _Drill:
         await self._set_up()
         example = self._script.example
         before = canonical(None) if example.makes else await self._look("before")
-        written = await self._write(self._script.call)
+        written = await self._write(self._script.call, always_twice=bool(example.makes))
         if example.makes:
             self._results[example.makes] = written.result
-            await self._refuse_if_reused(example.makes)
         changed = await self._look("after_call")
         undo_run = await self._roll_back(Request(written.effect))
         if example.remakes and undo_run:
@@ -198,24 +199,6 @@ class _Drill:
             raise _Disproved("The undo did not put back what was there before.")
         if changed == before:
             raise _Disproved("The read shows no trace of the call, so it proves nothing.")
-
-    async def _refuse_if_reused(self, made: str) -> None:
-        """Create the record again. A service may answer with the one that is there already."""
-        try:
-            again = {**self._results, made: (await self._write(self._script.call)).result}
-        except Failure as failure:
-            if failure.code != "rejected":
-                raise
-            return
-        first, second = (
-            references.fill(self._script.read.arguments, results.__getitem__)
-            for results in (self._results, again)
-        )
-        if first == second:
-            raise _Disproved(
-                "A second call gave the same record, so an undo could delete one that was there "
-                "before. Refuse such a call with `unique` or a `before`."
-            )
 
     async def _set_up(self) -> None:
         for given, scripted in zip(self._script.example.given, self._script.given, strict=True):
@@ -243,7 +226,47 @@ class _Drill:
         assert isinstance(reading, Reading)
         return reading.value
 
-    async def _write(self, scripted: ScriptedCall) -> WriteResult:
+    async def _write(self, scripted: ScriptedCall, *, always_twice: bool = False) -> WriteResult:
+        """Make a call. If its undo deletes a record, make sure that the call created it."""
+        try:
+            written = await self._send(scripted)
+        except Failure:
+            # A record that is not as it was sent may be one that was there before.
+            for effect in (await self._effects())[-1:]:
+                if effect.state is State.MISMATCHED:
+                    await self._record_new_records(scripted, effect.id, always=False)
+            raise
+        made = await self._new_record(scripted, written.effect)
+        if made and (always_twice or not made.is_new):
+            await self._prove_new(scripted, written.effect, made)
+        return written
+
+    async def _prove_new(self, scripted: ScriptedCall, first: str, made: NewRecord) -> None:
+        """Make a call again. A service that gives the same record may have had it all along."""
+        name = scripted.offer.tool.name
+        # Until this is settled no undo deletes the record, even if the drill is interrupted.
+        await self._record_new_records(scripted, first, always=False)
+        if made.is_new is False:
+            raise _Disproved(f"{name} gave a record that was there before. {_REFUSE_REUSE}")
+        try:
+            second = (await self._send(scripted)).effect
+        except Failure as failure:
+            if failure.code != "rejected":
+                raise
+            return await self._record_new_records(scripted, first, always=True)
+        again = await self._new_record(scripted, second)
+        if again and again.address != made.address:
+            await self._record_new_records(scripted, first, always=True)
+            await self._roll_back(Request(second))
+            return None
+        if made.is_new:
+            await self._roll_back(Request(second, force=[second]))
+        raise _Disproved(
+            f"A second call of {name} gave the same record, so an undo could delete one that was "
+            f"there before. {_REFUSE_REUSE}"
+        )
+
+    async def _send(self, scripted: ScriptedCall) -> WriteResult:
         # Without a key, an agent's recent identical call could be taken for this one.
         key = self._engine.ledger.new_id("k")
         answer = await self._call(scripted, run=self._run, idempotency_key=key)
@@ -261,6 +284,22 @@ class _Drill:
         arguments = references.fill(scripted.arguments, self._results.__getitem__)
         name = scripted.offer.tool.name
         return await tool_calls.call(self._engine, name, {**arguments, **shared})
+
+    async def _effects(self) -> list[Effect]:
+        return await self._engine.ledger.read(lambda tx: list(tx.effects.of_run(self._run)))
+
+    async def _recorded(self, effect: str) -> tuple[Recorded, Blobs]:
+        ledger = self._engine.ledger
+        payloads = ledger.scratch()
+        return await ledger.read(lambda tx: recorded(tx.effects[effect], payloads)), payloads
+
+    async def _new_record(self, scripted: ScriptedCall, effect: str) -> NewRecord | None:
+        declaring = scripted.declaring
+        return declaring.new_record(*await self._recorded(effect)) if declaring else None
+
+    async def _record_new_records(self, call: ScriptedCall, effect: str, *, always: bool) -> None:
+        if call.declaring:
+            await call.declaring.record_new_records(*await self._recorded(effect), always=always)
 
     async def _clear(self) -> None:
         await self._roll_back(Request(self._run, partial=True))

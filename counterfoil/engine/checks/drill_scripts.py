@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from counterfoil.engine.drafts import references
 from counterfoil.registry.catalogue import WRITE_PARAMETERS, Catalogue, Offer
 from counterfoil.registry.example import Example, ExampleCall
+from counterfoil.registry.traits import Declaring
 from counterfoil.support.errors import Failure, did_you_mean
 from counterfoil.support.schema_errors import CORRECT_THE_ARGUMENTS
 from counterfoil.support.values import Json
@@ -25,6 +26,10 @@ class ScriptedCall:
     @property
     def target(self) -> str:
         return self.offer.backend_for(self.arguments).target
+
+    @property
+    def declaring(self) -> Declaring | None:
+        return self.offer.backend_for(self.arguments).traits.declaring
 
     @property
     def missing(self) -> list[str]:

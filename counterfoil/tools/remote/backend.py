@@ -24,6 +24,7 @@ from counterfoil.registry.inquiry import Inquiry
 from counterfoil.registry.logins import Browser, LoggedOut
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.tool import Profile, Tool
+from counterfoil.registry.traits import NewRecord
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
 from counterfoil.support.expressions import Unevaluable
@@ -40,7 +41,7 @@ from counterfoil.tools.remote.declarations.model import DeclaredTool
 from counterfoil.tools.remote.service import logins, replies, retries
 from counterfoil.tools.remote.service.pacing import RateLimited, notice
 from counterfoil.tools.remote.service.transport import Transport
-from counterfoil.tools.remote.state import new_ids
+from counterfoil.tools.remote.state import new_ids, origins
 from counterfoil.tools.remote.state.record import EffectRecord
 from counterfoil.tools.remote.undo.builder import UndoBuilder
 from counterfoil.tools.remote.undo.fields import fields_of
@@ -183,6 +184,20 @@ class RemoteBackend:
     async def record_drill(self, tool: str, *, proved: bool) -> None:
         await self.proofs.record(self.manifest(), tool.removeprefix(f"{self.name}_"), proved=proved)
 
+    def new_record(self, effect: Recorded, blobs: Blobs) -> NewRecord | None:
+        record = EffectRecord.of(effect, blobs)
+        for part in record.parts:
+            if part.origin:
+                is_new = {"new": True, "found": False}.get(part.origin)
+                return NewRecord(origins.address(record, part), is_new)
+        return None
+
+    async def record_new_records(self, effect: Recorded, blobs: Blobs, *, always: bool) -> None:
+        record = EffectRecord.of(effect, blobs)
+        for part in record.parts:
+            origin = part.origin if always and part.origin else origins.DOUBTED
+            await self.proofs.record_origin(record.manifest, part.tool, origin)
+
     def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:
         if effect.undo is None:
             return ()
@@ -256,7 +271,8 @@ class _RemoteUnit:
         backend = self._backend
         if isinstance(step, Undo):
             today = backend.manifest() if backend.undoes_as_declared_today else None
-            return await UndoBuilder(self._view, step, today, backend.restored).change()
+            builder = UndoBuilder(self._view, step, today, backend.restored, backend.proofs)
+            return await builder.change()
         name, args = backend.declared_call(step)
         manifest = backend.manifest()
         change = await preparation.prepare_call(self._view, manifest, name, step.effect, args)

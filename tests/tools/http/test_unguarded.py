@@ -1,5 +1,7 @@
 """An undo with no guard compares the record with what its call left."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.harness.provider import Answer
@@ -88,7 +90,9 @@ def test_an_edit_made_while_the_call_was_unknown_is_not_part_of_it(rig, api, pro
     provider.on("GET .*", Answer(400))
     assert rig.refused("billing_create", title="Plan").code == "outcome_unknown"
     provider.heal()
-    provider.get("/notes/id1").update(created_at="2026-01-02T03:04:05Z", text="Mine" * edited)
+    provider.get("/notes/id1").update(
+        created_at=datetime.now(UTC).isoformat(), text="Mine" * edited
+    )
     roll_back(rig, exits=3 if edited else 0)
     assert bool(provider.all("/notes")) == edited
 

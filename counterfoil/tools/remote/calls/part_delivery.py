@@ -18,6 +18,7 @@ from counterfoil.tools.remote.service.replies import Snapshot, describe
 from counterfoil.tools.remote.service.retries import Backoff
 from counterfoil.tools.remote.service.secrets import MARK
 from counterfoil.tools.remote.service.transport import Reply, Transport
+from counterfoil.tools.remote.state import origins
 from counterfoil.tools.remote.state.record import EffectRecord, Part
 from counterfoil.tools.remote.values import templates
 
@@ -48,6 +49,7 @@ class PartDelivery:
         self._tool = record.manifest[part.tool]
         self._echo: Json = None
         """The body of the write's successful reply, if that has just arrived."""
+        self._clock_ahead_seconds: float | None = None
         self.recent: list[tuple[PagedRead, Reply]] = []
         """The reads that have shown the state after the write."""
 
@@ -135,6 +137,8 @@ class PartDelivery:
         """Record a successful reply, and verify the write."""
         part = self._part
         part.state, self._echo = "accepted", reply.body
+        part.seems_new = (reply.response or {}).get("status") == 201
+        self._clock_ahead_seconds = origins.clock_ahead_seconds(reply.response)
         self._save_result(reply.body, reply.response)
         if reply.version and part.look:
             part.left = Snapshot(True, None, reply.version)
@@ -191,6 +195,9 @@ class PartDelivery:
     async def _save_after_state(self) -> None:
         state = after_state.AfterState(self._transport, self._record, self._part, self.recent)
         await state.save(self._echo, late=self._late)
+        self._part.origin = origins.judge(
+            self._transport, self._record, self._part, self._clock_ahead_seconds
+        )
 
     def _undo_warnings(self) -> tuple[str, ...]:
         """Warn if the undo will not work, now, while somebody still remembers what was done."""
@@ -268,6 +275,7 @@ class PartDelivery:
     async def _accept_match(self, found: list[Json]) -> Outcome:
         """Take the lookup's first match as the result, and verify the write."""
         self._part.state = "accepted"
+        self._part.seems_new |= self._part.id in canonical(found[0])
         self._save_result(found[0])
         try:
             outcome = await self._verify()

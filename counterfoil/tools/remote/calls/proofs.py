@@ -1,4 +1,4 @@
-"""Which drafted undos `drill` has proved.
+"""Which drafted undos `drill` has proved, and which tools it has seen make new records.
 
 A proof is kept in the ledger, which no tool can write. It is for one definition on one target, so
 drilling a weaker example, or the same tools on a stand-in, proves nothing here.
@@ -28,6 +28,19 @@ class Proofs:
     async def record(self, manifest: Manifest, tool: str, *, proved: bool) -> None:
         if manifest[tool].drafted and (shared := self._workspace.shared):
             await shared.update(self._key(manifest, tool), lambda _: _PROVED if proved else "")
+
+    async def origin_drilled(self, manifest: Manifest, tool: str) -> str | None:
+        """Return what `record_origin` was last given for this way of making a record."""
+        shared = self._workspace.shared
+        return await shared.read(self._origin_key(manifest, tool)) if shared else None
+
+    async def record_origin(self, manifest: Manifest, tool: str, origin: str) -> None:
+        if shared := self._workspace.shared:
+            await shared.update(self._origin_key(manifest, tool), lambda _: origin)
+
+    def _origin_key(self, manifest: Manifest, tool: str) -> str:
+        table = manifest.written[tool]
+        return f"origin {fingerprint([self._target, table.get('call'), table.get('before')])}"
 
     def _key(self, manifest: Manifest, tool: str) -> str:
         example = manifest[tool].example

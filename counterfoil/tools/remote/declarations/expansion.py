@@ -99,7 +99,7 @@ class _Expansion:
             return tool
         arguments = {**passed_on(self._parents), self._own[0]: template(new_id)}
         undone = self._undone_by("compensatable", "remove_new", arguments)
-        return {**tool, **undone, **self._example("create")}
+        return {**tool, "may_reuse": True, **undone, **self._example("create")}
 
     @property
     def _not_as_sent(self) -> str:

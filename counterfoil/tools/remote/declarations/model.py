@@ -114,6 +114,7 @@ class DeclaredTool(Settings):
     verify: Verify | None = None
     guard: OneOrMore[Guard] = ()
     by_field: bool = False
+    may_reuse: bool = False
     undo: OneOrMore[UndoCall] = ()
     window: Seconds | None = None
     residue: OneOrMore[str] = ()

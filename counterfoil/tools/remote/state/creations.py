@@ -129,7 +129,7 @@ class Creation:
             return comparison.edits(part.made.record, current)
         # The object was not read after the call, so only the request and its reply are known.
         sent, answered, now = (
-            self._fields(value) for value in (part.request.payload, part.result, current)
+            self.own_fields(value) for value in (part.request.payload, part.result, current)
         )
         echoed = bool(sent) and sent.keys() <= answered.keys()
         known = {**sent, **answered}
@@ -139,7 +139,7 @@ class Creation:
             if change.place[0] in now and (echoed or change.place[0] in known)
         ]
 
-    def _fields(self, value: Json) -> dict[str, Json]:
+    def own_fields(self, value: Json) -> dict[str, Json]:
         """Return the object's own fields, unwrapped from any envelope."""
         objects = comparison.objects_in(value)
         own = (

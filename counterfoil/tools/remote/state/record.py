@@ -23,6 +23,10 @@ from counterfoil.tools.remote.values import large_values
 
 FORMAT = 2
 
+Origin = Literal["new", "likely", "unknown", "found"]
+"""Whether a call made its record. It is `new` or `found` by its date, and `likely` new if it
+`seems_new` or a `before` allowed the call."""
+
 _REMOVAL = re.compile(r"(?<![a-z])(delete|remove|destroy|drop|purge|trash)(?![a-z])")
 
 
@@ -72,6 +76,10 @@ class Part:
     after: list[Json] | None = None
     """What the `before` reads showed after the write. Saved only if the undo compares them."""
     made: CreatedObject | None = None
+    seems_new: bool = False
+    """The service answered 201, or after a lost reply the lookup found this effect's id."""
+    origin: Origin | None = None
+    """For a call whose undo deletes a record."""
     current_at: float = 0.0
     """While this part is being undone: the ledger time at which the ids in it were valid."""
 

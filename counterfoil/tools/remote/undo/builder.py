@@ -14,10 +14,11 @@ from counterfoil.support.expressions import Unevaluable, uses
 from counterfoil.support.values import Json
 from counterfoil.tools.remote.calls.delivery import Delivery
 from counterfoil.tools.remote.calls.preparation import DependsOnEarlierStep, ServiceView
+from counterfoil.tools.remote.calls.proofs import Proofs
 from counterfoil.tools.remote.declarations import inputs
 from counterfoil.tools.remote.declarations.manifest import Manifest
 from counterfoil.tools.remote.service import replies, retries
-from counterfoil.tools.remote.state import new_ids
+from counterfoil.tools.remote.state import new_ids, origins
 from counterfoil.tools.remote.state.record import EffectRecord, Part
 from counterfoil.tools.remote.undo.fields import FieldUndo
 from counterfoil.tools.remote.undo.guards import REDECLARE_HINT, Restored, UndoGuards
@@ -36,8 +37,14 @@ class UndoBuilder:
     """Prepares one undo. With `today`, that manifest replaces the recorded declarations."""
 
     def __init__(
-        self, view: ServiceView, undo: Undo, today: Manifest | None, restored: Restored
+        self,
+        view: ServiceView,
+        undo: Undo,
+        today: Manifest | None,
+        restored: Restored,
+        proofs: Proofs,
     ) -> None:
+        self._proofs = proofs
         self._view = view
         self._undo = undo
         self._past = EffectRecord.of(undo.of, view.blobs)
@@ -173,6 +180,7 @@ class UndoBuilder:
                 raise
         if closed:
             raise closed
+        await self._refuse_unless_created(done)
         for position, undo_call in wanted:
             await self._add_call(
                 position, undo_call.tool, templates.render(undo_call.arguments, values)
@@ -184,6 +192,15 @@ class UndoBuilder:
         is_visible = any(state and not replies.shows_nothing(state) for state in reads)
         self._record.may_not_see = guards.credentials_changed and not is_visible
         return residue
+
+    async def _refuse_unless_created(self, done: Part) -> None:
+        """Raise `Conflict` if the undo would delete a record that the call may not have made."""
+        if done.origin is None or self._undo.force:
+            return
+        manifest = self._past.manifest
+        drilled = await self._proofs.origin_drilled(manifest, done.tool)
+        if why := origins.objection(manifest[done.tool], done, drilled):
+            raise Conflict(f"{why} Forcing its undo deletes that record.")
 
     def _check_account(self) -> None:
         """Raise `Conflict` unless today's login is the account that made the call."""
