@@ -5,10 +5,12 @@ tests fails after an upgrade, this is the only module to change.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import suppress
 from typing import Any, Protocol
 
-from anyio.abc import ObjectSendStream
+from anyio import EndOfStream
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp import types
 from mcp.os.win32.utilities import rebind_std_handle_to_fd
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.models import InitializationOptions
@@ -62,26 +64,51 @@ class Output(Protocol):
     async def flush(self) -> None: ...
 
 
-@asynccontextmanager
-async def stdio_streams(
-    lines: AsyncIterable[bytearray | str], output: Output
-) -> AsyncIterator[tuple[Any, Any]]:
-    """Yield the incoming and outgoing streams for `Server.run`, over our own input and output.
+def stdio_streams(lines: AsyncIterable[bytearray | str], output: Output) -> tuple[Any, Any]:
+    """Return the incoming and outgoing streams for `Server.run`, over our own input and output.
 
-    The SDK asks for two text files. It only iterates over the first, and its parser also accepts
-    bytes, so `lines` can enforce size limits.
+    The SDK's own transport passes each message to another task, which slows every call.
     """
-    files: tuple[Any, Any] = (lines, output)
-    async with stdio_server(*files) as (incoming, outgoing):
-        yield incoming, _DirectReplies(output, outgoing)
+    return _Incoming(lines, output), _Replies(output)
 
 
-class _DirectReplies(ObjectSendStream[SessionMessage]):
-    """Writes each message from the task that made it, which saves the SDK's switch of tasks."""
+class _Incoming(ObjectReceiveStream[SessionMessage | Exception]):
+    """Parses each line in the task that wants it. The parser also accepts bytes."""
 
-    def __init__(self, output: Output, sdk_stream: Any) -> None:
+    def __init__(self, lines: AsyncIterable[bytearray | str], output: Output) -> None:
+        self._lines = aiter(lines)
         self._output = output
-        self._sdk_stream = sdk_stream
+
+    async def receive(self) -> SessionMessage | Exception:
+        if (line := await anext(self._lines, None)) is None:
+            raise EndOfStream
+        with suppress(ValueError):
+            message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+            if isinstance(message, types.JSONRPCRequest):
+                return SessionMessage(message)
+        return await self._through_the_sdk(line)
+
+    async def _through_the_sdk(self, line: bytearray | str) -> SessionMessage | Exception:
+        """Leave all but a valid request to the SDK's transport, which answers malformed ones."""
+
+        async def alone() -> AsyncIterator[bytearray | str]:
+            yield line
+
+        # The SDK asks for two text files, but only iterates over the first.
+        files: tuple[Any, Any] = (alone(), self._output)
+        async with stdio_server(*files) as (incoming, outgoing), incoming, outgoing:
+            item: SessionMessage | Exception = await incoming.receive()
+        return item
+
+    async def aclose(self) -> None:
+        """The lines belong to the caller."""
+
+
+class _Replies(ObjectSendStream[SessionMessage]):
+    """Writes each message from the task that made it."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
 
     async def send(self, item: SessionMessage) -> None:
         text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
@@ -89,5 +116,4 @@ class _DirectReplies(ObjectSendStream[SessionMessage]):
         await self._output.flush()
 
     async def aclose(self) -> None:
-        # The SDK's writer task ends only when its own stream is closed.
-        await self._sdk_stream.aclose()
+        """The output belongs to the caller."""

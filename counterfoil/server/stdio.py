@@ -47,9 +47,8 @@ async def serve(api: Api, page: ReviewPage, open_on_roots: Opener | None = None)
         sink = _take_output()
         ends = await _Pipes.open(source, sink) if on_pipes else _Files(source, sink)
         lines = _Lines(ends.read, at_end=lambda: _exit_soon((roots.api if roots else api).process))
-        async with sdk_shim.stdio_streams(lines, ends) as (incoming, replies):
-            lines.replies = replies
-            await server.run(incoming, replies, server.create_initialization_options())
+        incoming, lines.replies = sdk_shim.stdio_streams(lines, ends)
+        await server.run(incoming, lines.replies, server.create_initialization_options())
 
 
 def _take_input() -> BinaryIO:

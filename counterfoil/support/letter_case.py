@@ -6,6 +6,7 @@ That is the default on Windows and macOS. Linux has such volumes too, so the dis
 import os
 import sys
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
@@ -17,6 +18,14 @@ def exists(path: str) -> bool:
     if _ACCESS_TAKES_LINKS:
         return os.access(path, os.F_OK, follow_symlinks=False)
     return os.path.lexists(path)
+
+
+def existing(folder: str, names: Iterable[str]) -> list[str]:
+    """Return those of the names that exist in a folder. A write asks this of over a hundred."""
+    start = folder.rstrip(os.sep) + os.sep
+    if _ACCESS_TAKES_LINKS:
+        return [name for name in names if os.access(start + name, os.F_OK, follow_symlinks=False)]
+    return [name for name in names if os.path.lexists(start + name)]
 
 
 def fold(text: str) -> str:
@@ -51,14 +60,14 @@ class Spellings:
             self.ignores_case = exists(self._start + other) and (
                 sys.platform == "win32" or not {name, other} <= self._listed
             )
-        if not (self.ignores_case or self._ignores_form_of(name)):
+        if not self.ignores_case and (name.isascii() or not self._ignores_form_of(name)):
             return name
         if sys.platform == "win32":
             return _name_on_windows(self._start + name) or name
         return name if name in self._listed else self._by_folded.get(fold(name), name)
 
     def _ignores_form_of(self, name: str) -> bool:
-        forms = () if name.isascii() else (unicodedata.normalize(f, name) for f in ("NFC", "NFD"))
+        forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
         return any(exists(self._start + form) for form in forms if form != name)
 
     @cached_property

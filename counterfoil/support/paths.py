@@ -24,7 +24,13 @@ def real_path(path: str | Path) -> str:
 
 def is_free_of_links(path: str) -> bool:
     """Whether no part of an absolute path is a link."""
-    return os.path.normcase(os.path.realpath(path)) == os.path.normcase(path)
+    if sys.platform == "win32":
+        return os.path.normcase(os.path.realpath(path)) == os.path.normcase(path)
+    # This takes half as long as `realpath`.
+    part = path
+    while part and not os.path.islink(part):
+        part = part.rpartition(os.sep)[0]
+    return not part and os.path.abspath(path) == path
 
 
 def is_junction(info: os.stat_result) -> bool:

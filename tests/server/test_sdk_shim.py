@@ -1,6 +1,7 @@
 """What the shim assumes about the MCP SDK. If one fails, adapt `server/sdk_shim.py` to the SDK."""
 
 import json
+from contextlib import asynccontextmanager
 
 import anyio
 import pytest
@@ -76,12 +77,37 @@ def test_the_stdio_transport_takes_text_and_bytes_and_refuses_surrogates():
 
     async def received():
         with anyio.fail_after(30):
-            async with sdk_shim.stdio_streams(lines, Written()) as (incoming, replies), replies:
-                return [item async for item in incoming]
+            incoming, _ = sdk_shim.stdio_streams(lines, Written())
+            return [item async for item in incoming]
 
     text, data, invalid = anyio.run(received)
     assert (text.message.id, data.message.id) == ("text", "bytes")
     assert isinstance(invalid, Exception)
+
+
+@asynccontextmanager
+async def our_transport(lines, output):
+    yield sdk_shim.stdio_streams(lines, output)
+
+
+def test_every_kind_of_line_is_received_and_answered_as_by_the_sdk():
+    members = (
+        *('"id": 1, "method": "ping"', '"method": "notifications/initialized"'),
+        *('"id": 2, "result": {}', '"id": 3, "error": {"code": 1, "message": "No."}'),
+        *('"id": null, "method": "ping"', '"id": 4, "method": 5', '"id": 6, "method": "ping"'),
+    )
+    lines = ["", "[", *(f'{{"jsonrpc": "2.0", {inside}}}' for inside in members)]
+
+    async def through(transport):
+        output = Written()
+        with anyio.fail_after(30):
+            async with transport(lines_of(*lines), output) as (incoming, out), incoming, out:
+                items = [getattr(item, "message", type(item)) async for item in incoming]
+        return items, output
+
+    items, answers = anyio.run(through, our_transport)
+    assert (items, answers) == anyio.run(through, stdio_server)
+    assert len(items) == len(lines) and answers
 
 
 def test_a_direct_reply_is_written_exactly_as_the_sdk_would_write_it():
@@ -94,6 +120,6 @@ def test_a_direct_reply_is_written_exactly_as_the_sdk_would_write_it():
                 await replies.send(SessionMessage(reply))
         return "".join(output)
 
-    ours = anyio.run(written_by, sdk_shim.stdio_streams)
+    ours = anyio.run(written_by, our_transport)
     assert ours == anyio.run(written_by, stdio_server)
     assert json.loads(ours)["id"] == 1

@@ -10,6 +10,7 @@ An operation returns a typed value or raises `Failure`. An id may be given as an
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from counterfoil.engine.api.access import roles_of
@@ -110,112 +111,112 @@ class Api:
         """Return a person's ids, paths and globs, with relative ones starting at `folder`."""
         return await self._engine.ledger.read(lambda tx: given_paths.patterns(tx, given, folder))
 
-    @property
+    @cached_property
     def runs(self) -> "Runs":
         """Beginning and ending runs."""
         from counterfoil.engine.api.runs import Runs
 
         return Runs(self._engine)
 
-    @property
+    @cached_property
     def tools(self) -> "Tools":
         """Listing and calling the backends' tools."""
         from counterfoil.engine.api.tools import Tools
 
         return Tools(self._engine)
 
-    @property
+    @cached_property
     def observations(self) -> "Observations":
         """Recording what a client's own tools do."""
         from counterfoil.engine.api.observations import Observations
 
         return Observations(self._engine)
 
-    @property
+    @cached_property
     def drafts(self) -> "Drafts":
         """Staging, committing and discarding drafts."""
         from counterfoil.engine.api.drafts import Drafts
 
         return Drafts(self._engine)
 
-    @property
+    @cached_property
     def rollbacks(self) -> "Rollbacks":
         """Planning rollbacks and carrying them out."""
         from counterfoil.engine.api.rollbacks import Rollbacks
 
         return Rollbacks(self._engine)
 
-    @property
+    @cached_property
     def saved_contents(self) -> "SavedContents":
         """Restoring a file's earlier version, and erasing saved contents."""
         from counterfoil.engine.api.saved_contents import SavedContents
 
         return SavedContents(self._engine)
 
-    @property
+    @cached_property
     def approvals(self) -> "Approvals":
         """Reviewing, approving and denying work."""
         from counterfoil.engine.api.approvals import Approvals
 
         return Approvals(self._engine)
 
-    @property
+    @cached_property
     def outcomes(self) -> "Outcomes":
         """Reconciling and resolving unknown effects."""
         from counterfoil.engine.api.outcomes import Outcomes
 
         return Outcomes(self._engine)
 
-    @property
+    @cached_property
     def pauses(self) -> "Pauses":
         """Pausing and resuming writes."""
         from counterfoil.engine.api.pauses import Pauses
 
         return Pauses(self._engine)
 
-    @property
+    @cached_property
     def overview(self) -> "Overview":
         """Lists, and the ledger's overall status."""
         from counterfoil.engine.api.overview import Overview
 
         return Overview(self._engine)
 
-    @property
+    @cached_property
     def details(self) -> "DetailViews":
         """All that the ledger holds about one id."""
         from counterfoil.engine.api.details import DetailViews
 
         return DetailViews(self._engine)
 
-    @property
+    @cached_property
     def changes(self) -> "Changes":
         """Net changes, changed rows, and the history of a file."""
         from counterfoil.engine.api.changes import Changes
 
         return Changes(self._engine)
 
-    @property
+    @cached_property
     def tokens(self) -> "Tokens":
         """Managing and verifying tokens."""
         from counterfoil.engine.api.tokens import Tokens
 
         return Tokens(self._engine)
 
-    @property
+    @cached_property
     def maintenance(self) -> "Maintenance":
         """Statistics, verifying, pruning, export and import."""
         from counterfoil.engine.api.maintenance import Maintenance
 
         return Maintenance(self._engine)
 
-    @property
+    @cached_property
     def checks(self) -> "Checks":
         """Checking a configuration, and drills."""
         from counterfoil.engine.api.checks import Checks
 
         return Checks(self._engine)
 
-    @property
+    @cached_property
     def process(self) -> "Process":
         """A server's background work and health."""
         from counterfoil.engine.api.process import Process

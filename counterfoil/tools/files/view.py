@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -12,7 +12,7 @@ from counterfoil.registry.contract import Blobs
 from counterfoil.support.durable import digest_file
 from counterfoil.support.errors import Failure
 from counterfoil.support.held_files import open_patiently
-from counterfoil.support.letter_case import Spellings, exists
+from counterfoil.support.letter_case import Spellings, existing, exists
 from counterfoil.support.paths import is_folder, within
 from counterfoil.tools.files import sqlite_files, syscalls
 from counterfoil.tools.files.nodes import Kind, Node, is_untouched, node_at, read_attributes
@@ -51,6 +51,9 @@ class View:
         self._top: dict[str, _Entry | None] = {}
         self._folders: dict[str, _Entry] = {}
         """A cache of the folders found so far, by path."""
+        self.real_folders: set[str] = set()
+        """Those that a path was followed through, and so are spelt as listed and free of links."""
+        self._has_staged_names = False
         self._occupants: dict[str, list[str]] = {}
         """By folder, some names that `holds_only` has seen there. They may have gone since."""
         self._hard_linked: dict[str, _Entry] = {}
@@ -78,16 +81,15 @@ class View:
             self._folders[path] = entry
         return entry
 
-    def existing_names(self, folder: str, names: Iterable[str]) -> Iterator[str]:
-        """Yield those of the names that exist in a folder. It is cheap when most are absent."""
+    def existing_names(self, folder: str, names: Collection[str]) -> list[str]:
+        """Return those of the names that exist in a folder. It is cheap when most are absent."""
         if (entry := self._find(folder)) is None or entry.node.kind != "folder":
-            return
-        for name in names:
-            if name in entry.children:
-                if entry.children[name] is not None:
-                    yield name
-            elif entry.origin is not None and exists(f"{entry.origin}{os.sep}{name}"):
-                yield name
+            return []
+        known = entry.children
+        found = existing(entry.origin, names) if entry.origin else []
+        if known.keys().isdisjoint(names):
+            return found
+        return [name for name in names if known.get(name, name in found)]
 
     def _child(self, folder: _Entry, name: str) -> _Entry | None:
         if name in folder.children:
@@ -107,7 +109,7 @@ class View:
             return name
         if self._child(folder, name):
             return name if name in folder.children else folder.spelling(name)
-        if self._ignores_case(parent):
+        if self._has_staged_names and self._ignores_case(parent):
             lower, staged = name.lower(), folder.children.items()
             return next((it for it, child in staged if child and it.lower() == lower), name)
         return name
@@ -231,7 +233,7 @@ class View:
         assert folder is not None
         occupants = self._occupants.setdefault(path, [])
         while occupants:
-            if occupants[-1] not in names and any(self.existing_names(path, occupants[-1:])):
+            if occupants[-1] not in names and self.existing_names(path, occupants[-1:]):
                 return False
             occupants.pop()
         known = folder.children
@@ -323,12 +325,19 @@ class View:
         else:
             self._reversals.append(partial(folder.children.pop, name))
         folder.children[name] = entry
+        self._has_staged_names = True
         if path in self._folders or folder.ignores_case:
-            self._folders.clear()
+            self._forget_folders()
+
+    def _forget_folders(self) -> None:
+        self._folders.clear()
+        self.real_folders.clear()
 
     def _alter(self, entry: _Entry, node: Node, origin: str | None) -> None:
         self._reversals.append(partial(setattr, entry, "node", entry.node))
         self._reversals.append(partial(setattr, entry, "origin", entry.origin))
+        if entry.node.kind == "folder":
+            self._forget_folders()
         entry.node, entry.origin = node, origin
 
     @contextmanager
@@ -346,7 +355,7 @@ class View:
         """Remove the ops that the present attempt has staged."""
         while self._reversals:
             self._reversals.pop()()
-        self._folders.clear()
+        self._forget_folders()
 
 
 def _identity(node: Node) -> object:

@@ -74,8 +74,9 @@ class Paths:
                 hint=f"Use a path inside {', '.join(self.roots)}.",
             )
         # Otherwise a write would make the missing folders, where the drive is to be mounted.
-        for root in (root for root in self.roots if within(path, root)):
-            self.check_present(root)
+        for root in self.roots:
+            if within(path, root):
+                self.check_present(root)
         self.protection.check_read(path)
         return path
 
@@ -143,7 +144,7 @@ class Paths:
     def _follow_links(self, path: str, follow_last: bool) -> str:
         if sys.platform == "win32":
             return self._follow_on_windows(path, follow_last)
-        current, names = _split(path)
+        current, names = self._split_at_real_folder(path)
         followed = 0
         while names:
             name = names.pop(0)
@@ -155,12 +156,23 @@ class Paths:
             node = self.view.node(candidate)
             if node is None or node.kind != "link" or not (names or follow_last):
                 current = candidate
+                if node and node.kind == "folder":
+                    self.view.real_folders.add(current)
                 continue
             if (followed := followed + 1) > _MAX_LINKS:
                 raise Failure("invalid_arguments", f"The links at {path} go round in a loop.")
             current, ahead = _split(os.path.join(current, node.content))
             names = ahead + names
         return current
+
+    def _split_at_real_folder(self, path: str) -> tuple[str, list[str]]:
+        """Return the longest start of a path that has been followed before, and the other names."""
+        names: list[str] = []
+        while path and path not in self.view.real_folders:
+            path, _, name = path.rpartition(os.sep)
+            if name:
+                names.append(name)
+        return path or os.sep, names[::-1]
 
     def _follow_on_windows(self, path: str, follow_last: bool) -> str:
         """Only the system can resolve junctions and short names."""

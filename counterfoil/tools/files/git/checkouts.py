@@ -60,7 +60,7 @@ class Checkouts:
     def _top_from(self, folder: str) -> str | None:
         if folder not in self._tops:
             outer = os.path.dirname(folder)
-            is_top = any(self._places.existing_names(folder, [".git"]))
+            is_top = self._places.existing_names(folder, [".git"])
             above = None if is_top or outer == folder else self._top_from(outer)
             self._tops[folder] = folder if is_top else above
         return self._tops[folder]

@@ -5,7 +5,7 @@ All of this is read from the view, without running git.
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -43,17 +43,19 @@ class GitPlaces:
         home = self._environment.get("HOME") or os.path.expanduser("~")
         return self._real_path(os.path.abspath(home))
 
-    def existing_names(self, folder: str, names: Iterable[str]) -> Iterator[str]:
-        """Yield those of the names that exist in a folder, or nothing if it cannot be read."""
-        with suppress(PermissionError):
-            yield from self._view.existing_names(folder, names)
+    def existing_names(self, folder: str, names: Collection[str]) -> list[str]:
+        """Return those of the names that exist in a folder, or none if it cannot be read."""
+        try:
+            return self._view.existing_names(folder, names)
+        except PermissionError:
+            return []
 
     def of(self, folder: str) -> Iterator[tuple[str, str]]:
         """Yield `(path, description)` for each place that git uses because of a folder.
 
         There are such places if the folder is a repository, a working tree or the home folder.
         """
-        present = set(self.existing_names(folder, ("HEAD", ".git")))
+        present = self.existing_names(folder, ("HEAD", ".git"))
         if "HEAD" in present and self._is_repository(folder):
             yield folder, GIT_FILES
         if ".git" not in present and folder != self.home:
@@ -134,7 +136,7 @@ class GitPlaces:
             os.path.join(self.home, *names)
             for names in ((".gitconfig",), (".config", "git", "config"))
             # If these files are missing, their names alone protect them.
-            if any(self.existing_names(self.home, names[:1]))
+            if self.existing_names(self.home, names[:1])
         ]
         if folder := environment.get("XDG_CONFIG_HOME"):
             usual.append(os.path.join(folder, "git", "config"))
