@@ -5,8 +5,10 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from filelock import BaseFileLock, FileLock
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 _SETTLING_SECONDS = 60
 
@@ -20,7 +22,10 @@ class LockFiles:
         self._own: BaseFileLock | None = None
         self._announcing = threading.Lock()
 
-    def _lock(self, process: str, wait_seconds: float = 0) -> BaseFileLock:
+    def _lock(self, process: str, wait_seconds: float = 0) -> "BaseFileLock":
+        # Imported here, because a process that only reads the ledger seldom needs it.
+        from filelock import FileLock
+
         return FileLock(self._folder / process, wait_seconds, mode=0o600, thread_local=False)
 
     def announce(self) -> None:

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import anyio
-from filelock import FileLock
 
 from counterfoil.ledger import upgrades
 from counterfoil.ledger.liveness import LockFiles
@@ -79,6 +78,13 @@ class SqliteStore:
         for subfolder in (folder, folder / "payloads", folder / "processes"):
             subfolder.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.chmod(0o700)
+        if (folder / FILE_NAME).exists():
+            with closing(_connect(folder)) as db:
+                if self._format(db) == len(MIGRATIONS):
+                    return
+        # Imported here, because it is slow to import and most processes find the ledger ready.
+        from filelock import FileLock
+
         with FileLock(folder / "setup.lock", timeout=_SET_UP_SECONDS, mode=0o600):
             if not (folder / FILE_NAME).exists():
                 _create(folder)

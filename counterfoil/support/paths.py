@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from counterfoil.support.letter_case import as_on_disk
+from counterfoil.support.values import encodable
 
 _JUNCTION = 0xA0000003
 
@@ -14,6 +15,11 @@ _JUNCTION = 0xA0000003
 def within(path: str, folder: str) -> bool:
     """Whether a normalised absolute path is the folder or lies inside it."""
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def portable(path: str) -> str:
+    """Return a path with `/` as its separator, in a form that can be stored as JSON."""
+    return encodable(path.replace(os.sep, "/"))
 
 
 def real_path(path: str | Path) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sqlite3
 import subprocess
@@ -126,3 +127,16 @@ def test_a_server_that_cannot_start_says_why_on_standard_error(rig):
     done = subprocess.run(serve_command(rig), input=b"", capture_output=True)
     assert (done.returncode, done.stdout) == (1, b"")
     assert b"is not a folder" in done.stderr and b"Traceback" not in done.stderr
+
+
+def test_listing_the_tools_imports_nothing_that_only_a_call_needs(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "config.toml").touch()
+    places = ("--state", tmp_path / "state", "--config", tmp_path / "config.toml")
+    command = [sys.executable, "-v", "-m", "counterfoil", "serve", tmp_path / "project", *places]
+    with Wire(command) as server:
+        assert server.reply_to(server.request("tools/list", {}))["result"]["tools"]
+        assert server.hang_up() == 0
+        imported = set(re.findall(r"(?m)^import '([\w.]+)'", server.errors()))
+    assert "counterfoil.tools.files.backend" in imported
+    assert not imported & {"counterfoil.tools.files.unit", "rapidfuzz", "re2", "psycopg"}

@@ -1,9 +1,14 @@
-"""The files backend, and the plugin that opens it."""
+"""The files backend, and the plugin that opens it.
+
+The code that reads, writes and undoes is imported at its first use. A server that only lists its
+tools would otherwise take a tenth longer to start.
+"""
 
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from anyio import CapacityLimiter, to_thread
 
@@ -15,19 +20,17 @@ from counterfoil.registry.sections import Section, Today, parse
 from counterfoil.registry.tool import Tool, names_of_writes
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import misconfigured
-from counterfoil.support.paths import real_path, within
+from counterfoil.support.paths import portable, real_path, within
 from counterfoil.support.settings import Settings
 from counterfoil.support.values import Json
-from counterfoil.tools.files import diagnostics, diffs, recent_changes
-from counterfoil.tools.files.access.paths import Paths, portable
-from counterfoil.tools.files.comparing.differences import compare_scripts
 from counterfoil.tools.files.definitions import TOOLS
-from counterfoil.tools.files.reading.dispatch import run_read
 from counterfoil.tools.files.script import Script
-from counterfoil.tools.files.undo import chains, layout
-from counterfoil.tools.files.unit import Unit
 from counterfoil.tools.files.versions import FileVersions
 from counterfoil.tools.files.view import View
+
+if TYPE_CHECKING:
+    from counterfoil.tools.files.access.paths import Paths
+    from counterfoil.tools.files.unit import Unit
 
 log = logging.getLogger(__name__)
 
@@ -83,11 +86,18 @@ class Files:
         # Searches get their own threads, so that many long ones cannot starve other calls.
         self._walkers = CapacityLimiter(_WALKS_AT_ONCE)
 
+    def _paths(self, blobs: Blobs | None = None) -> "Paths":
+        from counterfoil.tools.files.access.paths import Paths
+
+        return Paths(self._workspace, View(blobs))
+
     def reaches(self, resource: Resource) -> bool:
         return f"{resource.key}/".startswith(self._root_keys)
 
     async def read(self, call: Call) -> Reading:
-        paths = Paths(self._workspace, View())
+        from counterfoil.tools.files.reading.dispatch import run_read
+
+        paths = self._paths()
         if call.tool == "read_text_file" and not _SKIPPING & call.arguments.keys():
             # This reads at most one page, which is quicker than switching to a thread and back.
             return run_read(paths, call)
@@ -95,9 +105,11 @@ class Files:
         return await to_thread.run_sync(run_read, paths, call, limiter=limiter)
 
     @asynccontextmanager
-    async def begin(self, blobs: Blobs) -> AsyncIterator[Unit]:
+    async def begin(self, blobs: Blobs) -> AsyncIterator["Unit"]:
+        from counterfoil.tools.files.unit import Unit
+
         async with self._workspace.lock():
-            yield Unit(Paths(self._workspace, View(blobs)), blobs)
+            yield Unit(self._paths(blobs), blobs)
 
     async def lend(
         self, paths: Sequence[str], to: Blobs, limit_bytes: int, after: Sequence[Call], view: Blobs
@@ -106,25 +118,37 @@ class Files:
             return await unit.lend(paths, to, limit_bytes, after)
 
     async def changed_between(self, start: float, end: float) -> Sequence[Resource]:
-        paths = Paths(self._workspace, View())
+        from counterfoil.tools.files import recent_changes
+
+        paths = self._paths()
         return await to_thread.run_sync(recent_changes.written_between, paths, start, end)
 
     async def check(self) -> Sequence[Finding]:
-        findings = diagnostics.findings(Paths(self._workspace, View()))
+        from counterfoil.tools.files import diagnostics
+
+        findings = diagnostics.findings(self._paths())
         return await to_thread.run_sync(lambda: list(findings), abandon_on_cancel=True)
 
     def is_self_contained(self, effect: Recorded) -> bool:
+        from counterfoil.tools.files.undo import chains
+
         return chains.is_self_contained(effect.undo)
 
     def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:
-        paths = Paths(self._workspace, View())
+        from counterfoil.tools.files.undo import layout
+
+        paths = self._paths()
         return layout.parts_of(paths, Script.from_json(effect.undo), blobs, finest=finest)
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
+        from counterfoil.tools.files import diffs
+
         return diffs.script_diff(Script.from_json(undo), blobs)
 
     def net_change_of(
         self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]
     ) -> Comparison:
+        from counterfoil.tools.files.comparing.differences import compare_scripts
+
         scripts = {effect.effect: Script.from_json(effect.undo) for effect in effects}
-        return compare_scripts(scripts, Paths(self._workspace, View(blobs)), wanted)
+        return compare_scripts(scripts, self._paths(blobs), wanted)

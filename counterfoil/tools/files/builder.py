@@ -18,9 +18,10 @@ from counterfoil.registry.contract import (
 from counterfoil.registry.contract.core import Verb
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import portable
 from counterfoil.support.values import Json, encodable, fingerprint
 from counterfoil.tools.files import undo_context
-from counterfoil.tools.files.access.paths import Paths, portable
+from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.nodes import FOLDER, Node, can_be_made, node_at
 from counterfoil.tools.files.script import Op, Script
 

@@ -7,9 +7,9 @@ from rapidfuzz.distance import Postfix, Prefix
 
 from counterfoil.registry.contract import Blobs, LostBlob
 from counterfoil.registry.resources import enclosing
+from counterfoil.support.paths import portable
 from counterfoil.support.values import encodable
 from counterfoil.tools.files.access import client_files, credentials
-from counterfoil.tools.files.access.paths import portable
 from counterfoil.tools.files.merging.three_way import MAX_MERGE_BYTES
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.script import Op, Script

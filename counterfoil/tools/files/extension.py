@@ -11,10 +11,11 @@ An extension's step describes its changes to files as a `Script`, which a `Build
 view. `Builder.change` gives an ordinary files effect, and `undo_script` undoes any script.
 """
 
+from counterfoil.support.paths import portable
 from counterfoil.tools.files import sqlite_files
 from counterfoil.tools.files.access import client_files
 from counterfoil.tools.files.access.masking import masked_diff, masked_patch
-from counterfoil.tools.files.access.paths import Paths, portable
+from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.backend import Files
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.diagnostics import HOOK_MANAGERS, add_trees

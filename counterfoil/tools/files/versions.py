@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from counterfoil.registry.contract import Change, Recorded
 from counterfoil.registry.tool import EffectClass, Profile, Tool, parameters
 from counterfoil.registry.versions import Version
 from counterfoil.support.durable import digest_file
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.paths import portable, within
 from counterfoil.support.values import Json, JsonObject
-from counterfoil.tools.files.access.paths import portable
-from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.nodes import Node, node_at, same_contents, system_errors
 from counterfoil.tools.files.script import Op, Script
+
+if TYPE_CHECKING:
+    from counterfoil.tools.files.builder import Builder
 
 RESTORE_FILE = Tool(
     "restore_file",
@@ -88,7 +90,7 @@ def _version(node: Node | None, **more: Json) -> Version:
     return Version(contents, {"node": list(node), **more}, written_at)
 
 
-def restore_file(build: Builder, arguments: JsonObject) -> Change:
+def restore_file(build: "Builder", arguments: JsonObject) -> Change:
     """Make a path hold a version. A file that is still there keeps its mode and owner."""
     paths, view = build.paths, build.view
     path = paths.resolve(arguments["path"], follow=False, exact=True)
@@ -114,7 +116,7 @@ def restore_file(build: Builder, arguments: JsonObject) -> Change:
 
 
 def _replace(
-    build: Builder, path: str, current: Node | None, wanted: Node | None, modes: Json
+    build: "Builder", path: str, current: Node | None, wanted: Node | None, modes: Json
 ) -> None:
     if current and wanted and current.kind == wanted.kind == "file":
         build.rewrite(path, current, wanted.content, wanted.size, wanted.database)

@@ -8,8 +8,8 @@ from contextlib import nullcontext, suppress
 from counterfoil.registry.resources import Resource
 from counterfoil.registry.workspace import Workspace
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import is_link, within
-from counterfoil.support.values import clip, encodable
+from counterfoil.support.paths import is_link, portable, within
+from counterfoil.support.values import clip
 from counterfoil.tools.files.access import path_mistakes
 from counterfoil.tools.files.access.loaded_files import LoadedFiles
 from counterfoil.tools.files.access.look_alikes import LookAlikes
@@ -206,11 +206,6 @@ class Paths:
                 f"{path} is or holds an allowed directory, which cannot be moved or deleted.",
                 hint="Name what is inside it instead.",
             )
-
-
-def portable(path: str) -> str:
-    """Return a path with `/` as its separator, in a form that can be stored as JSON."""
-    return encodable(path.replace(os.sep, "/"))
 
 
 def _split(path: str) -> tuple[str, list[str]]:

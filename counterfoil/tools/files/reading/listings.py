@@ -13,8 +13,9 @@ from anyio import from_thread
 
 from counterfoil.registry.contract import Reading
 from counterfoil.support.errors import Failure
+from counterfoil.support.paths import portable
 from counterfoil.support.values import JsonObject, encodable
-from counterfoil.tools.files.access.paths import Paths, portable
+from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.nodes import Kind
 from counterfoil.tools.files.paging import page
 from counterfoil.tools.files.reading.globs import Allowance, Globs

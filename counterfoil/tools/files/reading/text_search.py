@@ -10,10 +10,10 @@ from anyio import from_thread
 
 from counterfoil.registry.contract import Reading
 from counterfoil.support.errors import Failure
-from counterfoil.support.paths import within
+from counterfoil.support.paths import portable, within
 from counterfoil.support.values import JsonObject, counted
 from counterfoil.tools.files.access import masking
-from counterfoil.tools.files.access.paths import Paths, portable
+from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.paging import page
 from counterfoil.tools.files.reading.candidates import Candidates
 from counterfoil.tools.files.reading.globs import Allowance, Globs

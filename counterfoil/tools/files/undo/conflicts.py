@@ -11,8 +11,8 @@ from anyio import from_thread
 
 from counterfoil.registry.contract import Later, LostBlob, Undo
 from counterfoil.registry.errors import Conflict
-from counterfoil.support.paths import within
-from counterfoil.tools.files.access.paths import Paths, portable
+from counterfoil.support.paths import portable, within
+from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.diffs import saved_contents
 from counterfoil.tools.files.nodes import Node, is_moved_back, same_stamp
 from counterfoil.tools.files.script import Op, Script

@@ -7,7 +7,8 @@ from functools import cached_property
 
 from counterfoil.registry.contract import Parts
 from counterfoil.registry.errors import Conflict, Left
-from counterfoil.tools.files.access.paths import Paths, portable
+from counterfoil.support.paths import portable
+from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.script import Op, Script
 from counterfoil.tools.files.undo.edited_text import EditedText
