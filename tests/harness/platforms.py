@@ -41,7 +41,7 @@ _NEEDS = {
 }
 _INSTALLED_ONLY_ON_LINUX = tuple(
     f"Needs {name}"
-    for name in ("PostgreSQL", "PgBouncer", "Node", "Gitea", "SeaweedFS", "chromium")
+    for name in ("PostgreSQL", "PgBouncer", "Node", "Gitea", "SeaweedFS", "chromium", "git 2.48")
 )
 
 

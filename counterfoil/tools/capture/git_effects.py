@@ -14,8 +14,9 @@ from counterfoil.tools.git import observed
 from counterfoil.tools.git.backend import Git
 from counterfoil.tools.git.git_state import OWN_REFS, SYMBOLIC, GitState
 from counterfoil.tools.git.record import Kind, Record
-from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, Repository
-from counterfoil.tools.git_cli import entries
+from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, TAGS, Repository
+from counterfoil.tools.git.stashes import STASH
+from counterfoil.tools.git_cli import entries, reftables
 from counterfoil.tools.git_cli.entries import ABSENT, EntryChanges, short
 
 _LISTED_OBJECTS = 1000
@@ -76,9 +77,10 @@ class GitEffects:
         names = {ref for ref in names if not ref.startswith(REMOTES)}
         if is_linked:
             # The other refs may be another tree's work. To bring a deleted one back harms none.
-            here = {ref for ref in names if ref in (old.head, new.head) or ref.startswith(OWN_REFS)}
+            own_refs = (*OWN_REFS, *reftables.OPERATION_REFS)
+            here = {ref for ref in names if ref in (old.head, new.head) or ref.startswith(own_refs)}
             names = here | {ref for ref in names if is_outside and not new.tip(ref)}
-        names -= {observed.STASH, *own.refs}
+        names -= {STASH, *own.refs}
         tips = {n: (old.tip(n), new.tip(n)) for n in sorted(names) if not n.startswith(OURS)}
         moved = {ref: pair for ref, pair in tips.items() if pair[0] != pair[1]}
         self.refs = set(moved)
@@ -150,7 +152,7 @@ class GitEffects:
     def _ref(self, ref: str, old: str, new: str) -> tuple[Record, str]:
         kind: Kind = "branch" if ref.startswith(BRANCHES) else "ref"
         verb = "Moved" if old and new else "Created" if new else "Deleted"
-        noun = {"heads": "the branch ", "tags": "the tag "}.get(ref.split("/")[1], "")
+        noun = "the branch " * ref.startswith(BRANCHES) + "the tag " * ref.startswith(TAGS)
         return self._record(kind, branch=ref, old=old, new=new), f"{verb} {noun}{short(ref)}"
 
     def _stash(self) -> tuple[Record, str]:
@@ -228,7 +230,7 @@ class GitEffects:
 def changed_refs(changed: Mapping[str, Pair], old: GitState, new: GitState) -> set[str]:
     """Return the refs whose values differ, given the names of the changed files."""
     names = {name for name in changed if name.startswith("refs/")}
-    if "packed-refs" in changed:
+    if any(name.startswith(("packed-refs", reftables.FOLDER)) for name in changed):
         names.update(ref for ref, _ in old.packed.items() ^ new.packed.items())
     return {ref for ref in names if old.value(ref) != new.value(ref)}
 

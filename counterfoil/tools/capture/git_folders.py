@@ -21,10 +21,11 @@ from counterfoil.tools.capture.remote_refs import PUSH_MARK, RemoteRefs, pushed_
 from counterfoil.tools.files.extension import Script
 from counterfoil.tools.git import git_state, lookup
 from counterfoil.tools.git.git_state import BY_MEANING, PASSING, GitState
-from counterfoil.tools.git.observed import STASH
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import OURS, REMOTES, Repository
 from counterfoil.tools.git.stage import Stage
+from counterfoil.tools.git.stashes import STASH
+from counterfoil.tools.git_cli import reftables
 from counterfoil.tools.git_cli.entries import name_in, short
 
 _MOST_NAMED = 8
@@ -69,7 +70,11 @@ class GitFolders:
         for folder in sorted(self._changed, reverse=True):
             changed = self._changed[folder]
             by_meaning = {name for name, pair in changed.items() if _is_by_meaning(name, pair)}
+            tables = os.path.join(folder, reftables.FOLDER, reftables.LIST)
+            has_tables = {side(tables) is not None for side in self._sides}
             try:
+                if len(has_tables) > 1:
+                    raise Failure("rejected", f"{folder} keeps its refs in another format.")
                 was, top = (self._tree_of(folder, side) for side in self._sides)
                 if was and top and not any(map(self._stage.paths.root_of, (was, top))):
                     self._remark_on(folder, top)
@@ -82,8 +87,22 @@ class GitFolders:
             except (Failure, LostBlob):
                 # Git cannot read the repository, so its files are put back as they were.
                 by_meaning = {name for name in by_meaning if _is_new_object(changed[name])}
+                if has_tables == {True}:
+                    by_meaning |= self._leave_tables(folder)
             for name in changed.keys() - by_meaning:
                 self.plain[os.path.join(folder, *name.split("/"))] = changed[name]
+
+    def _leave_tables(self, folder: str) -> set[str]:
+        """Return the changed tables, unless they were ruined. To put back some could ruin them."""
+        names = {name for name in self._changed[folder] if name.startswith(reftables.FOLDER)}
+        states = self._states(git_state.without_tree(self._stage, folder)) if names else ()
+        if not names or list(map(_is_readable, states)) == [True, False]:
+            return set()
+        self.not_covered.append(
+            f"The refs in {self._stage.paths.name(folder)} changed, and are not put back: git "
+            "could not compare them. The reftable format needs git 2.48 or newer."
+        )
+        return names
 
     def describe_outside(self, git: OutsideGit, new_id: Callable[[], str]) -> None:
         """Describe what an undo can take back in a repository outside the roots. Name the rest."""
@@ -103,7 +122,7 @@ class GitFolders:
         self._changed[git.own] = changed
         is_described = False
         # An operation's own files would have to go back too.
-        if not (self._is_amid(git.own) or any(name.startswith("reftable") for name in changed)):
+        if not self._is_amid(git.own):
             with suppress(Failure, LostBlob):
                 self._describe(lookup.at(self._stage, git.top), new_id)
                 is_described = True
@@ -139,7 +158,6 @@ class GitFolders:
         )
         yield from [f"stash{dropped}"] * (old.stash != new.stash and not own.stash)
         yield from ["settings"] * ("config" in changed)
-        yield from ["refs"] * any(name.startswith("reftable") for name in changed)
 
     def _name_pushes_from_new_repositories(self) -> None:
         for path, (old, _) in self._differences.pairs.items():
@@ -147,6 +165,14 @@ class GitFolders:
                 with suppress(LostBlob):
                     if PUSH_MARK in (self._contents(self._baseline.entry, path) or b""):
                         self.not_covered.append(pushed_note(log[1]))
+            elif old is None and path.endswith(
+                os.path.join(_GIT, reftables.FOLDER, reftables.LIST)
+            ):
+                with suppress(Failure, LostBlob):
+                    repo = git_state.without_tree(self._stage, self._split(path)[0])
+                    _, new = self._states(repo)
+                    pushed = (ref for ref in new.packed if PUSH_MARK in new.read(f"logs/{ref}"))
+                    self.not_covered += map(pushed_note, pushed)
 
     @property
     def _sides(self) -> tuple[Callable[[str], Entry | None], ...]:
@@ -227,7 +253,8 @@ class GitFolders:
         changed = self._changed[repo.own]
         if repo.own != repo.shared:
             shared = self._changed.get(repo.shared, {})
-            changed = {**{n: shared[n] for n in shared if "refs" in n.split("/")[0]}, **changed}
+            refs = (name for name in shared if name.startswith(("ref", "packed-refs")))
+            changed = {**{name: shared[name] for name in refs}, **changed}
         is_amid = self._is_amid(repo.own)
         links = self._baseline.links_of(os.path.join(repo.shared, "objects"))
         git = GitEffects(repo, self._states(repo), links, new_id, self._max_bytes, is_amid=is_amid)
@@ -270,6 +297,13 @@ class GitFolders:
             head=any(record.heads for record in here),
             stash=any(record.stash for record in shared),
         )
+
+
+def _is_readable(state: GitState) -> bool:
+    try:
+        return bool(state.head)
+    except (Failure, LostBlob):
+        return False
 
 
 def _is_by_meaning(name: str, pair: Pair) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from counterfoil.tools.files.extension import Paths
 from counterfoil.tools.git.lookup import OPERATIONS
 
-_OWN = ("HEAD", "index", *OPERATIONS)
+_OWN = ("HEAD", "index", "reftable", *OPERATIONS)
 _SHARED = ("config", "packed-refs", "refs", "logs/refs/remotes", "logs/refs/stash", "reftable")
 
 

@@ -14,7 +14,7 @@ from counterfoil.tools.files.extension import (
     read_back,
     saved_contents,
 )
-from counterfoil.tools.git import lookup, tracking
+from counterfoil.tools.git import lookup, stashes, tracking
 from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
@@ -108,6 +108,7 @@ def _is_complete(repo: Repository, record: Record) -> bool:
     return (
         all(now == new for now, new in wanted)
         and tracking.landed(repo, record) == record.tracking
+        and stashes.has_landed(repo, record)
         and _has_objects(repo, record.objects)
         and not (record.merging and lookup.operation_in_progress(repo) == "merge")
         and read_back(record.script, repo.view.blobs).verdict is Verdict.APPLIED

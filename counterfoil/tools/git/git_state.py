@@ -9,11 +9,11 @@ from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository
 from counterfoil.tools.git.stage import Layout, Stage
 from counterfoil.tools.git.survey import Survey
-from counterfoil.tools.git_cli import entries
+from counterfoil.tools.git_cli import entries, reftables
 from counterfoil.tools.git_cli.entries import INTENDED, Entries
 from counterfoil.tools.git_cli.program import Env
 
-BY_MEANING = re.compile(r"HEAD|index|packed-refs|(refs|logs|objects)(/.*)?")
+BY_MEANING = re.compile(r"HEAD|index|packed-refs|(refs|reftable|logs|objects)(/.*)?")
 """The names in a git folder whose changes are read as changes of refs, the index and objects."""
 PASSING = re.compile(
     r"(.*/)?(ORIG_HEAD|FETCH_HEAD|COMMIT_EDITMSG|TAG_EDITMSG|AUTO_MERGE|gc\.\w+|sharedindex\.\w+)"
@@ -23,21 +23,58 @@ PASSING = re.compile(
 OWN_REFS = ("refs/bisect/", "refs/worktree/", "refs/rewritten/")
 """Each working tree has its own of these."""
 SYMBOLIC = "ref: "
+_OWN_ROOT_REFS = ("HEAD", *reftables.OPERATION_REFS)
 _PACKED = re.compile(r"(?m)^([0-9a-f]{40,64}) (\S+)$")
 
 
 class GitState:
-    """`contents` gives a file's bytes by its path, or None if there is no such file."""
+    """`contents` gives a file's bytes by its path, or None if there is no such file.
 
-    def __init__(self, repo: Repository, contents: Callable[[str], bytes | None]) -> None:
+    `own` is the git folder of another of the repository's working trees, to read that one instead.
+    Refs that are in tables are read as if they were in files.
+    """
+
+    def __init__(
+        self, repo: Repository, contents: Callable[[str], bytes | None], own: str | None = None
+    ) -> None:
         self._repo = repo
+        self._own = own or repo.own
         self._contents = contents
+        self._tables: dict[str, dict[str, bytes]] = {}
+
+    @classmethod
+    def in_view(cls, repo: Repository) -> "GitState":
+        """Return the state that the prepared steps' changes to files would leave."""
+        view = repo.view
+        return cls(repo, lambda path: view.read(path) if view.kind(path) == "file" else None)
 
     def read(self, name: str) -> bytes:
         """Return the contents of one of git's files, or none if it is not there."""
-        is_own = name in ("HEAD", "index") or name.startswith(OWN_REFS)
-        folder = self._repo.own if is_own else self._repo.shared
+        folder = self._folder_of(name)
+        is_ref = name in _OWN_ROOT_REFS or name.startswith(("refs/", "logs/", "packed-refs"))
+        if is_ref and self.has_tables:
+            return self._from_tables(folder).get(name, b"")
         return self._contents(os.path.join(folder, *name.split("/"))) or b""
+
+    def _folder_of(self, name: str) -> str:
+        is_own = name in ("index", *_OWN_ROOT_REFS) or name.startswith(OWN_REFS)
+        return self._own if is_own else self._repo.shared
+
+    @cached_property
+    def has_tables(self) -> bool:
+        listing = os.path.join(self._own, reftables.FOLDER, reftables.LIST)
+        return self._contents(listing) is not None
+
+    def _from_tables(self, folder: str) -> dict[str, bytes]:
+        def read(name: str) -> bytes:
+            return self._contents(os.path.join(folder, reftables.FOLDER, name)) or b""
+
+        if folder not in self._tables:
+            stage, tables = self._repo.stage, reftables.gather(read)
+            if tables and tables not in stage.tables:
+                stage.tables[tables] = reftables.as_files(stage.program, tables)
+            self._tables[folder] = stage.tables.get(tables, {})
+        return self._tables[folder]
 
     @cached_property
     def head(self) -> str:
@@ -45,11 +82,21 @@ class GitState:
 
     @cached_property
     def packed(self) -> dict[str, str]:
-        return {ref: tip for tip, ref in _PACKED.findall(os.fsdecode(self.read("packed-refs")))}
+        """The values of the refs that have no file of their own."""
+        if not self.has_tables:
+            return _unpacked(self.read("packed-refs"))
+        found: dict[str, str] = {}
+        for folder in {self._repo.shared, self._own}:
+            files = self._from_tables(folder)
+            loose = (n for n in files if n.startswith("refs/") or n in reftables.OPERATION_REFS)
+            refs = _unpacked(files.get("packed-refs", b""))
+            refs.update((name, os.fsdecode(files[name]).strip()) for name in loose)
+            found |= {ref: refs[ref] for ref in refs if self._folder_of(ref) == folder}
+        return found
 
     def tip(self, ref: str) -> str:
         """Return the object that a ref names, or an empty string. A commit's id names itself."""
-        if not ref.startswith("refs/"):
+        if not ref.startswith(("refs/", *reftables.OPERATION_REFS)):
             return ref
         return "" if (value := self.value(ref)).startswith(SYMBOLIC) else value
 
@@ -59,7 +106,7 @@ class GitState:
 
     @cached_property
     def stash(self) -> list[str]:
-        return stash_entries(self.read("logs/refs/stash"))
+        return _stash_entries(self.read("logs/refs/stash"))
 
     def index(self) -> Entries:
         """Return the index's exact entries."""
@@ -70,7 +117,11 @@ class GitState:
         return exact_index(self._repo, [""], {"GIT_INDEX_FILE": copy})
 
 
-def stash_entries(log: bytes) -> list[str]:
+def _unpacked(listing: bytes) -> dict[str, str]:
+    return {ref: tip for tip, ref in _PACKED.findall(os.fsdecode(listing))}
+
+
+def _stash_entries(log: bytes) -> list[str]:
     """Return the entries of the stash's log, oldest first, each starting with its commit."""
     return [line.partition(" ")[2] for line in log.decode("latin-1").split("\n") if line]
 

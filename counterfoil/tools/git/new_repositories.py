@@ -16,7 +16,7 @@ from counterfoil.support.paths import within
 from counterfoil.support.values import fingerprint
 from counterfoil.tools.files.extension import Builder, Node, Op, Script, saved_contents
 from counterfoil.tools.git import git_state, lookup
-from counterfoil.tools.git.git_state import BY_MEANING, PASSING, SYMBOLIC, GitState
+from counterfoil.tools.git.git_state import BY_MEANING, OWN_REFS, PASSING, GitState
 from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, Repository
 from counterfoil.tools.git.stage import Stage
 from counterfoil.tools.git_cli.entries import name_in, short
@@ -81,10 +81,9 @@ def check_returning_trees(stage: Stage, done: Script) -> None:
         is_linked = os.path.basename(trees) == "worktrees" and stage.view.kind(folder) is None
         if not is_linked or stage.view.kind(os.path.join(shared, "HEAD")) is None:
             continue
-        head = saved_contents(removed[os.path.join(folder, "HEAD")], stage.view.blobs)
-        if not (branch := os.fsdecode(head).strip().removeprefix(SYMBOLIC)).startswith(BRANCHES):
-            continue
         repo = git_state.without_tree(stage, shared)
+        if not (branch := _state_of(repo, removed, folder).head).startswith(BRANCHES):
+            continue
         is_here = repo.head == branch and not repo.is_on("core.bare")
         user = os.path.dirname(shared) if is_here else lookup.checked_out_elsewhere(repo, branch)
         if user or not repo.tip(branch):
@@ -113,16 +112,20 @@ def _is_only_reverted(repo: Repository, tip: str, log: bytes) -> bool:
     )
 
 
+def _state_of(repo: Repository, nodes: dict[str, Node], own: str | None = None) -> GitState:
+    def contents(path: str) -> bytes | None:
+        node = nodes.get(path)
+        return saved_contents(node, repo.view.blobs) if node and node.kind == "file" else None
+
+    return GitState(repo, contents, own)
+
+
 def _changes_in(stage: Stage, made: dict[str, Node], folder: str) -> Iterator[str]:
     """Yield a description of each thing that a git folder has now, and was not made with."""
     view, repo = stage.view, git_state.without_tree(stage, folder)
 
-    def as_made(path: str) -> bytes | None:
-        node = made.get(path)
-        return saved_contents(node, view.blobs) if node and node.kind == "file" else None
-
-    then = GitState(repo, as_made)
-    now = GitState(repo, lambda path: view.read(path) if view.kind(path) == "file" else None)
+    then = _state_of(repo, made)
+    now = GitState.in_view(repo)
     inner = [
         other for other in git_folders_among(made) if other != folder and within(other, folder)
     ]
@@ -132,9 +135,12 @@ def _changes_in(stage: Stage, made: dict[str, Node], folder: str) -> Iterator[st
         if view.kind(path) != "folder" and not any(within(path, other) for other in inner)
     }
     files = {name: path for name, path in files.items() if not PASSING.fullmatch(name)}
-    tips = {name: now.tip(name) for name in files if name.startswith("refs/")}
+    loose = (name for name in files if name.startswith("refs/") and not now.has_tables)
+    tips = {name: now.tip(name) for name in loose}
     if repo.own == repo.shared:
         tips = {**now.packed, **tips, **repo.store.refs}
+    else:
+        tips |= {ref: tip for ref, tip in now.packed.items() if ref.startswith(OWN_REFS)}
     for ref, tip in sorted(tips.items()):
         is_moved = tip and tip != then.tip(ref) and not ref.startswith(_NO_ONES_WORK)
         if is_moved and not _is_only_reverted(repo, tip, now.read(f"logs/{ref}")):

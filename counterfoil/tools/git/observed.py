@@ -4,19 +4,15 @@ Its commits and branches are undone as the git tools' are. None of these undos t
 tree: what the command did to files is recorded as effects of their own.
 """
 
-import os
-
 from counterfoil.registry.contract import Change, LostBlob
 from counterfoil.registry.errors import Conflict
 from counterfoil.tools.files.extension import Builder
-from counterfoil.tools.git import branches, history, tracking
-from counterfoil.tools.git.git_state import stash_entries
+from counterfoil.tools.git import branches, history, stashes, tracking
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
 from counterfoil.tools.git_cli.entries import short
 
 TOOL = "observed_git"
-STASH = "refs/stash"
 
 
 def stage_objects(repo: Repository, done: Record) -> None:
@@ -77,29 +73,17 @@ def undo_tracking(repo: Repository, build: Builder, done: Record, force: bool) -
 def undo_stash(repo: Repository, build: Builder, done: Record, force: bool) -> Change:
     """Remove the entries that the command added, and put back those that it dropped."""
     record = Record("stash", repo.top, build.script, is_undo=True)
-    ref, log = (os.path.join(repo.shared, *folders, "refs", "stash") for folders in ((), ["logs"]))
-    now = stash_entries(repo.view.read(log) if repo.view.kind(log) == "file" else b"")
+    now = stashes.current(repo)
     was, became = done.stash or (now, now)
-    kept = [entry for entry in now if entry in was or entry not in became]
+    kept = [entry for entry in dict.fromkeys(now) if entry in was or entry not in became]
     for at, entry in enumerate(was):
         if entry not in became and entry not in kept:
-            history.expect_commit(repo, _commit(entry))
+            history.expect_commit(repo, stashes.commit_of(entry))
             kept.insert(sum(older in kept for older in was[:at]), entry)
     if kept != now:
         record.stash = now, kept
-        if kept:
-            older = [repo.no_object, *map(_commit, kept)]
-            lines = (f"{old} {entry}\n" for old, entry in zip(older, kept, strict=False))
-            build.make_folders(os.path.dirname(log))
-            build.write(log, "".join(lines).encode("latin-1"))
-            build.write(ref, f"{older[-1]}\n".encode())
-        else:
-            record.branch, record.old = STASH, _commit(now[-1])
+        stashes.stage(repo, build, record)
     return history.conclude(repo, record, done, _unless_idle(record, "restore the stash"))
-
-
-def _commit(entry: str) -> str:
-    return entry.partition(" ")[0]
 
 
 def undo_dropping(repo: Repository, build: Builder, done: Record, force: bool) -> Change:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from counterfoil.registry.contract import Verdict
 from counterfoil.tools.files.extension import apply_scripts
-from counterfoil.tools.git import retained_refs, sparse, tracking
+from counterfoil.tools.git import retained_refs, sparse, stashes, tracking
 from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
@@ -70,6 +70,8 @@ def apply_record(repo: Repository, runner: Runner, record: Record) -> str:
         away = sparse.left_out(repo.reloaded(), kept) if sparse.is_sparse(repo) else ()
         changes |= {name: entries.with_flag(kept[name], "S") for name in away}
     if problem := set_index(repo, runner, changes) or tracking.write(runner, record):
+        return problem
+    if problem := stashes.write(repo, runner, record):
         return problem
     if record.merging:
         return runner.error_from("merge", "--quit")

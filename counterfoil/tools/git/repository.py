@@ -21,6 +21,7 @@ from counterfoil.tools.git_cli import entries
 from counterfoil.tools.git_cli.entries import Entries, EntryChanges, short
 from counterfoil.tools.git_cli.named_programs import CONNECTING, NamedPrograms
 from counterfoil.tools.git_cli.program import Env, GitResult
+from counterfoil.tools.git_cli.reftables import OPERATION_REFS
 
 BRANCHES = "refs/heads/"
 TAGS = "refs/tags/"
@@ -181,7 +182,7 @@ class Repository:
             *(
                 Resource(portable(place), f"git:{short(ref).replace('/', ':')}")
                 for place, ref in zip(places, refs, strict=True)
-                if ref in ("HEAD", "index") or ref.startswith("refs/")
+                if ref in ("HEAD", "index", *OPERATION_REFS) or ref.startswith("refs/")
             ),
             *(paths.resource(self.path(name)) for name in names),
         )
@@ -217,7 +218,7 @@ class Repository:
         """Return the commit of a branch, or an empty string if the branch is unborn or gone."""
         if self.layout.head and self.layout.head[0] == head:
             return self.store.refs.get(head, self.layout.head[1])
-        if head.startswith("refs/") and not head.startswith((BRANCHES, OURS)):
+        if head.startswith(("refs/", *OPERATION_REFS)) and not head.startswith((BRANCHES, OURS)):
             found = self.line_or_none("rev-parse", "-q", "--verify", head) or ""
             return self.store.refs.get(head, found)
         return self.refs.get(head, "") if head.startswith("refs/") else head

@@ -22,6 +22,7 @@ from counterfoil.support.paths import within
 from counterfoil.tools.files.extension import MAX_MERGE_BYTES, Forecast, Paths, View
 from counterfoil.tools.git_cli.entries import Entries
 from counterfoil.tools.git_cli.program import Program
+from counterfoil.tools.git_cli.reftables import Tables
 
 _PREFIX = "counterfoil-git-"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -105,6 +106,8 @@ class Store:
     """The staged commit of each ref. An empty value means that the ref is deleted."""
     symbolic: dict[str, str] = field(default_factory=dict)
     """The staged values of symbolic remote-tracking refs."""
+    stash: list[str] | None = None
+    """The stash's entries, if a step changes them."""
     pushed: dict[str, dict[str, str]] = field(default_factory=dict)
     """The branches that staged pushes would move, by remote."""
     asked: dict[str, dict[str, str] | None] = field(default_factory=dict)
@@ -141,13 +144,15 @@ class Stage:
         self.drafted: set[str] = set()
         """The commits that the same draft made in earlier units."""
         self.ancestry: dict[tuple[str, str], bool] = {}
+        self.tables: dict[Tables, dict[str, bytes]] = {}
+        """The files that git has turned refs in the reftable format into."""
         self._copies: dict[object, str] = {}
         self._deferred: list[Callable[[], object]] = []
 
     def reloaded(self) -> "Stage":
         """Return a stage of the disk as it is now. Only the staged objects carry over."""
         fresh = Stage(self.program, self.workspace, None)
-        fresh.scratch, fresh.ancestry = self.scratch, self.ancestry
+        fresh.scratch, fresh.ancestry, fresh.tables = self.scratch, self.ancestry, self.tables
         fresh.layouts = {own: replace(layout, head=None) for own, layout in self.layouts.items()}
         fresh.settings = {
             own: settings

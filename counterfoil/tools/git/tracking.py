@@ -16,7 +16,7 @@ from counterfoil.tools.git.runner import Runner
 def current(repo: Repository) -> dict[str, str]:
     """Return the value of each remote-tracking ref, as the prepared steps would leave it."""
     view, folder = repo.view, os.path.join(repo.shared, "refs", "remotes")
-    state = GitState(repo, lambda path: view.read(path) if view.kind(path) == "file" else None)
+    state = GitState.in_view(repo)
     paths = view.walk(folder) if view.kind(folder) == "folder" else ()
     loose = (os.path.relpath(path, repo.shared).replace(os.sep, "/") for path in paths)
     names = (ref for ref in (*state.packed, *loose) if not ref.endswith(".lock"))

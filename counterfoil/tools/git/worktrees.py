@@ -14,7 +14,7 @@ from counterfoil.tools.git import branches, history, lookup, plumbing, sparse
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository
 from counterfoil.tools.git.runner import Runner
-from counterfoil.tools.git.stage import Stage
+from counterfoil.tools.git.stage import Checkout, Stage
 from counterfoil.tools.git.survey import Survey, expect_no_filter
 from counterfoil.tools.git_cli.entries import ABSENT, Entries, short
 
@@ -81,6 +81,8 @@ def _stage_copy(repo: Repository, record: Record) -> None:
         repo.view.stage(Op(linked, None, FOLDER))
     repo.view.overlay_folder(place, files)
     repo.view.overlay_folder(own, folder)
+    # Where refs are in the reftable format, git does not read the file `HEAD`.
+    repo.stage.checkouts[repo.stage.own_on_disk(own, repo.shared)] = Checkout(record.branch)
 
 
 def run(repo: Repository, runner: Runner, record: Record) -> str:

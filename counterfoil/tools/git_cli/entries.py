@@ -65,7 +65,7 @@ def short(name: str) -> str:
     """Shorten a ref or a commit id to the form that people write."""
     if name.startswith("refs/"):
         return name.split("/", 2)[-1]
-    return name[:10]
+    return name if name.endswith("HEAD") else name[:10]
 
 
 def name_in(top: str, path: str) -> str | None:

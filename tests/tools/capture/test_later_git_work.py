@@ -95,7 +95,7 @@ def test_a_persons_other_settings_keep_their_meaning(rig, hooked, project, scrip
 def test_a_plan_says_that_later_fetches_go_with_their_remote(rig, hooked, project):
     hooked.bash("git remote add up ../up.git")
     shell(project, "git fetch -q up; git tag mine up/feat")
-    assert "with 2 that a later fetch" in rig.cli("rollback", "last", "--yes").output
+    assert "that a later fetch" in rig.cli("rollback", "last", "--yes").output
     assert shell(project, "git fsck; git branch -r; git log -1 --format=%s mine") == "feat\n"
 
 

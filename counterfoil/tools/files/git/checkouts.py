@@ -1,4 +1,7 @@
-"""The git working trees around the paths that a change touches. No git command runs for a write."""
+"""The git working trees around the paths that a change touches.
+
+No git command runs for a write, unless HEAD is in the reftable format.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -7,12 +10,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from counterfoil.registry.workspace import Workspace
+from counterfoil.support.errors import Failure
 from counterfoil.tools.files.git.places import GitPlaces
 from counterfoil.tools.files.git.queries import Queries
 from counterfoil.tools.files.nodes import node_at
 from counterfoil.tools.files.script import Checkout
 from counterfoil.tools.files.shared_state import shared_state
 from counterfoil.tools.files.view import View
+from counterfoil.tools.git_cli import reftables
 from counterfoil.tools.git_cli.program import Env, Program
 
 _TIMEOUT_SECONDS = 30
@@ -80,9 +85,21 @@ class Checkouts:
             if self._view.kind(path := os.path.join(own, "HEAD")) == "file":
                 written = self._view.read_start(path, _MAX_HEAD_BYTES).strip()
                 head = written.decode(errors="replace").removeprefix("ref: ")
+            if head == reftables.NO_HEAD:
+                head = self._head_in_tables(os.path.join(own, reftables.FOLDER)) or head
             if node := node_at(os.path.join(own, "index")):
                 index = f"{node.inode}:{node.size}:{node.mtime_ns}"
         return Checkout(head, index, shared_state(self._workspace).has_git_tools)
+
+    def _head_in_tables(self, folder: str) -> str:
+        def read(name: str) -> bytes:
+            path = os.path.join(folder, name)
+            return self._view.read(path) if self._view.kind(path) == "file" else b""
+
+        try:
+            return reftables.head(self._program, reftables.gather(read))
+        except Failure:
+            return ""
 
     def forecast_at(self, top: str) -> Forecast:
         return self.forecast(*self._places.folders(top))
