@@ -19,6 +19,8 @@ class Figure:
     limit: float | None
     basis: str = ""
     aim: float | None = None
+    is_floor: bool = False
+    """The limit and the aim are the least that the value should be."""
 
     @classmethod
     def ratio(cls, name, seconds, other_seconds, limit=None, aim=None):
@@ -28,16 +30,20 @@ class Figure:
 
     @property
     def missed(self):
-        return self.limit is not None and self.value > self.limit
+        return self.limit is not None and not self._meets(self.limit)
+
+    def _meets(self, target):
+        return self.value >= target if self.is_floor else self.value <= target
 
     def row(self):
         value = f"{self.value:.{0 if self.unit == ' MiB' else 2}f}{self.unit}"
         target = verdict = ""
         if self.limit is not None:
             target, verdict = f"{self.limit:g}{self.unit}", "missed" if self.missed else "met"
+            target = f"at least {target}" if self.is_floor else target
         if self.aim is not None:
             target += f" (aim {self.aim:g}{self.unit})"
-            verdict = "aim met" if self.value <= self.aim else verdict
+            verdict = "aim met" if self._meets(self.aim) else verdict
         return f"| {self.name} | {value} | {target} | {verdict} | {self.basis} |"
 
 

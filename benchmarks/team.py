@@ -10,6 +10,7 @@ from statistics import median, quantiles
 from benchmarks.bench import Figure, timed
 from tests.harness import crowd, postgres
 from tests.harness.provider import Provider
+from tests.harness.proxy import Proxy
 from tests.harness.team import Served
 
 CLIENTS = (1, 8, 32)
@@ -17,6 +18,7 @@ ROUNDS = 3
 CALLS = 320
 """In each round, shared among the clients."""
 SLOW_SECONDS = 2.0
+DISTANCE_SECONDS = 0.005
 CONFIGURATION = """
 [http]
 requests_per_minute = 1000000
@@ -89,6 +91,7 @@ def measure(folder):
             team = _team(name, folder / str(replicas), provider, ledger, replicas)
             teams.append(stack.enter_context(team))
         yield from _throughput(teams)
+        yield from _distant_database(server, folder / "distant", provider)
         yield from _slow_calls(teams[:2], provider)
         items = [each["item"] for each in provider.all("/orders")]
         assert len(items) == len(set(items)) == next(_items)
@@ -105,6 +108,24 @@ def _throughput(teams):
         name = f"Keyed writes a second, {team.name}, {clients} at once / SQLite, 1"
         basis = f"{rate:.0f} a second; median {cuts[49]:.0f} ms, 99th percentile {cuts[98]:.0f} ms"
         yield Figure(name, rate / alone, "x", None, basis)
+
+
+def _distant_database(server, folder, provider):
+    """Both rates are taken through the proxy, so that they differ only in its delay."""
+    clients = max(CLIENTS)
+    with server.database() as name, Proxy(server.port) as proxy:
+        ledger = f'[ledger]\nurl = "{server.url(name, port=proxy.port)}"\n'
+        with _team("PostgreSQL", folder, provider, ledger) as team:
+
+            def rate(delay_seconds):
+                proxy.delay_seconds = delay_seconds
+                return 2 * CALLS / team.work(clients, 2 * CALLS // clients)[0]
+
+            rounds = [(rate(0), rate(DISTANCE_SECONDS)) for _ in range(ROUNDS)]
+    near, far = map(median, zip(*rounds, strict=True))
+    name = f"Keyed writes a second, PostgreSQL, {clients} at once, 5 ms away / no time added"
+    basis = f"{far:.0f} / {near:.0f} a second"
+    yield Figure(name, far / near, "x", 0.7, basis, 0.95, is_floor=True)
 
 
 def _slow_calls(teams, provider):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from counterfoil.ledger.effect_records import Effect, Intent, Receipt, ReceiptMove
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.expiry import RetentionTerms
+from counterfoil.ledger.narrow import NarrowSql, claim, claim_everything
 from counterfoil.ledger.projects import EVERY_RUN, Scope
 from counterfoil.ledger.states import NEXT, Event, State
 from counterfoil.ledger.store import Row, Sql, all_of, first, in_chunks, indexed, marks
@@ -20,6 +21,8 @@ _ADD = (
     "INSERT INTO effects VALUES "
     "(?,?,?,?,?,?,?,?,?,?,?,0,?,NULL,(SELECT project FROM run_projects WHERE run = ?),?,?,?)"
 )
+_LAST_SEQ = "SELECT coalesce(max(seq), 0) FROM effects"
+_ADD_AS_NEWEST = _ADD.replace("(?,", f"(({_LAST_SEQ}) + 1,", 1)
 _MOVES = "(moves)"
 """A pseudo-resource in the table `touches`, which indexes the undos that move something."""
 # Lookup tables, because calling an enum is a large part of the cost of reading a row.
@@ -33,6 +36,12 @@ def _effect(row: Row) -> Effect:
     intent.resources = list(map(Resource._make, intent.resources))
     receipt = Receipt(**json.loads(row[6])) if row[6] else None
     return Effect(row[0], row[1], row[2], _STATES[row[3]], row[4], intent, receipt, bool(row[7]))
+
+
+def _touched(intent: Intent) -> set[str]:
+    """Return the keys under which the table `touches` lists an effect."""
+    keys = {indexed(key) for key, _ in intent.resources}
+    return keys | {_MOVES} if intent.moves else keys
 
 
 def scoped_key(caller: str, tool: str, key: str) -> str:
@@ -55,15 +64,25 @@ class Effects:
 
     def last_seq(self) -> int:
         """Return the newest effect's `seq`, or 0 if there is none."""
-        ((seq,),) = self._sql.execute("SELECT coalesce(max(seq), 0) FROM effects")
-        return int(seq)
+        claim_everything(self._sql)
+        return sum(row[0] for row in self._sql.execute(_LAST_SEQ))
+
+    def claim(self, resources: Iterable[Resource]) -> None:
+        """Keep others from recording an intent on these resources until this transaction ends."""
+        for key, _ in resources:
+            claim(self._sql, "resource", key)
 
     def add(
         self, run: str, intents: Iterable[tuple[str, Intent]], terms: RetentionTerms
     ) -> list[Effect]:
-        """Record intents. One with a `due_at` is scheduled, and the rest are in flight."""
-        effects, rows = [], []
-        for seq, (effect_id, intent) in enumerate(intents, self.last_seq() + 1):
+        """Record intents. One with a `due_at` is scheduled, and the rest are in flight.
+
+        In a narrow transaction the effects get their `seq` only when it commits.
+        """
+        narrow = self._sql if isinstance(self._sql, NarrowSql) else None
+        effects: list[Effect] = []
+        rows: list[Row] = []
+        for seq, (effect_id, intent) in enumerate(intents, 1 if narrow else self.last_seq() + 1):
             state = State.IN_FLIGHT if intent.due_at is None else State.SCHEDULED
             effects.append(Effect(seq, effect_id, run, state, self._now, intent, None))
             body = canonical(vars(intent))
@@ -72,19 +91,37 @@ class Effects:
             kept = (*(self._now + seconds for seconds in terms), int(intent.worth))
             rows.append((*head, key, intent.undoes, intent.draft, intent.call, body, run, *kept))
             self._entries.append(run, "intent", effect_id, body)
-        self._change(_ADD, rows)
-        self._index(effects)
+        if narrow:
+            self._add_when_committing(narrow, effects, rows)
+        else:
+            self._change(_ADD, rows)
+            self._index(effects)
         if links := {
             (cause, effect.id) for effect in effects for cause in effect.intent.depends_on
         }:
             self._sql.executemany("INSERT INTO dependencies VALUES (?, ?)", links)
         return effects
 
+    def _add_when_committing(self, sql: NarrowSql, effects: list[Effect], rows: list[Row]) -> None:
+        for effect, row in zip(effects, rows, strict=True):
+            intent = effect.intent
+            self.claim(intent.resources)
+            if intent.key:
+                claim(sql, "key", scoped_key(intent.caller, intent.tool, intent.key))
+            if intent.call:
+                claim(sql, "call", intent.call)
+            self._change(_ADD_AS_NEWEST, [row[1:]])
+            touched = [(key,) for key in _touched(intent)]
+            sql.executemany(f"INSERT INTO touches VALUES (?, ({_LAST_SEQ}))", touched)
+
+        def number(newest: list[Row]) -> None:
+            for seq, effect in enumerate(effects, newest[0][0] - len(effects) + 1):
+                effect.seq = seq
+
+        sql.read_backs.append((_LAST_SEQ, number))
+
     def _index(self, effects: Sequence[Effect]) -> None:
-        rows = {
-            (indexed(key), effect.seq) for effect in effects for key, _ in effect.intent.resources
-        }
-        rows.update((_MOVES, effect.seq) for effect in effects if effect.intent.moves)
+        rows = [(key, effect.seq) for effect in effects for key in _touched(effect.intent)]
         self._sql.executemany("INSERT INTO touches VALUES (?, ?)", rows)
 
     def dispatch(self, effect: Effect, intent: Intent) -> Effect:
@@ -175,6 +212,7 @@ class Effects:
 
     def of_run(self, run: str, after: int = 0) -> list[Effect]:
         """Return a run's effects whose `seq` is above `after`, oldest first."""
+        claim(self._sql, "run", run)
         return list(self._where("run = ? AND seq > ? ORDER BY seq", run, after))
 
     def since(self, run: str, seq: int) -> list[Effect]:
@@ -198,7 +236,7 @@ class Effects:
 
     def with_key(self, caller: str, tool: str, key: str) -> Effect | None:
         """Return the latest effect that used an idempotency key."""
-        scoped = scoped_key(caller, tool, key)
+        claim(self._sql, "key", scoped := scoped_key(caller, tool, key))
         return first(self._where("scoped_key = ? ORDER BY seq DESC LIMIT 1", scoped))
 
     def alias(self, scoped: str, run: str, subject: str) -> None:
@@ -216,6 +254,7 @@ class Effects:
 
     def with_call(self, call: str) -> list[Effect]:
         """Return the 20 latest effects that have this `Intent.call`, newest first."""
+        claim(self._sql, "call", call)
         return list(self._where("call = ? ORDER BY seq DESC LIMIT 20", call))
 
     def after(self, seq: int) -> Iterator[Effect]:
@@ -268,6 +307,7 @@ class Effects:
         """
         found: dict[str, Effect] = {}
         for key, _ in resources:
+            claim(self._sql, "resource", key)
             around = list({indexed(outer) for outer in (key, *enclosing(key))})
             # "0" is the character after "/", so the range is all that lies inside the key.
             near = self._where(

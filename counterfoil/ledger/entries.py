@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from counterfoil.ledger.narrow import claim
 from counterfoil.ledger.store import Row, Sql, first
 from counterfoil.support.values import Json, digest_of
 
@@ -54,7 +55,8 @@ class Entries:
         self._heads[run] = (position + 1, digest)
 
     def head(self, run: str) -> tuple[int, str]:
-        """The stored length and last hash of a run's chain."""
+        """The stored length and last hash of a run's chain. Asking claims the run."""
+        claim(self._sql, "run", run)
         row = first(self._sql.execute("SELECT length, head FROM chains WHERE run = ?", (run,)))
         return (row[0], row[1]) if row else (0, "")
 

@@ -10,6 +10,7 @@ import secrets
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from counterfoil.ledger.narrow import NarrowSql, claim
 from counterfoil.ledger.store import PayloadStore, Row, Sql, first, in_chunks, marks
 
 WORK = "w"
@@ -26,6 +27,12 @@ _SAVE = """
 INSERT INTO payloads (digest, size, data) VALUES (?, ?, ?)
 ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE payloads.data != excluded.data
 """
+_COUNT_IF_NEW = (
+    "UPDATE upkeep SET bytes = bytes + ? WHERE NOT EXISTS (SELECT 1 FROM payloads WHERE digest = ?)"
+)
+_RECORDED = (
+    f"EXISTS (SELECT 1 FROM holds other WHERE other.digest = holds.digest AND NOT {IS_WORK})"
+)
 _UNHELD = "NOT EXISTS (SELECT 1 FROM holds WHERE holds.digest = payloads.digest)"
 
 
@@ -56,6 +63,16 @@ class Holds:
         ((used,),) = self._sql.execute("SELECT bytes FROM upkeep")
         return int(used)
 
+    def is_within(self, limit_bytes: float) -> bool:
+        """Whether the stored payloads take no more than this.
+
+        A narrow transaction is told that they do, and commits only if they do then.
+        """
+        if not isinstance(self._sql, NarrowSql):
+            return self.used_bytes() <= limit_bytes
+        self._sql.conditions.append(("(SELECT bytes FROM upkeep) <= ?::float8", [limit_bytes]))
+        return True
+
     def stored(self, digests: Iterable[str]) -> dict[str, bool]:
         """The payloads among these that have a row, each with whether it is a large one."""
         query = "SELECT digest, data IS NULL FROM payloads WHERE digest IN ({})"
@@ -75,11 +92,16 @@ class Holds:
         `rows` has payloads that may not be stored yet: a digest, a size and, if small, the data.
         """
         wanted = {digest for digests in needs.values() for digest in digests}
-        stored = self.stored(wanted)
         given = [rows[digest] for digest in wanted if digest in rows]
+        if isinstance(self._sql, NarrowSql):
+            # Another transaction may store the same payload before this one commits.
+            stored = self.stored(sorted(wanted.difference(rows)))
+            self._sql.executemany(_COUNT_IF_NEW, [(row[1], row[0]) for row in given])
+        else:
+            stored = self.stored(wanted)
+            if added_bytes := sum(row[1] for row in given if row[0] not in stored):
+                self._sql.execute("UPDATE upkeep SET bytes = bytes + ?", (added_bytes,))
         self._sql.executemany(_SAVE, given)
-        if added_bytes := sum(row[1] for row in given if row[0] not in stored):
-            self._sql.execute("UPDATE upkeep SET bytes = bytes + ?", (added_bytes,))
         self._sql.executemany(
             "INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING",
             [(holder, digest) for holder, digests in needs.items() for digest in digests],
@@ -97,6 +119,8 @@ class Holds:
         Only a new payload can be one, and only of a whole one, so that no two rest on each other.
         One that awaits the sweep is not new: an export may be reading it, or what rests on it.
         """
+        claim(self._sql, "payload", digest)
+        claim(self._sql, "payload", base)
         is_new = digest != base and self.stored([digest, base]).keys() == {base}
         is_left = first(self._sql.execute("SELECT 1 FROM discarded WHERE digest = ?", (digest,)))
         if not is_new or is_left or self.bases_of(base):
@@ -106,6 +130,7 @@ class Holds:
 
     def bases_of(self, digest: str) -> set[str]:
         """Return the payloads that one holds. There are several only while it is stored anew."""
+        claim(self._sql, "payload", digest)
         return self.of([DIFFERENCE + digest]).get(DIFFERENCE + digest, set())
 
     def of(self, holders: Iterable[str]) -> dict[str, set[str]]:
@@ -145,6 +170,14 @@ class Holds:
         for chunk in in_chunks(holders):
             self._sql.execute(f"DELETE FROM holds WHERE holder IN ({marks(chunk)})", chunk)
         self._remove_unheld(digests)
+
+    def release_work(self, work: str) -> None:
+        """Like `release`. If records hold all that the work holds, it needs no whole ledger."""
+        query = f"SELECT 1 FROM holds WHERE holder = ? AND NOT {_RECORDED} LIMIT 1"
+        if first(self._sql.execute(query, (work,))):
+            self.release([work])
+        else:
+            self._sql.execute(f"DELETE FROM holds WHERE holder = ? AND {_RECORDED}", (work,))
 
     def release_only(self, holder: str, digests: Collection[str]) -> None:
         """End one holder's holds on these payloads."""

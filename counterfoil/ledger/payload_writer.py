@@ -132,12 +132,13 @@ class PayloadWriter(Payloads):
             """Return the bases that the payload holds, or None if it is now a new difference."""
             if base and small and holds.add_difference(work, digest, len(small), base):
                 return None
+            bases = holds.bases_of(digest)
             holds.add({work: [digest]}, {digest: (digest, len(data), None)})
-            return holds.bases_of(digest)
+            return bases
 
         # Hold the payload before it exists, so that no sweep deletes it and no crash leaves it
         # uncounted. A damaged copy must not stand in for the one that this work relies on.
-        bases = self._holding(hold)
+        bases = self._holding(hold, digest, *filter(None, [base]))
         if bases is None or not self._will_last(digest, bases):
             stored = small if small and bases is None else packing.packed(digest, data)
             self._payload_store.store_large(digest, io.BytesIO(stored), str(self.work))
@@ -163,14 +164,20 @@ class PayloadWriter(Payloads):
         self._holding(lambda holds, work: holds.add({work: list(digests)}, rows))
         return str(self.work)
 
-    def _holding(self, add: Callable[[Holds, str], T]) -> T:
+    def _holding(self, add: Callable[[Holds, str], T], *large: str) -> T:
+        """Run `add` in a transaction that claims these large payloads."""
+
+        def reads(sql: Sql) -> None:
+            for digest in large:
+                Holds(sql, self._payload_store).bases_of(digest)
+
         def hold(sql: Sql) -> T:
             self._store.liveness.announce()
             self.work = self.work or name_for_work(self._store.liveness.process)
             self._running.add(self.work)
             return add(Holds(sql, self._payload_store), self.work)
 
-        return self._store.write_blocking(hold)
+        return self._store.write_blocking(hold, narrow=reads)
 
     def hand_over(self, holds: Holds, records: Mapping[str, Iterable[str | None]]) -> set[str]:
         """Let records hold these payloads and their parts. Returns the digests that are missing."""

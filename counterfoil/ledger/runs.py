@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from counterfoil.ledger.entries import Entries
+from counterfoil.ledger.narrow import claim, claim_new
 from counterfoil.ledger.projects import EVERY_RUN, Scope
 from counterfoil.ledger.states import RunKind, RunStatus
 from counterfoil.ledger.store import Row, Sql, all_of, first, marks
@@ -87,8 +88,8 @@ class Runs:
         self._already_read: dict[str, Run | None] = {}
 
     def add(self, run: Run) -> Run:
-        self._already_read.pop(run.id, None)
-        body = canonical(vars(run))
+        claim_new(self._sql, "run", run.id)
+        body = self._body_to_store(run)
         self._sql.execute(
             "INSERT INTO runs VALUES ((SELECT coalesce(max(seq), 0) + 1 FROM runs), ?, ?, ?, ?, ?)",
             (run.id, run.kind, run.status, run.caller, body),
@@ -105,13 +106,21 @@ class Runs:
         if not changes:
             return run
         run = replace(run, **changes)
-        self._already_read.pop(run.id, None)
         self._sql.execute(
             "UPDATE runs SET status = ?, body = ? WHERE id = ?",
-            (run.status, canonical(vars(run)), run.id),
+            (run.status, self._body_to_store(run), run.id),
         )
         self._entries.append(run.id, "run", run.id, canonical(changes))
         return run
+
+    def _body_to_store(self, run: Run) -> str:
+        # A narrow transaction could not read the row back.
+        self._already_read[run.id] = _run([body := canonical(vars(run))])
+        return body
+
+    def claim_next_of(self, caller: str) -> None:
+        """Keep others from beginning a run for the caller's calls that name none."""
+        claim(self._sql, "next run of", caller)
 
     def get(self, run: str) -> Run | None:
         if run not in self._already_read:
@@ -143,11 +152,14 @@ class Runs:
         ended = (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.ABANDONED)
         statuses = [status for status in RunStatus if status not in ended]
         rows = self._sql.execute(
-            "SELECT body FROM runs JOIN chains ON chains.run = runs.id "
-            f"WHERE caller = ? AND status IN ({marks(statuses)}) AND chains.at >= ? ORDER BY seq",
-            (caller, *statuses, since),
+            "SELECT body, chains.at FROM runs JOIN chains ON chains.run = runs.id "
+            f"WHERE caller = ? AND status IN ({marks(statuses)}) ORDER BY seq",
+            (caller, *statuses),
         )
-        return [run for run in map(_run, rows) if not run.closed]
+        # The time is not in the query, which could then not be made ahead of the transaction.
+        used = [_run(row) for row in rows if row[1] >= since]
+        self._already_read.update((run.id, run) for run in used)
+        return [run for run in used if not run.closed]
 
     def idle_since(self, since: float) -> list[Run]:
         """The active runs that have had no entry since a time."""

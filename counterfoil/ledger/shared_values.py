@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from counterfoil.ledger.narrow import claim
 from counterfoil.ledger.store import Sql, Store, first
 
 
@@ -22,9 +23,10 @@ class LedgerValues:
                 (key, change(_value(sql, key))),
             )
 
-        await self._store.write(write, durable=False)
+        await self._store.write(write, durable=False, narrow=lambda sql: _value(sql, key))
 
 
 def _value(sql: Sql, key: str) -> str | None:
+    claim(sql, "value", key)
     row = first(sql.execute("SELECT value FROM shared_values WHERE name = ?", (key,)))
     return str(row[0]) if row else None

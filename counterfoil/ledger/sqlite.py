@@ -24,6 +24,7 @@ from counterfoil.ledger.store import (
     DISK_FULL,
     CurrentTransaction,
     Damaged,
+    Reads,
     Row,
     Scrubbed,
     Sql,
@@ -148,11 +149,19 @@ class SqliteStore:
                         raise
             return await self._connection.run(on_the_thread)
 
-    async def read(self, work: Callable[[Sql], T], *, brief: bool = False) -> T:
+    async def read(
+        self, work: Callable[[Sql], T], *, brief: bool = False, expecting: Reads | None = None
+    ) -> T:
         return await self._use(partial(self._run, work=work, writes=False), brief=brief)
 
     async def write(
-        self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False, brief: bool = False
+        self,
+        work: Callable[[Sql], T],
+        *,
+        durable: bool,
+        lengthy: bool = False,
+        brief: bool = False,
+        narrow: Reads | None = None,
     ) -> T:
         def run(db: _Database) -> T:
             self._set(db, "synchronous", "FULL" if durable else "NORMAL")
@@ -164,7 +173,7 @@ class SqliteStore:
             result = await self._use(run, brief=brief)
         return result
 
-    def write_blocking(self, work: Callable[[Sql], T]) -> T:
+    def write_blocking(self, work: Callable[[Sql], T], *, narrow: Reads | None = None) -> T:
         assert self._current.sql is None, "It would wait for its own thread's transaction."
         with self.payload_store.database() as db:
             return self._run(db, work, writes=True)

@@ -60,6 +60,10 @@ class Sql(Protocol):
         """Like `execute`, but fetches rows lazily. Use it if a query may match a whole table."""
 
 
+Reads = Callable[[Sql], object]
+"""Makes the queries that some work is going to make, and finds nothing. See `narrow.Rehearsal`."""
+
+
 class CurrentTransaction(threading.local):
     """The transaction that this thread is running, shared with the store's other parts."""
 
@@ -139,25 +143,37 @@ class Store(Protocol):
     @property
     def liveness(self) -> Liveness: ...
 
-    async def read(self, work: Callable[[Sql], T], *, brief: bool = False) -> T:
+    async def read(
+        self, work: Callable[[Sql], T], *, brief: bool = False, expecting: Reads | None = None
+    ) -> T:
         """Run `work` on one consistent snapshot.
 
         Work that is `brief` touches only a few rows, so a store may run it on the event loop.
+        The queries that it is `expecting` may be made together, ahead of it.
         """
 
     async def write(
-        self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False, brief: bool = False
+        self,
+        work: Callable[[Sql], T],
+        *,
+        durable: bool,
+        lengthy: bool = False,
+        brief: bool = False,
+        narrow: Reads | None = None,
     ) -> T:
         """Run `work` in a transaction that excludes other writers; roll back if it raises.
 
         A commit that is not `durable` survives the death of the process, but perhaps not a
         power cut. A stalled transaction may be ended to unblock others, unless it is `lengthy`.
+
+        With `narrow`, a store may exclude only the writers that claim what those queries claim.
+        `work` may then run twice, and only its second run counts. See `ledger/narrow.py`.
         """
 
     async def inspect(self, work: Callable[[Sql], T]) -> T:
         """Like `read`, but text that is not valid UTF-8 is returned with replacement characters."""
 
-    def write_blocking(self, work: Callable[[Sql], T]) -> T:
+    def write_blocking(self, work: Callable[[Sql], T], *, narrow: Reads | None = None) -> T:
         """Like `write` without `durable`, for any thread that is not in a transaction."""
 
     async def give_back_space(self) -> None:

@@ -15,6 +15,7 @@ from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.expiry import Expiry
 from counterfoil.ledger.holds import WORK, Holds, process_of
 from counterfoil.ledger.ids import kind_of
+from counterfoil.ledger.narrow import claim_everything
 from counterfoil.ledger.observations import Observations
 from counterfoil.ledger.pauses import Pauses
 from counterfoil.ledger.payload_writer import PayloadWriter
@@ -24,7 +25,7 @@ from counterfoil.ledger.proposals import Proposals
 from counterfoil.ledger.runs import Runs
 from counterfoil.ledger.scratch import Scratch
 from counterfoil.ledger.steps import Steps
-from counterfoil.ledger.store import Disconnected, PayloadStore, Sql, Store, T, all_of
+from counterfoil.ledger.store import Disconnected, PayloadStore, Reads, Sql, Store, T, all_of
 from counterfoil.ledger.tokens import Tokens
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, canonical, clip, digest_of
@@ -107,6 +108,10 @@ class LedgerTransaction:
                 hint="Try again. If that fails too, a person can run `counterfoil verify`.",
             )
 
+    def claim_everything(self) -> None:
+        """Make sure that no other write is under way, even if this transaction began as narrow."""
+        claim_everything(self.sql)
+
     def payload_bytes(self) -> int:
         """Return the total size of all stored payloads."""
         return self.holds.used_bytes()
@@ -152,6 +157,14 @@ class LedgerTransaction:
                 hint="List the runs or effects to find it.",
             )
         return found[0]
+
+
+Queries = Callable[[LedgerTransaction], object]
+"""Rehearses the queries that some work is going to make. It finds an empty ledger."""
+
+
+def no_queries(tx: LedgerTransaction) -> None:
+    """The `Queries` of a narrow transaction that claims nothing."""
 
 
 class Ledger:
@@ -236,7 +249,9 @@ class Ledger:
                     log.warning("Saved copies are left for the next pruning. %s", failure.message)
 
     async def _release(self, work: str) -> None:
-        await self.unpinned().write(lambda tx: tx.holds.release([work]), durable=False)
+        await self.unpinned().write(
+            lambda tx: tx.holds.release_work(work), durable=False, narrow=no_queries
+        )
 
     async def _abandon(self, work: str) -> None:
         """Release failed work's payloads in small transactions: it may have filled the disk."""
@@ -269,14 +284,33 @@ class Ledger:
             sql, self.store.payload_store, self.clock(), self.viewer, self.focus
         )
 
-    async def read(self, work: Callable[[LedgerTransaction], T], *, brief: bool = False) -> T:
-        """Run `work` on one consistent snapshot. `Store.read` says what `brief` allows."""
-        return await self.store.read(lambda sql: work(self._tx(sql)), brief=brief)
+    def _reads(self, queries: Queries | None) -> Reads | None:
+        return None if queries is None else lambda sql: queries(self._tx(sql))
+
+    async def read(
+        self,
+        work: Callable[[LedgerTransaction], T],
+        *,
+        brief: bool = False,
+        expecting: Queries | None = None,
+    ) -> T:
+        """Run `work` on one consistent snapshot. `Store.read` says what the options allow."""
+        return await self.store.read(
+            lambda sql: work(self._tx(sql)), brief=brief, expecting=self._reads(expecting)
+        )
 
     async def write(
-        self, work: Callable[[LedgerTransaction], T], *, durable: bool = True, brief: bool = False
+        self,
+        work: Callable[[LedgerTransaction], T],
+        *,
+        durable: bool = True,
+        brief: bool = False,
+        narrow: Queries | None = None,
     ) -> T:
-        """Run `work` in one transaction. It must not wait for anything outside the ledger."""
+        """Run `work` in one transaction. It must not wait for anything outside the ledger.
+
+        With `narrow`, it may run beside other writers, and may be run twice: see `narrow.py`.
+        """
 
         def run(sql: Sql) -> tuple[T, bool]:
             # Announce before any row names this process, or others would presume it dead.
@@ -289,14 +323,18 @@ class Ledger:
 
         if self.spends_reserve and self.store.reserve:
             self.store.reserve.spend_if_needed()
-        result, needs_sweep = await self.store.write(run, durable=durable, brief=brief)
+        result, needs_sweep = await self.store.write(
+            run, durable=durable, brief=brief, narrow=self._reads(narrow)
+        )
         if needs_sweep:
             # The work has committed, and the next pruning sweeps whatever this leaves.
             with suppress(Failure):
                 await self.store.write(lambda sql: self._tx(sql).holds.sweep(), durable=False)
         return result
 
-    async def dry_run(self, work: Callable[[LedgerTransaction], object]) -> None:
+    async def dry_run(
+        self, work: Callable[[LedgerTransaction], object], *, narrow: Queries | None = None
+    ) -> None:
         """Run `work` in a write transaction and roll that back, to see whether `work` raises."""
 
         def run(tx: LedgerTransaction) -> None:
@@ -304,7 +342,7 @@ class Ledger:
             raise _RollBack
 
         with suppress(_RollBack):
-            await self.write(run, durable=False)
+            await self.write(run, durable=False, narrow=narrow)
 
     def _check_pin(self) -> None:
         if self._pin == []:

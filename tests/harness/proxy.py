@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that loses requests and replies, whatever the protocol.
+"""A TCP proxy on loopback that loses requests and replies, or delays them, whatever the protocol.
 
     with Proxy(server_port) as proxy:
         proxy.drop_reply(b"POST /charges")    # or b"COMMIT"
@@ -11,6 +11,8 @@ import selectors
 import socket
 import struct
 import threading
+import time
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -30,6 +32,8 @@ class Proxy:
         self._server = ("127.0.0.1", server_port)
         self._listener = socket.create_server(("127.0.0.1", port))
         self.port = self._listener.getsockname()[1]
+        self.delay_seconds = 0
+        """How long each reply is held back, which is what a round trip then takes more."""
         self._faults = []
         self._lock = threading.Lock()
         self._open = set()
@@ -102,13 +106,17 @@ class Proxy:
 
     def _relay(self, client, server):
         """Copy both ways until either side closes, or a fault strikes. Returns that fault."""
-        fault = None
+        fault, replies = None, deque()
         with selectors.DefaultSelector() as selector:
             for each in (client, server):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 selector.register(each, selectors.EVENT_READ)
             while True:
-                for key, _ in selector.select():
+                while replies and replies[0][0] <= time.monotonic():
+                    client.sendall(replies.popleft()[1])
+                for key, _ in selector.select(
+                    replies[0][0] - time.monotonic() if replies else None
+                ):
                     data = key.fileobj.recv(65536)
                     if not data or (fault and key.fileobj is server):
                         return fault
@@ -116,4 +124,7 @@ class Proxy:
                         fault = fault or self._fault_for(data)
                     if fault and fault.loses == "request":
                         return fault
-                    (server if key.fileobj is client else client).sendall(data)
+                    if key.fileobj is client:
+                        server.sendall(data)
+                    else:
+                        replies.append((time.monotonic() + self.delay_seconds, data))

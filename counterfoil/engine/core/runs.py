@@ -13,7 +13,7 @@ from counterfoil.ledger.ids import kind_of
 from counterfoil.ledger.observations import Session
 from counterfoil.ledger.runs import Checkpoint, Run
 from counterfoil.ledger.states import LIVE, NEVER_HAPPENED, RunKind, RunStatus, State
-from counterfoil.ledger.transactions import LedgerTransaction
+from counterfoil.ledger.transactions import LedgerTransaction, no_queries
 from counterfoil.support.errors import Failure, did_you_mean
 from counterfoil.support.values import JsonObject, clip
 
@@ -52,7 +52,7 @@ async def begin_run(
         run = change(tx, start(engine, tx, RunKind.NAMED, goal, **details))
         return _note_use(engine, tx, run).id
 
-    return RunBegun(run=await engine.ledger.write(begin))
+    return RunBegun(run=await engine.ledger.write(begin, narrow=no_queries))
 
 
 def start(engine: Engine, tx: LedgerTransaction, kind: RunKind, goal: str, **details: Any) -> Run:
@@ -116,6 +116,7 @@ def join(
 
 
 def _start_automatic(engine: Engine, tx: LedgerTransaction) -> Run:
+    tx.runs.claim_next_of(engine.caller.name)
     if (session := _session_of(engine, tx)) is None:
         return start(engine, tx, RunKind.AUTOMATIC, UNNAMED)
     run = start(engine, tx, RunKind.AUTOMATIC, session.goal, session=session.id)

@@ -24,7 +24,7 @@ from counterfoil.ledger.payload_writer import PayloadWriter
 from counterfoil.ledger.scratch import Scratch
 from counterfoil.ledger.states import State
 from counterfoil.ledger.store import Disconnected
-from counterfoil.ledger.transactions import LedgerTransaction
+from counterfoil.ledger.transactions import LedgerTransaction, Queries
 from counterfoil.registry.contract import AlreadyDone, Change, Outcome, UnitOfWork, Verdict
 from counterfoil.registry.errors import Conflict
 from counterfoil.registry.loaded_backend import LoadedBackend, openers
@@ -105,7 +105,8 @@ class Execution:
 
     The caller gives two checks, and either can stop the work by raising. `review` sees each unit's
     prepared steps. `admit` runs in the transaction that records a batch's intents: it passes the
-    batch to `admission.admit`, and returns the id of the batch's run.
+    batch to `admission.admit`, and returns the id of the batch's run. That transaction is narrow
+    if `narrow` rehearses the queries that `admit` makes.
 
     With `halt`, a step that fails stops the work too. Otherwise a failed undo is added to `held`,
     which skips the undos of the effects that its effect was built on, and the rest go on.
@@ -120,10 +121,12 @@ class Execution:
         *,
         halt: bool = False,
         held: BlockedUndos | None = None,
+        narrow: Queries | None = None,
     ) -> None:
         self._engine = engine
         self._review = review
         self._admit = admit
+        self._narrow = narrow
         self._progress = progress
         self._held = held or BlockedUndos()
         self._read_point: ReadPoint | None = None
@@ -179,7 +182,7 @@ class Execution:
 
         This happens outside the unit, whose locks must not wait for the ledger.
         """
-        await self._engine.ledger.dry_run(lambda tx: self._admit(tx, steps))
+        await self._engine.ledger.dry_run(lambda tx: self._admit(tx, steps), narrow=self._narrow)
         # Steps that are only being scheduled are prepared again when they are due.
         if not all(step.ruling.delay_seconds for step in steps):
             for step in steps:
@@ -197,7 +200,8 @@ class Execution:
         limit_bytes = inf if steps[0].original else self._engine.rules.retention.quota
         self._read_point = None
         if not backend.traits.holds_lock:
-            self._read_point = await ledger.read(partial(ReadPoint.of, self._engine))
+            present = partial(ReadPoint.of, self._engine)
+            self._read_point = await ledger.read(present, expecting=present)
         async with ledger.saving(limit_bytes) as payloads, backend.begin(payloads) as work:
             payloads.expect(digest for step in steps for digest in step.blobs)
             await prepare(work, steps)
@@ -298,8 +302,9 @@ class Execution:
             run = self._admit(tx, batch)
             effects[:] = intents.store(engine, tx, run, batch, batch_intents, payloads)
 
+        narrow = self._narrow and partial(self._queries, batch)
         try:
-            await engine.ledger.write(record, brief=_is_brief(batch, payloads))
+            await engine.ledger.write(record, brief=_is_brief(batch, payloads), narrow=narrow)
         except Disconnected:
             receipts.queue_not_sent(engine, effects, payloads)
             raise
@@ -309,6 +314,16 @@ class Execution:
             if effect.state is State.IN_FLIGHT:
                 in_flight[step] = effect
         return in_flight
+
+    def _queries(self, batch: list[Step], tx: LedgerTransaction) -> None:
+        """Rehearse the transaction that records a batch's intents."""
+        assert self._narrow is not None
+        tx.effects.in_doubt()
+        tx.effects.claim(resource for step in batch for resource in step.change.resources)
+        if self._read_point is not None:
+            self._read_point.overtakers(tx, batch[0].change)
+        intents.worth_of_undo_data(tx, batch)
+        self._narrow(tx)
 
     async def _record_receipts(
         self, in_flight: dict[Step, Effect], outcomes: Sequence[Outcome], payloads: PayloadWriter

@@ -236,7 +236,7 @@ class CallIdentity:
             found = self.earlier(tx, run)
             return (found, self.engine.is_unsettled(found)) if found else None
 
-        while found := await self.engine.ledger.read(look):
+        while found := await self.engine.ledger.read(look, expecting=look):
             effect, was_unsettled = found
             if self.key not in (None, effect.intent.key):
                 await self.engine.ledger.write(

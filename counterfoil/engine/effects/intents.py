@@ -61,7 +61,7 @@ def store(
     # Every time, because the ledger may have been restored from a backup that lacks them.
     for definition in {shared for step in batch for shared in (step.source, step.context)}:
         tx.define(definition)
-    for intent, worth in zip(intents, _worth_of_undo_data(tx, batch), strict=True):
+    for intent, worth in zip(intents, worth_of_undo_data(tx, batch), strict=True):
         # The process has a new name if it has had to reconnect since the intent was built.
         intent.process, intent.worth = process, worth
     by_id = {step.request.effect: intent for step, intent in zip(batch, intents, strict=True)}
@@ -127,7 +127,7 @@ def _names_left(change: Change) -> list[str]:
     return [*names, f"{more:,} more"] if more else names
 
 
-def _worth_of_undo_data(tx: LedgerTransaction, steps: Sequence[Step]) -> list[Worth]:
+def worth_of_undo_data(tx: LedgerTransaction, steps: Sequence[Step]) -> list[Worth]:
     """Rank each step's undo data for pruning. Call this before the steps' payloads are stored."""
     known = tx.holds.recorded(digest for step in steps for digest in step.change.supersedes or ())
 
@@ -147,10 +147,8 @@ def _add_admission_results(intent: Intent, step: Step, now: float) -> None:
     """Add what is known only in the intent's own transaction, such as what policy decided."""
     if step.original:
         intent.depends_on = step.depends_on
-    if step.ruling.measures:
-        intent.measures = dict(step.ruling.measures)
-    if step.ruling.delay_seconds:
-        intent.due_at = now + step.ruling.delay_seconds
+    intent.measures = dict(step.ruling.measures)
+    intent.due_at = now + step.ruling.delay_seconds if step.ruling.delay_seconds else None
     if intent.arguments and not step.is_harmless_to_repeat:
         intent.call = scoped_key(intent.caller, intent.tool, intent.arguments)
         intent.repeats = None if intent.idle else step.repeats

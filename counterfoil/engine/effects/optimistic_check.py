@@ -41,11 +41,15 @@ class ReadPoint:
 
     def refuse_if_overtaken(self, tx: LedgerTransaction, change: Change) -> None:
         """Raise `Overtaken` if an effect since this point touched what a change writes or reads."""
+        if ids := self.overtakers(tx, change):
+            raise Overtaken(ids)
+
+    def overtakers(self, tx: LedgerTransaction, change: Change) -> set[str]:
+        """Return the ids of those effects."""
         resources = [*change.resources, *(change.relations.reads or ())]
         keys = {resource.key for resource in resources}
-        if ids := {
+        return {
             effect.id
             for effect in (*self.in_flight, *tx.effects.overlapping(resources, self.seq))
             if any(resource.key in keys for resource in effect.intent.resources)
-        }:
-            raise Overtaken(ids)
+        }

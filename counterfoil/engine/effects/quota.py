@@ -38,7 +38,7 @@ def save(
         reserve.refill(len(records))
     tx.save(payloads, records)
     quota = engine.rules.retention.quota
-    if tx.payload_bytes() + payloads.waiting_bytes <= quota:
+    if tx.holds.is_within(quota - payloads.waiting_bytes):
         return
     coming = payloads.unstored_bytes(tx.holds) - tx.holds.bytes_of_work(excluding=payloads.work)
     if tx.payload_bytes() + coming <= quota:

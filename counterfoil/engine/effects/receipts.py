@@ -78,12 +78,22 @@ async def _write(
         record(tx, [_or_postponed(*pair) for pair in zip(moves, outcomes, strict=True)])
         return sent
 
+    def queries(tx: LedgerTransaction) -> None:
+        tx.entries.head(sent[0].run)
+        tx.effects.states([effect.id for effect in sent])
+
     # If a power cut loses a reversible effect's receipt, a probe finds the same answer, unless
     # the receipt adds to the undo data.
     durable = any(effect.intent.effect_class is not EffectClass.REVERSIBLE for effect in effects)
     durable = durable or any(outcome.undo is not None for outcome in outcomes)
+    # Any other receipt may change a draft, other effects or other runs.
+    is_plain = all(event is Event.APPLIED for _, event, _ in moves)
+    is_plain = is_plain and not (sent[0].intent.undoes or sent[0].intent.draft)
+    narrow = queries if is_plain else None
     brief = brief and payloads.is_small
-    updated = await engine.ledger.unpinned().write(write, durable=durable, brief=brief)
+    updated = await engine.ledger.unpinned().write(
+        write, durable=durable, brief=brief, narrow=narrow
+    )
     for effect, current in zip(effects, updated, strict=True):
         effect.state, effect.receipt = current.state, current.receipt
 
@@ -99,6 +109,8 @@ def _or_postponed(move: ReceiptMove, outcome: Outcome) -> ReceiptMove:
 def _record_late(
     tx: LedgerTransaction, moves: Sequence[ReceiptMove], payloads: PayloadWriter
 ) -> list[Effect]:
+    # A transaction whose connection was lost may still be committing these effects.
+    tx.claim_everything()
     stored = {effect.id: effect for effect in tx.effects.many([sent.id for sent, _, _ in moves])}
     legal = delayed_receipts.reinterpret(tx, moves, stored)
     save(tx, legal, payloads)

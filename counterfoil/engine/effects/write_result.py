@@ -64,7 +64,11 @@ async def of_duplicate(engine: Engine, effect: Effect, *, keyed: bool) -> WriteR
     earlier = of_recorded_effect(engine, effect)
     # Without this record a later repeat is at worst a duplicate too, so the answer goes anyway.
     with suppress(Failure):
-        await engine.ledger.write(lambda tx: tx.effects.note_duplicate(effect), durable=False)
+        await engine.ledger.write(
+            lambda tx: tx.effects.note_duplicate(effect),
+            durable=False,
+            narrow=lambda tx: tx.entries.head(effect.run),
+        )
     return replace(earlier, status="duplicate", matched_without_key=not keyed)
 
 

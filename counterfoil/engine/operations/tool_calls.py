@@ -85,7 +85,9 @@ class _Write:
                 if look_first and (answer := await self._answer_from_earlier()):
                     return answer
                 await self._screen()
-                await Execution(self._engine, self._review, self._admit).run([step])
+                await Execution(
+                    self._engine, self._review, self._admit, narrow=self._admit_queries
+                ).run([step])
                 break
             except _Repeat:
                 look_first = True
@@ -124,11 +126,27 @@ class _Write:
             admission.screen(self._engine, tx, Work(WorkKind.WRITE, self._run, [case]))
 
         try:
-            await self._engine.ledger.read(screen, brief=self._step.is_local_call)
+            await self._engine.ledger.read(
+                screen, brief=self._step.is_local_call, expecting=self._screen_queries
+            )
         except Failure as failure:
             if failure.code in ("paused", "denied") and not identity.sends_what_is_new:
                 self._step.prepared = failure
             raise
+
+    def _screen_queries(self, tx: LedgerTransaction) -> None:
+        admission.rehearse(self._engine, tx, self._run)
+        runs.run_to_join(self._engine, tx, self._shared.get("run"))
+
+    def _admit_queries(self, tx: LedgerTransaction) -> None:
+        """Rehearse `_admit`, for the run that `_screen` found."""
+        if self._run:
+            tx.entries.head(self._run)
+        else:
+            tx.runs.claim_next_of(self._engine.caller.name)
+        self._identity.earlier(tx, self._run)
+        self._identity.held_as(tx)
+        self._screen_queries(tx)
 
     def _review(self, steps: Sequence[Step]) -> None:
         if isinstance(self._step.prepared, Failure):

@@ -127,6 +127,13 @@ def screen(engine: Engine, tx: LedgerTransaction, work: Work) -> None:
             raise _denial(case, tally.explained(ruling), tally)
 
 
+def rehearse(engine: Engine, tx: LedgerTransaction, run: str | None) -> None:
+    """Make the queries that `screen` and `admit` make for every write."""
+    _refuse_if_stopped(engine, tx, Work(WorkKind.WRITE, run, []), tx.runs.get(run) if run else None)
+    if run and engine.rules.budgets:
+        Tally(engine, tx, None).rehearse(run)
+
+
 def admit(engine: Engine, tx: LedgerTransaction, work: Work) -> Admission:
     """Run every check on prepared work, and return what policy decided.
 

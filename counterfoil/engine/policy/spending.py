@@ -89,11 +89,18 @@ class Tally:
         totals = sum(map(self._spent, counted), self.pending)
         return runs.facts(self.run) if self.run else {}, totals
 
+    def rehearse(self, run: str) -> None:
+        """Make the queries that `facts` makes, if no other run's totals count."""
+        self._tx.pauses.overspent(self._tx.now)
+        self._tx.effects.of_run(run, self._engine.caches.spent.get(run, RunTotals()).through)
+
     def _spent(self, run: str) -> Counter[str]:
         """Return one run's totals, reading only the effects that the cache has not seen."""
         if len(self._engine.caches.spent) > _REMEMBERED_RUNS:
             self._engine.caches.spent.clear()
-        spent = self._engine.caches.spent.setdefault(run, RunTotals())
+        # A copy, since transactions in other threads may be adding the same effects to theirs.
+        known = self._engine.caches.spent.get(run) or RunTotals()
+        spent = RunTotals(known.through, known.totals.copy(), known.counted.copy())
         for effect in self._tx.effects.of_run(run, spent.through):
             # An effect gets a new `seq` when it is sent late or sent again, so it can appear twice.
             if effect.id not in spent.counted:
@@ -101,4 +108,5 @@ class Tally:
             if effect.intent.due_at is not None or effect.state in UNSETTLED:
                 spent.counted.add(effect.id)
             spent.through = effect.seq
+        self._engine.caches.spent[run] = spent
         return spent.totals

@@ -15,6 +15,7 @@ from psycopg.adapt import Transformer
 from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGresult
 
+from counterfoil.ledger.narrow import Query
 from counterfoil.ledger.store import Disconnected, Row
 from counterfoil.support.errors import Failure
 from counterfoil.support.libpq_deadlines import Waiter
@@ -75,6 +76,10 @@ class _Pipeline:
         # match another connection's.
         self._prefix = secrets.token_hex(4).encode()
         self._transaction_error: Failure | None = None
+        self._unanswered = 0
+        """How many times statements have been sent whose results are still to be read."""
+        self._is_open = False
+        """Whether statements have been queued since the last COMMIT."""
         self.broken = False
         try:
             self._driver = address.connect(**_OPTIONS)
@@ -114,6 +119,7 @@ class _Pipeline:
 
     def queue(self, statement: str, parameters: Row = (), *, once: bool = False) -> None:
         """Queue a statement for the next `flush`. It is prepared for reuse, unless `once`."""
+        self._is_open = True
         values = [_encoded(value) for value in parameters]
         formats = [Format.BINARY if isinstance(p, bytes) else Format.TEXT for p in parameters]
         with self._closing_if_lost():
@@ -128,7 +134,33 @@ class _Pipeline:
 
     def flush(self) -> list[Row]:
         """Send what is queued, and wait for it. Returns the rows of the last statement."""
+        results = self._answers()
+        return self._rows(results[-1]) if results else []
+
+    def fetch(self, queries: Iterable[Query]) -> dict[Query, list[Row]]:
+        """Like `flush`, but first queues these queries, and returns the rows of each."""
+        distinct = dict.fromkeys(queries)
+        for query in distinct:
+            self.queue(*query)
+        return dict(zip(distinct, self._last_queries(len(distinct)), strict=True))
+
+    def commit(self, queries: int = 0) -> list[list[Row]]:
+        """Commit, and return the rows of so many of the last queries that were queued."""
+        if self._transaction_error:
+            # The caller caught a statement's error. A COMMIT would silently roll back.
+            raise self._transaction_error
+        self.queue("COMMIT")
+        rows = self._last_queries(queries)
+        self._is_open = False
+        return rows
+
+    def _last_queries(self, number: int) -> list[list[Row]]:
+        results = [result for result in self._answers() if result.status == ExecStatus.TUPLES_OK]
+        return [self._rows(result) for result in results[len(results) - number :]]
+
+    def _answers(self) -> list[PGresult]:
         with self._closing_if_lost():
+            self._send()
             results = list(self._results())
         if failed := next((r for r in results if r.status == ExecStatus.FATAL_ERROR), None):
             # The server skipped whatever was queued after the error, so those statements were never
@@ -136,21 +168,28 @@ class _Pipeline:
             self._prepared.clear()
             self._transaction_error = self._transaction_error or self._refusal(failed)
             raise self._transaction_error
-        if not results or not (size := results[-1].ntuples):
+        return results
+
+    def _rows(self, result: PGresult) -> list[Row]:
+        if not result.ntuples:
             return []
-        self._loader.set_pgresult(results[-1])
-        return self._loader.load_rows(0, size, _decoded)
+        self._loader.set_pgresult(result)
+        return self._loader.load_rows(0, result.ntuples, _decoded)
 
     @contextmanager
-    def committing(self) -> Iterator[None]:
-        """End the transaction that is open: COMMIT, unless the block raises."""
+    def committing(self, *, waits: bool = True) -> Iterator[None]:
+        """End the transaction, if the block leaves it open: COMMIT, unless the block raises.
+
+        A transaction that has only read need not wait for the answer.
+        """
         try:
             yield
-            if self._transaction_error:
-                # The block caught a statement's error. A COMMIT would silently roll back.
-                raise self._transaction_error
-            self.queue("COMMIT")
-            self.flush()
+            if not (waits or self._transaction_error):
+                self.queue("COMMIT")
+                with self._closing_if_lost():
+                    self._send()
+            elif self._is_open:
+                self.commit()
         except BaseException:
             self.roll_back()
             raise
@@ -168,14 +207,19 @@ class _Pipeline:
         except Failure:
             self.close()
 
+    def _send(self) -> None:
+        self._libpq.pipeline_sync()
+        self._unanswered += 1
+        self._waiter.send_buffered(self._silence_seconds or SILENCE_SECONDS)
+
     def _results(self) -> Iterator[PGresult]:
         seconds = self._silence_seconds or SILENCE_SECONDS
-        self._libpq.pipeline_sync()
-        self._waiter.send_buffered(seconds)
         while self._libpq.status == ConnStatus.OK:
             if (result := self._waiter.next_result(seconds)) is not None:
                 if result.status == ExecStatus.PIPELINE_SYNC:
-                    return
+                    self._unanswered -= 1
+                    if not self._unanswered:
+                        return
                 if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
                     raise ConnectionError(_reason(result))
                 yield result

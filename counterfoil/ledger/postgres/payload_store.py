@@ -11,6 +11,7 @@ from typing import BinaryIO
 from counterfoil.ledger.postgres import locks
 from counterfoil.ledger.postgres.connection import Connection
 from counterfoil.ledger.postgres.pool import Begin, Pool
+from counterfoil.ledger.postgres.snapshots import snapshot
 from counterfoil.ledger.store import CurrentTransaction, Row, Sql, first, in_chunks, marks
 from counterfoil.support.durable import CHUNK_BYTES
 from counterfoil.support.errors import Failure
@@ -22,15 +23,9 @@ ON CONFLICT (digest, position) DO UPDATE SET data = excluded.data WHERE chunks.d
 """
 
 
-def begin_reading(connection: Connection) -> None:
-    connection.queue("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-    connection.flush()
-
-
 def _begin_saving(connection: Connection) -> None:
-    connection.queue("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE")
     # Whoever saves the same content waits for this transaction.
-    locks.limit_stalling(connection)
+    locks.begin_saving(connection)
     connection.flush()
 
 
@@ -47,7 +42,7 @@ class PostgresPayloadStore:
 
     def _reading(self, pool: Pool) -> AbstractContextManager[Sql]:
         sql = self._current.sql
-        return pool.transaction(begin_reading) if sql is None else nullcontext(sql)
+        return snapshot(pool) if sql is None else nullcontext(sql)
 
     def _writing(self, pool: Pool, begin: Begin) -> AbstractContextManager[Sql]:
         sql = self._current.sql if self._current.writes else None

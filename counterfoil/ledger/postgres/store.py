@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,19 +11,25 @@ import anyio
 from anyio import to_thread
 
 from counterfoil.ledger import upgrades
+from counterfoil.ledger.narrow import Rehearsal, WholeLedgerNeeded
 from counterfoil.ledger.postgres import locks, tables
 from counterfoil.ledger.postgres.connection import Connection
-from counterfoil.ledger.postgres.payload_store import PostgresPayloadStore, begin_reading
+from counterfoil.ledger.postgres.narrow_writes import NarrowWriter
+from counterfoil.ledger.postgres.payload_store import PostgresPayloadStore
 from counterfoil.ledger.postgres.pool import Pool
+from counterfoil.ledger.postgres.snapshots import snapshot
 from counterfoil.ledger.reserve import Reserve
 from counterfoil.ledger.schema import MIGRATIONS
-from counterfoil.ledger.store import CurrentTransaction, Disconnected, Scrubbed, Sql, T
+from counterfoil.ledger.store import CurrentTransaction, Disconnected, Reads, Scrubbed, Sql, T
 from counterfoil.support.errors import UNCHANGED, Failure
 from counterfoil.support.postgres_urls import Address
 
 log = logging.getLogger(__name__)
 
-_READERS = 3
+_SHARED = 12
+"""How many connections reads and narrow writes share."""
+_NARROW = 8
+"""How many of those can be writing, so that reads go on while all writers wait."""
 _SKEW_SECONDS = 5
 _REWRITE_SECONDS = 3600.0
 _READERS_SECONDS = 5.0
@@ -47,9 +53,11 @@ class PostgresStore:
         self._current = CurrentTransaction()
         self.payload_store = PostgresPayloadStore(self._connect, self._current, scratch)
         self.liveness = locks.SessionLocks(self._current)
-        self._readers, self._writer = Pool(self._connect, _READERS), Pool(self._connect_writer, 1)
+        self._shared, self._writer = Pool(self._connect, _SHARED), Pool(self._connect_writer, 1)
+        self._narrow = NarrowWriter(self._shared, self.liveness, self._current, self.location)
         # Tasks wait at these limiters, so that they do not occupy the threads that backends need.
-        self._reading, self._writing = anyio.CapacityLimiter(_READERS), anyio.CapacityLimiter(1)
+        self._reading, self._writing = anyio.CapacityLimiter(_SHARED), anyio.CapacityLimiter(1)
+        self._writing_narrowly = anyio.CapacityLimiter(_NARROW)
 
     @classmethod
     async def open(cls, address: Address, scratch: Path) -> "PostgresStore":
@@ -67,13 +75,20 @@ class PostgresStore:
         return store
 
     def _set_up(self) -> None:
-        def begin(connection: Connection) -> None:
+        def check_clock(connection: Connection) -> None:
+            connection.queue("BEGIN READ ONLY")
             ((database_time,),) = connection.execute(
                 "SELECT extract(epoch FROM clock_timestamp())::float8"
             )
             if (skew := abs(database_time - time.time())) > _SKEW_SECONDS:
                 # Clocks matter, because one replica judges how long ago another sent something.
                 log.warning("This host's clock is %.0f s off that of %s.", skew, self.location)
+
+        with self._writer.transaction(check_clock, writes=False) as connection:
+            if tables.is_current(connection, self.location):
+                return
+
+        def begin(connection: Connection) -> None:
             locks.begin_write(connection, lengthy=True)
             connection.flush()
 
@@ -98,13 +113,13 @@ class PostgresStore:
             raise
         return connection
 
-    async def read(self, work: Callable[[Sql], T], *, brief: bool = False) -> T:
+    async def read(
+        self, work: Callable[[Sql], T], *, brief: bool = False, expecting: Reads | None = None
+    ) -> T:
         def run() -> T:
-            with (
-                self._readers.transaction(begin_reading) as connection,
-                self._current.of(connection),
-            ):
-                return work(connection)
+            expected = Rehearsal(expecting).queries if expecting else ()
+            with snapshot(self._shared, expected) as sql, self._current.of(sql):
+                return work(sql)
 
         return await to_thread.run_sync(run, abandon_on_cancel=True, limiter=self._reading)
 
@@ -112,6 +127,8 @@ class PostgresStore:
 
     def _write(self, work: Callable[[Sql], T], lengthy: bool) -> T:
         def begin(connection: Connection) -> None:
+            if self.liveness.process in self.liveness.given_up:
+                self.liveness.register(connection)
             locks.begin_write(connection, lengthy=lengthy)
             # A newer replica may have migrated the ledger since this one started.
             tables.check_format(connection, self.location)
@@ -123,15 +140,33 @@ class PostgresStore:
             return work(connection)
 
     async def write(
-        self, work: Callable[[Sql], T], *, durable: bool, lengthy: bool = False, brief: bool = False
+        self,
+        work: Callable[[Sql], T],
+        *,
+        durable: bool,
+        lengthy: bool = False,
+        brief: bool = False,
+        narrow: Reads | None = None,
     ) -> T:
         """Ignores `durable`: every commit is, because a process survives this database's crash."""
         with anyio.CancelScope(shield=True):
+            if narrow:
+                with suppress(WholeLedgerNeeded):
+                    return await self._write_narrowly(work, Rehearsal(narrow))
             result = await to_thread.run_sync(self._write, work, lengthy, limiter=self._writing)
         return result
 
-    def write_blocking(self, work: Callable[[Sql], T]) -> T:
+    async def _write_narrowly(self, work: Callable[[Sql], T], rehearsal: Rehearsal) -> T:
+        async with self._narrow.turn_for(rehearsal.claims):
+            return await to_thread.run_sync(
+                self._narrow.write, work, rehearsal, limiter=self._writing_narrowly
+            )
+
+    def write_blocking(self, work: Callable[[Sql], T], *, narrow: Reads | None = None) -> T:
         assert self._current.sql is None, "It would wait for its own thread's transaction."
+        if narrow:
+            with suppress(WholeLedgerNeeded):
+                return self._narrow.write(work, Rehearsal(narrow))
         return self._write(work, lengthy=False)
 
     async def give_back_space(self) -> None:
@@ -161,7 +196,7 @@ class PostgresStore:
 
     async def close(self) -> None:
         self.payload_store.close()
-        self._readers.close()
+        self._shared.close()
         self._writer.close()
 
 

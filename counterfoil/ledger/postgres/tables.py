@@ -26,13 +26,23 @@ CREATE TABLE chunks (
     PRIMARY KEY (digest, position)
 )
 """
+_HAS_TABLES = (
+    f"EXISTS (SELECT FROM pg_tables WHERE schemaname = '{SCHEMA}' AND tablename = 'format')"
+)
+FORMAT = ("SELECT number FROM format", ())
 
 
 def check_format(connection: Connection, location: str) -> int:
     """Return the ledger's format number, and refuse one that is too new."""
-    ((found,),) = connection.execute("SELECT number FROM format")
+    ((found,),) = connection.execute(*FORMAT)
     refuse_newer(location, found)
     return int(found)
+
+
+def is_current(connection: Connection, location: str) -> bool:
+    """Whether the ledger exists and has today's format, so that opening it takes no lock."""
+    ((has_tables,),) = connection.execute(f"SELECT {_HAS_TABLES}")
+    return has_tables and check_format(connection, location) == len(MIGRATIONS)
 
 
 def set_up(connection: Connection, location: str) -> int:
@@ -43,8 +53,8 @@ def set_up(connection: Connection, location: str) -> int:
     ((encoding, has_schema, has_tables),) = connection.execute(
         "SELECT current_setting('server_encoding'), "
         "EXISTS (SELECT FROM pg_namespace WHERE nspname = ?), "
-        "EXISTS (SELECT FROM pg_tables WHERE schemaname = ? AND tablename = 'format')",
-        (SCHEMA, SCHEMA),
+        f"{_HAS_TABLES}",
+        (SCHEMA,),
     )
     if encoding not in ("UTF8", "SQL_ASCII"):
         raise Failure(
