@@ -141,9 +141,9 @@ class Files:
         return layout.parts_of(paths, Script.from_json(effect.undo), blobs, finest=finest)
 
     def diff(self, undo: Json, blobs: Blobs) -> str:
-        from counterfoil.tools.files import diffs
+        from counterfoil.tools.files.access.masking import masked_script_diff
 
-        return diffs.script_diff(Script.from_json(undo), blobs)
+        return masked_script_diff(self._paths(), Script.from_json(undo), blobs)
 
     def net_change_of(
         self, effects: Sequence[Recorded], blobs: Blobs, wanted: Callable[[Resource], bool]

@@ -1,7 +1,6 @@
 """Rendering changes to files as diffs, for a person or a model."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rapidfuzz.distance import Postfix, Prefix
 
@@ -9,7 +8,8 @@ from counterfoil.registry.contract import Blobs, LostBlob
 from counterfoil.registry.resources import enclosing
 from counterfoil.support.paths import portable
 from counterfoil.support.values import encodable
-from counterfoil.tools.files.access import client_files, credentials
+from counterfoil.tools.files.access import credentials
+from counterfoil.tools.files.access.script_masks import ScriptMasks
 from counterfoil.tools.files.merging.three_way import MAX_MERGE_BYTES
 from counterfoil.tools.files.nodes import Node
 from counterfoil.tools.files.script import Op, Script
@@ -26,8 +26,6 @@ _MAX_COMPARED_FILES = 50
 
 def unified(path: str, old: bytes, new: bytes) -> str:
     """Return a unified diff of one file, or only its sizes if it is binary or too large."""
-    if credentials.is_credential_file(path) and (hidden := credentials.masked(old)) != old:
-        old, new = hidden, credentials.masked(new)
     fits = max(len(old), len(new)) <= MAX_MERGE_BYTES
     before, after = (decode_losslessly(old), decode_losslessly(new)) if fits else (None, None)
     header = f"--- {path}\toriginal\n+++ {path}\tmodified\n"
@@ -111,17 +109,20 @@ def _line(sign: str, line: str) -> str:
     return sign + line if line.endswith("\n") else f"{sign}{line}\n\\ No newline at end of file\n"
 
 
-def script_diff(script: Script, blobs: Blobs) -> str:
-    """Describe each op of a script, with diffs of the files unless there are very many."""
+def script_diff(script: Script, blobs: Blobs, is_settings: Callable[[str], bool]) -> str:
+    """Describe each op of a script, with diffs of the files unless there are very many.
+
+    `is_settings` says whether a path is subject to masking today.
+    """
     compare = len(script.ops) <= _MAX_COMPARED_FILES
     staged = (f"restore git's index for {n}\n" for names in script.restaged.values() for n in names)
-    subjects = set(script.subjects) if compare else set()
+    masks = ScriptMasks(script, blobs, is_settings)
     # However many ops there are, later work that is overwritten must be seen, so it comes first.
     tops = set() if compare else set(map(portable, script.overwritten))
     forced = [op for op in script.ops if tops and _is_among(portable(op.path), tops)]
     first = {op.path for op in forced[:_MAX_COMPARED_FILES]}
     shown = (
-        _show_op(op, blobs, compare or op.path in first, needs_mask(op, script, subjects))
+        _show_op(op, blobs, compare or op.path in first, masks)
         for op in sorted(script.ops, key=lambda op: op.path not in first)
     )
     modes = (f"change mode of {n} from {a:o} to {b:o}\n" for n, (a, b) in script.chmods.items())
@@ -132,21 +133,7 @@ def _is_among(key: str, tops: set[str]) -> bool:
     return key in tops or not tops.isdisjoint(enclosing(key))
 
 
-def needs_mask(op: Op, script: Script, subjects: set[str]) -> bool:
-    """Whether to hide credentials in the diff of one op.
-
-    `subjects` are the paths that the call itself named. A person must see all that the agent wrote
-    there, so those are masked only in an undo. Any other path, such as one inside a deleted folder,
-    is masked if it could be a client's settings.
-    """
-    could_be_settings = client_files.could_be_settings(os.path.basename(op.path).lower())
-    if op.path in subjects:
-        is_linked = script.is_loaded and could_be_settings
-        return script.takes_back and (is_linked or credentials.is_credential_file(op.path))
-    return could_be_settings
-
-
-def _show_op(op: Op, blobs: Blobs, compare: bool, is_masked: bool) -> str:
+def _show_op(op: Op, blobs: Blobs, compare: bool, masks: ScriptMasks) -> str:
     if op.source is not None:
         return f"move {op.source} to {op.path}\n"
     node = op.after or op.before
@@ -155,16 +142,20 @@ def _show_op(op: Op, blobs: Blobs, compare: bool, is_masked: bool) -> str:
     detail = {"link": f" -> {node.content}", "file": f" ({node.size:,} bytes)"}.get(node.kind, "")
     headline = f"{verb} {node.kind} {op.path}{detail}\n"
     largest = max(side.size for side in (op.before, op.after) if side)
-    limit = credentials.MAX_MASKED_BYTES if is_masked else MAX_MERGE_BYTES
-    if node.kind != "file" or not compare or largest > limit:
+    if node.kind != "file" or not compare:
+        return headline
+    is_masked = masks.hides(op)
+    is_settings = is_masked or masks.is_settings(op.path)
+    if largest > (credentials.MAX_MASKED_BYTES if is_masked else MAX_MERGE_BYTES):
         return headline
     try:
-        sides = [saved_contents(node, blobs) for node in (op.before, op.after)]
-        return headline + unified(
-            op.path, *(map(credentials.masked, sides) if is_masked else sides)
-        )
+        old, new = (saved_contents(node, blobs) for node in (op.before, op.after))
     except LostBlob as lost:
         return f"{headline}Not compared: a saved copy is {lost}.\n"
+    # Only a command can have changed a file that already held credentials.
+    if is_settings and ((hidden := credentials.masked(old)) != old or is_masked):
+        old, new = hidden, credentials.masked(new)
+    return headline + unified(op.path, old, new)
 
 
 def saved_contents(node: Node | None, blobs: Blobs) -> bytes:

@@ -14,12 +14,12 @@ view. `Builder.change` gives an ordinary files effect, and `undo_script` undoes 
 from counterfoil.support.paths import portable
 from counterfoil.tools.files import sqlite_files
 from counterfoil.tools.files.access import client_files
-from counterfoil.tools.files.access.masking import masked_diff, masked_patch
+from counterfoil.tools.files.access.masking import masked_diff, masked_patch, masked_script_diff
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.backend import Files
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.diagnostics import HOOK_MANAGERS, add_trees
-from counterfoil.tools.files.diffs import saved_contents, script_diff
+from counterfoil.tools.files.diffs import saved_contents
 from counterfoil.tools.files.disk.evidence import read_back, remove_scratch_files
 from counterfoil.tools.files.disk.executor import apply_scripts
 from counterfoil.tools.files.disk.index_writer import write_objects
@@ -83,9 +83,9 @@ __all__ = [  # noqa: RUF022
     "Unmergeable",
     "MAX_MERGE_BYTES",
     # Showing changes, with credentials masked.
-    "script_diff",
     "masked_diff",
     "masked_patch",
+    "masked_script_diff",
     "PAGE_CHARACTERS",
     # What the file tools know about git repositories even without the git tools.
     "Forecast",

@@ -6,12 +6,19 @@ from weakref import WeakKeyDictionary
 from counterfoil.registry.workspace import Workspace
 from counterfoil.tools.files.last_seen import LastSeen
 
+Stamp = tuple[int, ...]
+"""A path's inode and times, or nothing if it is missing."""
+
 
 @dataclass
 class SharedState:
     last_seen: LastSeen = field(default_factory=LastSeen)
     told_apart: set[str] = field(default_factory=set)
     """Paths that were deleted or moved from beside a name that looks the same."""
+    linked_settings: dict[str, tuple[dict[str, Stamp], list[tuple[str, str]]]] = field(
+        default_factory=dict
+    )
+    """By folder: the stamps of all that was looked at, and the links that were found."""
     has_git_tools: bool = False
 
 

@@ -64,6 +64,11 @@ class View:
         """How many staged ops write each digest."""
 
     @property
+    def only_reads(self) -> bool:
+        """Whether nothing can be staged, so that the view is the disk."""
+        return self._blobs is None
+
+    @property
     def blobs(self) -> Blobs:
         assert self._blobs is not None, "A view without blobs only reads."
         return self._blobs
@@ -219,13 +224,16 @@ class View:
         kinds: dict[str, Kind] = {}
         if folder.origin is not None:
             with os.scandir(folder.origin) as items:
-                kinds = {item.name: _kind_of(item) for item in items}
+                kinds = {
+                    item.name: "file" if item.is_file(follow_symlinks=False) else _other_kind(item)
+                    for item in items
+                }
         for name, child in folder.children.items():
             if child is None:
                 kinds.pop(name, None)
             elif name in kinds or child.origin != os.path.join(folder.origin or "", name):
                 kinds[name] = child.node.kind
-        return dict(sorted(kinds.items()))
+        return {name: kinds[name] for name in sorted(kinds)}
 
     def holds_only(self, path: str, names: Container[str] = ()) -> bool:
         """Whether a folder is empty apart from these names. It is quick even for a large folder."""
@@ -363,7 +371,7 @@ def _identity(node: Node) -> object:
     return node.inode, node.mtime_ns, node.content
 
 
-def _kind_of(item: os.DirEntry[str]) -> Kind:
+def _other_kind(item: os.DirEntry[str]) -> Kind:
     if is_folder(item):
         return "folder"
-    return "link" if item.is_symlink() or item.is_dir() else "file" if item.is_file() else "special"
+    return "link" if item.is_symlink() or item.is_dir() else "special"

@@ -11,7 +11,7 @@ from counterfoil.registry.contract import AlreadyDone, Change, LostBlob
 from counterfoil.registry.errors import Conflict
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import counted
-from counterfoil.tools.files.extension import Builder, Unmergeable, script_diff, undo_script
+from counterfoil.tools.files.extension import Builder, Unmergeable, masked_script_diff, undo_script
 from counterfoil.tools.git import lookup, plumbing, remotes
 from counterfoil.tools.git.git_state import index_like
 from counterfoil.tools.git.record import Record
@@ -63,7 +63,7 @@ def conclude(
     if record.makes_commit:
         shown += repo.patch(record.old, record.new)
     if record.kind == "commit":
-        shown += script_diff(record.script, blobs)
+        shown += masked_script_diff(repo.stage.paths, record.script, blobs)
     record.show(shown, blobs)
     plumbing.stage(repo, record)
     switched = ("HEAD", *done.heads) if done.heads else ()

@@ -10,6 +10,8 @@ FOLDERS = (
     *(".vscode", ".devcontainer"),
 )
 FILES = ("opencode.json", "opencode.jsonc", ".devcontainer.json", ".mcp.json")
+LEADING_NAMES = (*FOLDERS, *FILES, ".github")
+"""The names in a project that a client starts from."""
 EXTENDING = ("agents", "agent", "commands", "command", "skills", "skill", "hooks", "plugins")
 """Client folders in which even a Markdown file can name a command or a hook."""
 COMMAND_LISTS = (
@@ -29,6 +31,20 @@ START_UP = (
     "AppData/Roaming/Microsoft/Windows/Start Menu/Programs/Startup",
 )
 """Paths in the home folder that a shell, ssh, gpg or the desktop loads when it starts."""
+_OF_APPLICATIONS = (
+    *("Claude/claude_desktop_config.json", "Code/User/mcp.json", "Code/User/settings.json"),
+    *("Code - Insiders/User/mcp.json", "Code - Insiders/User/settings.json"),
+    "Cursor/User/settings.json",
+)
+DEEP_IN_HOME = (
+    *(".config/git/credentials", ".local/share/opencode/auth.json"),
+    *(
+        f"{folder}/{name}"
+        for folder in (".config", "Library/Application Support", "AppData/Roaming")
+        for name in _OF_APPLICATIONS
+    ),
+)
+"""Files with credentials that only the home folder has."""
 DOCUMENTS = (".md", ".mdc", ".txt", ".log", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf")
 
 _ALSO_EXTENDING = ("plugin", "modes", "mode", "extensions", "chatmodes")
@@ -44,8 +60,8 @@ _LEADING = {*FOLDERS, *_EDITORS, ".github", ".config"}
 _SAMPLE_ENDINGS = [
     (*inner, "settings.json") for inner in ((), ("hooks",), ("opencode",), ("user",))
 ]
-_SETTINGS = (".json", ".jsonc", ".toml", ".env", ".cfg", ".ini", ".inc", ".local")
-_WITH_CREDENTIALS = (
+_SETTINGS = (".toml", ".env", ".cfg", ".ini", ".inc", ".local")
+WITH_CREDENTIALS = (
     *(".mcp.json", ".claude.json", "claude_desktop_config.json", "opencode.json", "opencode.jsonc"),
     *(".gitconfig", ".git-credentials", ".gitmodules", ".lfsconfig"),
 )
@@ -97,7 +113,7 @@ def _is_loaded_from(folder: str, rest: Sequence[str]) -> bool:
 def may_hold_credentials(parts: Sequence[str]) -> bool:
     """Whether the path names a file of git's or of a client's that often holds a secret."""
     name, folder = parts[-1], parts[-2] if len(parts) > 1 else ""
-    if name.startswith(_WITH_CREDENTIALS):
+    if name.startswith(WITH_CREDENTIALS):
         return True
     if ".git" in parts:
         # A reflog quotes the address that was given to `git pull`.
@@ -112,5 +128,6 @@ def may_hold_credentials(parts: Sequence[str]) -> bool:
 
 
 def could_be_settings(name: str) -> bool:
-    """Whether a file of this name is a plausible target for a link to settings, or an `include`."""
-    return "." not in name[1:] or "git" in name or "conf" in name or name.endswith(_SETTINGS)
+    """Whether a name is a usual one for settings, for when it is too late to look at the links."""
+    is_telling = "git" in name or "conf" in name or ".json" in name
+    return is_telling or "." not in name[1:] or name.endswith(_SETTINGS)

@@ -22,7 +22,6 @@ from counterfoil.tools.files.view import View
 CLIENT_CODE = "client_code"
 _CLIENT = CLIENT_CODE, "can make a coding client run something"
 _START_UP = "start_up_file", "is obeyed by your shell, ssh, gpg or desktop"
-_LEADING = (*client_files.FOLDERS, *client_files.FILES, ".github")
 _MOVED_BY = {
     "CLAUDE_CONFIG_DIR": ".claude",
     "CODEX_HOME": ".codex",
@@ -97,7 +96,7 @@ class LoadedFiles:
         if (key := (folder, _could_be_script(name))) not in self._names_to_check:
             places = self._places_around(op.path) if key[1] else self._fixed_places
             folded = [fold(place.code.path) for place in places]
-            folded += (real for real, _ in self._links_around(op.path))
+            folded += (real for real, _ in self.links_around(op.path))
             is_clients = client_files.is_in_a_clients_folder(_parts(op.path))
             self._names_to_check[key] = None if is_clients else names_leading_to(folded, folder)
         names, name = self._names_to_check[key], fold(name)
@@ -152,14 +151,14 @@ class LoadedFiles:
         folded = fold(folder)
         places = [fold(place.code.path) for place in self._places_around(folder)]
         overlaps = any(within(folded, place) or within(place, folded) for place in places)
-        return overlaps or self.is_reached_by_link(folder) or client_files.is_near(_parts(folder))
+        return overlaps or self._is_reached_by_link(folder) or client_files.is_near(_parts(folder))
 
     def _concern_for(self, path: str, top: str, is_link: bool) -> tuple[str, str] | None:
         """Return the concern and the danger of changing a path, or `None` if nothing loads it."""
         alone = ["", *_parts(path[len(top) :])]
         goes_whole = path != top and client_files.can_run(alone, is_link=is_link)
         goes_whole = goes_whole and not client_files.is_near(_parts(top))
-        for name in () if goes_whole else self.names_of(path, top):
+        for name in () if goes_whole else self._names_of(path, top):
             if client_files.can_run(_parts(name), is_link=is_link):
                 return _CLIENT
         could_be_script = is_link or _could_be_script(os.path.basename(path))
@@ -176,16 +175,16 @@ class LoadedFiles:
             return False
         return not code.is_search_folder or _is_importable(code.path, path, is_link)
 
-    def names_of(self, path: str, top: str = "") -> list[str]:
+    def _names_of(self, path: str, top: str = "") -> list[str]:
         """Return a real path, followed by the names under which a client finds it through links."""
         folded = fold(path)
-        links = self._links_around(top or path)
+        links = self.links_around(top or path)
         return [path, *(name + folded[len(real) :] for real, name in links if within(folded, real))]
 
-    def is_reached_by_link(self, folder: str) -> bool:
+    def _is_reached_by_link(self, folder: str) -> bool:
         """Whether a client reaches a folder, or something in it, through a link."""
         folded = fold(folder)
-        return any(within(r, folded) or within(folded, r) for r, _ in self._links_around(folder))
+        return any(within(r, folded) or within(folded, r) for r, _ in self.links_around(folder))
 
     @cached_property
     def _home(self) -> str:
@@ -203,10 +202,13 @@ class LoadedFiles:
         if folder not in self._present:
             self._present[folder] = []
             with suppress(OSError):
-                self._present[folder] += self._view.existing_names(folder, _LEADING)
+                self._present[folder] += self._view.existing_names(
+                    folder, client_files.LEADING_NAMES
+                )
         return self._present[folder]
 
-    def _links_around(self, path: str) -> list[tuple[str, str]]:
+    def links_around(self, path: str) -> list[tuple[str, str]]:
+        """Return `(folded real path, name)` for the linked client files that count for a path."""
         if (parent := os.path.dirname(path)) not in self._links_above:
             for folder in (folders := self._folders_around(path)):
                 if folder not in self._links:

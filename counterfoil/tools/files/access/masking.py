@@ -2,14 +2,21 @@
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import BinaryIO
 
+from counterfoil.registry.contract import Blobs
 from counterfoil.support.errors import Failure
+from counterfoil.support.letter_case import fold
+from counterfoil.support.paths import within
 from counterfoil.tools.files import diffs
-from counterfoil.tools.files.access import client_files, credentials
+from counterfoil.tools.files.access import credentials, linked_settings
 from counterfoil.tools.files.access.credentials import MAX_MASKED_BYTES
+from counterfoil.tools.files.access.masked_files import MaskedFiles
 from counterfoil.tools.files.access.paths import Paths
+from counterfoil.tools.files.script import Script
 
 
 def applies(paths: Paths, path: str, given: str = "") -> bool:
@@ -19,17 +26,13 @@ def applies(paths: Paths, path: str, given: str = "") -> bool:
     """
     if credentials.is_credential_file(path) or credentials.is_credential_file(given):
         return True
-    if not client_files.could_be_settings(os.path.basename(path).lower()):
+    folder = os.path.dirname(path)
+    if linked_settings.around(paths, folder).covers(path):
+        return True
+    node = paths.view.node(path)
+    if node is None or node.links == 1:
         return False
-    names = paths.loaded.names_of(path)[1:]
-    return any(map(credentials.is_credential_file, names)) or paths.protection.is_settings(path)
-
-
-def name_filter(folder: str) -> Callable[[str], bool]:
-    """Return a quick test for the names in a folder. `applies` is false for any that fails it."""
-    if ".git" in folder.lower().split(os.sep):
-        return lambda name: True
-    return lambda name: ".json" in (low := name.lower()) or client_files.could_be_settings(low)
+    return node.inode in linked_settings.hard_linked(paths, folder)
 
 
 def opened(paths: Paths, path: str, given: str) -> BinaryIO:
@@ -48,6 +51,11 @@ def masked_diff(paths: Paths, path: str, old: bytes, new: bytes) -> str:
     return diffs.unified(path, credentials.masked(old), credentials.masked(new))
 
 
+def masked_script_diff(paths: Paths, script: Script, blobs: Blobs) -> str:
+    """Describe each op of a script, with any credentials in its diffs masked."""
+    return diffs.script_diff(script, blobs, partial(applies, paths))
+
+
 def masked_patch(paths: Paths, patch: str, path_of: Callable[[str], str]) -> str:
     """Mask the credentials in a git patch. `path_of` gives the path for a name in the patch."""
     return credentials.masked_patch(patch, lambda name: applies(paths, path_of(name)))
@@ -60,36 +68,59 @@ def refuse_if_masked(paths: Paths, path: str, given: str = "") -> None:
     the credentials.
     """
     if paths.view.kind(path) == "file" and applies(paths, path, given):
-        data = _read_all(paths, path)
-        if credentials.masked(data) != data:
-            raise Failure(
-                "protected_path",
-                f"{path} holds a password or a token, so it can only be read, with those masked.",
-                hint="If it has to be changed, copied or sent, ask the person to do it.",
-            )
+        _refuse_if_secret(paths, path, path)
+
+
+def _refuse_if_secret(paths: Paths, path: str, name: str) -> None:
+    data = _read_all(paths, path)
+    if credentials.masked(data) != data:
+        raise Failure(
+            "protected_path",
+            f"{name} holds a password or a token, so it can only be read, with those masked.",
+            hint="If it has to be changed, copied or sent, ask the person to do it.",
+        )
 
 
 def refuse_unmasking(paths: Paths, source: str, destination: str) -> None:
     """Raise if a move, copy or deletion would expose credentials, under a new name or in a diff."""
-    if paths.view.kind(source) != "folder":
-        return refuse_if_masked(paths, source)
-    # In other folders, the names and links that cause masking move along with the files.
-    for inside in paths.view.walk(source) if _causes_masking(paths, source) else ():
-        to = destination + inside[len(source) :]
-        if not credentials.is_credential_file(to):
-            refuse_if_masked(paths, inside)
-    return None
+    if (kind := paths.view.kind(source)) == "link":
+        # It may be all that marks its target as settings.
+        target = paths.real_path(source)
+        if paths.root_of(target) and not credentials.is_credential_file(target):
+            refuse_if_masked(paths, target)
+    elif kind != "folder":
+        refuse_if_masked(paths, source)
+    elif _causes_masking(paths, source):
+        for inside in paths.view.walk(source):
+            if not credentials.is_credential_file(destination + inside[len(source) :]):
+                refuse_if_masked(paths, inside)
+
+
+@contextmanager
+def staying_masked(paths: Paths, source: str, destination: str) -> Iterator[None]:
+    """Raise if the block moves or copies a folder, and credentials in it arrive unmasked.
+
+    A relative link goes along with its target. An absolute link or a hard link may not.
+    """
+    is_folder = paths.view.kind(source) == "folder"
+    masked = list(MaskedFiles.at(paths, source).under(source)) if is_folder else []
+    yield
+    if linked := [path for path in masked if not credentials.is_credential_file(path)]:
+        paths.forget()
+    for path in linked:
+        arrived = destination + path[len(source) :]
+        if paths.view.kind(arrived) == "file" and not applies(paths, arrived):
+            _refuse_if_secret(paths, arrived, path)
 
 
 def _causes_masking(paths: Paths, folder: str) -> bool:
     """Whether a folder's own name or location is what makes files inside it masked."""
     names = ("config", "mcp.json", "User/mcp.json", "opencode/auth.json")
     probes = (os.path.join(folder, name) for name in names)
-    return (
-        any(map(credentials.is_credential_file, probes))
-        or paths.loaded.is_reached_by_link(folder)
-        or paths.protection.holds_settings(folder)
-    )
+    if any(map(credentials.is_credential_file, probes)):
+        return True
+    folded, linked = fold(folder), linked_settings.around(paths, os.path.dirname(folder))
+    return any(within(real, folded) or within(folded, real) for real, _ in linked.links)
 
 
 def _read_all(paths: Paths, path: str) -> bytes:

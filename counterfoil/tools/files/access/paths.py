@@ -37,6 +37,7 @@ class Paths:
     """
 
     def __init__(self, workspace: Workspace, view: View) -> None:
+        self.workspace = workspace
         self.view = view
         self.last_seen = shared_state(workspace).last_seen
         self.roots = workspace.roots

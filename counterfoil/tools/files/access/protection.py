@@ -28,7 +28,7 @@ _BY_NAME = {
     (".lfsconfig",): GIT_SETTINGS,
     (".config", "git", "config"): GIT_SETTINGS,
 }
-_FIRST_NAMES = {ending[0] for ending in _BY_NAME}
+FIRST_NAMES = {ending[0] for ending in _BY_NAME}
 _NAMES = {name for ending in _BY_NAME for name in ending}
 _TELLING_NAMES = frozenset((*_NAMES, ".git", *REPOSITORY_NAMES))
 _OWN = "Counterfoil's own state, configuration or secrets, or a configured database"
@@ -175,20 +175,13 @@ class Protection:
                 if parts[-cut:] == ending[:cut] and self._may_hold(contents, ending[cut:]):
                     raise _refusal(path, f"it is the folder of {what}")
 
-    def is_settings(self, path: str) -> bool:
-        """Whether git or a client reads a file as its configuration, whatever the file's name."""
-        folded, (folder, name) = fold(path), os.path.split(path)
-        if name == "config" and (folder, GIT_FILES) in self.git.of(folder):
-            return True
-        places = self._places_around(path)
-        return any(folded == place for place, what in places if what in (GIT_SETTINGS, _CLIENT))
-
-    def holds_settings(self, folder: str) -> bool:
-        """Whether a folder contains a file that git or a client reads as its configuration."""
-        folded, places = fold(folder), self._places_around(folder)
-        return any(
-            within(place, folded) for place, what in places if what in (GIT_SETTINGS, _CLIENT)
-        )
+    def settings_around(self, path: str) -> Iterator[str]:
+        """Yield the folded files that git or a client reads as settings, whatever their names."""
+        for place, what in self._places_around(path):
+            if what in (GIT_SETTINGS, _CLIENT):
+                yield place
+            elif what == GIT_FILES:
+                yield os.path.join(place, "config")
 
     def _may_hold(self, folder: str, names: tuple[str, ...]) -> bool:
         kind = self._view.kind(folder)
@@ -218,7 +211,7 @@ class Protection:
         """Yield the targets of protected names that are links. Dotfile managers make those."""
         if folder != self.git.home and self._root_of(folder) is None:
             return
-        present = set(self.git.existing_names(folder, _FIRST_NAMES))
+        present = set(self.git.existing_names(folder, FIRST_NAMES))
         for ending, what in _BY_NAME.items():
             if ending[0] in present:
                 path = os.path.join(folder, *ending)

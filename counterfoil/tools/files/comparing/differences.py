@@ -36,7 +36,7 @@ def compare_scripts(
     scripts: Mapping[str, Script], paths: Paths, wanted: Callable[[Resource], bool]
 ) -> Comparison:
     """Return the net change of the scripts, which are given by effect and oldest first."""
-    tracks = follow(scripts)
+    tracks = follow(scripts, paths.view.blobs)
     ends = {end for track in tracks for end in (track.origin, track.path) if end}
     parents = set(map(os.path.dirname, ends))
     files = []

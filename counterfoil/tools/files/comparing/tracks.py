@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from counterfoil.registry.contract import Blobs
 from counterfoil.support.paths import within
-from counterfoil.tools.files import diffs
 from counterfoil.tools.files.access import credentials
+from counterfoil.tools.files.access.script_masks import ScriptMasks
 from counterfoil.tools.files.nodes import Node, same_contents
 from counterfoil.tools.files.script import Op, Script
 
@@ -46,15 +47,16 @@ class Track:
         self.new_mode = new
 
 
-def follow(scripts: Mapping[str, Script]) -> list[Track]:
+def follow(scripts: Mapping[str, Script], blobs: Blobs) -> list[Track]:
     """Return a track for each thing that is there before or after the scripts, by effect."""
     tracker = _Tracker()
     for effect, script in scripts.items():
-        subjects, caches = set(script.subjects), set(script.caches)
+        masks = ScriptMasks(script, blobs, credentials.is_credential_file)
+        caches = set(script.caches)
         for op in script.ops:
             for track in tracker.take(op) if op.path not in caches else ():
                 track.effects[effect] = None
-                track.is_masked |= _needs_mask(op, script, subjects)
+                track.is_masked |= _needs_mask(op, masks)
         for path, (old, new) in script.chmods.items():
             if changed := tracker.for_mode(path, script):
                 changed.change_mode(old, new)
@@ -62,9 +64,9 @@ def follow(scripts: Mapping[str, Script]) -> list[Track]:
     return tracker.finish()
 
 
-def _needs_mask(op: Op, script: Script, subjects: set[str]) -> bool:
+def _needs_mask(op: Op, masks: ScriptMasks) -> bool:
     is_named = any(map(credentials.is_credential_file, filter(None, (op.path, op.source))))
-    return is_named or (op.source is None and diffs.needs_mask(op, script, subjects))
+    return is_named or (op.source is None and masks.hides(op))
 
 
 class _Tracker:

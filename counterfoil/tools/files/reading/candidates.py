@@ -15,7 +15,7 @@ from contextlib import ExitStack, closing, suppress
 from itertools import islice
 
 from counterfoil.support.errors import Failure
-from counterfoil.tools.files.access import masking
+from counterfoil.tools.files.access.masked_files import MaskedFiles
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.reading import sifter
 from counterfoil.tools.files.reading.globs import Globs
@@ -75,7 +75,8 @@ class Candidates:
     def under(self, top: str, wanted: Globs | None) -> Generator[str, None, None]:
         """Yield the candidates in a folder, in the order of their paths."""
         self._staged = set(self._paths.view.changed_paths(top))
-        files = self._files(IgnoreRules.reaching(self._paths, top), wanted, 0, False)
+        rules, masked = IgnoreRules.reaching(self._paths, top), MaskedFiles.at(self._paths, top)
+        files = self._files(rules, masked, wanted, 0, False)
         pending: deque[tuple[list[str], Future[_Sifted], _Sifter]] = deque()
         with ThreadPoolExecutor(_SIFTERS) as pool, ExitStack() as sifters:
             while batch := list(islice(files, _BATCH_FILES)):
@@ -102,7 +103,12 @@ class Candidates:
         return [batch[at] for at in sorted(found)]
 
     def _files(
-        self, rules: IgnoreRules, wanted: Globs | None, depth: int, is_staged: bool
+        self,
+        rules: IgnoreRules,
+        masked: MaskedFiles,
+        wanted: Globs | None,
+        depth: int,
+        is_staged: bool,
     ) -> Iterator[str]:
         self._check()
         paths, folder = self._paths, rules.folder
@@ -113,7 +119,8 @@ class Candidates:
         is_staged = is_staged or paths.view.origin(folder) != folder
         if paths.protection.holds_own(folder):
             ignored.update(name for name in listing if paths.protection.hides(prefix + name))
-        may_be_masked = masking.name_filter(folder)
+        altered, masked = masked.among(folder, listing)
+        self._altered.update(altered)
         for name, kind in listing.items():
             if name in ignored:
                 continue
@@ -122,9 +129,8 @@ class Candidates:
             path = prefix + name
             if kind == "folder":
                 if not here or here.may_match_inside:
-                    yield from self._files(rules.inside(name), here, depth + 1, is_staged)
+                    yield from self._files(rules.inside(name), masked, here, depth + 1, is_staged)
             elif kind == "file" and (not here or here.matches):
-                is_masked = may_be_masked(name) and masking.applies(paths, path)
-                if is_masked or is_staged or path in self._staged:
+                if is_staged or path in self._staged:
                     self._altered.add(path)
                 yield path

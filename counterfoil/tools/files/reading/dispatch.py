@@ -1,9 +1,24 @@
 """Routing a read call to the function that answers it."""
 
 from counterfoil.registry.contract import Call, Reading
+from counterfoil.support.values import JsonObject
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.nodes import system_errors
-from counterfoil.tools.files.reading import listings, reads, text_search
+from counterfoil.tools.files.reading import listings, reads
+
+
+# The searches are imported at their first use, so that start-up does not pay for them and RE2.
+def _search_files(paths: Paths, arguments: JsonObject) -> Reading:
+    from counterfoil.tools.files.reading.name_search import search_files
+
+    return search_files(paths, arguments)
+
+
+def _search_text(paths: Paths, arguments: JsonObject) -> Reading:
+    from counterfoil.tools.files.reading.text_search import search_text
+
+    return search_text(paths, arguments)
+
 
 # These take the whole call, because they record which version of a file the caller has seen.
 _READS_OF_CONTENTS = {
@@ -18,8 +33,8 @@ _READS = {
     "list_directory": listings.list_directory,
     "list_directory_with_sizes": listings.list_directory_with_sizes,
     "directory_tree": listings.directory_tree,
-    "search_files": listings.search_files,
-    "search_text": text_search.search_text,
+    "search_files": _search_files,
+    "search_text": _search_text,
 }
 
 

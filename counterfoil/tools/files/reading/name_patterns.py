@@ -77,7 +77,7 @@ def _parse(pattern: str) -> list[_Token]:
             opened[-1][1].append([])
         elif text == ")" and len(opened) > 1:
             closed = _closed(*opened.pop())
-            opened[-1][1][-1] += closed
+            opened[-1][1][-1].append(closed)
         else:
             opened[-1][1][-1].append(_expression(text))
     # A group that was never closed is literal text.
@@ -88,16 +88,11 @@ def _parse(pattern: str) -> list[_Token]:
     return tokens
 
 
-def _closed(kind: str, choices: list[list[_Token]]) -> list[_Token]:
-    """Return the tokens for a group.
-
-    In `*(1).jpg` and `*(*).jpg`, people mean literal parentheses.
-    """
-    group = _Group(kind, [_pieces(choice) for choice in choices])
-    if kind != "*" or len(choices) > 1:
-        return [group]
-    literal = [_STAR, r"\(", *choices[0], r"\)"]
-    return literal if _STAR in choices[0] else [_Group("@", [_pieces(literal), [group]])]
+def _closed(kind: str, choices: list[list[_Token]]) -> _Token:
+    """Return the token for a group. One that takes anything is a star, which is quicker."""
+    if kind != "!" and [_STAR] in choices:
+        return _STAR
+    return _Group(kind, [_pieces(choice) for choice in choices])
 
 
 def _expression(text: str) -> str:

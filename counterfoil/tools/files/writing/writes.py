@@ -135,11 +135,12 @@ def move_file(build: Builder, arguments: JsonObject) -> Change:
         build.paths.check_not_root(destination)
         _delete_to_make_way(build, destination)
     _make_parents(build, destination)
-    if crosses:
-        _copy_tree(build, source, destination, moving=True)
-        build.remove_tree(source)
-    else:
-        build.move(source, destination)
+    with masking.staying_masked(build.paths, source, destination):
+        if crosses:
+            _copy_tree(build, source, destination, moving=True)
+            build.remove_tree(source)
+        else:
+            build.move(source, destination)
     names = f"{build.paths.name(source)} to {build.paths.name(destination)}"
     return build.change(f"Move {names}{', replacing it' if replaces else ''}", _result(destination))
 
@@ -165,11 +166,13 @@ def _delete_to_make_way(build: Builder, path: str) -> None:
 def copy_path(build: Builder, arguments: JsonObject) -> Change:
     source = build.paths.existing(arguments["source"])
     build.paths.protection.check_holds_nothing_own(source)
+    masking.refuse_if_masked(build.paths, source, arguments["source"])
     destination = _checked_destination(build, arguments["destination"], source)
     if build.view.kind(destination) is not None:
         raise _already_exists(build, source, destination)
     _make_parents(build, destination)
-    _copy_tree(build, source, destination, moving=False)
+    with masking.staying_masked(build.paths, source, destination):
+        _copy_tree(build, source, destination, moving=False)
     build.script.originals[destination] = source
     names = f"{build.paths.name(source)} to {build.paths.name(destination)}"
     return build.change(f"Copy {names}", _result(destination))

@@ -9,8 +9,8 @@ NAMES = [
     *("src/a.py", "src/test/a.py", "src/test/b.js"),
 ]
 FOUND = {
-    "*(*).jpg": ["photo (1).jpg"],
-    "*(1).jpg": ["photo (1).jpg"],
+    "*[(]*).jpg": ["photo (1).jpg"],
+    "*(*).jpg": ["photo (1).jpg", "photo.jpg"],
     "photo (?).*": ["photo (1).jpg"],
     "v*([0-9]).txt": ["v.txt", "v12.txt"],
     "v+([[:digit:]]).txt": ["v12.txt"],
@@ -33,6 +33,13 @@ def test_each_kind_of_pattern_finds_what_it_says(rig):
         expected = "\n".join(os.path.normpath(rig.root / name) for name in names)
         found = rig.call("search_files", path=".", pattern=pattern)["content"]
         assert found == (expected or "No matches found"), pattern
+
+
+def test_a_group_that_was_meant_as_parentheses_draws_a_hint_that_works(rig):
+    rig.put("photo (1).jpg", "")
+    hint = rig.call("search_files", path=".", pattern="*(1).jpg")["hint"]
+    found = rig.call("search_files", path=".", pattern=hint.split("'")[1])["content"]
+    assert found == str(rig.root / "photo (1).jpg")
 
 
 def test_a_pattern_past_a_limit_is_refused_with_that_limit(rig):

@@ -1,0 +1,147 @@
+"""Finding the files that stand for git's or a client's settings, whatever their own names are.
+
+Such a file is the target of a link, another name of a hard-linked file, or one that git includes.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from counterfoil.support.letter_case import fold
+from counterfoil.support.paths import within
+from counterfoil.tools.files.access import client_files, credentials
+from counterfoil.tools.files.access.paths import Paths
+from counterfoil.tools.files.access.protection import FIRST_NAMES
+from counterfoil.tools.files.nodes import Kind
+from counterfoil.tools.files.shared_state import Stamp, shared_state
+from counterfoil.tools.files.view import View
+
+TELLING_NAMES = {*client_files.LEADING_NAMES, *FIRST_NAMES, ".git", ".git-credentials", "head"}
+"""In a folder that holds none of these, the links that count are those of the folder above."""
+
+_BY_NAME = (
+    *client_files.COMMAND_LISTS,
+    *client_files.WITH_CREDENTIALS,
+    *client_files.DEEP_IN_HOME,
+    *(".git/config", ".config/git/config", ".config/opencode/opencode.json"),
+)
+_ANY_SETTINGS = f"{os.sep}.gitconfig"
+_REMEMBERED_FOLDERS = 1000
+_SECOND_NS = 10**9
+_FINE_TICK_NS, _COARSE_TICK_NS = _SECOND_NS // 20, 3 * _SECOND_NS
+
+
+class LinkedSettings(NamedTuple):
+    """What the home folder, and the folders from some folder upwards, make into settings."""
+
+    links: list[tuple[str, str]]
+    """Case-folded real paths, each with a name that git or a client knows it by."""
+
+    def covers(self, path: str) -> bool:
+        """Whether a real path has another name that suggests credentials."""
+        folded = fold(path)
+        return any(
+            within(folded, real) and credentials.is_credential_file(name + folded[len(real) :])
+            for real, name in self.links
+        )
+
+
+def around(paths: Paths, folder: str) -> LinkedSettings:
+    """Like `find`, but between reads it only checks that nothing has changed, which is quicker."""
+    if not paths.view.only_reads:
+        return find(paths, folder)
+    known = shared_state(paths.workspace).linked_settings
+    earlier = known.get(folder)
+    if earlier and all(_stamp(path) == stamp for path, stamp in earlier[0].items()):
+        return LinkedSettings(earlier[1])
+    view, began_ns = _WatchedView(), time.time_ns()
+    found = find(Paths(paths.workspace, view), folder)
+    if len(known) >= _REMEMBERED_FOLDERS:
+        known.clear()
+    if all(_had_settled(stamp, began_ns) for stamp in view.stamps.values()):
+        known[folder] = view.stamps, found.links
+    return found
+
+
+def find(paths: Paths, folder: str) -> LinkedSettings:
+    """Return the links that count for the files in a folder."""
+    inside = os.path.join(folder, "any")
+    links = [*paths.loaded.links_around(inside)]
+    links += ((place, _ANY_SETTINGS) for place in paths.protection.settings_around(inside))
+    # The checks above follow only the files that can make something run.
+    others = [*_existing(paths, paths.protection.git.home, client_files.DEEP_IN_HOME)]
+    for above in _outwards(paths, folder):
+        others += _existing(paths, above, [".git-credentials"])
+    return LinkedSettings(links + [(fold(real), _ANY_SETTINGS) for real in others])
+
+
+def hard_linked(paths: Paths, folder: str) -> set[str]:
+    """Return the inodes of the settings around a folder that have more than one name."""
+    files = (
+        file for above in _outwards(paths, folder) for file in _existing(paths, above, _BY_NAME)
+    )
+    return {node.inode for node in map(paths.view.node, files) if node and node.links > 1}
+
+
+def _existing(paths: Paths, folder: str, names: Iterable[str]) -> Iterator[str]:
+    """Yield the real paths of the files that exist among some names such as `a/b` in a folder."""
+    rests: dict[str, list[str]] = {}
+    for name in names:
+        first, _, rest = name.partition("/")
+        rests.setdefault(first, []).append(rest)
+    with suppress(OSError):
+        for first in paths.view.existing_names(folder, rests):
+            real = paths.real_path(os.path.join(folder, first))
+            yield from _existing(paths, real, rests[first]) if all(rests[first]) else [real]
+
+
+def _outwards(paths: Paths, folder: str) -> Iterator[str]:
+    """Yield the home folder, and then a folder and all those above it."""
+    yield paths.protection.git.home
+    yield folder
+    while folder != (folder := os.path.dirname(folder)):
+        yield folder
+
+
+class _WatchedView(View):
+    """A view that stamps each file, link and folder before an answer comes to depend on it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stamps: dict[str, Stamp] = {}
+
+    def _watch(self, path: str) -> None:
+        if path not in self.stamps:
+            self.stamps[path] = _stamp(path)
+
+    def existing_names(self, folder: str, names: Iterable[str]) -> Iterator[str]:
+        self._watch(folder)
+        return super().existing_names(folder, names)
+
+    def listing(self, path: str) -> dict[str, Kind]:
+        self._watch(path)
+        return super().listing(path)
+
+    def spelling(self, parent: str, name: str) -> str:
+        # Following a path asks this of each name in it.
+        if self.kind(parent):
+            self._watch(os.path.join(parent, name))
+        return super().spelling(parent, name)
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return ()
+    return info.st_ino, info.st_mtime_ns, info.st_ctime_ns
+
+
+def _had_settled(stamp: Stamp, now_ns: int) -> bool:
+    """Whether a further change would show. One within the same tick of the clock would not."""
+    return all(
+        abs(now_ns - time_ns) > (_FINE_TICK_NS if time_ns % _SECOND_NS else _COARSE_TICK_NS)
+        for time_ns in stamp[1:]
+    )
