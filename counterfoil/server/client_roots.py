@@ -33,23 +33,36 @@ _DISKS = re.compile(r"/(Volumes|mnt|(run/)?media(/[^/]+)?)/[^/]+")
 
 
 class ClientRoots:
-    """Asks the client for its roots at the first call, and keeps them until the server ends.
+    """Asks the client for its roots before a call, and opens an API on them.
 
-    A client of the 2026 protocol can be asked only in the result of a call. Until then `api` is a
-    stand-in, which lists the tools and is never called.
+    An older client says when its roots change. One of the 2026 protocol does not, so it is asked in
+    the result of every call. Until it answers, `api` is a stand-in that only lists the tools.
     """
 
     def __init__(self, stand_in: Api, open_api: Opener, tasks: TaskGroup) -> None:
-        self.api = self._stand_in = stand_in
+        self.api = stand_in
         self._open_api = open_api
         self._tasks = tasks
+        self._opened: dict[tuple[str, ...], Api] = {}
+        """By folders. Each stays open, since work that began in it may not have ended."""
+        self._current: Sequence[types.Root] | None = None
+        self._changes, self._changes_seen = 1, 0
         self._lock = anyio.Lock()
         self._ended = anyio.Event()
+
+    @property
+    def is_working(self) -> bool:
+        """Whether a write is under way in any roots, present or past."""
+        return any(api.process.is_working for api in list(self._opened.values()))
+
+    async def changed(self, context: Context, params: object) -> None:
+        """Handle `notifications/roots/list_changed`."""
+        self._changes += 1
 
     @classmethod
     @asynccontextmanager
     async def around(cls, stand_in: Api, open_api: Opener) -> AsyncIterator["ClientRoots"]:
-        """Keep open, while the block runs, the API that the client's roots lead to."""
+        """Keep open, while the block runs, the APIs that the client's roots lead to."""
         async with anyio.create_task_group() as tasks:
             roots = cls(stand_in, open_api, tasks)
             try:
@@ -65,22 +78,40 @@ class ClientRoots:
         async def handler(context: Context, params: P) -> R | types.InputRequiredResult:
             try:
                 async with self._lock:
-                    if self.api is self._stand_in:
-                        answer = await _ask(context, (params.input_responses or {}).get("roots"))
-                        if isinstance(answer, types.InputRequiredResult):
-                            return answer
-                        await self._tasks.start(self._serve, _usable(answer))
+                    if question := await self._refresh(context, params):
+                        return question
             except Failure as failure:
                 return refuse(failure)
             return await handle(context, params)
 
         return handler
 
-    async def _serve(self, folders: Sequence[str], task_status: TaskStatus[None]) -> None:
+    async def _refresh(self, context: Context, params: P) -> types.InputRequiredResult | None:
+        """Point `api` at the client's present roots, or return the question to ask first."""
+        changes = self._changes
+        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            # The answer to a dialog continues a call that has its roots.
+            is_known = params.request_state is not None and self._current is not None
+        else:
+            is_known = changes == self._changes_seen
+        if is_known:
+            return None
+        answer = await _ask(context, (params.input_responses or {}).get("roots"))
+        if isinstance(answer, types.InputRequiredResult):
+            return answer
+        if answer != self._current:
+            # If none of the new roots can be served, the old ones are still withdrawn.
+            self._current = None
+            if (folders := tuple(_usable(answer))) not in self._opened:
+                self._opened[folders] = await self._tasks.start(self._serve, folders)
+            self.api, self._current = self._opened[folders], answer
+        self._changes_seen = changes
+        return None
+
+    async def _serve(self, folders: Sequence[str], task_status: TaskStatus[Api]) -> None:
         async with self._open_api(folders) as api, anyio.create_task_group() as background:
-            self.api = api
             background.start_soon(partial(api.process.do_background_work, for_team=False))
-            task_status.started()
+            task_status.started(api)
             await self._ended.wait()
             background.cancel_scope.cancel()
 

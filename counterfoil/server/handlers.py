@@ -80,6 +80,9 @@ def build(
         on_get_prompt=roots.before(prompts.get, _refuse) if roots else prompts.get,
         on_subscriptions_listen=changes.listen if api.tools.may_change else None,
     )
+    if roots:
+        method = "notifications/roots/list_changed"
+        server.add_notification_handler(method, types.NotificationParams, roots.changed)
     if api.tools.may_change:
         server.tools_may_change = True
         api.tools.on_change(changes.changed)

@@ -46,7 +46,7 @@ async def serve(api: Api, page: ReviewPage, open_on_roots: Opener | None = None)
         on_pipes, source = _on_pipes(), _take_input()
         sink = _take_output()
         ends = await _Pipes.open(source, sink) if on_pipes else _Files(source, sink)
-        lines = _Lines(ends.read, at_end=lambda: _exit_soon((roots.api if roots else api).process))
+        lines = _Lines(ends.read, at_end=lambda: _exit_soon(roots or api.process))
         incoming, lines.replies = sdk_shim.stdio_streams(lines, ends)
         await server.run(incoming, lines.replies, server.create_initialization_options())
 
@@ -68,7 +68,7 @@ def _take_output() -> BinaryIO:
     return sink
 
 
-def _exit_soon(process: Process) -> None:
+def _exit_soon(process: Process | ClientRoots) -> None:
     """End the process even if a call cannot be cancelled, such as a read from a hung volume.
 
     A write that has begun may first record its receipt. Its backend has its own time limit.

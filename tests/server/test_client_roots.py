@@ -52,6 +52,32 @@ def test_the_clients_roots_are_served_unless_they_are_too_wide(rig, mode):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_the_roots_follow_the_clients(rig, mode):
+    (other := rig.folder / "other").mkdir()
+    roots = [rig.root]
+
+    def change_to(*folders):
+        roots[:] = folders
+        if mode == "legacy":
+            rig.portal.call(agent.client.send_roots_list_changed)
+
+    with serving(rig, roots, mode=mode) as agent:
+        run = agent.write("a", "1")["run"]
+        change_to(other)
+        agent.write("b", "2")
+        assert agent.refused("read_text_file", path=str(rig.root / "a")).code == "outside_roots"
+        change_to()
+        for _ in range(2):
+            assert "names no roots" in agent.refused("read_text_file", path="b").text
+        change_to(rig.root)
+        agent.roll_back(run)
+        rig.cli("undo", "--project", other, "--yes")
+    assert os.listdir(rig.root) == os.listdir(other) == []
+
+
+@pytest.mark.slow
 def test_a_client_without_roots_is_told_to_name_a_folder(rig):
     with serving(rig, None, "--git") as agent:
         assert "counterfoil serve ~/project" in agent.refused("git_status").text
