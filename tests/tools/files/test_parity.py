@@ -1,9 +1,12 @@
 """The same calls to the reference filesystem server and to ours give the same results."""
 
+import os
+import sys
+
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.harness.processes import node_command
+from tests.harness.processes import CHECKOUT, node_command
 from tests.harness.rig import Rig, portal
 
 PACKAGE = "@modelcontextprotocol/server-filesystem"
@@ -19,6 +22,9 @@ FILES = {
     "9.log": "".join(f"línea {number}\n" for number in range(1200)),
     "émile 😀.txt": "é\n",
     ".hidden": "h",
+    "src/photo (1).jpg": "1",
+    "src/photo.jpg": "p",
+    "src/11.jpg": "e",
     "src/main.py": "def f():\n    return 1\n",
     "src/[id]/page.tsx": "p",
     "src/deep/.env": "e",
@@ -33,6 +39,7 @@ GLOBS = [
     *("*", "**", "*.txt", "**/*.py", "src/*", "src/**", "**/deep/**", "**/*.{py,js}", "?.txt"),
     *("[a-c]*", "[!a]*.txt", "!*.txt", "**/+(main|util).py", "**/.env", "main.py", "deep", "*.TXT"),
     *("src/[id]/*", r"src/\[id\]/*", "node_modules", "**/node_modules/**", "src/", "src/deep"),
+    *("**/*(*).jpg", "**/*(1).jpg", r"**/*\(1\).jpg", "**/*(p*).jpg", "**/* (?).*", "**/@(*).py"),
 ]
 EDITS = [
     ("a.txt", "two", "2\n2b"),
@@ -46,6 +53,7 @@ EDITS = [
 ]
 CALLS = [
     ("list_allowed_directories", {}),
+    *(("get_file_info", {"path": path}) for path in ("a.txt", "src", "link")),
     *(
         ("read_text_file", {"path": name, **part})
         for name in (*TEXTS, "link")
@@ -109,14 +117,25 @@ def test_reads_give_the_references_results(servers, tool):
     assert differences == []
 
 
-@pytest.mark.parametrize("path", ["a.txt", "src", "link"])
-def test_file_info_is_the_references_but_for_the_zones_name(servers, path):
-    def facts(result):
-        return [line.partition(" (")[0] for line in result.content[0].text.splitlines()]
+@pytest.mark.slow
+@pytest.mark.parametrize("zone", ["Europe/Dublin", "Australia/Sydney"])
+def test_times_are_the_references_in_any_zone_and_season(rig, zone):
+    for name, seconds in (("winter", 1_767_225_600), ("summer", 1_782_864_000)):
+        rig.put(name, "")
+        os.utime(rig.root / name, (seconds, seconds))
+    node, script = node_command(PACKAGE)
+    ours = [sys.executable, "-m", "counterfoil", "serve", "--state", str(rig.state)]
+    environment = {"TZ": zone, "HOME": os.environ["HOME"], "PYTHONPATH": str(CHECKOUT)}
 
-    rig, reference = servers
-    theirs = reference("call_tool", "get_file_info", {"path": path})
-    assert facts(rig.raw("get_file_info", path=path)) == facts(theirs)
+    def facts(program, *words):
+        command = StdioServerParameters(
+            command=program, args=[*words, str(rig.root)], env=environment
+        )
+        with rig.portal.wrap_async_context_manager(Client(command, mode="legacy")) as client:
+            calls = ({"path": name} for name in ("winter", "summer"))
+            return [rig.portal.call(client.call_tool, "get_file_info", c).content for c in calls]
+
+    assert facts(*ours) == facts(node, script)
 
 
 def test_what_the_reference_refuses_to_read_is_refused(servers):

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -256,7 +257,19 @@ def get_file_info(paths: Paths, arguments: JsonObject) -> Reading:
 def _moment(seconds: float | None) -> str:
     if seconds is None:
         return "unknown"
-    return datetime.fromtimestamp(seconds).astimezone().strftime("%a %b %d %Y %H:%M:%S GMT%z (%Z)")
+    # Imported here, because only this tool needs the names of time zones.
+    from babel import dates
+
+    moment = datetime.fromtimestamp(seconds).astimezone()
+    # In Ireland it is winter that counts as the shifted season, so the offsets are compared.
+    halves = (time.localtime(max(seconds + days * 86_400, 0)) for days in (-150, 150))
+    is_summer = any(half.tm_gmtoff < time.localtime(seconds).tm_gmtoff for half in halves)
+    zone = dates.get_timezone_name(
+        moment.astimezone(dates.LOCALTZ),
+        locale="en_US",
+        zone_variant="daylight" if is_summer else "standard",
+    )
+    return f"{moment:%a %b %d %Y %H:%M:%S GMT%z} ({zone})"
 
 
 def preview_edit(paths: Paths, arguments: JsonObject) -> Reading:
