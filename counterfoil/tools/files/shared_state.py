@@ -5,9 +5,7 @@ from weakref import WeakKeyDictionary
 
 from counterfoil.registry.workspace import Workspace
 from counterfoil.tools.files.last_seen import LastSeen
-
-Stamp = tuple[int, ...]
-"""A path's inode and times, or nothing if it is missing."""
+from counterfoil.tools.files.watched_view import Watch
 
 
 @dataclass
@@ -15,10 +13,8 @@ class SharedState:
     last_seen: LastSeen = field(default_factory=LastSeen)
     told_apart: set[str] = field(default_factory=set)
     """Paths that were deleted or moved from beside a name that looks the same."""
-    linked_settings: dict[str, tuple[dict[str, Stamp], list[tuple[str, str]]]] = field(
-        default_factory=dict
-    )
-    """By folder: the stamps of all that was looked at, and the links that were found."""
+    linked_settings: dict[str, tuple[Watch, list[tuple[str, str]]]] = field(default_factory=dict)
+    """By folder, the links to settings that a read found, and what it looked at to find them."""
     has_git_tools: bool = False
 
 

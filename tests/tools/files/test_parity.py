@@ -40,10 +40,12 @@ GLOBS = [
     *("[a-c]*", "[!a]*.txt", "!*.txt", "**/+(main|util).py", "**/.env", "main.py", "deep", "*.TXT"),
     *("src/[id]/*", r"src/\[id\]/*", "node_modules", "**/node_modules/**", "src/", "src/deep"),
     *("**/*(*).jpg", "**/*(1).jpg", r"**/*\(1\).jpg", "**/*(p*).jpg", "**/* (?).*", "**/@(*).py"),
+    "!!*.txt",
 ]
 EDITS = [
     ("a.txt", "two", "2\n2b"),
     ("a.txt", "one\n", ""),
+    ("empty", "", "first\n"),
     ("a.txt", "two", "two"),
     ("B.txt", "last", "end\n"),
     ("crlf.txt", "one\ntwo", "1\n2"),
@@ -65,7 +67,7 @@ CALLS = [
     *(("read_media_file", {"path": name}) for name in FILES if name.startswith("media/")),
     *(
         (tool, {"path": folder, **more})
-        for folder in (".", "src", "hollow", "folder link")
+        for folder in (".", "", "src", "hollow", "folder link")
         for tool, more in (
             ("list_directory", {}),
             ("list_directory_with_sizes", {}),
@@ -73,6 +75,7 @@ CALLS = [
             ("directory_tree", {}),
         )
     ),
+    ("search_files", {"path": "", "pattern": "*.txt"}),
     *(("search_files", {"path": ".", "pattern": glob}) for glob in GLOBS),
     *(("search_files", {"path": ".", "pattern": "**", "excludePatterns": [g]}) for g in GLOBS),
     *(("directory_tree", {"path": ".", "excludePatterns": [glob]}) for glob in GLOBS),

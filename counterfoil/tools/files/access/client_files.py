@@ -127,6 +127,11 @@ def may_hold_credentials(parts: Sequence[str]) -> bool:
     return is_clients and is_settings and not name.startswith("package")
 
 
+def is_for_settings(parts: Sequence[str]) -> bool:
+    """Whether `may_hold_credentials` takes more names in a folder than `WITH_CREDENTIALS`."""
+    return ".git" in parts or parts[-1] in (*FOLDERS, ".github", "git", "user", "opencode")
+
+
 def could_be_settings(name: str) -> bool:
     """Whether a name is a usual one for settings, for when it is too late to look at the links."""
     is_telling = "git" in name or "conf" in name or ".json" in name

@@ -4,7 +4,6 @@ Such a file is the target of a link, another name of a hard-linked file, or one 
 """
 
 import os
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,9 +13,8 @@ from counterfoil.support.paths import within
 from counterfoil.tools.files.access import client_files, credentials
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.access.protection import FIRST_NAMES
-from counterfoil.tools.files.nodes import Kind
-from counterfoil.tools.files.shared_state import Stamp, shared_state
-from counterfoil.tools.files.view import View
+from counterfoil.tools.files.shared_state import shared_state
+from counterfoil.tools.files.watched_view import WatchedView
 
 TELLING_NAMES = {*client_files.LEADING_NAMES, *FIRST_NAMES, ".git", ".git-credentials", "head"}
 """In a folder that holds none of these, the links that count are those of the folder above."""
@@ -29,8 +27,6 @@ _BY_NAME = (
 )
 _ANY_SETTINGS = f"{os.sep}.gitconfig"
 _REMEMBERED_FOLDERS = 1000
-_SECOND_NS = 10**9
-_FINE_TICK_NS, _COARSE_TICK_NS = _SECOND_NS // 20, 3 * _SECOND_NS
 
 
 class LinkedSettings(NamedTuple):
@@ -53,15 +49,13 @@ def around(paths: Paths, folder: str) -> LinkedSettings:
     if not paths.view.only_reads:
         return find(paths, folder)
     known = shared_state(paths.workspace).linked_settings
-    earlier = known.get(folder)
-    if earlier and all(_stamp(path) == stamp for path, stamp in earlier[0].items()):
+    if (earlier := known.get(folder)) and earlier[0].holds(paths.view):
         return LinkedSettings(earlier[1])
-    view, began_ns = _WatchedView(), time.time_ns()
+    view = WatchedView()
     found = find(Paths(paths.workspace, view), folder)
     if len(known) >= _REMEMBERED_FOLDERS:
         known.clear()
-    if all(_had_settled(stamp, began_ns) for stamp in view.stamps.values()):
-        known[folder] = view.stamps, found.links
+    known[folder] = view.watch, found.links
     return found
 
 
@@ -74,7 +68,13 @@ def find(paths: Paths, folder: str) -> LinkedSettings:
     others = [*_existing(paths, paths.protection.git.home, client_files.DEEP_IN_HOME)]
     for above in _outwards(paths, folder):
         others += _existing(paths, above, [".git-credentials"])
-    return LinkedSettings(links + [(fold(real), _ANY_SETTINGS) for real in others])
+    links += ((fold(real), _ANY_SETTINGS) for real in others)
+    # A file that is masked by its own name needs no entry.
+    return LinkedSettings([link for link in set(links) if not _is_masked_anyway(*link)])
+
+
+def _is_masked_anyway(real: str, name: str) -> bool:
+    return name == _ANY_SETTINGS and credentials.is_credential_file(real)
 
 
 def hard_linked(paths: Paths, folder: str) -> set[str]:
@@ -103,45 +103,3 @@ def _outwards(paths: Paths, folder: str) -> Iterator[str]:
     yield folder
     while folder != (folder := os.path.dirname(folder)):
         yield folder
-
-
-class _WatchedView(View):
-    """A view that stamps each file, link and folder before an answer comes to depend on it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.stamps: dict[str, Stamp] = {}
-
-    def _watch(self, path: str) -> None:
-        if path not in self.stamps:
-            self.stamps[path] = _stamp(path)
-
-    def existing_names(self, folder: str, names: Iterable[str]) -> Iterator[str]:
-        self._watch(folder)
-        return super().existing_names(folder, names)
-
-    def listing(self, path: str) -> dict[str, Kind]:
-        self._watch(path)
-        return super().listing(path)
-
-    def spelling(self, parent: str, name: str) -> str:
-        # Following a path asks this of each name in it.
-        if self.kind(parent):
-            self._watch(os.path.join(parent, name))
-        return super().spelling(parent, name)
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        info = os.lstat(path)
-    except OSError:
-        return ()
-    return info.st_ino, info.st_mtime_ns, info.st_ctime_ns
-
-
-def _had_settled(stamp: Stamp, now_ns: int) -> bool:
-    """Whether a further change would show. One within the same tick of the clock would not."""
-    return all(
-        abs(now_ns - time_ns) > (_FINE_TICK_NS if time_ns % _SECOND_NS else _COARSE_TICK_NS)
-        for time_ns in stamp[1:]
-    )

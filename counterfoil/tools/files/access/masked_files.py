@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from counterfoil.support.letter_case import fold
 from counterfoil.tools.files.access import linked_settings
-from counterfoil.tools.files.access.client_files import WITH_CREDENTIALS
+from counterfoil.tools.files.access.client_files import WITH_CREDENTIALS, is_for_settings
 from counterfoil.tools.files.access.credentials import is_credential_file
 from counterfoil.tools.files.access.linked_settings import TELLING_NAMES, LinkedSettings
 from counterfoil.tools.files.access.paths import Paths
@@ -35,7 +35,7 @@ class MaskedFiles(NamedTuple):
         is_telling = _TELLING.search("\0".join(("", *names, "")).lower())
         here = self.at(self.paths, folder) if is_telling else self
         targets = names_leading_to((real for real, _ in here.linked.links), folder)
-        if not (targets is None or here.inodes or _is_for_settings(folder)):
+        if not (targets is None or here.inodes or is_for_settings(folder.lower().split(os.sep))):
             if not (is_telling or targets):
                 return [], here
             starts = (*WITH_CREDENTIALS, *targets)
@@ -59,8 +59,3 @@ class MaskedFiles(NamedTuple):
             return True
         node = self.paths.view.node(path) if self.inodes else None
         return node is not None and node.inode in self.inodes
-
-
-def _is_for_settings(folder: str) -> bool:
-    """Whether a folder is git's or a client's, so that plain names in it are masked."""
-    return is_credential_file(f"{folder}/config") or is_credential_file(f"{folder}/mcp.json")

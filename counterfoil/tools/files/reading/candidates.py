@@ -41,7 +41,7 @@ class _Sifter:
         assert self._process.stdin and self._process.stdout
         names = os.fsencode("\0".join(paths)).split(b"\0")
         try:
-            pickle.dump((pattern.compiled, encoding, names), self._process.stdin)
+            pickle.dump((pattern.compiled, pattern.is_plain, encoding, names), self._process.stdin)
             self._process.stdin.flush()
             answer: _Sifted = pickle.load(self._process.stdout)
         except (OSError, EOFError):

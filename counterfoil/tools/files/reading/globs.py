@@ -94,10 +94,10 @@ def _advance(parts: Iterable[_Part], name: str) -> tuple[set[_Part], bool]:
 
 
 def _compile(pattern: str, allowance: Allowance) -> _Pattern:
-    negated = pattern.startswith("!") and not pattern.startswith("!(")
-    return _Pattern(
-        negated, [_parts(expanded, allowance) for expanded in _expand(pattern[negated:])]
-    )
+    negated = False
+    while pattern.startswith("!") and not pattern.startswith("!("):
+        negated, pattern = not negated, pattern[1:]
+    return _Pattern(negated, [_parts(expanded, allowance) for expanded in _expand(pattern)])
 
 
 def _expand(pattern: str) -> list[str]:

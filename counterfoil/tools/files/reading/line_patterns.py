@@ -43,6 +43,7 @@ class LinePattern:
                 f"The pattern is not a regular expression of RE2: {reason}",
                 hint="RE2 has no lookaround or backreference. For plain text, leave out `regex`.",
             ) from None
+        self.is_plain = not is_regex and pattern.isascii() and "\r" not in pattern
         size: int = self.compiled.programsize
         if size > MAX_INSTRUCTIONS:
             raise Failure("too_large", "The pattern is too complex.", hint="Repeat less in it.")

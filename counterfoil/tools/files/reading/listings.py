@@ -28,13 +28,18 @@ def list_allowed_directories(paths: Paths, arguments: JsonObject) -> Reading:
     return page(["\n".join(("Allowed directories:", *roots))], arguments)
 
 
+def folder_asked_for(paths: Paths, arguments: JsonObject) -> str:
+    """Return the folder to list. As in the reference, an empty path is the first root."""
+    return paths.existing(arguments["path"] or ".", "folder")
+
+
 def list_directory(paths: Paths, arguments: JsonObject) -> Reading:
-    listing = paths.view.listing(paths.existing(arguments["path"], "folder"))
+    listing = paths.view.listing(folder_asked_for(paths, arguments))
     return page(["\n".join(f"{_tag(kind)} {name}" for name, kind in listing.items())], arguments)
 
 
 def list_directory_with_sizes(paths: Paths, arguments: JsonObject) -> Reading:
-    folder = paths.existing(arguments["path"], "folder")
+    folder = folder_asked_for(paths, arguments)
     kinds = paths.view.listing(folder)
     sizes = {name: _size(paths, os.path.join(folder, name)) for name in kinds}
     by_size = arguments.get("sortBy") == "size"
@@ -113,7 +118,7 @@ def directory_tree(paths: Paths, arguments: JsonObject) -> Reading:
             opening = ","
         yield "[]" if opening == "[" else f"\n{pad}]"
 
-    top = paths.existing(arguments["path"], "folder")
+    top = folder_asked_for(paths, arguments)
     return page(pieces(top, Globs.at_top(patterns, allowance), 0), arguments)
 
 

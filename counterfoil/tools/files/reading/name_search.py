@@ -15,12 +15,12 @@ from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.paging import page
 from counterfoil.tools.files.reading.globs import Allowance, Globs
 from counterfoil.tools.files.reading.ignore_rules import IgnoreRules
-from counterfoil.tools.files.reading.listings import NO_MATCHES, listing_at, timed
+from counterfoil.tools.files.reading.listings import NO_MATCHES, folder_asked_for, listing_at, timed
 
 
 def search_files(paths: Paths, arguments: JsonObject) -> Reading:
     allowance = Allowance()
-    top, pattern = paths.existing(arguments["path"], "folder"), arguments["pattern"]
+    top, pattern = folder_asked_for(paths, arguments), arguments["pattern"]
     excluded = Globs.at_top(arguments.get("excludePatterns", ()), allowance)
 
     def found_by(glob: str) -> Iterator[str]:

@@ -23,8 +23,13 @@ _FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONB
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-def sift(pattern: Any, encoding: str | None, paths: Sequence[bytes]) -> tuple[list[int], list[int]]:
-    """Return the indexes of the files that may match, and of those that are in another encoding."""
+def sift(
+    pattern: Any, is_plain: bool, encoding: str | None, paths: Sequence[bytes]
+) -> tuple[list[int], list[int]]:
+    """Return the indexes of the files that may match, and of those that are in another encoding.
+
+    A plain pattern matches the same in a file's bytes as in its text, so nothing is decoded.
+    """
     found, undecodable, size = list[int](), [], 0
     texts: dict[int, bytes] = {}
     for index, path in enumerate(paths):
@@ -32,7 +37,7 @@ def sift(pattern: Any, encoding: str | None, paths: Sequence[bytes]) -> tuple[li
         if data is None or data.startswith(_WIDE_MARKS):
             found.append(index)
             continue
-        if encoding or not data.isascii() or 0 in data or 13 in data:
+        if encoding or not (is_plain or (data.isascii() and 13 not in data)):
             is_marked = data.startswith(codecs.BOM_UTF8)
             text = data.decode("utf-8-sig" if is_marked else encoding or "utf-8", "replace")
             if "\0" in text:
@@ -67,7 +72,8 @@ def _matching(pattern: Any, texts: Mapping[int, bytes]) -> Iterator[int]:
     starts = [0, *accumulate(len(text) + 1 for text in texts.values())]
     while following < len(indexes) and (match := pattern.search(joined, starts[following])):
         following = bisect_right(starts, match.start())
-        yield indexes[following - 1]
+        if 0 not in texts[index := indexes[following - 1]]:
+            yield index
 
 
 if __name__ == "__main__":

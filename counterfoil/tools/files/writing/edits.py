@@ -89,6 +89,8 @@ def edit(path: str, data: bytes, edits: Sequence[JsonObject], named: str | None)
 
 def _replace(text: str, change: JsonObject, label: str, work: _Work) -> str:
     old, new, everywhere = change["oldText"], change["newText"], change.get("replaceAll", False)
+    if not (old or text):
+        return str(new)
     if not old:
         raise Failure(
             "invalid_arguments",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.tools.files.access import linked_settings
+from counterfoil.tools.files import watched_view
 from tests.harness.repositories import Person, set_up_git
 from tests.harness.rig import step
 
@@ -121,8 +121,8 @@ def test_it_is_masked_where_a_draft_has_moved_its_project(rig):
 
 
 def test_a_link_that_is_made_after_a_read_counts_at_the_next(rig, monkeypatch):
-    # Every finding is remembered, as it is on a disk that has been quiet for a moment.
-    monkeypatch.setattr(linked_settings, "_had_settled", lambda *_: True)
+    # Every stamp is trusted, as it is on a disk that has been quiet for a moment.
+    monkeypatch.setattr(watched_view, "_settled_stamp", watched_view._stamp)
     rig.put(TARGET, TEXT)
     rig.put("app/.git/config", "")
     rig.put("app/.gemini/other", "")
