@@ -4,6 +4,7 @@ An unchecked step is prepared only during the commit, as is one whose preview wa
 An approval that was given before that covers only the reason that the preview showed.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -57,7 +58,11 @@ def hold_for_new_reasons(
         if step is None or not (stored.unchecked or stored.basis.startswith(ANY_BASIS)):
             continue
         previewed = {concern.name for concern in case_of(stored, {}, None).concerns}
-        is_new = "protected" in case.measures or not previewed.issuperset(case.change["concerns"])
+        is_new = "protected" in case.measures or not all(
+            concern.name in previewed
+            or (concern.foretold_by and re.search(concern.foretold_by, stored.reason or ""))
+            for concern in case.concerns
+        )
         if stored.reason and not is_new:
             continue
         (ruling,), need, _ = admission.evaluate_policy(engine, tx, replace(work, calls=[case]))

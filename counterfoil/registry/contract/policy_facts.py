@@ -15,6 +15,8 @@ class Concern(NamedTuple):
     """Completes the sentence "It waits because ..."."""
     runs_code: bool = False
     """The agent could run its own code this way, so a rule must name the concern to allow it."""
+    foretold_by: str = ""
+    """A pattern for a forecast's reason. Whoever approved such a forecast is not asked again."""
 
 
 class Implied(NamedTuple):

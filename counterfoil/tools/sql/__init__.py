@@ -22,7 +22,8 @@ The other files:
 - `rows_from`, `csv_rows`: running a statement for each row of a file.
 - `standalone`, `maintenance`: the statements that run outside a transaction.
 - `adapter`: the interface that `sqlite/` and `postgres/` implement.
-- `tokens`, `statements`, `script_settings`, `temporary_tables`, `targets`, `lineage`: reading SQL.
+- `tokens`, `statements`, `targets`, `lineage`: reading SQL.
+- `script_settings`, `temporary_tables`, `do_blocks`: what a script may hold besides statements.
 - `schema`: a schema and a change to it, as data. `values`: cells as JSON.
 - `changes`, `losses`, `holds`, `record_text`: what the engine and a person are told.
 - `basis`, `draft_dependencies`: when a draft is stale, and which of its steps need which.

@@ -35,7 +35,7 @@ def postponed_script(db: Adapter, script: Script, why: WouldBlock, *, first: boo
     impacts = [db.impact(statement) for statement in script.statements]
     prepared = _forecast(db, script, impacts, first=first)
     record, lost = prepared.record, prepared.losses
-    if first and lost.obstacle and len(lost.actions) == len(script.steps) == 1:
+    if first and lost.obstacle and len(lost.actions) == 1 and script.is_one_command:
         raise Refused(lost.obstacle, "Give those rows a value first.")
     record.untried = why.reason
     prepared.side_effect = next(filter(None, (impact.side_effect for impact in impacts)), None)
@@ -48,7 +48,7 @@ def postponed_script(db: Adapter, script: Script, why: WouldBlock, *, first: boo
     else:
         record.escaped = why.too_large
     is_known = why.concerns is not None
-    prepared.concerns = why.concerns or () if is_known else holds.foreseen(script.statements, lost)
+    prepared.concerns = why.concerns or () if is_known else holds.foreseen(script.commands, lost)
     if not (record.escaped or prepared.concerns):
         record.does = []
     return prepared
@@ -66,12 +66,12 @@ def postponed_undo(undo: Undo, why: WouldBlock) -> Prepared:
 
 
 def _forecast(db: Adapter, script: Script, impacts: list[Impact], *, first: bool) -> Prepared:
-    lost = losses.assess(db.catalog, script.statements)
+    lost = losses.assess(db.catalog, script.commands)
     record = UndoRecord(statement=script.sql, params=list(script.params))
     record.does, record.lost = lost.actions, lost.rows
     record.unsaved = sorted({table for impact in impacts for table in impact.written})
     writes_rows = False
-    for statement in script.statements:
+    for statement in script.commands:
         altered = targets.altered(statement)
         named = altered[0] if altered else targets.after(statement, "on")
         if (

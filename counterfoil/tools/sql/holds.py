@@ -62,7 +62,9 @@ def _destroyed(records: Sequence[UndoRecord], losses: Losses) -> tuple[int, int]
     return rows.total(), values.total()
 
 
-def of_records(records: Sequence[UndoRecord], losses: Losses) -> list[Concern]:
+def of_records(
+    records: Sequence[UndoRecord], statements: Sequence[Statement], losses: Losses
+) -> list[Concern]:
     """Return the concerns of changes that have been made. `losses` were counted before them."""
     changes = [record.schema_change for record in records if record.schema_change]
     rows, values = _destroyed(records, losses)
@@ -79,21 +81,36 @@ def of_records(records: Sequence[UndoRecord], losses: Losses) -> list[Concern]:
     if slow := next((record.slow_undo for record in records if record.slow_undo), None):
         reason = f"it has an undo, but trying that locks others out while it builds {slow}"
         found.append(Concern("long_lock", reason))
-    return found
+    forecast = foreseen(statements, losses) if found else []
+    expected = sum(losses.rows.values()), sum(losses.values.values()) + losses.converted
+    if any(
+        len(str(count)) > len(str(most)) if losses.estimated and most else count > most
+        for count, most in zip((rows, values), expected, strict=True)
+    ):
+        forecast = [each for each in forecast if each.name != "destroys_values"]
+    return [_foretold(concern, forecast) for concern in found]
+
+
+def _foretold(concern: Concern, forecast: Sequence[Concern] = ()) -> Concern:
+    """Note how a preview may have put a concern. Its table is in use, so the digits may differ."""
+    reasons = [each.reason for each in (concern, *forecast) if each.name == concern.name]
+    patterns = (re.sub(r"\d", r"\\d", re.escape(reason)) for reason in reasons)
+    return concern._replace(foretold_by="|".join(patterns))
 
 
 def foreseen(statements: Sequence[Statement], losses: Losses) -> list[Concern]:
     """Return the concerns of statements that could not be tried, judged from their text."""
     found = _of_views(losses)
     saved = {name: rows for name, rows in losses.rows.items() if name not in losses.views}
-    if total := replace(losses, rows=saved).total:
-        found.append(_destroys(f"destroys {total}"))
-    elif losses.converted:
-        found.append(_destroys(f"may round or cut {counted(losses.converted, 'value')}"))
+    clauses = [f"destroys {total}"] if (total := replace(losses, rows=saved).total) else []
+    if losses.converted:
+        clauses.append(f"may round or cut {counted(losses.converted, 'value')}")
+    if clauses:
+        found.append(_destroys(" and ".join(clauses)))
     texts = ("".join(f"{token.plain} " for token in each.tokens) for each in statements)
     if any(map(_WIDENS.search, texts)):
         found.append(_widens("may widen access"))
     if losses.on_large_table:
         reason = f"trying its undo may lock others out of {losses.on_large_table} for long"
         found.append(Concern("long_lock", reason))
-    return found
+    return list(map(_foretold, found))

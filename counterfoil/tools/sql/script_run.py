@@ -154,7 +154,7 @@ class ScriptRun:
 
     def _migrate(self, group: Group, record: UndoRecord, finished: Script | None) -> Ran:
         """Change the schema. `finished` is the script, if this group is its last."""
-        db, is_only_statement = self._db, finished is not None and len(finished.steps) == 1
+        db, is_only_statement = self._db, finished is not None and finished.is_one_command
         migrated = self._change_schema(group, is_only_statement=is_only_statement)
         change = record.schema_change = migrated.change
         record.of_schema, record.by_row = True, False
@@ -174,7 +174,9 @@ class ScriptRun:
             change,
             migrated.before,
             migrated.after,
-            grants=any(step.statement.verb == "grant" for step in group.steps),
+            grants=any(
+                it.verb == "grant" for step in group.steps for it in step.statement.commands
+            ),
             copied={source.table for source in record.sources},
         )
         if self._is_irreversible or record.changes_nothing:
@@ -187,6 +189,6 @@ class ScriptRun:
             self._try_undo(record, lambda: trials.run(db, migrated))
         except WouldBlock as why:
             if finished:
-                why.concerns = holds.of_records(self._records, self._losses)
+                why.concerns = holds.of_records(self._records, finished.commands, self._losses)
             raise
         return Ran(record, inserted, Impact())

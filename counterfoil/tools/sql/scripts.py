@@ -65,13 +65,23 @@ class Script:
     def statements(self) -> list[Statement]:
         return [step.statement for step in self.steps]
 
+    @property
+    def commands(self) -> list[Statement]:
+        """The statements, with those that a DO block may run in its place."""
+        return [command for step in self.steps for command in step.statement.commands]
+
+    @property
+    def is_one_command(self) -> bool:
+        """Whether it is a single statement whose text says what it does."""
+        return len(self.steps) == 1 and not self.steps[0].statement.block
+
     def groups(self) -> list[Group]:
         """Group the steps. A table that is copied, dropped and replaced then counts as altered."""
         groups: list[Group] = []
         made: set[str] = set()
         for pos, step in enumerate(self.steps):
             statement = step.statement
-            renamed = targets.renamed(statement)
+            renamed = targets.renamed(statement.commands[0])
             if step.has_temporary_table:
                 is_part = True
             elif renamed:

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from counterfoil.support.errors import Failure
 from counterfoil.support.values import Json, JsonObject, clip
 from counterfoil.tools.sql.csv_rows import CsvRows
+from counterfoil.tools.sql.do_blocks import SchemaBlock, schema_block
 from counterfoil.tools.sql.tokens import Dialect, Token, tokens
 
 _ROW_VERBS = {
@@ -42,9 +44,21 @@ class Statement:
         """The first six tokens in lower case, each followed by a space."""
         return "".join(f"{token.text.lower()} " for token in self.tokens[:6])
 
+    @cached_property
+    def block(self) -> SchemaBlock | None:
+        """Set if it is a DO block that only changes the schema."""
+        return schema_block(self.tokens) if self.dialect == "postgresql" else None
+
+    @property
+    def commands(self) -> list["Statement"]:
+        """The statements in its `block`, or else itself."""
+        return (
+            [from_sql(sql, self.dialect) for sql in self.block.commands] if self.block else [self]
+        )
+
     @property
     def changes_schema(self) -> bool:
-        return self.verb in _SCHEMA_VERBS or bool(_ALSO_OF_SCHEMA.match(self.opening))
+        return bool(self.verb in _SCHEMA_VERBS or self.block or _ALSO_OF_SCHEMA.match(self.opening))
 
     @property
     def stands_alone(self) -> bool:

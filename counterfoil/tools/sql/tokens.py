@@ -26,6 +26,7 @@ _PATTERNS = {
     ),
 }
 _FOLDED = str.maketrans(ascii_uppercase, ascii_lowercase)
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "'": "'", "\\": "\\"}
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
@@ -80,6 +81,21 @@ def identifier(token: Token) -> str:
     if token.kind == "name":
         return token.text[1:-1].replace('""', '"')
     return token.text.translate(_FOLDED)
+
+
+def constant(token: Token) -> str | None:
+    """Return a PostgreSQL string's value. `None` for any other token, or for unclear escapes."""
+    text = token.text
+    if token.kind != "text":
+        return None
+    if text.startswith("$"):
+        tag = text[: text.index("$", 1) + 1]
+        return text.removeprefix(tag).removesuffix(tag)
+    if text.startswith("'"):
+        return None if "\\" in text else text[1:-1].replace("''", "'")
+    if not _ESCAPES.keys() >= set(re.findall(r"(?s)\\(.)", text)):
+        return None
+    return re.sub(r"(?s)\\(.)|''", lambda found: _ESCAPES[found[1] or "'"], text[2:-1])
 
 
 def split(found: Sequence[Token], mark: str) -> list[list[Token]]:

@@ -265,7 +265,7 @@ class Transaction:
                 offers = ties.offers if call.situation.extends_draft else ()
                 self._dependencies.list_rows(offers, ran.captured, changes)
 
-        lost = losses.assess(db.catalog, script.statements)
+        lost = losses.assess(db.catalog, script.commands)
         tried = self._trials.setdefault(call.effect, {})
         run = ScriptRun(db, self._blobs, self._options, tried, lost, admitted=self._admitted)
         record = run.run(script, began_unmet, note)
@@ -275,8 +275,8 @@ class Transaction:
             hint = "Delete them first, or put those rows back within the same script."
             raise Failure("rejected", problem, hint=hint)
         prepared = Prepared(record, unmet_constraint=run.unmet_constraint, ties=ties)
-        prepared.concerns = holds.of_records(record.leaves, lost)
-        if record.escaped or (prepared.concerns and len(script.steps) == 1):
+        prepared.concerns = holds.of_records(record.leaves, script.commands, lost)
+        if record.escaped or (prepared.concerns and script.is_one_command):
             record.does, prepared.losses = lost.actions, lost
         if record.escaped:
             record.lost = lost.rows

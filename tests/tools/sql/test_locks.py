@@ -76,6 +76,29 @@ def test_a_large_table_is_rewritten_only_after_a_yes(pg, large_tables):
     assert pg.rows("SELECT is_called, n FROM rewrites, t") == [(True, 5_000_000_000)] * 2
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "ALTER TABLE t ALTER n TYPE int2 USING n / 3",
+        "ALTER TABLE t DROP n; CREATE INDEX ON t (id); GRANT SELECT ON t TO clerk",
+    ],
+)
+def test_one_yes_is_enough_for_what_was_forecast_while_rows_are_added(pg, large_tables, sql):
+    pg.run(f"{TABLE} INSERT INTO t VALUES (3, 30)")
+    before, held = pg.schema(), pg.execute(sql)
+    pg.run("INSERT INTO t VALUES (4, 40)")
+    pg.rig.approve(held["draft"])
+    assert pg.schema() != before
+
+
+def test_a_loss_beyond_the_forecast_needs_another_yes(pg, large_tables):
+    pg.run(f"{TABLE} CREATE TABLE u AS TABLE t")
+    held = pg.execute(
+        "CREATE INDEX ON t (id); ALTER TABLE t DROP n; ALTER TABLE u RENAME TO v; DROP TABLE v"
+    )
+    assert "destroys 2 rows and 1 value" in pg.rig.approve(held["draft"], exits=3).output
+
+
 def test_a_rewrite_that_has_a_delay_is_not_made_before_it_is_due(pg, brisk, large_tables):
     pg.run(TABLE)
     pg.server.admin(REWRITES, database=pg.name)

@@ -170,6 +170,17 @@ def test_a_setting_takes_a_parameter_as_a_statement_would(pg):
     assert pg.rows("TABLE t") == [("true", "")]
 
 
+def test_a_new_table_with_a_deferred_reference_is_filled_and_undone(pg):
+    pg.run("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1)")
+    done = pg.execute(
+        "CREATE TABLE b (a int REFERENCES a DEFERRABLE INITIALLY DEFERRED);"
+        "INSERT INTO b SELECT id FROM a"
+    )
+    assert (done["status"], done["class"]) == ("applied", "reversible")
+    pg.undo(done)
+    assert pg.dump() == {"a": [(1,)]}
+
+
 def test_a_locked_table_is_written_and_undone(pg):
     pg.run(SHOP)
     before = pg.state()

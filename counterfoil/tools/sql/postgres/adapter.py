@@ -119,9 +119,7 @@ class PostgresAdapter:
 
     def check_locking(self, statement: Statement, impact: Impact) -> None:
         if statement.changes_schema and not self._lock_limiter.admitted:
-            slow_ddl.refuse_if_slow(
-                self, self._session, statement, self._lock_limiter.existed_before
-            )
+            slow_ddl.refuse_if_slow(self, self._session, statement, self._lock_limiter)
         if impact.locks:
             self._lock_limiter.start_timer()
 
@@ -221,6 +219,9 @@ class PostgresAdapter:
                 return
             with self._session.running_code(sql, params):
                 agent_sql.send(self._session, sql, params)
+                if not statement.changes_schema:
+                    # A table that has checks pending cannot be altered, nor dropped by a trial.
+                    self._capturer.check_deferred()
 
         statement = statements.from_sql(sql, self.dialect)
         # Our only statement that is not DDL sets a sequence that this transaction created.

@@ -48,6 +48,8 @@ class LockLimiter:
         )
         if not only_reads:
             self.start_timer()
+        # A block may catch the error of our short wait for a lock, and so skip its work.
+        self.provisional |= bool(statement.block) and not self.admitted
 
     def review_locks(self) -> None:
         """Clear the deadline if the transaction turns out to hold no lock that blocks others."""

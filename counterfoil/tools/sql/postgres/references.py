@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from enum import IntFlag
 from itertools import pairwise, takewhile
 
-from counterfoil.tools.sql.tokens import Token, identifier, split, tokens
+from counterfoil.tools.sql.do_blocks import BEFORE_A_STATEMENT
+from counterfoil.tools.sql.tokens import Token, constant, identifier, split, tokens
 
 ANY = "\ue000"
 """Stands for a name that is filled in when the code runs."""
@@ -37,15 +38,14 @@ _EVENTS = {
     "delete": Event.DELETE,
     "default": Event.DEFAULT,
 }
-_BEFORE_A_STATEMENT = ("begin", "then", "else", "loop")
 _LOCKING = ("create", "drop", "truncate", "lock", "refresh", "reindex", "cluster")
 _RECHECKING = {"type", "validate", "attach", "logged", "unlogged", "refresh", "reindex", "cluster"}
 _CREATES_NO_CODE = re.compile(r"create (\w+ )?(table|index|sequence) ")
 _RUNS_TEXT = re.compile(r"query_to_xml\w*|ts_stat|crosstab\d?")
 _RUNS_UNSEEN = re.compile(r"(table|schema|database)_to_xml\w*|ts_rewrite|connectby|xpath_table")
 _PLACEHOLDER = re.compile(r"%(?:\d+\$)?([%ILs])")
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "'": "'", "\\": "\\"}
 _PADDING = Token("mark", "", 0)
+CHANGES_SCHEMA = "changes the schema as it runs"
 BUILT_AT_RUN_TIME = "runs SQL that is put together at run time"
 
 
@@ -89,7 +89,7 @@ def scan_body(code: str, into: References, *, preexisting: bool = False) -> None
         for pos, (previous, word) in enumerate(pairwise(("begin", *sql_words))):
             if word == "execute" and previous not in (".", "grant", "revoke"):
                 _note_dynamic(statement[pos + 1 :], into, preexisting)
-            elif previous in _BEFORE_A_STATEMENT:
+            elif previous in BEFORE_A_STATEMENT:
                 _note_command(word, statement, pos, into)
 
 
@@ -169,7 +169,7 @@ def _note_command(word: str, statement: Sequence[Token], pos: int, into: Referen
     elif word in ("copy", "load"):
         into.unknowns.append(f"uses {word.upper()}, which reaches the server's files and programs")
     elif word in ("alter", "import") or (word == "create" and not _CREATES_NO_CODE.match(opening)):
-        into.unknowns.append("changes the schema as it runs")
+        into.unknowns.append(CHANGES_SCHEMA)
     elif word in (*_LOCKING, "grant", "revoke", "comment"):
         into.commands.add(opening)
     if word == "create":
@@ -179,7 +179,7 @@ def _note_command(word: str, statement: Sequence[Token], pos: int, into: Referen
 
 
 def _note_block(statement: Sequence[Token], into: References) -> None:
-    bodies = [_constant(token) for token in statement if token.kind == "text"]
+    bodies = [constant(token) for token in statement if token.kind == "text"]
     languages = {token.plain for token in statement if token.kind != "text"} - {"do", "language"}
     if languages - {"plpgsql"}:
         into.unknowns.append("runs a block in a language that Counterfoil cannot read")
@@ -228,26 +228,11 @@ def _formatted(arguments: Sequence[Sequence[Token]]) -> str | None:
 
 
 def _joined_constants(part: Sequence[Token]) -> str | None:
-    texts = [_constant(token) for token in part]
+    texts = [constant(token) for token in part]
     # A string that continues an E'...' string takes escapes too.
     if None in texts or (len(part) > 1 and any("\\" in token.text for token in part)):
         return None
     return "".join(filter(None, texts))
-
-
-def _constant(token: Token) -> str | None:
-    """Return a string literal's value. `None` for any other token, or for unclear escapes."""
-    text = token.text
-    if token.kind != "text":
-        return None
-    if text.startswith("$"):
-        tag = text[: text.index("$", 1) + 1]
-        return text.removeprefix(tag).removesuffix(tag)
-    if text.startswith("'"):
-        return None if "\\" in text else text[1:-1].replace("''", "'")
-    if not _ESCAPES.keys() >= set(re.findall(r"(?s)\\(.)", text)):
-        return None
-    return re.sub(r"(?s)\\(.)|''", lambda found: _ESCAPES[found[1] or "'"], text[2:-1])
 
 
 def _enclosed(found: Sequence[Token]) -> Sequence[Token]:

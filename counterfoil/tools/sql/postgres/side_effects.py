@@ -38,6 +38,12 @@ _ONLY_DEFINES = re.compile(
     r"(drop|lock|comment|grant|revoke|alter (function|procedure|routine|policy|view)"
     r"|create (or replace )?(constraint )?(function|procedure|trigger|view|policy|rule)) "
 )
+_NEVER_READ = re.compile(r"(drop|comment|grant|revoke|create (or replace )?(constraint )?trigger) ")
+_MIXED_BLOCK = (
+    "it changes the schema in a DO block that cannot be checked beforehand, as the same statements "
+    "in a script could be"
+)
+_WRITES_IN_BLOCK = "{} may write while a DO block changes the schema"
 _ACTS_AT_ONCE = re.compile(r"(create|alter|drop) subscription ")
 _IMPLIED_OPERATORS = "<>=<=!~~*!~*"
 """The operators behind keywords such as IN, BETWEEN and LIKE."""
@@ -64,7 +70,7 @@ LEFT JOIN LATERAL (
   WHERE indrelid = c.oid AND events & 276 > 0 AND (indexprs IS NOT NULL OR indpred IS NOT NULL)
   UNION ALL SELECT format('the policy %I', polname),
     concat(pg_get_expr(polqual, c.oid), ' ', pg_get_expr(polwithcheck, c.oid)), 0, 0
-  FROM pg_policy WHERE polrelid = c.oid AND c.relrowsecurity
+  FROM pg_policy WHERE polrelid = c.oid
   UNION ALL SELECT CASE ev_type WHEN '1' THEN 'the query' ELSE format('the rule %I', rulename) END,
     pg_get_ruledef(oid), 0, 0 FROM pg_rewrite
   WHERE ev_class = c.oid AND CASE ev_type WHEN '1' THEN c.relkind = 'v' OR events & 256 > 0
@@ -157,6 +163,8 @@ class SideEffectFinder:
         self._safe = safe
         self._skipped_keys = "{" + ",".join(skipped_keys) + "}"
         self._impact = Impact()
+        self._may_write = True
+        """False in a block that changes the schema, where a write may reach code not yet there."""
         self._seen: set[object] = set()
         self._pending: dict[_Subject, References] = {}
         """The references still to follow, by the code in which they were found."""
@@ -166,11 +174,19 @@ class SideEffectFinder:
         own = self._references_of(_STATEMENT)
         if statement.changes_schema:
             self._session.is_reusable = False
-            self._follow_commands([statement.opening])
-            self._note_definition(statement)
-        renames = targets.renamed(statement)
-        if not (renames or _ONLY_DEFINES.match(statement.opening)):
+            self._follow_commands(command.opening for command in statement.commands)
+            for command in statement.commands:
+                self._note_definition(command)
+        if statement.block:
+            self._may_write = False
+            references.scan_body(statement.block.control, own)
+            # A block may read what it has just defined, but it sets off no trigger.
+            for command in (it for it in statement.commands if not _NEVER_READ.match(it.opening)):
+                references.scan_sql(command.sql, own)
+        elif not (targets.renamed(statement) or _ONLY_DEFINES.match(statement.opening)):
             references.scan_sql(statement.sql, own)
+        if references.CHANGES_SCHEMA in own.unknowns:
+            self._report(_MIXED_BLOCK)
         # In a trigger a notification is ordinary, and is allowed: only a COMMIT sends it.
         if any(name == "pg_notify" for _, name in own.calls):
             self._report("it calls pg_notify(), whose message cannot be recalled")
@@ -206,6 +222,9 @@ class SideEffectFinder:
             found = self._pending.pop(subject)
             for unknown in found.unknowns:
                 self._report(f"{subject} {unknown}")
+            writes = found.commands or any(events & ~Event.CHECK for _, events in found.tables)
+            if writes and not (self._may_write or subject.is_statement):
+                self._report(_WRITES_IN_BLOCK.format(subject))
             self._follow_calls(subject, found)
             self._follow_tables(subject, found)
             self._follow_types(subject, found)
@@ -243,6 +262,8 @@ class SideEffectFinder:
             # name.
             if old == "t" and self._is_safe(schema, name):
                 self._impact.reads_other_rows, self._session.is_reusable = True, False
+                if volatile == "t" and not self._may_write:
+                    self._report(_WRITES_IN_BLOCK.format(f"{name}()"))
                 continue
             self._session.is_reusable &= "." not in settings
             inner = self._references_of(_Subject(f"{name}()") if subject.is_statement else subject)

@@ -1,11 +1,12 @@
 """Predicting that a change to the schema would hold its lock for a long time."""
 
 import re
-from collections.abc import Callable
+from contextlib import suppress
 
 from counterfoil.tools.sql import targets
 from counterfoil.tools.sql.adapter import Adapter, Refused, WouldBlock
 from counterfoil.tools.sql.migrations import recording
+from counterfoil.tools.sql.postgres.lock_limits import LockLimiter
 from counterfoil.tools.sql.postgres.session import Session
 from counterfoil.tools.sql.rows import label
 from counterfoil.tools.sql.statements import Statement
@@ -22,13 +23,14 @@ _STATEMENT_ERRORS = ("42601", "42701", "42703", "42804", "42883")
 """SQLSTATEs for bad syntax, or a wrong column, type or function. The real table gives them too."""
 
 
-def refuse_if_slow(
-    db: Adapter, session: Session, statement: Statement, existed_before: Callable[[str], bool]
-) -> None:
-    """Raise `WouldBlock` if a statement would rewrite or scan a large table under a lock.
-
-    `existed_before` tells from a table's OID whether other sessions can see the table.
-    """
+def refuse_if_slow(db: Adapter, session: Session, statement: Statement, locks: LockLimiter) -> None:
+    """Raise `WouldBlock` if a statement would rewrite or scan a large table under a lock."""
+    if statement.block:
+        for command in statement.commands:
+            # The block may skip a command that would fail, or catch its error.
+            with suppress(Refused):
+                refuse_if_slow(db, session, command, locks)
+        return
     sql_words = "".join(f" {token.text.lower()}" for token in statement.tokens) + " "
     if statement.verb == "refresh":
         raise WouldBlock("it refreshes a materialized view")
@@ -40,7 +42,7 @@ def refuse_if_slow(
     if (table := db.catalog.resolve(target.sql_name)) is None:
         return
     ((oid, size),) = session.run(_SIZE, table)
-    if int(size) <= _SCANNED_BYTES or not existed_before(oid):
+    if int(size) <= _SCANNED_BYTES or not locks.existed_before(oid):
         return
     changes_columns = altered and any(
         action[0].plain in ("add", "alter", "drop") for action in altered[1]
