@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from counterfoil.ledger.entries import Entries
@@ -74,7 +75,13 @@ class Checkpoint:
 
 
 def _run(row: Row) -> Run:
-    fields = json.loads(row[0])
+    return _parsed(row[0])
+
+
+@lru_cache(maxsize=8)
+def _parsed(body: str) -> Run:
+    """Each write reads its run twice, and the run seldom changes."""
+    fields = json.loads(body)
     return Run(**{**fields, "kind": RunKind(fields["kind"]), "status": RunStatus(fields["status"])})
 
 

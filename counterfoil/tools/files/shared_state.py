@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from counterfoil.registry.workspace import Workspace
 from counterfoil.tools.files.last_seen import LastSeen
-from counterfoil.tools.files.watched_view import Watch
+from counterfoil.tools.files.watched_view import Answers
 
 
 @dataclass
@@ -13,8 +13,10 @@ class SharedState:
     last_seen: LastSeen = field(default_factory=LastSeen)
     told_apart: set[str] = field(default_factory=set)
     """Paths that were deleted or moved from beside a name that looks the same."""
-    linked_settings: dict[str, tuple[Watch, list[tuple[str, str]]]] = field(default_factory=dict)
-    """By folder, the links to settings that a read found, and what it looked at to find them."""
+    linked_settings: Answers[list[tuple[str, str]]] = field(default_factory=Answers)
+    """By folder, the links to settings."""
+    special_names: Answers[set[str] | None] = field(default_factory=Answers)
+    """By folder, the names that a write has to check in full."""
     has_git_tools: bool = False
 
 

@@ -155,6 +155,7 @@ class Unit:
                     change = self._undo_planner.prepare(build, step)
                 else:
                     change = self._with_concerns(self._prepare_call(build, step), build.script)
+        self._paths.ordinary.clear()
         self._paths.protection.forget_after(build.script.ops)
         self._paths.loaded.forget_after(build.script.ops)
         if not all(node.kind == "file" for op in build.script.ops for node in op[1:3] if node):

@@ -53,7 +53,8 @@ class View:
         """A cache of the folders found so far, by path."""
         self.real_folders: set[str] = set()
         """Those that a path was followed through, and so are spelt as listed and free of links."""
-        self._has_staged_names = False
+        self.is_the_disk = True
+        """Nothing has been staged."""
         self._occupants: dict[str, list[str]] = {}
         """By folder, some names that `holds_only` has seen there. They may have gone since."""
         self._hard_linked: dict[str, _Entry] = {}
@@ -62,11 +63,6 @@ class View:
         self._restored: dict[object, tuple[str, int]] = {}
         self.times_written: Counter[str] = Counter()
         """How many staged ops write each digest."""
-
-    @property
-    def only_reads(self) -> bool:
-        """Whether nothing can be staged, so that the view is the disk."""
-        return self._blobs is None
 
     @property
     def blobs(self) -> Blobs:
@@ -114,7 +110,7 @@ class View:
             return name
         if self._child(folder, name):
             return name if name in folder.children else folder.spelling(name)
-        if self._has_staged_names and self._ignores_case(parent):
+        if not self.is_the_disk and self._ignores_case(parent):
             lower, staged = name.lower(), folder.children.items()
             return next((it for it, child in staged if child and it.lower() == lower), name)
         return name
@@ -333,7 +329,7 @@ class View:
         else:
             self._reversals.append(partial(folder.children.pop, name))
         folder.children[name] = entry
-        self._has_staged_names = True
+        self.is_the_disk = False
         if path in self._folders or folder.ignores_case:
             self._forget_folders()
 
@@ -344,6 +340,7 @@ class View:
     def _alter(self, entry: _Entry, node: Node, origin: str | None) -> None:
         self._reversals.append(partial(setattr, entry, "node", entry.node))
         self._reversals.append(partial(setattr, entry, "origin", entry.origin))
+        self.is_the_disk = False
         if entry.node.kind == "folder":
             self._forget_folders()
         entry.node, entry.origin = node, origin

@@ -1,19 +1,27 @@
 """Noting what an answer took from the disk, to tell cheaply whether it still holds."""
 
 import os
+import stat
+import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Generic, TypeVar
 
-from counterfoil.support.letter_case import existing
-from counterfoil.support.paths import is_link
+from counterfoil.support.letter_case import existing, fold
 from counterfoil.tools.files.nodes import Kind
 from counterfoil.tools.files.view import View
+
+CAN_WATCH = sys.platform != "win32"
+"""Windows follows links itself, where no view sees them, and keeps no time of change."""
 
 _SECOND_NS = 10**9
 _FINE_TICK_NS, _COARSE_TICK_NS = _SECOND_NS // 20, 3 * _SECOND_NS
 
-_Stamp = tuple[int | None, ...]
-"""A path's times of modification and change, or nothing if it is missing."""
+_MOST_ANSWERS = 1000
+
+T = TypeVar("T")
+_Stamp = tuple[int | None, int | None, str] | tuple[()]
+"""A path's times of modification and change, and its inode. It is empty if the path is missing."""
 
 
 class Watch:
@@ -29,20 +37,30 @@ class Watch:
         """Whether the disk, which a new `view` shows, would give the same answer."""
         for path, stamp in self.stamps.items():
             node = view.node(path) if path in view.real_folders else None
-            now = (node.mtime_ns, node.ctime_ns) if node else _stamp(path)
+            now = (node.mtime_ns, node.ctime_ns, node.inode) if node else _stamp(path)
             if now != stamp and not self._has_same_names(path):
                 return False
         return True
 
     def _has_same_names(self, folder: str) -> bool:
         """Folders change all the time, but seldom in the names that matter."""
-        stamp = _settled_stamp(folder)
-        if (sought := self.sought.get(folder)) is None or is_link(folder):
+        if (sought := self.sought.get(folder)) is None:
+            return False
+        stamp = _settled_stamp(folder, time.time_ns())
+        if not _is_folder(folder):
             return False
         if existing(folder, sought) != [name for name, existed in sought.items() if existed]:
             return False
         self.stamps[folder] = stamp
         return True
+
+    def names_in(self, folder: str) -> set[str] | None:
+        """Return the folded names in a folder that the answer depends on. `None` means all."""
+        if folder in self.stamps and folder not in self.sought:
+            return None
+        splits = (os.path.split(fold(path)) for path in self.stamps)
+        followed = {name for outer, name in splits if outer == fold(folder)}
+        return followed.union(map(fold, self.sought.get(folder, ())))
 
 
 class WatchedView(View):
@@ -51,10 +69,12 @@ class WatchedView(View):
     def __init__(self) -> None:
         super().__init__()
         self.watch = Watch()
+        # A path may be read before it is noted, so its stamp has to be older than the whole view.
+        self._began_ns = time.time_ns()
 
     def _note(self, path: str) -> None:
         if path not in self.watch.stamps:
-            self.watch.stamps[path] = _settled_stamp(path)
+            self.watch.stamps[path] = _settled_stamp(path, self._began_ns)
             if self.kind(path) == "folder":
                 self.watch.sought[path] = {}
 
@@ -76,18 +96,44 @@ class WatchedView(View):
         return super().spelling(parent, name)
 
 
+class Answers(Generic[T]):
+    """Answers about folders, each kept for as long as its watch holds."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Watch, T]] = {}
+
+    def get(self, folder: str, disk: View, work_out: Callable[[WatchedView], T]) -> T:
+        """Return a folder's answer. `work_out` has to read the disk only through its view."""
+        if (earlier := self._known.get(folder)) and earlier[0].holds(disk):
+            return earlier[1]
+        answer = work_out(view := WatchedView())
+        if len(self._known) >= _MOST_ANSWERS:
+            self._known.clear()
+        if CAN_WATCH:
+            self._known[folder] = view.watch, answer
+        return answer
+
+
+def _is_folder(path: str) -> bool:
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except OSError:
+        return False
+
+
 def _stamp(path: str) -> _Stamp:
     try:
         info = os.lstat(path)
     except OSError:
         return ()
-    return info.st_mtime_ns, info.st_ctime_ns
+    return info.st_mtime_ns, info.st_ctime_ns, f"{info.st_dev}:{info.st_ino}"
 
 
-def _settled_stamp(path: str) -> _Stamp | None:
-    """Return a stamp, unless a further change could fall within the same tick of the clock."""
-    now_ns, stamp = time.time_ns(), _stamp(path)
-    for time_ns in filter(None, stamp):
-        if abs(now_ns - time_ns) < (_FINE_TICK_NS if time_ns % _SECOND_NS else _COARSE_TICK_NS):
+def _settled_stamp(path: str, since_ns: int) -> _Stamp | None:
+    """Return a stamp, if any change after `since_ns` is sure to give another."""
+    stamp, now_ns = _stamp(path), time.time_ns()
+    for time_ns in filter(None, stamp[:2]):
+        tick_ns = _FINE_TICK_NS if time_ns % _SECOND_NS else _COARSE_TICK_NS
+        if since_ns - tick_ns < time_ns < now_ns + tick_ns:
             return None
     return stamp

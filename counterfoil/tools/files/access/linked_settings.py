@@ -14,7 +14,6 @@ from counterfoil.tools.files.access import client_files, credentials
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.access.protection import FIRST_NAMES
 from counterfoil.tools.files.shared_state import shared_state
-from counterfoil.tools.files.watched_view import WatchedView
 
 TELLING_NAMES = {*client_files.LEADING_NAMES, *FIRST_NAMES, ".git", ".git-credentials", "head"}
 """In a folder that holds none of these, the links that count are those of the folder above."""
@@ -26,7 +25,6 @@ _BY_NAME = (
     *(".git/config", ".config/git/config", ".config/opencode/opencode.json"),
 )
 _ANY_SETTINGS = f"{os.sep}.gitconfig"
-_REMEMBERED_FOLDERS = 1000
 
 
 class LinkedSettings(NamedTuple):
@@ -45,18 +43,13 @@ class LinkedSettings(NamedTuple):
 
 
 def around(paths: Paths, folder: str) -> LinkedSettings:
-    """Like `find`, but between reads it only checks that nothing has changed, which is quicker."""
-    if not paths.view.only_reads:
+    """Like `find`, but between calls it only checks that nothing has changed, which is quicker."""
+    if not paths.view.is_the_disk:
         return find(paths, folder)
-    known = shared_state(paths.workspace).linked_settings
-    if (earlier := known.get(folder)) and earlier[0].holds(paths.view):
-        return LinkedSettings(earlier[1])
-    view = WatchedView()
-    found = find(Paths(paths.workspace, view), folder)
-    if len(known) >= _REMEMBERED_FOLDERS:
-        known.clear()
-    known[folder] = view.watch, found.links
-    return found
+    links = shared_state(paths.workspace).linked_settings.get(
+        folder, paths.view, lambda watched: find(Paths(paths.workspace, watched), folder).links
+    )
+    return LinkedSettings(links)
 
 
 def find(paths: Paths, folder: str) -> LinkedSettings:

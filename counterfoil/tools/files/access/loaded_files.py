@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from counterfoil.registry.contract import Concern
 from counterfoil.registry.workspace import Code, Workspace
 from counterfoil.support import scripts
-from counterfoil.support.letter_case import exists, fold
+from counterfoil.support.letter_case import fold
 from counterfoil.support.paths import walk, within
 from counterfoil.support.values import clip, encodable
 from counterfoil.tools.files.access import client_files
@@ -47,7 +47,10 @@ class _Place(NamedTuple):
 class LoadedFiles:
     """Says which paths in a view some program would load. It caches what it reads for one unit."""
 
-    def __init__(self, workspace: Workspace, view: View, real_path: Callable[[str], str]) -> None:
+    def __init__(
+        self, workspace: Workspace, view: View, real_path: Callable[[str], str], ordinary: Set[str]
+    ) -> None:
+        self._ordinary = ordinary
         self._workspace = workspace
         self._view = view
         self._real_path = real_path
@@ -77,7 +80,7 @@ class LoadedFiles:
 
         Moving, copying or deleting a whole project raises none for the client files inside it.
         """
-        if all(map(self.is_ordinary_rewrite, ops)):
+        if all(op.path in self._ordinary or self.is_ordinary_rewrite(op) for op in ops):
             return ()
         found: dict[str, Concern] = {}
         for top, path, is_link in self._touched(ops, subjects):
@@ -93,14 +96,19 @@ class LoadedFiles:
         if not (op.before and op.writes_file):
             return False
         folder, _, name = op.path.rpartition(os.sep)
-        if (key := (folder, _could_be_script(name))) not in self._names_to_check:
-            places = self._places_around(op.path) if key[1] else self._fixed_places
-            folded = [fold(place.code.path) for place in places]
-            folded += (real for real, _ in self.links_around(op.path))
-            is_clients = client_files.is_in_a_clients_folder(_parts(op.path))
-            self._names_to_check[key] = None if is_clients else names_leading_to(folded, folder)
-        names, name = self._names_to_check[key], fold(name)
+        names, name = self.names_to_check(folder, with_scripts=_could_be_script(name)), fold(name)
         return not (names is None or name in names or client_files.runs_by_name(name))
+
+    def names_to_check(self, folder: str, *, with_scripts: bool) -> set[str] | None:
+        """Return the names that lead from a folder to what is loaded, or `None` if all may."""
+        if (key := (folder, with_scripts)) not in self._names_to_check:
+            inside = f"{folder.rstrip(os.sep)}{os.sep}any"
+            places = self._places_around(inside) if with_scripts else self._fixed_places
+            folded = [fold(place.code.path) for place in places]
+            folded += (real for real, _ in self.links_around(inside))
+            is_clients = client_files.is_in_a_clients_folder(_parts(inside))
+            self._names_to_check[key] = None if is_clients else names_leading_to(folded, folder)
+        return self._names_to_check[key]
 
     def scripts_named_by(self, ops: Sequence[Op]) -> dict[str, str]:
         """Return the text, by path, of ordinary files that staged settings make a client run."""
@@ -225,7 +233,8 @@ class LoadedFiles:
         with suppress(OSError):
             names = [os.path.join(folder, name) for name in self._leading_names(folder)]
             if folder == self._home:
-                names += filter(exists, [os.path.join(folder, ".config", "opencode")])
+                present = self._view.existing_names(folder, [".config"])
+                names += (os.path.join(folder, name, "opencode") for name in present)
                 for variable, usual in _MOVED_BY.items():
                     if moved_to := self._workspace.environment.get(variable):
                         yield (
@@ -250,9 +259,12 @@ class LoadedFiles:
             for code, user in self._workspace.code.items()
         ]
         paths = _start_up_files(self._home)
-        near = {self._real_path(file) for file in paths if os.access(file, os.F_OK)}
+        near: set[str] = set()
+        with suppress(OSError):
+            for name in self._view.existing_names(self._home, paths):
+                near.update(map(self._real_path, paths[name]))
         if any(within(self._home, r) or within(r, self._home) for r in self._workspace.roots):
-            near.update(paths)
+            near.update(*paths.values())
         return found + [
             _Place(Code(file), *_START_UP) for file in filter(self._workspace.root_of, near)
         ]
@@ -298,8 +310,13 @@ class LoadedFiles:
 
 
 @cache
-def _start_up_files(home: str) -> tuple[str, ...]:
-    return tuple(os.path.normpath(os.path.join(home, name)) for name in client_files.START_UP)
+def _start_up_files(home: str) -> dict[str, list[str]]:
+    """Return the paths of the start-up files, by the name in the home folder that leads to each."""
+    found: dict[str, list[str]] = {}
+    for name in client_files.START_UP:
+        path = os.path.normpath(os.path.join(home, name))
+        found.setdefault(name.partition("/")[0], []).append(path)
+    return found
 
 
 def _could_be_script(name: str) -> bool:

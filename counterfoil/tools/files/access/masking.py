@@ -26,6 +26,8 @@ def applies(paths: Paths, path: str, given: str = "") -> bool:
     """
     if credentials.is_credential_file(path) or credentials.is_credential_file(given):
         return True
+    if path in paths.ordinary:
+        return False
     folder = os.path.dirname(path)
     if linked_settings.around(paths, folder).covers(path):
         return True

@@ -42,8 +42,10 @@ class Paths:
         self.last_seen = shared_state(workspace).last_seen
         self.roots = workspace.roots
         self.root_of = workspace.root_of
-        self.protection = Protection(workspace, view, self.real_path)
-        self.loaded = LoadedFiles(workspace, view, self.real_path)
+        self.ordinary: set[str] = set()
+        """The files that need no check during the present step, as `ordinary_files` has found."""
+        self.protection = Protection(workspace, view, self.real_path, self.ordinary)
+        self.loaded = LoadedFiles(workspace, view, self.real_path, self.ordinary)
         self.checkouts = Checkouts(workspace, view, self.protection.git)
         self.look_alikes = LookAlikes(view, self.real_path, shared_state(workspace).told_apart)
 
@@ -52,6 +54,7 @@ class Paths:
 
         Call this when a change to the view may have moved a repository.
         """
+        self.ordinary.clear()
         self.protection.forget()
         self.checkouts.forget()
         self.loaded.forget()

@@ -1,7 +1,7 @@
 """Refusing the paths inside the roots through which an agent could approve itself or run code."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import cached_property, lru_cache
 
 from counterfoil.registry.workspace import Workspace
@@ -30,7 +30,7 @@ _BY_NAME = {
 }
 FIRST_NAMES = {ending[0] for ending in _BY_NAME}
 _NAMES = {name for ending in _BY_NAME for name in ending}
-_TELLING_NAMES = frozenset((*_NAMES, ".git", *REPOSITORY_NAMES))
+TELLING_NAMES = frozenset((*_NAMES, ".git", *REPOSITORY_NAMES))
 _OWN = "Counterfoil's own state, configuration or secrets, or a configured database"
 
 _Places = list[tuple[str, str]]
@@ -70,7 +70,10 @@ def _refusal(path: str, reason: str) -> Failure:
 class Protection:
     """Checks paths in one view. Each `check_` method raises `protected_path` to refuse."""
 
-    def __init__(self, workspace: Workspace, view: View, real_path: Callable[[str], str]) -> None:
+    def __init__(
+        self, workspace: Workspace, view: View, real_path: Callable[[str], str], ordinary: Set[str]
+    ) -> None:
+        self._ordinary = ordinary
         self._own = workspace.protected
         self._prefixes = _folded_prefixes(tuple(workspace.protected))
         self._view = view
@@ -104,12 +107,17 @@ class Protection:
         The work is done once for each folder. If it says no, only the checks can tell.
         """
         folder, _, name = path.rpartition(os.sep)
+        names, name = self.names_to_check(folder), fold(name)
+        return names is not None and bool(name) and not (name in names or name in TELLING_NAMES)
+
+    def names_to_check(self, folder: str) -> set[str] | None:
+        """Return the names that lead from a folder to protected places, or `None` if all do."""
         if folder not in self._names_to_check:
-            places = [*self._prefixes, *(place for place, _ in self._places_around(path))]
+            around = self._places_around(folder.rstrip(os.sep) + os.sep)
+            places = [*self._prefixes, *(place for place, _ in around)]
             is_gits = ".git" in fold(folder).split(os.sep)
             self._names_to_check[folder] = None if is_gits else names_leading_to(places, folder)
-        names, name = self._names_to_check[folder], fold(name)
-        return names is not None and bool(name) and not (name in names or name in _TELLING_NAMES)
+        return self._names_to_check[folder]
 
     def hides(self, path: str) -> bool:
         """Whether a path is one of Counterfoil's own, which no tool may read, or is inside one."""
@@ -147,6 +155,8 @@ class Protection:
 
     def check_write(self, path: str) -> None:
         """Refuse a real path that may not be created, rewritten or removed."""
+        if path in self._ordinary:
+            return
         self.check_name(path)
         folded = fold(path)
         for place, what in self._places_around(path):

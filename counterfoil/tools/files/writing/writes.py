@@ -9,7 +9,7 @@ from counterfoil.support.letter_case import differ_in_case
 from counterfoil.support.paths import within
 from counterfoil.support.values import JsonObject, clip, counted, digest_of, encodable
 from counterfoil.tools.files import diffs
-from counterfoil.tools.files.access import masking, path_mistakes
+from counterfoil.tools.files.access import masking, ordinary_files, path_mistakes
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.builder import Builder
 from counterfoil.tools.files.nodes import Node
@@ -213,6 +213,7 @@ def _checked_name(build: Builder, given: str) -> str:
 
 
 def _file_to_write(build: Builder, path: str) -> str:
+    ordinary_files.note_if_ordinary(build.paths, path)
     build.paths.protection.check_write(path)
     build.paths.protection.check_holds_nothing_own(path)
     build.paths.expect(path, "file")

@@ -122,7 +122,7 @@ def test_it_is_masked_where_a_draft_has_moved_its_project(rig):
 
 def test_a_link_that_is_made_after_a_read_counts_at_the_next(rig, monkeypatch):
     # Every stamp is trusted, as it is on a disk that has been quiet for a moment.
-    monkeypatch.setattr(watched_view, "_settled_stamp", watched_view._stamp)
+    monkeypatch.setattr(watched_view, "_FINE_TICK_NS", 0)
     rig.put(TARGET, TEXT)
     rig.put("app/.git/config", "")
     rig.put("app/.gemini/other", "")
