@@ -90,8 +90,8 @@ class WatchedView(View):
         return super().listing(path)
 
     def spelling(self, parent: str, name: str) -> str:
-        # Following a path asks this of each name in it.
-        if self.kind(parent):
+        # Following a path asks this of each name in it. Its folder's stamp covers a missing one.
+        if self.kind(parent) and self.existing_names(parent, [name]):
             self._note(os.path.join(parent, name))
         return super().spelling(parent, name)
 
