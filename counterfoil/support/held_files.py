@@ -38,9 +38,14 @@ def patiently(act: Callable[..., T], *arguments: object) -> T:
 def remove(path: str, how: Callable[[str], None] | None = None) -> None:
     """Remove a file or a link, or with `os.rmdir` a folder, even if it is held or read-only."""
     # Windows refuses to remove what is read-only, as git's objects and folders with an icon are.
-    if sys.platform == "win32" and not (os.lstat(path).st_mode & stat.S_IWRITE or is_link(path)):
-        os.chmod(path, stat.S_IWRITE)
-    patiently(how or os.unlink, path)
+    if sys.platform != "win32" or os.lstat(path).st_mode & stat.S_IWRITE or is_link(path):
+        return patiently(how or os.unlink, path)
+    os.chmod(path, stat.S_IWRITE)
+    try:
+        return patiently(how or os.unlink, path)
+    except OSError:
+        os.chmod(path, stat.S_IREAD)
+        raise
 
 
 def remove_tree(folder: str | Path) -> None:

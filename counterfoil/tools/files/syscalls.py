@@ -56,8 +56,11 @@ def identity(path: str) -> str:
 
 def birth_time(path: str) -> float | None:
     """Return when a file was created, in seconds, if its volume records that."""
-    born = _birth(path)
-    return born[0] + born[1] / 1e9 if born else getattr(os.stat(path), "st_birthtime", None)
+    if born := _birth(path):
+        return born[0] + born[1] / 1e9
+    # Before Python 3.12, Windows gives it only as `st_ctime`.
+    info = os.stat(path)
+    return getattr(info, "st_birthtime", info.st_ctime if sys.platform == "win32" else None)
 
 
 def _birth(path: str) -> tuple[int, int] | None:

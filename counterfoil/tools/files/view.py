@@ -1,6 +1,7 @@
 """The file system as the prepared steps would leave it. Nothing here changes the user's files."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import contextmanager
@@ -72,6 +73,9 @@ class View:
     def _find(self, path: str) -> _Entry | None:
         if (entry := self._folders.get(path)) is not None:
             return entry
+        # A share's name has backslashes of its own, and nothing above it can be looked at.
+        if sys.platform == "win32" and path and not os.path.splitdrive(path)[1]:
+            return self._find(path + os.sep)
         parent, _, name = path.rpartition(os.sep)
         if name:
             folder = self._find(parent if os.sep in parent else parent + os.sep)

@@ -12,6 +12,7 @@ import win32security
 
 from counterfoil.support import held_files
 from counterfoil.tools.files import nodes, ntfs
+from counterfoil.tools.files.view import View
 from tests.harness import ntfs as volume
 from tests.harness.processes import PROGRAM
 from tests.harness.trees import snapshot
@@ -251,7 +252,21 @@ def test_a_tree_with_a_read_only_file_is_deleted_and_comes_back(rig):
     assert snapshot(rig.root, times=True) == before
 
 
-@pytest.mark.parametrize("name", ["a.txt:note", "NUL", "con.txt", "a.txt.", "a.txt ", "a?", "a|b"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a.txt:note",
+        "NUL",
+        "con.txt",
+        "a.txt.",
+        "a.txt ",
+        "a?",
+        "a|b",
+        "CONIN$",
+        "nul .txt",
+        "COM\xb9",
+    ],
+)
 def test_a_name_that_windows_would_take_for_something_else_is_refused(rig, name):
     rig.put("a.txt", "old\n")
     assert rig.refused("write_file", path=name, content="new\n").code == "invalid_arguments"
@@ -281,3 +296,35 @@ def test_a_path_over_the_usual_limit_is_refused_before_any_folder_is_made(rig, m
     folder = "x" * (240 - len(str(rig.root)))
     refusal = rig.refused("write_file", path=f"{folder}/a.txt", content="")
     assert "LongPathsEnabled" in refusal.text and os.listdir(rig.root) == []
+
+
+def test_a_drive_that_is_named_like_a_share_is_looked_into(rig):
+    rig.put("a.txt", "1")
+    # Like `\\server\share`, this drive's name has backslashes, and it needs no network.
+    folder = f"\\\\.\\{rig.root}"
+    assert View().listing(folder) == {"a.txt": "file"}
+    assert View().kind(os.path.splitdrive(folder)[0]) == "folder"
+
+
+def test_another_drive_letter_may_lead_to_a_root(rig, monkeypatch):
+    rig.put("a.txt", "1")
+    real = os.path.realpath
+    # As after `subst Q: ROOT`.
+    monkeypatch.setattr(os.path, "realpath", lambda p: real(str(p).replace("Q:", str(rig.root))))
+    assert rig.call("read_text_file", path="Q:\\a.txt")["content"] == "1"
+    assert rig.refused("read_text_file", path="Y:\\a.txt").code == "outside_roots"
+
+
+def test_a_files_birth_is_told_and_an_early_date_is_no_error(rig):
+    rig.put("a.txt", "1")
+    os.utime(rig.root / "a.txt", (1, 1))
+    facts = rig.call("get_file_info", path="a.txt")["content"]
+    assert "unknown" not in facts and ("1970" in facts or "1969" in facts)
+
+
+def test_what_cannot_be_removed_stays_read_only(tmp_path, monkeypatch):
+    (path := tmp_path / "a").touch(0o444)
+    monkeypatch.setattr(held_files, "PAUSES_SECONDS", ())
+    with open(path), pytest.raises(PermissionError):
+        held_files.remove(str(path))
+    assert not os.access(path, os.W_OK)

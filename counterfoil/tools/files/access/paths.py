@@ -25,7 +25,8 @@ _MAX_LINKS = 40
 _DRIVE = re.compile(r"[A-Za-z]:([\\/]|$)")
 # A named stream, a forbidden character, a device name, or an ending that Windows would trim.
 _WINDOWS_TRAP = re.compile(
-    r'(?is).*[:<>"|?*\x01-\x1f].*|(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*[. ]'
+    r'(?is).*[:<>"|?*\x01-\x1f].*|.*[. ]'
+    r"|(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[\d\xb9\xb2\xb3]) *(\..*)?"
 )
 
 
@@ -130,8 +131,10 @@ class Paths:
             drive, names = _split(path)
             if any(_WINDOWS_TRAP.fullmatch(name) for name in names):
                 raise Failure("invalid_arguments", f"{given} is not a plain Windows file name.")
-            # Even looking at a network share would send this user's credentials to its host.
-            if not any(drive.lower() == _split(root)[0].lower() for root in self.roots):
+            # Even looking at a network share would send this user's credentials to its host. A
+            # letter is looked at, since `subst`, a mapped share or a junction may lead to a root.
+            drives = (_split(root)[0].lower() for root in self.roots)
+            if not _DRIVE.match(drive) and drive.lower() not in drives:
                 raise Failure("outside_roots", f"{given} is on no allowed drive.")
         return path
 

@@ -3,14 +3,13 @@
 import base64
 import io
 import os
-import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from counterfoil.registry.contract import Call, Reading
 from counterfoil.support.errors import Failure
@@ -27,6 +26,7 @@ from counterfoil.tools.files.writing.writes import edited
 
 MAX_MEDIA_BYTES = 8 * 1024 * 1024
 _CHUNK_CHARACTERS = 32_768
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _MEDIA_TYPES = {
     **{f".{name}": f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "bmp")},
     **{f".{name}": f"audio/{name}" for name in ("wav", "ogg", "flac")},
@@ -260,15 +260,13 @@ def _moment(seconds: float | None) -> str:
     # Imported here, because only this tool needs the names of time zones.
     from babel import dates
 
-    moment = datetime.fromtimestamp(seconds).astimezone()
+    # On Windows, `fromtimestamp` takes no time before 1970.
+    moment = (_EPOCH + timedelta(seconds=seconds)).astimezone(dates.LOCALTZ)
     # In Ireland it is winter that counts as the shifted season, so the offsets are compared.
-    halves = (time.localtime(max(seconds + days * 86_400, 0)) for days in (-150, 150))
-    is_summer = any(half.tm_gmtoff < time.localtime(seconds).tm_gmtoff for half in halves)
-    zone = dates.get_timezone_name(
-        moment.astimezone(dates.LOCALTZ),
-        locale="en_US",
-        zone_variant="daylight" if is_summer else "standard",
-    )
+    offsets = [(moment + timedelta(days)).utcoffset() or timedelta() for days in (0, -150, 150)]
+    is_summer = offsets[0] > min(offsets)
+    variant: Literal["daylight", "standard"] = "daylight" if is_summer else "standard"
+    zone = dates.get_timezone_name(moment, locale="en_US", zone_variant=variant)
     return f"{moment:%a %b %d %Y %H:%M:%S GMT%z} ({zone})"
 
 
