@@ -111,7 +111,9 @@ def test_an_undo_that_is_not_permitted_changes_nothing_until_it_is(user):
 
 def test_a_search_goes_past_what_it_cannot_read_and_says_so(user, monkeypatch):
     # That user may be unable to start Python, so a sifter's work is done in this process.
-    here = SimpleNamespace(sift=lambda found, *rest: sift(found.compiled, *rest), close=list)
+    here = SimpleNamespace(
+        sift=lambda found, *rest: sift(found.compiled, found.is_plain, *rest), close=list
+    )
     monkeypatch.setattr(candidates, "_Sifter", lambda: here)
     for name in ("closed/a.txt", "listed/inner/a.txt", "open.txt", "private.txt"):
         user.put(name, "needle")

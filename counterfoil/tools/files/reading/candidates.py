@@ -69,6 +69,7 @@ class Candidates:
         """Staged and masked files. They are candidates whatever the disk holds."""
         self.unread: list[str] = []
         """The paths that could not be read."""
+        self.has_found_files = False
         self.undecodable = ""
         """The first small file that was not text in the encoding, if there was one."""
 
@@ -80,6 +81,7 @@ class Candidates:
         pending: deque[tuple[list[str], Future[_Sifted], _Sifter]] = deque()
         with ThreadPoolExecutor(_SIFTERS) as pool, ExitStack() as sifters:
             while batch := list(islice(files, _BATCH_FILES)):
+                self.has_found_files = True
                 if len(pending) < _SIFTERS:
                     free = sifters.enter_context(closing(_Sifter()))
                 else:

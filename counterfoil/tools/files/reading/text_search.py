@@ -84,6 +84,7 @@ class _Search:
             self._unread.append(top)
         elif kind != "folder":
             self._paths.expect(top, "file")
+            self._candidates.has_found_files = True
             yield from self._lines(top, self._arguments.get("path", top))
         else:
             yield from self._search_folder(top)
@@ -132,6 +133,8 @@ class _Search:
             name, encoding = self._name(undecodable), self._encoding or "utf-8"
             yield f"Some files, such as {name}, are not {encoding}. {encodings.ASK_FOR_ENCODING}"
         if not self._has_matched:
+            if self._arguments.get("glob") and not self._candidates.has_found_files:
+                yield "No file fits the glob. Write it like *.py, *.{c,h} or **/src/*.py."
             if "regex" not in self._arguments and _LIKE_A_REGEX.search(pattern):
                 yield "The pattern was taken as plain text. For an expression, pass regex=true."
             yield "Binary files are skipped, and so is what is ignored, unless it is given as path."

@@ -155,6 +155,17 @@ def test_git_and_a_forced_plan_do_not_give_it_away(rig, monkeypatch):
     assert "dummy" not in str(rig.raw("plan_rollback", target=written, force=[TARGET]))
 
 
+def test_the_diff_of_a_commands_edit_does_not_give_it_away(rig, hooked):
+    rig.put(TARGET, TEXT)
+    WAYS["link"](rig)
+    call = hooked.begin("Bash", command="rename-shop")
+    rig.put(TARGET, TEXT.replace("shop", "till"))
+    hooked.end(call)
+    (effect,) = rig.call("list_effects")["effects"]
+    diff = str(rig.call("show", id=effect["effect"]))
+    assert "till" in diff and "dummy" not in diff
+
+
 def test_it_is_not_taken_as_rows(rig):
     rig.put(TARGET, TEXT)
     link(rig.root / "app/.codex/config.toml", rig.root / TARGET)

@@ -234,3 +234,10 @@ def test_a_search_by_name_gives_ignored_paths_last(rig):
     paths = [rig.put(name, "") for name in ("src/a.py", "z.py", ".venv/a.py", "build/a.py")]
     found = rig.call("search_files", path=".", pattern="**/*.py")["content"]
     assert found.split("\n") == list(map(str, paths))
+
+
+def test_a_glob_that_fits_no_file_is_not_taken_for_a_missing_text(rig):
+    rig.put("app/src/a.py", "needle\n")
+    for glob in ("src/*.py", ".py", "*.ts,*.py"):
+        assert "No file fits" in rig.call("search_text", pattern="needle", glob=glob)["content"]
+    assert "No file fits" not in rig.call("search_text", pattern="pin", glob="*.py")["content"]
