@@ -1,7 +1,7 @@
-"""Everything that the server assumes about the MCP SDK beyond its public interface.
+"""What the running server assumes about the MCP SDK beyond its public interface.
 
 `tests/server/test_sdk_shim.py` checks each assumption against the installed SDK. When one of those
-tests fails after an upgrade, this is the only module to change.
+tests fails after an upgrade, only this module or `sdk_loading` has to change.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator

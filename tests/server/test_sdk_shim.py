@@ -1,6 +1,8 @@
 """What the shim assumes about the MCP SDK. If one fails, adapt `server/sdk_shim.py` to the SDK."""
 
 import json
+import subprocess
+import sys
 from contextlib import asynccontextmanager
 
 import anyio
@@ -8,6 +10,7 @@ import pytest
 from mcp import Client, types
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
+from mcp_types.methods import serialize_server_result
 
 from counterfoil.server import sdk_shim
 from counterfoil.server.sdk_shim import SdkServer
@@ -31,6 +34,30 @@ class Written(list):
 async def lines_of(*lines):
     for line in lines:
         yield line
+
+
+DEFERRING = """
+import json, sys
+from counterfoil.server.sdk_loading import build_wire_models_when_used
+build_wire_models_when_used()
+import mcp.server
+from mcp_types import _v2025_11_25, methods
+assert not _v2025_11_25.CallToolResult.__pydantic_complete__
+print(json.dumps([methods.serialize_server_result(*case) for case in json.load(sys.stdin)]))
+"""
+
+
+def test_wire_models_that_are_built_when_used_give_the_same_results():
+    content = [
+        {"type": "text", "text": "é", "annotations": {"priority": 1}},
+        {"type": "resource", "resource": {"uri": "file:///a", "blob": "AA=="}},
+    ]
+    result = {"content": content, "structuredContent": {"a": [None]}, "resultType": "complete"}
+    cases = [("tools/call", version, result) for version in ("2025-11-25", "2026-07-28")]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", DEFERRING], input=json.dumps(cases), text=True
+    )
+    assert json.loads(printed) == [serialize_server_result(*case) for case in cases]
 
 
 def test_the_only_default_middleware_is_the_tracing_that_we_remove():

@@ -21,6 +21,7 @@ from counterfoil.config import Http, Telemetry
 from counterfoil.console.on_demand import OnDemand
 from counterfoil.engine.api import Api
 from counterfoil.server.http.address import Address, listen
+from counterfoil.server.sdk_loading import build_wire_models_when_used
 from counterfoil.support.network import is_this_machine
 from counterfoil.support.paths import real_path, within
 
@@ -88,6 +89,7 @@ def command(
                 # Importing the SDK takes a second, which no other command should pay. The import
                 # makes no garbage, so collection is off until `serve` turns it on.
                 gc.disable()
+                build_wire_models_when_used()
                 from counterfoil.server.stdio import serve
 
                 page = OnDemand(partial(open_for_person, places))
