@@ -12,6 +12,11 @@ from tests.harness import seaweedfs
 OBJECTS = 1000
 ROUNDS = 3
 MEBIBYTE = 1 << 20
+WAYS = {
+    "deleting a prefix": lambda keys: [("s3_delete", {"prefix": "in/"})],
+    "deleting each": lambda keys: [("s3_delete", {"key": key}) for key in keys],
+    "replacing each": lambda keys: [("s3_put", {"key": key, "content": key}) for key in keys],
+}
 
 
 def measure(folder):
@@ -19,10 +24,12 @@ def measure(folder):
         sys.exit(seaweedfs.MISSING)
     with seaweedfs.serving(folder) as s3:
         for versioned, kind in ((True, "by version"), (False, "from saved copies")):
-            rounds = [_many(folder, s3.bucket(versioned=versioned)) for _ in range(ROUNDS)]
-            ours, plain = map(median, zip(*rounds, strict=True))
-            name = f"S3, planning and restoring {OBJECTS:,} objects {kind} / plain copies"
-            yield Figure.ratio(name, ours, plain, 3)
+            for way, work in WAYS.items():
+                buckets = (s3.bucket(versioned=versioned) for _ in range(ROUNDS))
+                rounds = [_many(folder, bucket, work) for bucket in buckets]
+                ours, plain = map(median, zip(*rounds, strict=True))
+                name = f"S3, planning and restoring {OBJECTS:,} objects {kind}, after {way}"
+                yield Figure.ratio(f"{name} / plain copies", ours, plain, 3)
         yield _large(folder, s3.bucket())
 
 
@@ -36,7 +43,7 @@ def _roll_back(server, run):
     carry_out(server, server.call("plan_rollback", target=run)["plan"])
 
 
-def _many(folder, bucket):
+def _many(folder, bucket, work):
     keys = [f"in/{number}" for number in range(OBJECTS)]
     in_parallel(lambda key: bucket.put(key, text(key)), keys)
 
@@ -45,8 +52,9 @@ def _many(folder, bucket):
 
     with _serving(folder, bucket) as server:
         plain, _ = timed(in_parallel, copy, keys)
-        run = server.call("s3_delete", prefix="in/")["run"]
-        assert len(bucket.keys()) == OBJECTS
+        run = server.call("begin_run", goal="Change them all")["run"]
+        for tool, arguments in work(keys):
+            assert server.call(tool, **arguments, run=run)["status"] == "applied"
         ours, _ = timed(_roll_back, server, run)
     assert in_parallel(bucket.get, keys) == [text(key).encode() for key in keys]
     return ours, plain

@@ -18,7 +18,7 @@ from counterfoil.registry.resources import Resource
 from counterfoil.registry.versions import Versioning
 from counterfoil.support.values import Json
 
-# These five are public: `docs/backends.md` describes them.
+# These six are public: `docs/backends.md` describes them.
 
 
 @runtime_checkable
@@ -33,6 +33,13 @@ class Stepwise(Protocol):
     @property
     def stepwise(self) -> bool:
         """Whether the target is a service that can be neither locked nor previewed."""
+
+
+@runtime_checkable
+class BatchesUndos(Protocol):
+    @property
+    def batches_undos(self) -> bool:
+        """Whether a stepwise backend takes, in one unit, undos that share no resource."""
 
 
 @runtime_checkable
@@ -214,6 +221,7 @@ class Traits:
     is_local: bool
     holds_lock: bool
     """A unit keeps other writers out. If not, each step is prepared just before it is applied."""
+    batches_undos: bool
     has_staged_view: bool
     """A unit can answer a read as its prepared steps would leave things."""
     runs_programs: bool
@@ -245,6 +253,7 @@ class Traits:
             domain=backend.extends if isinstance(backend, Extending) else backend.target,
             is_local=isinstance(backend, Local) and backend.local,
             holds_lock=not stepwise,
+            batches_undos=isinstance(backend, BatchesUndos) and backend.batches_undos,
             has_staged_view=not stepwise,
             runs_programs=isinstance(backend, Commanding) and backend.runs_programs,
             is_service=stepwise,

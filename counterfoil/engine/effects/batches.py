@@ -1,12 +1,14 @@
-"""Deciding which of a unit's prepared steps are applied together. These functions are pure."""
+"""Deciding which steps share a unit, and which are applied together. These functions are pure."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from counterfoil.engine.effects.step import Step
 from counterfoil.registry.contract import Change
+from counterfoil.registry.loaded_backend import LoadedBackend
+from counterfoil.registry.resources import Footprint
 
 
 class Boundary(Enum):
@@ -26,6 +28,36 @@ class Schedule(NamedTuple):
     """The steps that the open unit applies, in order."""
     later_units: list[list[Step]]
     """The steps that have to be prepared again afterwards, a list for each unit."""
+
+
+def units_of(
+    steps: Sequence[Step], opener: Mapping[LoadedBackend, LoadedBackend]
+) -> Iterator[list[Step]]:
+    """Split steps, in order, into those that can be prepared in one unit of work."""
+    for backend, own in groupby(steps, lambda step: opener[step.backend]):
+        if backend.traits.holds_lock:
+            yield list(own)
+        elif backend.traits.batches_undos:
+            yield from _separate_undos(own)
+        else:
+            yield from ([step] for step in own)
+
+
+def _separate_undos(steps: Iterable[Step]) -> Iterator[list[Step]]:
+    """Join the undos that have one resource each, for as long as those do not overlap."""
+    unit: list[Step] = []
+    taken: Footprint | None = None
+    for step in steps:
+        resources = step.original.intent.resources if step.original else ()
+        if unit and (taken is None or len(resources) != 1 or taken.overlaps(resources)):
+            yield unit
+            unit = []
+        if not unit:
+            taken = Footprint() if len(resources) == 1 else None
+        if taken is not None:
+            taken.add(resources)
+        unit.append(step)
+    yield unit
 
 
 def schedule(steps: Sequence[Step]) -> Schedule:

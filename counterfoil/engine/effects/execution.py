@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, takewhile
+from itertools import takewhile
 from math import inf
 
 import anyio
@@ -14,7 +14,7 @@ import anyio
 from counterfoil.engine.core.engine import Engine, Job
 from counterfoil.engine.core.results import Progress
 from counterfoil.engine.effects import intents, own_commands, receipts, reconcile
-from counterfoil.engine.effects.batches import is_in_transaction, schedule
+from counterfoil.engine.effects.batches import is_in_transaction, schedule, units_of
 from counterfoil.engine.effects.optimistic_check import Overtaken, ReadPoint
 from counterfoil.engine.effects.step import Admit, Step
 from counterfoil.engine.effects.undo_order import BlockedUndos
@@ -139,11 +139,7 @@ class Execution:
         """Carry out the steps in order, one unit of work at a time."""
         self._total = len(steps)
         opener = openers(step.backend for step in steps)
-
-        def unit_of(step: Step) -> object:
-            return opener[step.backend] if step.backend.traits.holds_lock else step
-
-        units = deque(list(unit) for _, unit in groupby(steps, unit_of))
+        units = deque(units_of(steps, opener))
         if len(units) > 1:
             # Find out before the first unit changes anything whether a later one would be refused.
             await check(self._engine, steps)
@@ -175,7 +171,7 @@ class Execution:
             return [[step for step in steps if step.effect is None]]
         except Overtaken as overtaken:
             await reconcile.wait_for(self._engine, overtaken.includes)
-            return [steps]
+            return [[step for step in steps if step.effect is None]]
 
     async def _admit_provisional(self, steps: list[Step]) -> None:
         """Ask whether steps would be admitted, so that their backend may prepare them in full.
@@ -298,7 +294,7 @@ class Execution:
             if unchecked is not None:
                 self._refuse_orphans(tx, unchecked)
             if self._read_point is not None:
-                self._read_point.refuse_if_overtaken(tx, batch[0].change)
+                self._read_point.refuse_if_overtaken(tx, [step.change for step in batch])
             run = self._admit(tx, batch)
             effects[:] = intents.store(engine, tx, run, batch, batch_intents, payloads)
 

@@ -39,9 +39,9 @@ class ReadPoint:
         live = [effect for effect in in_flight if not engine.is_orphan(effect)]
         return cls(tx.effects.last_seq(), live)
 
-    def refuse_if_overtaken(self, tx: LedgerTransaction, change: Change) -> None:
+    def refuse_if_overtaken(self, tx: LedgerTransaction, changes: Sequence[Change]) -> None:
         """Raise `Overtaken` if an effect since this point touched what a change writes or reads."""
-        if ids := self.overtakers(tx, change):
+        if ids := {effect for change in changes for effect in self.overtakers(tx, change)}:
             raise Overtaken(ids)
 
     def overtakers(self, tx: LedgerTransaction, change: Change) -> set[str]:

@@ -1,12 +1,13 @@
-"""Making a step's edits, and reading them back."""
+"""Making the edits of some steps, and reading them back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from threading import Event
 from typing import NamedTuple
 
 from counterfoil.backend import Failure, Json, LostBlob, Outcome, Verdict
+from counterfoil.tools.buckets.client import CONNECTIONS
+from counterfoil.tools.buckets.listing import Listed, versions_of
 from counterfoil.tools.buckets.records import Edit, Object, Record, named
 from counterfoil.tools.buckets.store import Store, in_parallel
 from counterfoil.tools.buckets.view import View
@@ -28,56 +29,80 @@ class Result(NamedTuple):
 
 
 class Applying:
-    """One attempt at one step. Every call blocks."""
+    """One attempt at a batch of steps, no two of which share a key. Every call blocks."""
 
-    def __init__(self, view: View, writer: Writer, effect: str) -> None:
-        self._view, self._store, self._writer, self._effect = view, view.store, writer, effect
-        self._stopped = Event()
+    def __init__(self, view: View, writer: Writer) -> None:
+        self._view, self._store, self._writer = view, view.store, writer
+        self._stopped: set[str] = set()
+        """The effects that have had an edit fail."""
+        self._failures_in_a_row = 0
 
-    def run(self, record: Record) -> Outcome:
-        edits, writer = record.edits, self._writer
-        if not edits:
-            return Outcome(Verdict.APPLIED, "There was nothing to change.")
+    def run(self, records: Mapping[str, Record]) -> list[Outcome]:
+        """Make the edits of each effect."""
+        edits = [(effect, edit) for effect, record in records.items() for edit in record.edits]
         try:
-            known = self._unguarded_versions(record)
+            known = self._unguarded_versions([edit for _, edit in edits], self._view.listed)
         except Failure as failure:
-            return Outcome(Verdict.NOT_SENT, failure.message)
+            return [Outcome(Verdict.NOT_SENT, failure.message)] * len(records)
         # A folder is made before what is in it, and removed afterwards.
-        markers = [edit for edit in edits if edit.is_marker]
-        results = [self._make(edit) for edit in markers if edit.after]
-        results += in_parallel(self._make, [edit for edit in edits if not edit.is_marker])
-        results += [self._make(edit) for edit in reversed(markers) if not edit.after]
-        if any(each.verdict in _HAPPENED for each in results):
-            try:
-                versions = self._unguarded_versions(record)
-                results = [self._noting_hidden_work(each, known, versions) for each in results]
-            except Failure as failure:
-                return Outcome(Verdict.UNKNOWN, failure.message)
-        is_unguarded = any(writer.is_guarded(edit) is False for edit in edits)
+        markers = [pair for pair in edits if pair[1].is_marker]
+        first = [pair for pair in markers if pair[1].after]
+        others = [pair for pair in edits if not pair[1].is_marker]
+        last = [pair for pair in reversed(markers) if not pair[1].after]
+        results = [
+            *map(self._make, first),
+            *in_parallel(self._make, others),
+            *map(self._make, last),
+        ]
+        by_effect: dict[str, list[Result]] = {effect: [] for effect in records}
+        try:
+            made = [each.edit for each in results if each.verdict in _HAPPENED]
+            now = self._unguarded_versions([edit for edit in made if edit.key in known], {})
+            for (effect, _), result in zip((*first, *others, *last), results, strict=True):
+                by_effect[effect].append(self._noting_hidden_work(effect, result, known, now))
+        except Failure as failure:
+            return [Outcome(Verdict.UNKNOWN, failure.message)] * len(records)
+        return [self._outcome(by_effect[effect], record) for effect, record in records.items()]
+
+    def _outcome(self, results: Sequence[Result], record: Record) -> Outcome:
+        if not results:
+            return Outcome(Verdict.APPLIED, "There was nothing to change.")
+        is_unguarded = any(self._writer.is_guarded(edit) is False for edit in record.edits)
         return outcome_of(results, record, "Read back." + _UNGUARDED * is_unguarded)
 
-    def _unguarded_versions(self, record: Record) -> dict[str, list[str]]:
+    def _unguarded_versions(
+        self, edits: Sequence[Edit], listed: Mapping[str, Listed]
+    ) -> dict[str, list[str]]:
         """A store that may ignore a condition can still show afterwards what it let through."""
-        keys = [edit.key for edit in record.edits if not self._writer.is_guarded(edit)]
-        return self._store.versions(keys) if keys and record.versioned else {}
+        keys = [edit.key for edit in edits if not self._writer.is_guarded(edit)]
+        if not (keys and self._view.versioned):
+            return {}
+        listed = listed or versions_of(self._store, keys)
+        return {key: list(listed[key].versions) for key in keys}
 
-    def _make(self, edit: Edit) -> Result:
-        if self._stopped.is_set():
+    def _make(self, turn: tuple[str, Edit]) -> Result:
+        effect, edit = turn
+        if effect in self._stopped:
             return Result(Verdict.NOT_SENT, edit)
-        result = self._attempt(edit)
+        # Otherwise each step of a large batch would wait for its own time-out.
+        if self._failures_in_a_row >= CONNECTIONS:
+            return Result(Verdict.NOT_SENT, edit, "the store was failing other requests")
+        result = self._attempt(effect, edit)
         if result.verdict not in _HAPPENED:
-            self._stopped.set()
+            self._stopped.add(effect)
+        has_failed = result.rate_limited or result.verdict in (Verdict.UNKNOWN, Verdict.NOT_SENT)
+        self._failures_in_a_row = self._failures_in_a_row + 1 if has_failed else 0
         return result
 
-    def _attempt(self, edit: Edit) -> Result:
-        store, verdict_of_failure = self._store, Verdict.NOT_SENT
+    def _attempt(self, effect: str, edit: Edit) -> Result:
+        verdict_of_failure = Verdict.NOT_SENT
         try:
             # An ETag says nothing of metadata, so only "the key is free" can replace this look.
             must_look = edit.before or not self._writer.is_guarded(edit)
-            if must_look and not _is_unchanged(store.look(edit.key, with_tags=False), edit):
+            if must_look and not _is_unchanged(self._look(edit), edit):
                 return Result(Verdict.REJECTED, edit, "someone else changed it meanwhile")
             verdict_of_failure = Verdict.UNKNOWN
-            return self._read_back(edit, self._writer.send(edit, self._effect, self._view.open))
+            return self._read_back(edit, self._writer.send(edit, effect, self._view.open))
         except WriteFailed as failure:
             return Result(failure.verdict, edit, str(failure), failure.rate_limited)
         except LostBlob as lost:
@@ -85,21 +110,28 @@ class Applying:
         except Failure as failure:
             return Result(verdict_of_failure, edit, failure.message.removesuffix("."))
 
+    def _look(self, edit: Edit) -> Object | None:
+        return self._store.look(edit.key, expects_tags=bool(edit.before and edit.before.tags))
+
     def _read_back(self, edit: Edit, reply: Json) -> Result:
         if (wanted := edit.after) is None:
-            now = self._store.look(edit.key, with_tags=False)
+            now = self._look(edit)
             if now and _is_unchanged(now, edit):
                 verdict = Verdict.REJECTED if edit.is_marker else Verdict.UNKNOWN
                 return Result(verdict, edit, "the store accepted its deletion, but still has it")
             return Result(Verdict.APPLIED, edit)
-        now = self._store.look(edit.key, reply.get("VersionId", ""), with_tags=bool(wanted.tags))
+        now = self._store.look(edit.key, reply.get("VersionId", ""), expects_tags=bool(wanted.tags))
         etag = reply.get("CopyObjectResult", reply).get("ETag", "").strip('"')
         if now is None or etag not in ("", now.etag):
             return overtaken(edit)
         return compared(self._store, edit, now)
 
     def _noting_hidden_work(
-        self, result: Result, known: dict[str, list[str]], versions: dict[str, list[str]]
+        self,
+        effect: str,
+        result: Result,
+        known: dict[str, list[str]],
+        versions: dict[str, list[str]],
     ) -> Result:
         """If someone's version slipped in just under ours, have an undo put that one back."""
         key, _, after = result.edit
@@ -108,12 +140,12 @@ class Applying:
         older = versions[key]
         if after is not None:
             older = older[older.index(after.version) + 1 :] if after.version in older else []
-        elif older[:1] != known[key][:1] and self._store.look(key, with_tags=False):
+        elif older[:1] != known[key][:1] and self._store.look(key, expects_tags=False):
             return result  # It was written after our deletion, and is not hidden.
         # A probe that was not refused has left a version of our own there.
         unknown = takewhile(lambda version: version not in known[key], older)
         hidden = (self._store.look(key, version) for version in unknown)
-        theirs = next((each for each in hidden if each and each.stamp != self._effect), None)
+        theirs = next((each for each in hidden if each and each.stamp != effect), None)
         if theirs is None:
             return result
         before = replace(self._store.with_grants(theirs), in_store=True)
@@ -122,11 +154,11 @@ class Applying:
 
 
 def _is_unchanged(now: Object | None, edit: Edit) -> bool:
-    """Whether a key still holds what an edit replaces. `now` was read without its tags."""
+    """Whether a key still holds what an edit replaces."""
     if now is None or edit.before is None:
         return now is edit.before
     # A folder's marker may be dated by what is in the folder.
-    return edit.is_marker or replace(now, tags=edit.before.tags).mark == edit.before.mark
+    return edit.is_marker or now.mark == edit.before.mark
 
 
 def compared(store: Store, edit: Edit, written: Object) -> Result:
@@ -134,7 +166,8 @@ def compared(store: Store, edit: Edit, written: Object) -> Result:
     wanted = edit.after
     assert wanted is not None
     written = store.with_grants(written) if wanted.grants else written
-    done = edit._replace(after=replace(written, blob=wanted.blob, restores=wanted.restores))
+    written = replace(written, blob=wanted.blob, restores=wanted.restores, source=wanted.source)
+    done = edit._replace(after=written)
     if differences := written.differences_from(wanted):
         return Result(Verdict.MISMATCHED, done, f"it has other {' and '.join(differences)}")
     return Result(Verdict.APPLIED, done)

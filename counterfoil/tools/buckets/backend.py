@@ -70,6 +70,7 @@ def _settings(name: str, entry: Section) -> BucketSettings:
 
 class Bucket:
     stepwise = True
+    batches_undos = True
 
     def __init__(self, name: str, settings: BucketSettings) -> None:
         self.name = name
@@ -109,6 +110,6 @@ class Bucket:
     async def check(self) -> Sequence[Finding]:
         await self.read(Call("s3_list", {"limit": 1}))
         store = (await self._connected()).store
-        if await to_thread.run_sync(store.keeps_versions):
+        if await to_thread.run_sync(store.versioning) == "Enabled":
             return [Finding("ok", "Connected. Versioning is on, so an undo restores a version.")]
         return [Finding("ok", "Connected. Without versioning, what is replaced is saved first.")]

@@ -4,6 +4,7 @@ import mimetypes
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from anyio import to_thread
@@ -35,8 +36,8 @@ from counterfoil.tools.buckets.records import (
     digest,
     metadata_bytes,
 )
-from counterfoil.tools.buckets.store import Store
-from counterfoil.tools.buckets.view import View
+from counterfoil.tools.buckets.store import Store, in_parallel
+from counterfoil.tools.buckets.view import ERASES_VERSION, View
 
 _MAX_GIVEN_METADATA_BYTES = MAX_METADATA_BYTES - 100  # The rest is for the stamp.
 _FORECAST = "written by this draft"
@@ -46,17 +47,34 @@ async def prepare_call(view: View, call: Call) -> Change:
     work_out = {"s3_put": _put, "s3_copy": _copy, "s3_delete": _delete}[call.tool]
     summary, edits, sources = await to_thread.run_sync(work_out, view, call)
     basis = await _basis(call, [*(edit.before for edit in edits), *sources])
-    change = await to_thread.run_sync(change_of, view, call.effect, summary, edits, basis)
+    why_not = await to_thread.run_sync(_why_irreversible, view, edits)
+    build = partial(change_of, view, call.effect, summary, edits, why_not)
+    concerns = (Concern("irreversible", f"it cannot be undone: {why_not}"),) if why_not else ()
+    change = replace(await to_thread.run_sync(build), basis=basis, concerns=concerns)
     if "prefix" in call.arguments:
         return change
     reads = tuple(view.resource(source.key) for source in sources)
     return replace(change, relations=Relations(reads=reads))
 
 
-def change_of(view: View, effect: str, summary: str, edits: Sequence[Edit], basis: str) -> Change:
-    """Save what some edits replace, stage them, and describe them. This blocks."""
-    why_not = view.why_not_saved([edit.before for edit in edits if edit.before])
-    record = Record(edits if why_not else view.saving(edits), view.versioned)
+def _why_irreversible(view: View, edits: Sequence[Edit]) -> str:
+    for edit, erases in zip(edits, in_parallel(view.would_erase_version, edits), strict=True):
+        if erases:
+            return f"{edit.key} {ERASES_VERSION}"
+    return view.why_not_saved([edit.before for edit in edits if edit.before])
+
+
+def change_of(
+    view: View,
+    effect: str,
+    summary: str,
+    edits: Sequence[Edit],
+    why_not: str,
+    *,
+    is_undo: bool = False,
+) -> Change:
+    """Stage some edits, and save what they replace unless `why_not` says why. This blocks."""
+    record = Record(edits if why_not else view.saving(edits, is_undo=is_undo), view.versioned)
     view.stage(edits)
     only_replaces = all(edit.after for edit in edits)
     return Change(
@@ -66,9 +84,7 @@ def change_of(view: View, effect: str, summary: str, edits: Sequence[Edit], basi
         tuple(view.resource(edit.key) for edit in edits),
         undo=record.to_json(),
         blobs=record.blobs,
-        basis=basis,
         measures={"files": len(edits), "bytes": record.size},
-        concerns=(Concern("irreversible", f"it cannot be undone: {why_not}"),) if why_not else (),
         already_done=AlreadyDone.NO,
         supersedes=blobs_of(edit.before for edit in record.edits) if only_replaces else None,
     )
@@ -93,7 +109,7 @@ _Edits = tuple[str, list[Edit], list[Object]]
 
 def _put(view: View, call: Call) -> _Edits:
     given = call.arguments
-    key = _new_key(given["key"])
+    key = _new_key(view, given["key"])
     if one_of(given, "content", "file") == "content":
         data = given["content"].encode()
         blob, size, usual = view.put(data), len(data), "text/plain; charset=utf-8"
@@ -126,10 +142,13 @@ def _metadata(given: JsonObject) -> dict[str, str]:
     return metadata
 
 
-def _new_key(key: str) -> str:
+def _new_key(view: View, key: str) -> str:
     if checked_key(key).endswith("/"):
         hint = "A bucket needs no folders: write the objects that belong in it."
         raise Failure("invalid_arguments", f"{key} names a folder.", hint=hint)
+    if (above := view.object_above(key)) and not view.look([key])[0]:
+        message = f"{above} is an object, and some stores would turn it into the folder of {key}."
+        raise Failure("invalid_arguments", message, hint="Choose another key.")
     return key
 
 
@@ -144,13 +163,14 @@ def missing(key: str) -> Failure:
 
 
 def _copy(view: View, call: Call) -> _Edits:
-    key = _new_key(call.arguments["key"])
+    key = _new_key(view, call.arguments["key"])
     if key == call.arguments["source"]:
         raise Failure("invalid_arguments", "`source` and `key` are the same.")
     source = _existing(view, call.arguments["source"])
     if source.obstacle:
         raise Failure("invalid_arguments", f"{source.key} {source.obstacle}.")
     after = replace(view.to_show(source), in_store=True, restores="", grants={})
+    after = replace(after, source=[source.key, source.etag])
     (before,) = view.look([key])
     summary = f"Copy {source.key} {'over' if before else 'to'} {key} ({source.size:,} bytes)"
     return summary, [Edit(key, before, after)], [source]

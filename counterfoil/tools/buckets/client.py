@@ -1,5 +1,6 @@
 """Building botocore clients that take nothing from the environment, `~/.aws` or the machine."""
 
+from datetime import datetime
 from typing import Any
 
 from botocore.config import Config
@@ -11,6 +12,7 @@ from botocore.configprovider import (
 from botocore.credentials import CredentialResolver
 from botocore.loaders import Loader
 from botocore.session import Session
+from botocore.utils import parse_timestamp
 
 from counterfoil.tools.buckets.settings import BucketSettings
 
@@ -60,4 +62,14 @@ def _isolated_session() -> Session:
     session.register_component("config_store", ConfigValueStore(constants))
     session.register_component("credential_provider", CredentialResolver([]))
     session.register_component("data_loader", _LOADER)
+    parsers = session.get_component("response_parser_factory")
+    parsers.set_parser_defaults(timestamp_parser=_parse_time)
     return session
+
+
+def _parse_time(text: str) -> Any:
+    """botocore's own way takes most of the time that it spends on a listing."""
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return parse_timestamp(text)

@@ -108,7 +108,8 @@ def one_of(arguments: JsonObject, first: str, second: str) -> str:
 
 def checked_key(key: str) -> str:
     """Refuse a key that some servers would take for another key, even in another bucket."""
-    if not {"", ".", ".."}.isdisjoint(key.removesuffix("/").split("/")):
+    # Some take a backslash for a slash.
+    if not {"", ".", ".."}.isdisjoint(key.removesuffix("/").replace("\\", "/").split("/")):
         raise Failure(
             "invalid_arguments",
             f"The key {key!r} starts with /, or has a part that is empty, . or ..",
@@ -121,6 +122,6 @@ def checked_key(key: str) -> str:
 
 def checked_prefix(prefix: str) -> str:
     """Check a prefix's folders as a key. Its last part may be the start of any name."""
-    if folders := prefix[: prefix.rfind("/") + 1]:
+    if folders := prefix[: max(prefix.rfind("/"), prefix.rfind("\\")) + 1].removesuffix("\\"):
         checked_key(folders)
     return prefix

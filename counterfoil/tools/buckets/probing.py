@@ -6,12 +6,9 @@ from itertools import takewhile
 
 from counterfoil.backend import Outcome, Recorded, Verdict
 from counterfoil.tools.buckets.applying import Result, compared, outcome_of, overtaken
+from counterfoil.tools.buckets.listing import versions_of
 from counterfoil.tools.buckets.records import Edit, Object, Record
 from counterfoil.tools.buckets.store import Store, in_parallel
-
-# A step's last request may leave long after its intent, so the wait grows with the step.
-_SECONDS_PER_OBJECT = 0.1
-_BYTES_PER_SECOND = 1_000_000
 
 
 def probe(store: Store, intent: Recorded) -> Outcome:
@@ -20,16 +17,17 @@ def probe(store: Store, intent: Recorded) -> Outcome:
     keys = [edit.key for edit in record.edits]
     if not keys:
         return Outcome(Verdict.APPLIED, "There was nothing to change.")
-    found = dict(zip(keys, store.look_at_all(keys), strict=True))
-    versions = store.versions(keys) if record.versioned else None
-    sent_bytes = sum(edit.after.size for edit in record.edits if edit.after)
-    wait_seconds = store.settings.settle + sent_bytes // _BYTES_PER_SECOND
-    wait_seconds += int(len(keys) * _SECONDS_PER_OBJECT)
+    listed = versions_of(store, keys) if record.versioned else None
+    wait_seconds = store.settings.settle + int(max(record.sending_seconds, record.batch_seconds))
     may_yet_arrive = intent.now - intent.sent_at < wait_seconds
 
     def judge(edit: Edit) -> Result:
-        newer = None if versions is None else _newer(versions[edit.key], edit.before)
-        result = _judged(store, edit, intent.effect, found[edit.key], newer)
+        now, newer = store.look(edit.key), None
+        if listed is not None:
+            # A listing may misspell an odd key, and so lack even its latest version.
+            versions = [*([now.version_id] if now else []), *listed[edit.key].versions]
+            newer = _newer(list(dict.fromkeys(versions)), edit.before)
+        result = _judged(store, edit, intent.effect, now, newer)
         if result.verdict is Verdict.ABSENT and may_yet_arrive:
             why = f"{result.why}, but the request may arrive within {wait_seconds:g} s"
             return Result(Verdict.UNKNOWN, edit, why)

@@ -16,6 +16,8 @@ STAMP = "counterfoil-effect"
 MAX_METADATA_BYTES = 2048
 MAX_SHOWN_BYTES = 256 * 1024
 """Up to this size, a change of one object keeps its contents for the diff."""
+_SECONDS_PER_OBJECT = 0.1
+_BYTES_PER_SECOND = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Object:
     """The store can copy the contents, from `key` and `version`."""
     blob: str = ""
     """The digest of a saved copy of the contents."""
+    grants_are_unread: bool = False
+    """The access list stays on the version, and is read only if that is put back."""
+    source: list[str] = field(default_factory=list)
+    """If a call copied it: the key and the ETag of the original."""
     restores: str = ""
     """If an undo wrote it: the `mark` of the object that it puts back."""
 
@@ -104,6 +110,8 @@ class Record(NamedTuple):
 
     edits: Sequence[Edit]
     versioned: bool
+    batch_seconds: int = 0
+    """The sum of `sending_seconds` over the steps that are sent together with this one."""
 
     def to_json(self) -> Json:
         edits = [[key, _to_json(before), _to_json(after)] for key, before, after in self.edits]
@@ -116,11 +124,17 @@ class Record(NamedTuple):
             Edit(key, before and Object(**before), after and Object(**after))
             for key, before, after in stored["edits"]
         ]
-        return cls(edits, stored["versioned"])
+        return cls(edits, stored["versioned"], stored.get("batch_seconds", 0))
 
     @property
     def blobs(self) -> tuple[str, ...]:
         return blobs_of(each for edit in self.edits for each in (edit.before, edit.after))
+
+    @property
+    def sending_seconds(self) -> float:
+        """How long after its intent a step's last request may leave."""
+        sent_bytes = sum(edit.after.size for edit in self.edits if edit.after)
+        return len(self.edits) * _SECONDS_PER_OBJECT + sent_bytes / _BYTES_PER_SECOND
 
     @property
     def size(self) -> int:

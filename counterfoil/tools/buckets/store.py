@@ -1,33 +1,38 @@
 """The requests that read a bucket. Every call blocks."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from threading import current_thread
 from typing import TypeVar
 
 from botocore.exceptions import BotoCoreError, ClientError
 
 from counterfoil.backend import Failure, Json
 from counterfoil.tools.buckets.client import CONNECTIONS, new_clients
+from counterfoil.tools.buckets.quick_reads import QuickReads, tags_in
 from counterfoil.tools.buckets.records import STAMP, Object
 from counterfoil.tools.buckets.settings import BucketSettings
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_HEADERS = (
-    "CacheControl",
-    "ContentDisposition",
-    "ContentEncoding",
-    "ContentLanguage",
-    "ContentType",
-    "ServerSideEncryption",
-    "SSEKMSKeyId",
-    "StorageClass",
-    "WebsiteRedirectLocation",
-)
+_HEADERS = {
+    "cache-control": "CacheControl",
+    "content-disposition": "ContentDisposition",
+    "content-encoding": "ContentEncoding",
+    "content-language": "ContentLanguage",
+    "content-type": "ContentType",
+    "expires": "Expires",
+    "x-amz-server-side-encryption": "ServerSideEncryption",
+    "x-amz-server-side-encryption-aws-kms-key-id": "SSEKMSKeyId",
+    "x-amz-storage-class": "StorageClass",
+    "x-amz-website-redirect-location": "WebsiteRedirectLocation",
+}
+"""The headers that are an object's own, with the parameter that sets each."""
+_METADATA = "x-amz-meta-"
 _GRANTS = {
     "FULL_CONTROL": "GrantFullControl",
     "READ": "GrantRead",
@@ -35,14 +40,15 @@ _GRANTS = {
     "WRITE_ACP": "GrantWriteACP",
 }
 _NOT_IMPLEMENTED = (405, 501)
+_WORKER = "bucket-connection"
 _CHUNK_BYTES = 1024 * 1024
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Map over items on several connections. After an exception, no more are begun."""
-    if len(items) < 2:
+    if len(items) < 2 or current_thread().name.startswith(_WORKER):
         return list(map(work, items))
-    with ThreadPoolExecutor(CONNECTIONS) as threads:
+    with ThreadPoolExecutor(CONNECTIONS, _WORKER) as threads:
         return list(threads.map(work, items))
 
 
@@ -65,6 +71,7 @@ class Store:
     def __init__(self, settings: BucketSettings) -> None:
         self.settings = settings
         self._client, self.client_for_writes = new_clients(settings)
+        self._quickly = QuickReads(settings, self._client)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -87,40 +94,56 @@ class Store:
                     return None
                 raise
 
-    def keeps_versions(self) -> bool:
-        """Whether versioning is on. If the store will not say, it is safe to assume that not."""
+    def versioning(self) -> str:
+        """Return `Enabled`, `Suspended`, or nothing if it was never on or the store won't say."""
         reply = self.ask("get_bucket_versioning", unless=(403, *_NOT_IMPLEMENTED))
-        return bool(reply) and reply.get("Status") == "Enabled"
+        return str((reply or {}).get("Status", ""))
 
-    def look(self, key: str, version: str = "", *, with_tags: bool = True) -> Object | None:
-        """Describe what a key holds now, or one version of it."""
-        head = self.ask("head_object", unless=(404,), **place_of(key, version))
+    def look(self, key: str, version: str = "", *, expects_tags: bool = True) -> Object | None:
+        """Describe what a key holds now, or one version of it.
+
+        Unless tags are expected, they are read only if the store says that there are some.
+        """
+        head = self._headers(key, version)
         # Stores that are built on folders answer for a folder as if it were an object.
-        if not head or not (etag := head.get("ETag", "").strip('"')):
+        if not (etag := head.get("etag", "").strip('"')):
             return None
-        if key.endswith("/") and next(self.sizes(key, page=1), ("", 0))[0] != key:
+        size = int(head["content-length"])
+        may_be_folder = key.endswith("/") or not (version or size)
+        if may_be_folder and next(self.sizes(key, page=1), ("", 0))[0] != key:
             return None
-        headers = {name: head[name] for name in _HEADERS if head.get(name)}
-        if expires := head.get("ExpiresString"):
-            headers["Expires"] = expires
-        metadata = {name.lower(): value for name, value in head["Metadata"].items()}
-        stamp, tagging = metadata.pop(STAMP, ""), None
-        version = head.get("VersionId", "")
-        if with_tags:
-            place = place_of(key, version)
-            tagging = self.ask("get_object_tagging", unless=(404, *_NOT_IMPLEMENTED), **place)
+        headers = {parameter: head[name] for name, parameter in _HEADERS.items() if head.get(name)}
+        metadata = {n.removeprefix(_METADATA): head[n] for n in head if n.startswith(_METADATA)}
+        stamp, version = metadata.pop(STAMP, ""), head.get("x-amz-version-id", "")
+        has_tags = expects_tags or head.get("x-amz-tagging-count", "0") != "0"
         return Object(
             key,
-            head["ContentLength"],
+            size,
             headers,
             metadata,
-            {tag["Key"]: tag["Value"] for tag in (tagging or {}).get("TagSet", ())},
+            self.tags(key, version) if has_tags else {},
             etag=etag,
             version=version,
-            modified=head["LastModified"].isoformat(),
+            modified=parsedate_to_datetime(head["last-modified"]).isoformat(),
             stamp=stamp,
             obstacle=_obstacle(head, [*headers.values(), *metadata, *metadata.values()]),
         )
+
+    def _headers(self, key: str, version: str) -> Mapping[str, str]:
+        """Return an object's headers, or none if there is no such object."""
+        if (headers := self._quickly.headers(key, version)) is not None:
+            return headers
+        # A version that is a delete marker answers 405.
+        unless = (404, 405) if version else (404,)
+        reply = self.ask("head_object", unless=unless, **place_of(key, version))
+        return reply["ResponseMetadata"]["HTTPHeaders"] if reply else {}
+
+    def tags(self, key: str, version: str) -> dict[str, str]:
+        if (tags := self._quickly.tags(key, version)) is not None:
+            return tags
+        unless = (404, *_NOT_IMPLEMENTED)
+        reply = self.ask("get_object_tagging", unless=unless, **place_of(key, version)) or {}
+        return tags_in(reply)
 
     def with_grants(self, item: Object) -> Object:
         """Add an object's access list, if the store has those and the credentials may read it."""
@@ -146,50 +169,26 @@ class Store:
         with self._explaining(), closing(reply["Body"]) as body:
             yield from body.iter_chunks(_CHUNK_BYTES)
 
-    def _pages(self, operation: str, prefix: str, page: int) -> Iterator[Json]:
+    def pages(self, operation: str, prefix: str, size: int = 1000) -> Iterator[Json]:
         with self._explaining():
             yield from self._client.get_paginator(operation).paginate(
-                Bucket=self.settings.bucket, Prefix=prefix, PaginationConfig={"PageSize": page}
+                Bucket=self.settings.bucket, Prefix=prefix, PaginationConfig={"PageSize": size}
             )
 
     def sizes(self, prefix: str, page: int = 1000) -> Iterator[tuple[str, int]]:
         """Yield the key and the size of each object under a prefix."""
-        for reply in self._pages("list_objects_v2", prefix, page):
+        for reply in self.pages("list_objects_v2", prefix, page):
             yield from ((each["Key"], each["Size"]) for each in reply.get("Contents", ()))
-
-    def look_at_all(self, keys: Sequence[str]) -> list[Object | None]:
-        """Like `look`, but one listing finds the keys that hold nothing."""
-        if len(keys) < 2:
-            return [self.look(key) for key in keys]
-        wanted = set(keys)
-        held = {key for key, _ in self.sizes(_shared_start(keys)) if key in wanted}
-        return in_parallel(lambda key: self.look(key) if key in held else None, keys)
-
-    def versions(self, keys: Sequence[str]) -> dict[str, list[str]]:
-        """Return the ids of each key's versions, newest first, without its delete markers."""
-        found: dict[str, list[str]] = {key: [] for key in keys}
-        # A key comes before all those that start with it, of which there may be millions.
-        is_alone = len(keys) == 1
-        page = 100 if is_alone else 1000
-        for reply in self._pages("list_object_versions", _shared_start(keys), page):
-            for each in reply.get("Versions", ()):
-                found.get(each["Key"], []).append(each["VersionId"])
-            if is_alone and reply.get("NextKeyMarker") != keys[0]:
-                break
-        return found
-
-
-def _shared_start(keys: Sequence[str]) -> str:
-    return os.path.commonprefix(keys)  # noqa: RUF071 - a prefix need not end at a /
 
 
 def place_of(key: str, version: str) -> dict[str, str]:
     return {"Key": key, "VersionId": version} if version else {"Key": key}
 
 
-def _obstacle(head: Json, texts: Sequence[str]) -> str:
-    if head.get("StorageClass") in ("GLACIER", "DEEP_ARCHIVE") or head.get("ArchiveStatus"):
+def _obstacle(head: Mapping[str, str], texts: Sequence[str]) -> str:
+    is_cold = head.get("x-amz-storage-class") in ("GLACIER", "DEEP_ARCHIVE")
+    if is_cold or head.get("x-amz-archive-status"):
         return "is archived, so its contents cannot be read"
-    if head.get("MissingMeta") or not all(map(str.isascii, texts)):
+    if head.get("x-amz-missing-meta", "0") != "0" or not all(map(str.isascii, texts)):
         return "has metadata that is not ASCII, which cannot be written again"
     return ""

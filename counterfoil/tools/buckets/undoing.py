@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from anyio import to_thread
-
 from counterfoil.backend import AlreadyDone, Change, Conflict, Left, LostBlob, Undo
 from counterfoil.tools.buckets.calls import change_of
 from counterfoil.tools.buckets.records import Edit, Object, Record, digest, named
-from counterfoil.tools.buckets.view import View
+from counterfoil.tools.buckets.store import in_parallel
+from counterfoil.tools.buckets.view import ERASES_VERSION, View
 
 
 class Lineage:
@@ -34,45 +33,48 @@ class Lineage:
         return not set(self.marks(one)).isdisjoint(self.marks(other))
 
 
-async def prepare_undo(view: View, step: Undo) -> Change:
-    """Raises `Conflict`."""
+def edits_to_undo(step: Undo) -> list[Edit]:
     undone = {e.key for undo in step.parts.undone for e in Record.from_json(undo.undo).edits}
-    edits = [edit for edit in Record.from_json(step.of.undo).edits if edit.key not in undone]
-    found = await to_thread.run_sync(view.look, [edit.key for edit in edits])
-    pairs = list(zip(edits, found, strict=True))
+    return [edit for edit in Record.from_json(step.of.undo).edits if edit.key not in undone]
+
+
+async def lineage_for(view: View, step: Undo, edits: Sequence[Edit]) -> Lineage:
+    """Ask the ledger about the objects in the view that are not the effect's own."""
     restored: dict[str, str] = {}
-    changed = [edit for edit, now in pairs if now and not Lineage({}).same(now, edit.after)]
-    if changed:
+    found = ((edit, view.staged.get(edit.key, view.seen.get(edit.key))) for edit in edits)
+    if changed := [edit for edit, now in found if now and not Lineage({}).same(now, edit.after)]:
         for later in await step.history.later([view.resource(edit.key) for edit in changed]):
             if later.undoes and later.recorded.undo:
                 written = (edit.after for edit in Record.from_json(later.recorded.undo).edits)
                 restored.update((each.mark, each.restores) for each in written if each)
-    return await to_thread.run_sync(_Undoing(view, step, Lineage(restored)).change, pairs)
+    return Lineage(restored)
 
 
-class _Undoing:
+class Undoing:
+    """Works out one undo. Every call blocks."""
+
     def __init__(self, view: View, step: Undo, lineage: Lineage) -> None:
         self._view, self._step, self._lineage = view, step, lineage
         self._left: list[Left] = []
         self._overwritten: list[tuple[str, str | None]] = []
-        self._versions: dict[str, list[str]] = {}
         self._remains = False
 
-    def change(self, pairs: Sequence[tuple[Edit, Object | None]]) -> Change:
+    def change(self, made: Sequence[Edit]) -> Change:
+        """Take back the edits that an effect `made`. Raises `Conflict`."""
         view = self._view
+        pairs = zip(made, view.look([edit.key for edit in made]), strict=True)
         to_do = [(edit, now) for edit, now in pairs if not self._is_back(edit, now)]
-        if by_version := [edit.key for edit, _ in to_do if edit.before and edit.before.in_store]:
-            self._versions = view.store.versions(by_version)
-        edits = [inverse for pair in to_do if (inverse := self._inverse(*pair))]
+        edits = [each for each in in_parallel(lambda pair: self._inverse(*pair), to_do) if each]
+        self._left.sort(key=lambda left: left.part.key)
         self._refuse_conflicts(has_rest=bool(edits))
-        if self._overwritten and (why := view.why_not_saved([e.before for e in edits if e.before])):
-            raise Conflict(f"The later work would be lost for good: {why}.", forceable=False)
-        basis = digest(self._overwritten)
+        why_not = view.why_not_saved([edit.before for edit in edits if edit.before])
+        if why_not and self._overwritten:
+            raise Conflict(f"The later work would be lost for good: {why_not}.", forceable=False)
         return replace(
-            change_of(view, self._step.effect, _summary(edits), edits, basis),
-            resources=tuple(view.resource(edit.key) for edit in edits or [e for e, _ in pairs]),
-            concerns=(),
-            already_done=AlreadyDone.of(wholly=not edits, partly=len(to_do) < len(pairs)),
+            change_of(view, self._step.effect, _summary(edits), edits, why_not, is_undo=True),
+            resources=tuple(view.resource(edit.key) for edit in edits or made),
+            basis=digest(sorted(self._overwritten)),
+            already_done=AlreadyDone.of(wholly=not edits, partly=len(to_do) < len(made)),
             left=self._left,
         )
 
@@ -87,7 +89,9 @@ class _Undoing:
         """Return the edit that puts one object back, or note why that object is left."""
         part, choices = self._view.resource(edit.key), self._step.parts
         is_ours = self._lineage.same(now, edit.after)
-        self._remains |= is_ours
+        is_forced = self._step.force or choices.forces(part)
+        if is_ours:
+            self._remains = True
         if choices.keeps(part):
             self._left.append(Left(part))
             return None
@@ -100,17 +104,36 @@ class _Undoing:
         if is_ours:
             # The effect may have a copy of these contents, which spares a download.
             now = now and edit.after and replace(now, blob=edit.after.blob)
-        elif self._step.force or choices.forces(part):
+        elif is_forced:
             self._overwritten.append((edit.key, self._lineage.marks(now)[-1] if now else None))
         else:
             self._left.append(Left(part, _later_work(edit.after, now)))
             return None
-        return Edit(edit.key, now, earlier)
+        inverse = Edit(edit.key, now, earlier)
+        if not is_forced and (danger := self._danger(edit, inverse)):
+            self._left.append(Left(part, danger))
+            return None
+        return inverse
+
+    def _danger(self, edit: Edit, inverse: Edit) -> str:
+        """Say what else would be lost by taking back an edit that nobody has built on."""
+        view, (key, now, _) = self._view, inverse
+        if view.would_erase_version(inverse):
+            return ERASES_VERSION
+        if now is None and (above := view.object_above(key)):
+            return f"is under {above}, which is an object that some stores would turn into a folder"
+        if now and edit.after and view.why_not_saved([now]):
+            source, etag = edit.after.source or ("", "")
+            if not (source and (original := view.look([source])[0]) and original.etag == etag):
+                return "is too large to save, and may be the only copy of its contents"
+        return ""
 
     def _restorable(self, item: Object) -> Object:
         """Return an earlier object as one to write. Raises `LostBlob` if it is gone."""
         old = replace(item, version=item.version_id, restores=item.mark)
-        if item.in_store and old.version in self._versions[item.key]:
+        if item.in_store and self._view.has_version(old):
+            if item.grants_are_unread:
+                return replace(self._view.store.with_grants(old), grants_are_unread=False)
             return old
         if not item.blob:
             raise LostBlob("no longer among the bucket's versions")

@@ -9,8 +9,11 @@ from threading import Lock
 from typing import BinaryIO
 
 from counterfoil.backend import Blobs, Failure, Resource
-from counterfoil.tools.buckets.records import MAX_SHOWN_BYTES, Edit, Object, named
+from counterfoil.tools.buckets.listing import Listed
+from counterfoil.tools.buckets.records import MAX_SHOWN_BYTES, NO_VERSION, Edit, Object, named
 from counterfoil.tools.buckets.store import Store, in_parallel
+
+ERASES_VERSION = "has an old version that any write erases, since versioning is suspended"
 
 
 class View:
@@ -19,20 +22,54 @@ class View:
     def __init__(self, store: Store, blobs: Blobs) -> None:
         self.store = store
         self.staged: dict[str, Object | None] = {}
+        self.seen: dict[str, Object | None] = {}
+        """What the bucket held when this unit asked."""
+        self.listed: dict[str, Listed] = {}
+        self.is_preview = blobs.is_preview
         self._blobs = blobs
         self._using_blobs = Lock()
 
     @cached_property
+    def _versioning(self) -> str:
+        return self.store.versioning()
+
+    @property
     def versioned(self) -> bool:
-        return self.store.keeps_versions()
+        return self._versioning == "Enabled"
 
     def resource(self, key: str) -> Resource:
         return self.store.settings.resource(key)
 
     def look(self, keys: Sequence[str]) -> list[Object | None]:
-        stored = [key for key in keys if key not in self.staged]
-        found = dict(zip(stored, self.store.look_at_all(stored), strict=True))
-        return [found[key] if key in found else self.staged[key] for key in keys]
+        unseen = [key for key in keys if key not in self.staged and key not in self.seen]
+        self.seen.update(zip(unseen, in_parallel(self.store.look, unseen), strict=True))
+        return [self.staged[key] if key in self.staged else self.seen[key] for key in keys]
+
+    def has_version(self, item: Object) -> bool:
+        """Whether the store still keeps a version. Another may have taken the id `null`."""
+        if (listed := self.listed.get(item.key)) and listed.has(item):
+            return True
+        found = self.store.look(item.key, item.version_id, expects_tags=False)
+        return found is not None and found.etag == item.etag
+
+    def object_above(self, key: str) -> str | None:
+        """Name an object that is where a key's folder would be.
+
+        A store that is built on folders may turn that object into the folder. Amazon does not.
+        """
+        if self.store.settings.endpoint is None:
+            return None
+        above = [key[:at] for at, character in enumerate(key) if character == "/" and key[at + 1 :]]
+        return next((item.key for item in self.look(above) if item), None)
+
+    def would_erase_version(self, edit: Edit) -> bool:
+        """While versioning is suspended, a write replaces the version `null`, however old."""
+        if self._versioning != "Suspended" or edit.key in self.staged:
+            return False
+        if edit.before and edit.before.version_id == NO_VERSION:
+            return False
+        old = self.store.look(edit.key, NO_VERSION, expects_tags=False)
+        return old is not None and not (edit.after and edit.after.etag == old.etag)
 
     def stage(self, edits: Sequence[Edit]) -> None:
         for key, _, after in edits:
@@ -63,7 +100,7 @@ class View:
         """Whether the store keeps an object's contents. Not all keep a folder's empty marker."""
         return self.versioned and item.size > 0
 
-    def saving(self, edits: Sequence[Edit]) -> list[Edit]:
+    def saving(self, edits: Sequence[Edit], *, is_undo: bool) -> list[Edit]:
         """Return the edits, with all that it takes to put back what they replace."""
 
         def save(edit: Edit) -> Edit:
@@ -72,7 +109,9 @@ class View:
             item = replace(item, in_store=self._stays(item))
             if len(edits) == 1:
                 item = self.to_show(item)
-            if not self._blobs.is_preview:
+            if item.in_store and is_undo:
+                item = replace(item, grants_are_unread=True)
+            elif not self.is_preview:
                 item = self.store.with_grants(item)
                 item = item if item.in_store else self._downloaded(item)
             return edit._replace(before=item)

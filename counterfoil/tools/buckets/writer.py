@@ -18,7 +18,7 @@ from botocore.exceptions import (
     ParamValidationError,
 )
 
-from counterfoil.backend import Json, Verdict
+from counterfoil.backend import Failure, Json, Verdict
 from counterfoil.tools.buckets.records import Edit, Object
 from counterfoil.tools.buckets.store import Store, described, place_of, status_of
 
@@ -43,6 +43,10 @@ class WriteFailed(Exception):
         self.rate_limited = rate_limited
 
 
+class _ConditionFailed(WriteFailed):
+    pass
+
+
 class Writer:
     """Sends edits, each on the condition that its key still holds what it did. Calls block."""
 
@@ -58,6 +62,14 @@ class Writer:
 
     def send(self, edit: Edit, effect: str, open_blob: Callable[[str], BinaryIO]) -> Json:
         """Make one edit and return the store's reply. Raises `WriteFailed`."""
+        try:
+            return self._send(edit, effect, open_blob)
+        except _ConditionFailed:
+            if edit.before or not self._remove_empty_folder(edit.key):
+                raise
+        return self._send(edit, effect, open_blob)
+
+    def _send(self, edit: Edit, effect: str, open_blob: Callable[[str], BinaryIO]) -> Json:
         if (wanted := edit.after) is None:
             return self._conditionally(edit)
         described_as = {
@@ -103,12 +115,29 @@ class Writer:
             # A refused completion may spoil an upload, so that one is never probed.
             if self.is_guarded(edit) is None and _operation(edit) != _COMPLETE:
                 with self._probing:
-                    if self.is_guarded(edit) is None and (reply := self._probe(edit, send)):
-                        return reply
+                    if self.is_guarded(edit) is None:
+                        return self._probe(edit, send)
             return _on_its_condition(edit, send)
 
+    def _remove_empty_folder(self, key: str) -> bool:
+        """Free a key that the store calls taken. Returns false if it holds an object.
+
+        Stores that are built on folders keep one for a while after its last object has gone.
+        """
+        try:
+            if self._store.look(key, expects_tags=False):
+                return False
+            is_in_use = any(self._store.sizes(f"{key}/", page=1))
+        except Failure:
+            return False
+        if is_in_use:
+            raise WriteFailed(Verdict.REJECTED, "the store has a folder of that name")
+        with _judging(is_final=False):
+            self._request("delete_object", f"{key}/")
+        return True
+
     def _probe(self, edit: Edit, send: _Send) -> Json:
-        """Send an edit with a false condition. Returns the reply if the edit has been made.
+        """Make an edit, and send it with a false condition too.
 
         A store that heeds conditions changes nothing, and one that ignores them makes the write
         that was wanted anyway. So the probe needs no scratch object. The condition that a key is
@@ -119,10 +148,11 @@ class Writer:
             reply = send(IfMatch=_FALSE_ETAG) if edit.before else send(IfNoneMatch="*")
             self._heeds[_kind(edit)] = False
         except ClientError as error:
-            if status_of(error) in (_CONDITION_FAILED, _NOT_IMPLEMENTED):
-                self._heeds[_kind(edit)] = status_of(error) == _CONDITION_FAILED
-            else:
+            if status_of(error) not in (_CONDITION_FAILED, _NOT_IMPLEMENTED):
                 raise _after(reply, error) from None
+            # A copy is also refused if its source has changed, so only a success shows the cause.
+            reply = reply or _on_its_condition(edit, send)
+            self._heeds[_kind(edit)] = status_of(error) == _CONDITION_FAILED
         except BotoCoreError as error:
             raise _after(reply, error) from None
         return reply
@@ -190,7 +220,7 @@ def _judging(*, is_final: bool) -> Iterator[None]:
     except ClientError as error:
         status = status_of(error)
         if status == _CONDITION_FAILED:
-            raise WriteFailed(Verdict.REJECTED, "someone else changed it meanwhile") from None
+            raise _ConditionFailed(Verdict.REJECTED, "someone else changed it meanwhile") from None
         too_soon = status == 429 or error.response["Error"].get("Code") == "SlowDown"
         is_refusal = too_soon or status == _NOT_IMPLEMENTED or 300 <= status < 500
         verdict = Verdict.REJECTED if is_refusal else in_doubt

@@ -233,3 +233,13 @@ def test_an_access_list_is_sent_with_the_restored_object(rig, bucket, filled, ho
     hooks["before-call.s3.PutObject"] = lambda params, **_: sent.append(params["headers"])
     assert rig.roll_back(rig.call("s3_delete", key="a")["run"])["status"] == "recovered"
     assert {headers["x-amz-grant-read"] for headers in sent} == {f'uri="{everyone}"'}
+
+
+@versioned
+def test_a_source_that_changed_does_not_pass_for_a_heeded_condition(rig, bucket, filled, hooks):
+    refusals = [answer(412), answer(412)]
+    hooks["before-sign.s3"] = ignoring_conditions
+    hooks["before-call.s3.CopyObject"] = lambda **_: refusals.pop() if refusals else None
+    rig.refused("s3_copy", source="b", key="a")
+    made = rig.call("s3_copy", source="b", key="a")
+    assert "ignores conditional writes" in str(rig.call("show", id=made["effect"]))

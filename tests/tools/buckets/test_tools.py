@@ -84,7 +84,7 @@ def test_bad_input_is_refused_and_changes_nothing(rig, bucket, monkeypatch):
     bucket.put("in/a", "1")
     bucket.put("in/b", "2")
     before = bucket.everything()
-    keys = ("/a", "../other/a", "in//a", "in/./a", "in/", "é" * 600)
+    keys = ("/a", "../other/a", "..\\other\\a", "in//a", "in/./a", "in/", "é" * 600)
     for code, tool, arguments in [
         *(("invalid_arguments", "s3_put", {"key": key, "content": "1"}) for key in keys),
         ("invalid_arguments", "s3_put", {"key": "a"}),

@@ -192,3 +192,41 @@ def test_the_diff_shows_lines_and_tags(rig, bucket):
     made = rig.call("s3_put", key="a", content="one\nthree\n")
     shown = rig.call("show", id=made["effect"])["diff"]
     assert "-two\n+three\n" in shown and "Loses the tag k: v" in shown
+
+
+@unversioned
+def test_an_old_version_that_suspension_exposes_is_not_erased_unasked(rig, bucket):
+    bucket.put("a", "from before versioning")
+    bucket.set_versioning("Enabled")
+    bucket.put("a", "second")
+    run = rig.call("s3_put", key="a", content="third")["run"]
+    bucket.set_versioning("Suspended")
+    (conflict,) = rig.call("plan_rollback", target=run)["conflicts"]
+    assert "versioning is suspended" in conflict["reason"]
+    assert rig.call("s3_delete", key="a")["status"] == "awaiting_approval"
+
+
+@unversioned
+def test_a_copy_that_is_too_large_to_save_is_deleted_only_while_its_source_is_there(rig, bucket):
+    rig.configure(bucket.section('save_limit = "1kB"'))
+    bucket.put("a", LARGE[:300_000])
+    first, second = (rig.call("s3_copy", source="a", key=key)["effect"] for key in "bc")
+    assert rig.roll_back(second)["status"] and bucket.keys() == ["a", "b"]
+    bucket.ask("delete_object", Key="a")
+    assert "only copy" in rig.cli("rollback", first, "--yes", exits=3).output
+    assert bucket.keys() == ["b"]
+
+
+@unversioned
+def test_no_object_is_turned_into_a_folder(rig, bucket):
+    bucket.put("in/a", "old")
+    assert "into the folder" in rig.refused("s3_put", key="in/a/b", content="new").text
+    assert bucket.texts() == {"in/a": "old"}
+
+
+@unversioned
+def test_an_object_comes_back_where_the_agent_made_a_folder(rig, bucket):
+    bucket.put("a", "old")
+    rig.call("s3_delete", key="a")
+    run = rig.call("s3_put", key="a/b", content="new")["run"]
+    assert rig.roll_back(run)["status"] == "recovered" and bucket.texts() == {"a": "old"}
