@@ -105,8 +105,8 @@ class Server:
         wanted = {"collection": collection, "count": 1}
         self._master.get("/vol/grow", params=wanted, timeout=60).raise_for_status()
 
-    def bucket(self, *, versioned=False):
-        made = Bucket(self, f"test-{secrets.token_hex(6)}")
+    def bucket(self, *, versioned=False, name=None):
+        made = Bucket(self, name or f"test-{secrets.token_hex(6)}")
         made.ask("create_bucket")
         self.add_volume(made.name)
         if versioned:

@@ -18,7 +18,17 @@ from tests.harness.repositories import Person
 from tests.harness.rig import Rig, portal, writing
 from tests.harness.smtp import Postbox
 from tests.release import contract
-from tests.release.scene import API_PORT, FOLDER, LARGE, NOTES, ROWS, STATEMENTS, command, scene
+from tests.release.scene import (
+    API_PORT,
+    FOLDER,
+    LARGE,
+    NOTES,
+    ROWS,
+    STATEMENTS,
+    command,
+    object_store,
+    scene,
+)
 from tests.tools.http import apis
 
 KEPT = (
@@ -47,6 +57,11 @@ policy = [{ tool = "send_email", then = "allow" }]
 [databases]
 shop = { url = "sqlite:///shop.db" }
 warehouse = { url = "${WAREHOUSE_URL}" }
+
+[buckets.released]
+endpoint = "http://127.0.0.1:18733"
+access_key_id = "${S3_KEY_ID}"
+secret_access_key = "${S3_SECRET}"
 
 [upstreams.up]
 command = ["python3", "-IS", "upstream/scripted.py", "upstream"]
@@ -104,6 +119,18 @@ def _work(server):
     return {"run": run, "rollback": rollback["run"], "draft": draft}
 
 
+def _work_on_objects(server):
+    """This has a run of its own, so that the rest is rolled back where there is no S3 server."""
+    with object_store() as bucket:
+        bucket.put("old/large.bin", LARGE)
+        bucket.put("notes.txt", NOTES, ContentType="text/x", Metadata={"by": "me"}, Tagging="k=v")
+        run = server.call("begin_run", goal="Change some objects")["run"]
+        server.call("s3_put", key="notes.txt", content="The agent's")
+        server.call("s3_delete", prefix="old/")
+        server.call("end_run", run=run, outcome="failed")
+    return run
+
+
 def _observe(world):
     """A command on a repository of its own. The second version of its file is a difference."""
     script = "cd observed; git stash clear; git branch -D side; rm .env; echo more >> long.txt"
@@ -123,7 +150,7 @@ def record_ledger(archive):
         _arrange(world, postbox)
         serve = [*PROGRAM, "serve", "--config", FOLDER / "config.toml"]
         with Wire(serve, env=world.environment, cwd=FOLDER) as server:
-            facts = _work(server)
+            facts = {"objects": _work_on_objects(server), **_work(server)}
             assert server.hang_up() == 0
         postbox.close()
         facts["observed"] = _observe(world)

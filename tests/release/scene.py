@@ -15,13 +15,14 @@ from types import SimpleNamespace
 
 from filelock import FileLock
 
+from tests.harness import seaweedfs
 from tests.harness.databases import Postgres, Sqlite
 from tests.harness.processes import CHECKOUT, PROGRAM
 from tests.harness.provider import Provider
 from tests.harness.proxy import Proxy
 
 FOLDER = Path("/tmp/counterfoil-release")
-API_PORT, DATABASE_PORT = 18731, 18732
+API_PORT, DATABASE_PORT, BUCKET_PORT = 18731, 18732, 18733
 ROWS = """
 CREATE TABLE orders (id integer PRIMARY KEY, status text, note text);
 CREATE TABLE lines (id integer PRIMARY KEY, "order" integer REFERENCES orders ON DELETE CASCADE);
@@ -53,6 +54,8 @@ def scene(server):
             "COUNTERFOIL_STATE": str(FOLDER / "state"),
             "BILLING_TOKEN": "dummy-token-4f9a1c7e2b",
             "WAREHOUSE_URL": server.url("released", port=DATABASE_PORT),
+            "S3_KEY_ID": seaweedfs.KEY,
+            "S3_SECRET": seaweedfs.SECRET,
         }
         yield SimpleNamespace(
             provider=provider,
@@ -60,6 +63,13 @@ def scene(server):
             sqlite=Sqlite(FOLDER / "shop.db"),
             environment=environment,
         )
+
+
+@contextmanager
+def object_store():
+    """An empty bucket at its port. It keeps no versions, whose ids could not be made again."""
+    with seaweedfs.serving() as server, Proxy(server.port, BUCKET_PORT):
+        yield server.bucket(name="released")
 
 
 def command(world, *words, exits=0, cwd=CHECKOUT):

@@ -11,36 +11,44 @@ import pytest
 from counterfoil.app import open_for_person
 from counterfoil.cli.environment import setup_from
 from counterfoil.ledger.schema import MIGRATIONS
+from tests.harness import seaweedfs
 from tests.harness.hooked import shell
 from tests.harness.repositories import Person
-from tests.release.scene import FOLDER, LARGE, NOTES, ROWS, STATEMENTS, scene
+from tests.release.scene import FOLDER, LARGE, NOTES, ROWS, STATEMENTS, object_store, scene
 
 ARCHIVES = sorted(Path(__file__).parent.glob("ledger-*.tar.gz"))
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="The ledger names a path under /tmp.")
 
 
 def test_there_is_a_ledger_of_every_format():
     assert len(ARCHIVES) == len(MIGRATIONS), "Run python -m tests.release.record"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="The ledger names a real path under /tmp.")
+def open_ledger(rig, world, monkeypatch, archive, through_export):
+    """Unpack a ledger for the rig to use, and return the ids that were noted with it."""
+    with tarfile.open(archive) as tar:
+        tar.extractall(FOLDER, filter="data")
+    for name, value in world.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("COUNTERFOIL_CONFIG", str(FOLDER / "config.toml"))
+    if through_export:
+        rig.cli("import", FOLDER / "ledger.jsonl")
+    else:
+        rig.state = FOLDER / "state"
+    return json.loads((FOLDER / "facts.json").read_text())
+
+
+@on_linux
 @pytest.mark.parametrize("through_export", [False, True])
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda each: each.name)
 def test_it_opens_whole_and_rolls_back(rig, postgres_server, monkeypatch, archive, through_export):
-    with scene(postgres_server) as world, tarfile.open(archive) as tar:
-        tar.extractall(FOLDER, filter="data")
-        facts = json.loads((FOLDER / "facts.json").read_text())
+    with scene(postgres_server) as world:
+        facts = open_ledger(rig, world, monkeypatch, archive, through_export)
         world.provider.records.update(facts["records"])
         world.postgres.run(";".join((ROWS, *STATEMENTS)))
         # The provider numbers its ETags by the writes that it has taken.
         for _ in range(2):
             world.provider.put("/documents/flag", {"on": True})
-        for name, value in world.environment.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setenv("COUNTERFOIL_CONFIG", str(FOLDER / "config.toml"))
-        if through_export:
-            rig.cli("import", FOLDER / "ledger.jsonl")
-        else:
-            rig.state = FOLDER / "state"
 
         assert rig.cli_json("verify")["problems"] == []
         effects = [each["effect"] for each in rig.cli_json("show", facts["run"])["effects"]]
@@ -89,6 +97,24 @@ def test_it_opens_whole_and_rolls_back(rig, postgres_server, monkeypatch, archiv
         assert world.provider.get("/documents/flag") == {"on": False}
         last_call = json.loads((FOLDER / "upstream/log").read_text().splitlines()[-1])
         assert last_call == {"tool": "close", "arguments": {"name": "ticket"}}
+        assert rig.cli_json("verify")["problems"] == []
+
+
+@on_linux
+@pytest.mark.slow
+@pytest.mark.skipif(not seaweedfs.program(), reason=seaweedfs.MISSING)
+@pytest.mark.parametrize("through_export", [False, True])
+@pytest.mark.parametrize("archive", ARCHIVES[1:], ids=lambda each: each.name)
+def test_its_objects_are_put_back(rig, postgres_server, monkeypatch, archive, through_export):
+    with scene(postgres_server) as world, object_store() as bucket:
+        run = open_ledger(rig, world, monkeypatch, archive, through_export)["objects"]
+        # No object can be given the date of the agent's, so this counts as later work.
+        bucket.put("notes.txt", "The agent's")
+        rig.cli("rollback", run, "--yes", "--force", "notes.txt")
+        found = bucket.everything()
+        assert found["old/large.bin"][0] == LARGE
+        headers = ["text/x", None, None, None]
+        assert found["notes.txt"] == (NOTES.encode(), headers, {"by": "me"}, {"k": "v"})
         assert rig.cli_json("verify")["problems"] == []
 
 
