@@ -7,7 +7,7 @@ from dataclasses import replace
 from counterfoil import config
 from counterfoil.app.setup import Setup
 from counterfoil.registry import plugins
-from counterfoil.registry.logins import LoggedOut, LoggingIn, token_files
+from counterfoil.registry.logins import LoggedOut, LoggingIn, configs_logged_in_with, token_files
 from counterfoil.registry.traits import Closeable
 from counterfoil.support.errors import Failure, did_you_mean
 
@@ -15,6 +15,7 @@ from counterfoil.support.errors import Failure, did_you_mean
 @asynccontextmanager
 async def open_login(setup: Setup, name: str) -> AsyncIterator[LoggingIn]:
     """Open the entry that is called `name`, or `SECTION.name`."""
+    setup = _configured_for(setup, name)
     settings = _settings(setup)
     entries, found = list(_entries(settings)), _called(settings, name)
     if len(found) > 1:
@@ -35,6 +36,7 @@ async def open_login(setup: Setup, name: str) -> AsyncIterator[LoggingIn]:
 
 async def log_out(setup: Setup, name: str) -> LoggedOut:
     """Log out of an entry, and delete the tokens that it left when it was moved or removed."""
+    setup = _configured_for(setup, name)
     settings, bare = _settings(setup), name.rpartition(".")[2]
     state = setup.workspace(setup.ledger_location()).state
     outcome = LoggedOut(was_logged_in=False)
@@ -55,13 +57,26 @@ async def log_out(setup: Setup, name: str) -> LoggedOut:
 
 def logins_needed(setup: Setup) -> list[str]:
     """Say which entries need a login, and how to make it. `check` reports those that are broken."""
-    problems = []
-    with suppress(Failure):
-        settings = _settings(setup)
-        for entry in _entries(settings):
-            with suppress(Failure):
-                problems.append(_open(setup, settings, *entry).login_problem())
+    problems, paths = [], [setup.config]
+    if setup.config is None:
+        with suppress(OSError):
+            paths = configs_logged_in_with(setup.state)
+    for each in (replace(setup, config=path) for path in paths):
+        with suppress(Failure):
+            settings = _settings(each)
+            for entry in _entries(settings):
+                with suppress(Failure):
+                    problems.append(_open(each, settings, *entry).login_problem())
     return list(filter(None, problems))
+
+
+def _configured_for(setup: Setup, name: str) -> Setup:
+    """With no configuration, take the one that an entry was logged in with, if only one was."""
+    with suppress(OSError):
+        known = [] if setup.config else configs_logged_in_with(setup.state, name.rpartition(".")[2])
+        if len(known) == 1:
+            return replace(setup, config=known[0])
+    return setup
 
 
 def _settings(setup: Setup) -> config.Config:

@@ -26,13 +26,26 @@ def token_files(state: Path, name: str, config: Path | None) -> list[Path]:
     """Find the tokens under a name, at any address, but for those of another configuration."""
 
     def is_anothers(path: Path) -> bool:
-        with suppress(ValueError, TypeError, KeyError):
-            other = Path(json.loads(path.read_bytes())["config"])
-            return other.exists() and not (config and other.samefile(config))
-        return False
+        other = _config_of(path)
+        return other is not None and not (config and other.samefile(config))
 
     named = (path for path in state.glob("logins/*") if path.name.rpartition("-")[0] == name)
     return [path for path in named if not (path.suffix or is_anothers(path))]
+
+
+def configs_logged_in_with(state: Path, name: str | None = None) -> list[Path | None]:
+    """List the configurations of all saved logins, or of one name's. None is one that is gone."""
+    files = (path for path in state.glob("logins/*") if not path.suffix)
+    named = (path for path in files if name in (None, path.name.rpartition("-")[0]))
+    return sorted(set(map(_config_of, named)), key=str)
+
+
+def _config_of(tokens: Path) -> Path | None:
+    """Return the configuration that a login was made with, if that still exists."""
+    with suppress(ValueError, TypeError, KeyError):
+        config = Path(json.loads(tokens.read_bytes())["config"])
+        return config if config.exists() else None
+    return None
 
 
 @dataclass(frozen=True, slots=True)

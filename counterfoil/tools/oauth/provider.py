@@ -131,4 +131,6 @@ class Provider:
             if isinstance(error, oauth.OAuthUnavailableError):
                 raise Failure("unavailable", message, hint="It is safe to try again.") from None
             hint = "A person can check the entry's `oauth` settings, and log in again."
+            if getattr(error, "reason", None) == "access_denied":
+                hint = "The request was declined in the browser. Log in again, and allow it."
             raise Failure("missing_secret", message, hint=hint) from None

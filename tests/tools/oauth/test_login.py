@@ -38,6 +38,18 @@ def test_check_and_status_say_who_needs_a_login(rig, service, person, authority)
     assert "logins_needed" in person.run("status", "--all-projects", "--json", exits=3)
 
 
+@only_api
+def test_after_the_first_login_no_command_needs_the_configuration(rig, service, person, authority):
+    person.log_in()
+    run = rig.call("notes_put", text="new")["run"]
+    authority.revoke_everything()
+    assert "missing_secret" in rig.cli("rollback", run, "--yes", exits=3).output
+    assert "counterfoil login notes" in rig.cli("status", "--all-projects", exits=3).output
+    rig.cli("login", "notes")
+    rig.cli("rollback", run, "--yes")
+    assert "revoked and deleted" in rig.cli("logout", "notes").output
+
+
 def test_logout_revokes_and_deletes_the_tokens(rig, service, person, authority):
     person.log_in()
     rig.call("notes_get")
