@@ -178,6 +178,9 @@ class SqliteStore:
         with self.payload_store.database() as db:
             return self._run(db, work, writes=True)
 
+    async def with_payloads(self, work: Callable[[], T]) -> T:
+        return work()
+
     async def give_back_space(self) -> None:
         def truncate_the_log() -> None:
             # With no time-out, this gives up at once if another process is reading.

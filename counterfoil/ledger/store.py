@@ -176,6 +176,9 @@ class Store(Protocol):
     def write_blocking(self, work: Callable[[Sql], T], *, narrow: Reads | None = None) -> T:
         """Like `write` without `durable`, for any thread that is not in a transaction."""
 
+    async def with_payloads(self, work: Callable[[], T]) -> T:
+        """Call `work`, which reads or saves a few payloads, in a thread if they are far away."""
+
     async def give_back_space(self) -> None:
         """Shrink the database's own files, after much was written and removed again."""
 

@@ -177,6 +177,7 @@ class Ledger:
         self.clock = clock
         self.new_id = new_id
         self.alive = store.liveness.alive
+        self.with_payloads = store.with_payloads
         self.viewer = self.focus = EVERY_RUN
         self.spends_reserve = False
         """Whether this view's writes are a person's, which may use the reserved disk space."""

@@ -312,7 +312,8 @@ class _Commit:
         def result_of(name: str) -> Json:
             return write_result.tool_result(self._engine, self._effects[positions[name]])
 
-        filled = references.fill(self._arguments[stored.position], result_of)
+        given = self._arguments[stored.position]
+        filled = await self._engine.ledger.with_payloads(lambda: references.fill(given, result_of))
         checker = self._engine.catalogue.find(stored.tool).checker
         self._arguments[stored.position] = checker.check(filled)
         await self._reuse_earlier_effects([stored])

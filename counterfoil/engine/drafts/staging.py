@@ -125,7 +125,9 @@ class Staging:
         engine, draft, tool = self._engine, self._draft, new.offer.tool
         assert tool.attaches is not None
         argument = tool.attaches.argument
-        new.arguments[argument] = references.fill(new.arguments[argument], self._parser.result_of)
+        new.arguments[argument] = await engine.ledger.with_payloads(
+            lambda: references.fill(new.arguments[argument], self._parser.result_of)
+        )
         pending = [
             name for name, value in new.arguments.items() if references.has_references(value)
         ]

@@ -18,6 +18,8 @@ from counterfoil.registry.contract import Outcome, Verdict
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
 
+_TURNED_AWAY = (Event.REJECTED, Event.NOT_SENT)
+
 
 async def record_outcomes(
     engine: Engine,
@@ -66,7 +68,7 @@ async def _write(
 ) -> None:
     # Work on copies, because recording changes the effects even if the transaction then fails.
     sent = [replace(effect) for effect in effects]
-    moves = [move_for(*pair, payloads) for pair in zip(sent, outcomes, strict=True)]
+    moves = await moves_for(engine, sent, outcomes, payloads)
     for effect, _, receipt in moves:
         receipt.attempt = effect.seq
 
@@ -87,7 +89,7 @@ async def _write(
     durable = any(effect.intent.effect_class is not EffectClass.REVERSIBLE for effect in effects)
     durable = durable or any(outcome.undo is not None for outcome in outcomes)
     # Any other receipt may change a draft, other effects or other runs.
-    is_plain = all(event is Event.APPLIED for _, event, _ in moves)
+    is_plain = all(event in (Event.APPLIED, *_TURNED_AWAY) for _, event, _ in moves)
     is_plain = is_plain and not (sent[0].intent.undoes or sent[0].intent.draft)
     narrow = queries if is_plain else None
     brief = brief and payloads.is_small
@@ -102,7 +104,7 @@ def _or_postponed(move: ReceiptMove, outcome: Outcome) -> ReceiptMove:
     """Put a scheduled effect back if it was turned away for now. No caller is there to retry."""
     effect, event, receipt = move
     is_passing = outcome.rate_limited or outcome.needs_login
-    turned_away = is_passing and event in (Event.REJECTED, Event.NOT_SENT)
+    turned_away = is_passing and event in _TURNED_AWAY
     return (effect, Event.POSTPONED, receipt) if turned_away and effect.intent.due_at else move
 
 
@@ -119,8 +121,15 @@ def _record_late(
     return [stored.get(sent.id, sent) for sent, _, _ in moves]
 
 
+async def moves_for(
+    engine: Engine, effects: Sequence[Effect], outcomes: Sequence[Outcome], payloads: PayloadWriter
+) -> list[ReceiptMove]:
+    """Build each outcome's receipt, and give any new undo data or result to `payloads`."""
+    pairs = zip(effects, outcomes, strict=True)
+    return await engine.ledger.with_payloads(lambda: [move_for(*pair, payloads) for pair in pairs])
+
+
 def move_for(effect: Effect, outcome: Outcome, payloads: PayloadWriter) -> ReceiptMove:
-    """Build the receipt for an outcome, and give any new undo data or result to `payloads`."""
     detail = None
     if outcome.result is not None or outcome.undo is not None:
         detail = payloads.put_json(
@@ -139,11 +148,7 @@ def save(tx: LedgerTransaction, moves: Sequence[ReceiptMove], payloads: PayloadW
 
 def record(tx: LedgerTransaction, moves: Sequence[ReceiptMove]) -> None:
     """Store receipts, and update the drafts, undone effects and runs that they affect."""
-    # The commonest case, a write that worked at its first try, cannot alter its run's status.
-    simply_worked = all(
-        effect.state is State.IN_FLIGHT and event is Event.APPLIED and not effect.intent.first_seq
-        for effect, event, _ in moves
-    )
+    keeps_status = all(_keeps_status(tx, effect, event) for effect, event, _ in moves)
     in_doubt = (
         effect.intent for effect, _, _ in moves if effect.state in (*UNSETTLED, State.MISMATCHED)
     )
@@ -154,24 +159,33 @@ def record(tx: LedgerTransaction, moves: Sequence[ReceiptMove]) -> None:
     undos = [effect for effect in moved if effect.intent.undoes]
     applied_undos = [undo for undo in undos if undo.state is State.APPLIED]
     rolled_back, removed_by = _mark_originals(tx, applied_undos)
-    if not simply_worked:
+    if not keeps_status:
         # A partial undo, or an undo made by hand, may have brought hidden work back too.
         partial_undos = (undo for undo in undos if undo.state is State.MISMATCHED)
         removed_by.update((str(undo.intent.undoes), undo.id) for undo in partial_undos)
         by_hand = (effect for effect in moved if effect.state is State.UNDONE)
         removed_by.update((effect.id, effect.id) for effect in by_hand)
-    affected_runs = set() if simply_worked else {effect.run for effect in moved}
+    affected_runs = set() if keeps_status else {effect.run for effect in moved}
     if removed_by:
         affected_runs.update(effect.run for effect in undo_chain.uncover(tx, removed_by))
     for run in affected_runs - rolled_back.keys():
         runs.change(tx, tx.runs[run])
-    if not simply_worked or rolled_back:
+    if not keeps_status or rolled_back:
         # The effect that a rollback got stuck on may just have been dealt with.
         troubled = tx.runs.newest_first([RunStatus.NEEDS_ATTENTION])
         for stuck_run in [run for run in troubled if run.stuck]:
             runs.change(tx, stuck_run)
     for run, is_rolled_back in rolled_back.items():
         runs.change(tx, tx.runs[run], rolled_back=is_rolled_back)
+
+
+def _keeps_status(tx: LedgerTransaction, effect: Effect, event: Event) -> bool:
+    """Whether a receipt surely alters no run's status, as is so for most answers to a first try."""
+    if effect.state is not State.IN_FLIGHT or effect.intent.first_seq:
+        return False
+    if event in _TURNED_AWAY and not effect.intent.undoes:
+        return tx.runs[effect.run].status is RunStatus.ACTIVE
+    return event is Event.APPLIED
 
 
 def _mark_originals(

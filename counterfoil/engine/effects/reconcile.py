@@ -99,7 +99,7 @@ async def _probe(
         except Failure as failure:
             outcomes = [Outcome(Verdict.UNKNOWN, failure.message)] * len(pending)
         found = list(zip(pending, outcomes, strict=True))
-        moves = [receipts.move_for(effect, outcome, payloads) for effect, outcome in found]
+        moves = await receipts.moves_for(engine, pending, outcomes, payloads)
 
         def record(tx: LedgerTransaction) -> None:
             # A remote unit holds no lock, so its effect may have been sent again meanwhile.

@@ -54,14 +54,15 @@ def of_new_effect(effect: Effect, result: Json, residue: Sequence[str] = ()) -> 
     )
 
 
-def of_recorded_effect(engine: Engine, effect: Effect) -> WriteResult:
+async def of_recorded_effect(engine: Engine, effect: Effect) -> WriteResult:
     """Like `of_new_effect`, but reads the tool's result from the ledger."""
-    return of_new_effect(effect, tool_result(engine, effect))
+    result = await engine.ledger.with_payloads(lambda: tool_result(engine, effect))
+    return of_new_effect(effect, result)
 
 
 async def of_duplicate(engine: Engine, effect: Effect, *, keyed: bool) -> WriteResult:
     """Answer a repeated call with the earlier call's effect, and count the duplicate."""
-    earlier = of_recorded_effect(engine, effect)
+    earlier = await of_recorded_effect(engine, effect)
     # Without this record a later repeat is at worst a duplicate too, so the answer goes anyway.
     with suppress(Failure):
         await engine.ledger.write(

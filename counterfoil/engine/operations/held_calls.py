@@ -139,7 +139,7 @@ async def carry_out(engine: Engine, draft: Proposal) -> WriteAnswer:
     effect = await engine.ledger.read(lambda tx: tx.effects[steps[0].effect])
     if draft.status is ProposalStatus.DONE:
         return await write_result.of_duplicate(engine, effect, keyed=False)
-    return write_result.of_recorded_effect(engine, effect)
+    return await write_result.of_recorded_effect(engine, effect)
 
 
 async def _commit_and_wait(engine: Engine, draft: str) -> CommitReport:

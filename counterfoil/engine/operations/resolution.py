@@ -77,12 +77,13 @@ async def resolve(
         receipts.record(tx, moves)
         return found
 
+    def save_result() -> str:
+        held = seen.receipt and seen.receipt.detail
+        earlier = payloads.get_json(held) if held else {"undo": None, "blobs": []}
+        return payloads.put_json({**earlier, "result": result})
+
     async with engine.ledger.saving() as payloads:
-        given = None
-        if result is not None:
-            held = seen.receipt and seen.receipt.detail
-            earlier = payloads.get_json(held) if held else {"undo": None, "blobs": []}
-            given = payloads.put_json({**earlier, "result": result})
+        given = None if result is None else await engine.ledger.with_payloads(save_result)
         settled = await engine.ledger.write(record)
     await _check_if_committed(engine, settled)
     return Resolved(effect=settled.id, state=settled.state, evidence=evidence, undo_needs=needs)

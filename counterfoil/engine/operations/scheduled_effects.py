@@ -141,7 +141,7 @@ async def send_now(engine: Engine, effect: Effect) -> WriteResult:
             hint="Deny it, and have the agent make the call again.",
         ) from None
     sent = await engine.ledger.read(lambda tx: tx.effects[effect.id])
-    return write_result.of_recorded_effect(engine, sent)
+    return await write_result.of_recorded_effect(engine, sent)
 
 
 def _refuse_to_hasten_alone(tx: LedgerTransaction, effect: Effect) -> None:

@@ -101,7 +101,7 @@ class _Write:
         assert step.effect is not None
         if step.effect.state is State.UNKNOWN:
             effect = await idempotency.reconciled_effect(self._engine, step.effect)
-            return write_result.of_recorded_effect(self._engine, effect)
+            return await write_result.of_recorded_effect(self._engine, effect)
         if step.needs_login:
             raise write_result.failure_of(step.effect, needs_login=True)
         return write_result.of_new_effect(step.effect, step.result, step.change.residue)
@@ -188,7 +188,7 @@ class _Write:
     async def _answer_from_earlier(self) -> WriteAnswer | None:
         if earlier := await self._identity.earlier_after_reconcile(self._run):
             if earlier.id == self._identity.resent:
-                return write_result.of_recorded_effect(self._engine, earlier)
+                return await write_result.of_recorded_effect(self._engine, earlier)
             return await write_result.of_duplicate(
                 self._engine, earlier, keyed=self._step.key is not None
             )

@@ -363,7 +363,8 @@ class _Attempt:
 
         try:
             async with self._engine.ledger.saving() as payloads:
-                notes = payloads.put_json({"problems": problems, "residue": residue})
+                found = {"problems": problems, "residue": residue}
+                notes = await self._engine.ledger.with_payloads(lambda: payloads.put_json(found))
                 await self._engine.ledger.write(conclude)
         except Failure as failure:
             if not self._has_begun:

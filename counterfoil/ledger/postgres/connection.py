@@ -80,6 +80,8 @@ class _Pipeline:
         """How many times statements have been sent whose results are still to be read."""
         self._is_open = False
         """Whether statements have been queued since the last COMMIT."""
+        self.sqlstate: bytes | None = None
+        """The code of the latest statement that the server refused."""
         self.broken = False
         try:
             self._driver = address.connect(**_OPTIONS)
@@ -166,6 +168,7 @@ class _Pipeline:
             # The server skipped whatever was queued after the error, so those statements were never
             # prepared.
             self._prepared.clear()
+            self.sqlstate = failed.error_field(DiagnosticField.SQLSTATE)
             self._transaction_error = self._transaction_error or self._refusal(failed)
             raise self._transaction_error
         return results
@@ -251,12 +254,18 @@ class _Pipeline:
 
 
 class Connection(_Pipeline):
-    """A connection that has a server session to itself, with the ledger's settings."""
+    """A connection that has a server session to itself, with the ledger's settings.
 
-    def __init__(self, address: Address, silence_seconds: float | None = None) -> None:
-        super().__init__(address, silence_seconds)
+    A full pooler keeps a new client waiting. One that `is_spare` soon gives up.
+    """
+
+    def __init__(
+        self, address: Address, is_spare: bool = False, silence_seconds: float | None = None
+    ) -> None:
+        super().__init__(address, _PROBE_SECONDS if is_spare else silence_seconds)
         try:
             self._session = self.session()
+            self._silence_seconds = silence_seconds
             # A pooler greets each client with a process id that it has made up.
             self._pooled = self._session != self._libpq.backend_pid
             # Check this first, because settings made in a shared session would affect other
@@ -305,7 +314,7 @@ class Connection(_Pipeline):
             raise self._shared()
 
     def _refusal(self, result: PGresult) -> Failure:
-        if result.error_field(DiagnosticField.SQLSTATE) != _NOT_PREPARED:
+        if self.sqlstate != _NOT_PREPARED:
             return super()._refusal(result)
         # We did prepare that statement, so a pooler has moved us to another session.
         self.close()

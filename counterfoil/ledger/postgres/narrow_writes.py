@@ -19,6 +19,7 @@ _MOST_CLAIMS = 48
 # Only an error keeps the COMMIT that follows from taking effect. The server logs this text.
 _UNMET = "no fault: Counterfoil repeats this write with the whole ledger locked"
 _REQUIRE = f"SELECT CAST(CASE WHEN {{}} THEN NULL ELSE '{_UNMET}' END AS integer)"
+_NOT_AN_INTEGER = b"22P02"
 
 
 class NarrowWriter:
@@ -91,8 +92,8 @@ def _commit(connection: Connection, sql: NarrowSql) -> None:
         connection.queue(query)
     try:
         results = connection.commit(len(sql.read_backs))
-    except Failure as failure:
-        if _UNMET in failure.message:
+    except Failure:
+        if not connection.broken and connection.sqlstate == _NOT_AN_INTEGER:
             raise WholeLedgerNeeded from None
         raise
     for (_, take), rows in zip(sql.read_backs, results, strict=True):

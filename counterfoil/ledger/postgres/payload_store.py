@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from itertools import count
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from counterfoil.ledger.postgres import locks
 from counterfoil.ledger.postgres.connection import Connection
-from counterfoil.ledger.postgres.pool import Begin, Pool
+from counterfoil.ledger.postgres.pool import Begin, Connect, Pool
 from counterfoil.ledger.postgres.snapshots import snapshot
 from counterfoil.ledger.store import CurrentTransaction, Row, Sql, first, in_chunks, marks
 from counterfoil.support.durable import CHUNK_BYTES
@@ -32,9 +32,7 @@ def _begin_saving(connection: Connection) -> None:
 class PostgresPayloadStore:
     """A `PayloadStore` that uses the thread's transaction if there is one, or its own pools."""
 
-    def __init__(
-        self, connect: Callable[[], Connection], current: CurrentTransaction, scratch: Path
-    ) -> None:
+    def __init__(self, connect: Connect, current: CurrentTransaction, scratch: Path) -> None:
         self._current = current
         self._scratch = scratch
         # Two pools, so that a call's arguments and results never wait behind a huge file.

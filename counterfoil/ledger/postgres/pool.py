@@ -15,8 +15,12 @@ from counterfoil.ledger.store import Disconnected, Row
 
 _REST_SECONDS = 0.1
 _SPARE_SECONDS = 10.0
-"""After this long an unused connection is closed, and a server that was full is asked again."""
+"""After this long an unused connection is closed, unless it is the last one."""
+_FULL_SECONDS = 60.0
+"""For this long a server that had no room for a spare connection is not asked again."""
 
+Connect = Callable[[bool], Connection]
+"""Opens a connection. It is told whether that is a spare one, as the pool has others."""
 Begin = Callable[[Connection], object]
 
 
@@ -26,14 +30,14 @@ class Pool:
     If the server has no room for one more, callers share those that are open.
     """
 
-    def __init__(self, connect: Callable[[], Connection], size: int) -> None:
+    def __init__(self, connect: Connect, size: int) -> None:
         self._connect = connect
         self._size = size
         self._idle: list[tuple[float, Connection]] = []
         """Each with the time of its last use, oldest first."""
         self._lent = self._connecting = 0
         self._changed = threading.Condition()
-        self._refused_at = -_SPARE_SECONDS
+        self._refused_at = -_FULL_SECONDS
         self._last_failure: tuple[float, str] | None = None
         self._closed = False
 
@@ -80,7 +84,7 @@ class Pool:
         """Wait for an idle connection. None means that the caller has to call `_new` instead."""
         with self._changed:
             while not self._idle:
-                is_full = self._lent and time.monotonic() < self._refused_at + _SPARE_SECONDS
+                is_full = self._lent and time.monotonic() < self._refused_at + _FULL_SECONDS
                 if not is_full and self._lent + self._connecting < self._size:
                     self._connecting += 1
                     return None
@@ -95,9 +99,9 @@ class Pool:
             connection = self._connect_unless_resting()
         except Disconnected:
             with self._changed:
-                self._refused_at = time.monotonic()
                 if not (self._lent or self._idle):
                     raise
+                self._refused_at = time.monotonic()
         finally:
             with self._changed:
                 self._connecting -= 1
@@ -110,7 +114,7 @@ class Pool:
         if (last_failure := self._last_failure) and time.monotonic() < last_failure[0]:
             raise Disconnected(last_failure[1])
         try:
-            return self._connect()
+            return self._connect(self._lent > 0)
         except Disconnected as failure:
             self._last_failure = (time.monotonic() + _REST_SECONDS, failure.message)
             raise

@@ -104,8 +104,8 @@ class PostgresStore:
 
         upgrades.when_idle(upgrade)
 
-    def _connect_writer(self) -> Connection:
-        connection = self._connect()
+    def _connect_writer(self, is_spare: bool) -> Connection:
+        connection = self._connect(is_spare)
         try:
             self.liveness.register(connection)
         except BaseException:
@@ -168,6 +168,9 @@ class PostgresStore:
             with suppress(WholeLedgerNeeded):
                 return self._narrow.write(work, Rehearsal(narrow))
         return self._write(work, lengthy=False)
+
+    async def with_payloads(self, work: Callable[[], T]) -> T:
+        return await to_thread.run_sync(work)
 
     async def give_back_space(self) -> None:
         """Do nothing: PostgreSQL's autovacuum reclaims space."""

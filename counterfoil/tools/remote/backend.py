@@ -5,7 +5,10 @@ import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Self
+
+from anyio import to_thread
 
 from counterfoil.registry.contract import (
     Blobs,
@@ -208,7 +211,7 @@ class RemoteBackend:
         return Delivery.of(self.transport, intent, blobs).may_resend()
 
     async def resend(self, intent: Recorded, blobs: Blobs) -> Outcome:
-        delivery = Delivery.of(self.transport, intent, blobs)
+        delivery = await to_thread.run_sync(Delivery.of, self.transport, intent, blobs)
         for part in delivery.parts:
             part.state = "sent"
         return await delivery.send()
@@ -271,7 +274,9 @@ class _RemoteUnit:
         backend = self._backend
         if isinstance(step, Undo):
             today = backend.manifest() if backend.undoes_as_declared_today else None
-            builder = UndoBuilder(self._view, step, today, backend.restored, backend.proofs)
+            builder = await to_thread.run_sync(
+                UndoBuilder, self._view, step, today, backend.restored, backend.proofs
+            )
             return await builder.change()
         name, args = backend.declared_call(step)
         manifest = backend.manifest()
@@ -285,7 +290,8 @@ class _RemoteUnit:
 
     async def apply(self, changes: Sequence[Change]) -> Sequence[Outcome]:
         (change,) = changes
-        record = EffectRecord.load(change.undo, self._blobs)
+        load = partial(EffectRecord.load, change.undo, self._blobs)
+        record = await to_thread.run_sync(load) if change.blobs else load()
         for part in record.parts:
             part.state = "waiting"
         delivery = Delivery(self._transport, record, self._blobs)
@@ -296,7 +302,7 @@ class _RemoteUnit:
 
     async def probe(self, intents: Sequence[Recorded]) -> Sequence[Outcome]:
         (intent,) = intents
-        delivery = Delivery.of(self._transport, intent, self._blobs)
+        delivery = await to_thread.run_sync(Delivery.of, self._transport, intent, self._blobs)
         first = intent.effect in self._backend.just_sent
         self._backend.just_sent.discard(intent.effect)
         return [

@@ -61,6 +61,15 @@ def test_the_last_session_of_a_full_pool_can_be_used(database, monkeypatch):
         only.close()
 
 
+def test_calls_share_the_sessions_that_a_full_pool_has_given(rig, database, monkeypatch):
+    monkeypatch.setattr(connection, "_PROBE_SECONDS", 0.2)
+    with pooling(database.server, database.name, "session", size=3) as pooler:
+        behind(rig, pooler)
+        calls = [rig.start("begin_run", goal=str(number)) for number in range(10)]
+        assert len({call.result(30)["run"] for call in calls}) == 10
+        rig.restart()
+
+
 def test_a_pooler_that_changes_its_mode_under_a_server_stops_its_writes(rig, database):
     settings = "server_round_robin = 1"
     with pooling(database.server, database.name, "session", settings=settings) as pooler:

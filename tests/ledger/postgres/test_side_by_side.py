@@ -12,6 +12,7 @@ from counterfoil.ledger.postgres import narrow_writes
 from counterfoil.ledger.postgres.connection import Connection
 from counterfoil.ledger.transactions import LedgerTransaction, no_queries
 from tests.harness.outbox import eventually
+from tests.harness.provider import Answer
 from tests.harness.rig import ToolError
 from tests.tools.http.apis import CHARGES, DOCUMENTS, charge, configuration
 
@@ -102,6 +103,30 @@ def test_one_runs_open_transaction_stops_no_other_run(two, held_open, database, 
     numbers = "SELECT seq = (receipt::json ->> 'attempt')::int FROM effects"
     assert set(database.run(numbers)) == {(True,)}
     assert_sound(second, database)
+
+
+def test_a_call_that_its_service_refuses_waits_for_no_other_run(two, held_open, provider):
+    rig, _ = two()
+    runs = rig.begin(), rig.begin()
+    with held_open(charging(rig, run=runs[0])) as held:
+        provider.on("PUT /documents/d", lambda request: Answer(400))
+        assert rig.refused("billing_put", name="d", value={}, run=runs[1]).code == "rejected"
+    assert (held.result(30)["status"], rig.status_of(runs[1])) == ("applied", "active")
+
+
+def test_the_event_loop_does_not_wait_for_a_large_calls_payloads(two, monkeypatch):
+    rig, _ = two()
+    real, threads = Connection.queue, set()
+
+    def queue(*arguments, **named):
+        threads.add(threading.get_ident())
+        real(*arguments, **named)
+
+    monkeypatch.setattr(Connection, "queue", queue)
+    call = {"name": "d", "value": {"text": os.urandom(50_000).hex()}, "idempotency_key": "k"}
+    statuses = [rig.call("billing_put", **call)["status"] for _ in range(2)]
+    assert statuses == ["applied", "duplicate"]
+    assert rig.portal.call(threading.get_ident) not in threads
 
 
 def test_a_busy_run_does_not_take_the_connections_of_the_others(two, held_open, database):

@@ -66,7 +66,7 @@ class Delivery:
                 if outcomes[-1].verdict is not Verdict.APPLIED:
                     break
         self._record.last_heard_at = self._clock()
-        return self._combined([*outcomes, *await self._check_restored(late=False)])
+        return await self._combined([*outcomes, *await self._check_restored(late=False)])
 
     def may_resend(self) -> bool:
         """Whether the effect can safely be sent again under its idempotency keys.
@@ -106,7 +106,7 @@ class Delivery:
                 outcomes.append(await self._delivery_of(part, late=late).probe(quiet_seconds))
             if outcomes and outcomes[-1].verdict is not Verdict.APPLIED:
                 break
-        return self._combined([*outcomes, *await self._check_restored(late=late)])
+        return await self._combined([*outcomes, *await self._check_restored(late=late)])
 
     def _delivery_of(self, part: Part, *, late: bool = False) -> PartDelivery:
         self._latest = PartDelivery(self._transport, self._record, part, self._clock, late)
@@ -121,7 +121,7 @@ class Delivery:
             outcome = await restore_check.confirm(self._transport, self._record, recent, late=late)
         return [outcome] if outcome else []
 
-    def _combined(self, outcomes: list[Outcome]) -> Outcome:
+    async def _combined(self, outcomes: list[Outcome]) -> Outcome:
         """Combine the parts' outcomes into the effect's, with the updated undo data."""
         verdict = outcomes[-1].verdict if outcomes else Verdict.APPLIED
         begun = any(part.state == "applied" for part in self.parts)
@@ -134,7 +134,7 @@ class Delivery:
             verdict,
             self._transport.secrets.clean_text(evidence),
             self._record.result,
-            *self._record.dump(self._blobs),
+            *await self._record.dump(self._blobs),
             residue=tuple(line for outcome in outcomes for line in outcome.residue),
             rate_limited=verdict in (Verdict.REJECTED, Verdict.NOT_SENT)
             and outcomes[-1].rate_limited,

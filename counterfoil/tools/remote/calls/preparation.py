@@ -203,7 +203,7 @@ async def prepare_call(
             declared.effect_class,
             default,
             anything,
-            *record.dump(view.blobs),
+            *await record.dump(view.blobs),
             concerns=held,
             relations=Relations(unchecked=True),
         )
@@ -215,7 +215,7 @@ async def prepare_call(
     reads = tuple(map(view.resource, subjects))
     unchecked = view.altered.overlaps(reads)
     view.alter([touched])
-    undo, blobs = record.dump(view.blobs)
+    undo, blobs = await record.dump(view.blobs)
     # What was approved for one account must not be sent to another.
     account = [record.account.key] if record.account else []
     return Change(

@@ -144,15 +144,16 @@ class EffectRecord:
             record.parts[-1].result = effect.result
         return record
 
-    def dump(self, blobs: Blobs) -> tuple[Json, tuple[str, ...]]:
+    async def dump(self, blobs: Blobs) -> tuple[Json, tuple[str, ...]]:
         """Return the undo data to store, and the digests of the blobs that it refers to."""
         data = {**_as_json(self), "parts": [_as_json(part) for part in self.parts]}
         for last in data["parts"][-1:]:
             last["result"] = None
         large = large_values.BlobExtractor(blobs)
         rest = {name: large.extract(value, [name]) for name, value in data.items()}
-        digests = dict.fromkeys(digest for _, digest in (*large.texts, *large.documents))
-        return {**rest, "texts": large.texts, "documents": large.documents}, tuple(digests)
+        texts, documents = await large.save()
+        digests = dict.fromkeys(digest for _, digest in (*texts, *documents))
+        return {**rest, "texts": texts, "documents": documents}, tuple(digests)
 
     def was_sent_with(self, secrets: Secrets) -> bool:
         """Whether the effect was sent with these credentials.

@@ -88,7 +88,7 @@ class UndoBuilder:
             view.recreating.add(str(old.value))
             touched.append(new_ids.marker(view.transport, str(old.value), touched[0].name))
         calls = [f"{part.tool} ({part.request.line})" for part in record.parts]
-        undo, blobs = record.dump(view.blobs)
+        undo, blobs = await record.dump(view.blobs)
         return Change(
             self._undo.effect,
             EffectClass.REVERSIBLE if self._can_be_redone() else EffectClass.IRREVERSIBLE,

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
+from anyio import to_thread
+
 from counterfoil.registry.contract import Blobs
 from counterfoil.support.values import Json, JsonObject, canonical
 
@@ -24,19 +26,17 @@ Saved = list[tuple[list[Json], str]]
 
 @dataclass
 class BlobExtractor:
-    """Moves long strings and large JSON documents to blobs, and lists where each came from."""
+    """Takes out long strings and large JSON documents, and then saves them as blobs."""
 
     blobs: Blobs
-    texts: Saved = field(default_factory=list)
-    documents: Saved = field(default_factory=list)
+    _found: list[tuple[list[Json], Json]] = field(default_factory=list)
     _digests: dict[int, str] = field(default_factory=dict)
 
     def extract(self, value: Json, place: list[Json]) -> Json:
-        """Return a copy of `value` in which each large part is saved and replaced by null."""
-        if isinstance(value, str) and len(value) > _LONG_TEXT_CHARACTERS:
-            self.texts.append((place, self._save(value)))
-        elif _is_document(value):
-            self.documents.append((place, self._save(value)))
+        """Return a copy of `value` in which each large part is replaced by null."""
+        is_long = isinstance(value, str) and len(value) > _LONG_TEXT_CHARACTERS
+        if is_long or _is_document(value):
+            self._found.append((place, value))
         elif isinstance(value, dict):
             return {key: self.extract(child, [*place, key]) for key, child in value.items()}
         elif isinstance(value, list):
@@ -44,6 +44,15 @@ class BlobExtractor:
         else:
             return value
         return None
+
+    async def save(self) -> tuple[Saved, Saved]:
+        """Save what was taken out, and return the texts and the documents."""
+        texts: Saved = []
+        documents: Saved = []
+        for place, value in self._found:
+            digest = await to_thread.run_sync(self._save, value)
+            (texts if isinstance(value, str) else documents).append((place, digest))
+        return texts, documents
 
     def _save(self, value: Json) -> str:
         if id(value) not in self._digests:
