@@ -128,7 +128,9 @@ class SqliteStore:
             db.execute(f"PRAGMA {pragma} = {value}")
             self._pragmas[pragma] = value
 
-    async def _use(self, use: Callable[[_Database], T], *, brief: bool = False) -> T:
+    async def _use(
+        self, use: Callable[[_Database], T], *, brief: bool = False, commits: bool = False
+    ) -> T:
         """Call `use` on the connection's thread or, if it is brief and need not wait, right here.
 
         Waking the thread and then the event loop takes longer than a brief transaction does.
@@ -147,7 +149,11 @@ class SqliteStore:
                     # In WAL mode a transaction takes its locks at the start, so no work has run.
                     if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
                         raise
-            return await self._connection.run(on_the_thread)
+            # The thread would commit even if this task were cancelled, and the caller would never
+            # learn of it.
+            with anyio.CancelScope(shield=commits):
+                result = await self._connection.run(on_the_thread)
+            return result
 
     async def read(
         self, work: Callable[[Sql], T], *, brief: bool = False, expecting: Reads | None = None
@@ -167,11 +173,7 @@ class SqliteStore:
             self._set(db, "synchronous", "FULL" if durable else "NORMAL")
             return self._run(db, work, writes=True)
 
-        # Shielded, because the thread would commit even if this task were cancelled, and the caller
-        # would never learn of it.
-        with anyio.CancelScope(shield=True):
-            result = await self._use(run, brief=brief)
-        return result
+        return await self._use(run, brief=brief, commits=True)
 
     def write_blocking(self, work: Callable[[Sql], T], *, narrow: Reads | None = None) -> T:
         assert self._current.sql is None, "It would wait for its own thread's transaction."
