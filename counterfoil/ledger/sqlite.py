@@ -1,17 +1,12 @@
 """The store for one machine: a SQLite file and a folder of large payloads."""
 
-import errno
-import io
 import os
-import re
 import sqlite3
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import anyio
 
@@ -19,32 +14,24 @@ from counterfoil.ledger import upgrades
 from counterfoil.ledger.liveness import LockFiles
 from counterfoil.ledger.reserve import Reserve
 from counterfoil.ledger.schema import MIGRATIONS, SQLITE_FENCE, refuse_newer
-from counterfoil.ledger.sqlite_thread import SqliteThread
+from counterfoil.ledger.sqlite_errors import as_failures
+from counterfoil.ledger.sqlite_payloads import SqlitePayloadStore, payload_names
+from counterfoil.ledger.sqlite_thread import Database, SqliteThread
 from counterfoil.ledger.store import (
-    DISK_FULL,
     CurrentTransaction,
     Damaged,
     Reads,
-    Row,
     Scrubbed,
     Sql,
     T,
-    marks,
-    unusable,
 )
-from counterfoil.support.durable import BINARY, copy_sparsely, sync_file, sync_folder
+from counterfoil.support.durable import sync_file, sync_folder
 from counterfoil.support.held_files import patiently
 
 FILE_NAME = "ledger.sqlite3"
 _BUSY_SECONDS = 30.0
 _SET_UP_SECONDS = 600.0
 """Another process may be upgrading a large ledger."""
-_PAYLOAD_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
-
-
-class _Database(sqlite3.Connection):
-    def scan(self, statement: str, parameters: Row = (), /) -> Iterable[Row]:
-        return self.execute(statement, parameters)
 
 
 class SqliteStore:
@@ -55,7 +42,9 @@ class SqliteStore:
         self.reserve: Reserve | None = Reserve(folder / FILE_NAME)
         self._folder = folder
         self._current = CurrentTransaction()
-        self.payload_store = _SqlitePayloadStore(folder, self._current)
+        self.payload_store = SqlitePayloadStore(
+            folder / FILE_NAME, partial(_connect, folder), self._current
+        )
         self.liveness = LockFiles(folder / "processes")
         self._connection = SqliteThread(partial(_connect, folder))
         self._pragmas: dict[str, object] = {}
@@ -64,7 +53,7 @@ class SqliteStore:
     async def open(cls, folder: Path, *, create: bool) -> "SqliteStore":
         """Open the folder's ledger. If there is none and `create` is false, it reads as empty."""
         store = cls(folder)
-        with _as_failures(store.location):
+        with as_failures(store.location):
             _refuse_if_lost(folder)
             if create or os.path.exists(folder / FILE_NAME):
                 await anyio.to_thread.run_sync(store._set_up)
@@ -93,7 +82,7 @@ class SqliteStore:
                 if self._format(db) < len(MIGRATIONS):
                     self._upgrade_when_idle(db)
 
-    def _upgrade_when_idle(self, db: _Database) -> None:
+    def _upgrade_when_idle(self, db: Database) -> None:
         def upgrade(sql: Sql) -> None:
             found = self._format(sql)
             if found == 0:
@@ -114,7 +103,7 @@ class SqliteStore:
         refuse_newer(self.location, found)
         return int(found)
 
-    def _run(self, db: _Database, work: Callable[[Sql], T], *, writes: bool) -> T:
+    def _run(self, db: Database, work: Callable[[Sql], T], *, writes: bool) -> T:
         def checked(sql: Sql) -> T:
             # A newer release may have upgraded the ledger since this process opened it.
             self._format(sql)
@@ -123,24 +112,24 @@ class SqliteStore:
         with self._current.of(db, writes=writes):
             return _transact(db, "BEGIN IMMEDIATE" if writes else "BEGIN", checked)
 
-    def _set(self, db: _Database, pragma: str, value: object) -> None:
+    def _set(self, db: Database, pragma: str, value: object) -> None:
         if self._pragmas.get(pragma) != value:
             db.execute(f"PRAGMA {pragma} = {value}")
             self._pragmas[pragma] = value
 
     async def _use(
-        self, use: Callable[[_Database], T], *, brief: bool = False, commits: bool = False
+        self, use: Callable[[Database], T], *, brief: bool = False, commits: bool = False
     ) -> T:
         """Call `use` on the connection's thread or, if it is brief and need not wait, right here.
 
         Waking the thread and then the event loop takes longer than a brief transaction does.
         """
 
-        def on_the_thread(db: _Database) -> T:
+        def on_the_thread(db: Database) -> T:
             self._set(db, "busy_timeout", round(_BUSY_SECONDS * 1000))
             return use(db)
 
-        with _as_failures(self.location):
+        with as_failures(self.location):
             if brief and (db := self._connection.borrow()):
                 try:
                     self._set(db, "busy_timeout", 0)
@@ -169,7 +158,7 @@ class SqliteStore:
         brief: bool = False,
         narrow: Reads | None = None,
     ) -> T:
-        def run(db: _Database) -> T:
+        def run(db: Database) -> T:
             self._set(db, "synchronous", "FULL" if durable else "NORMAL")
             return self._run(db, work, writes=True)
 
@@ -189,11 +178,11 @@ class SqliteStore:
             with closing(sqlite3.connect(self.location, timeout=0)) as db:
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-        with _as_failures(self.location):
+        with as_failures(self.location):
             await anyio.to_thread.run_sync(truncate_the_log)
 
     async def scrub(self) -> Scrubbed:
-        def rewrite(db: _Database) -> Scrubbed:
+        def rewrite(db: Database) -> Scrubbed:
             try:
                 # `secure_delete` would miss what was deleted earlier, or moved within a page.
                 db.execute("VACUUM")
@@ -205,7 +194,7 @@ class SqliteStore:
         return await self._use(rewrite)
 
     async def inspect(self, work: Callable[[Sql], T]) -> T:
-        def run(db: _Database) -> T:
+        def run(db: Database) -> T:
             db.text_factory = _lenient_text
             try:
                 return self._run(db, work, writes=False)
@@ -226,94 +215,7 @@ class SqliteStore:
             self.reserve.restore()
 
 
-class _SqlitePayloadStore:
-    """Keeps small payloads as rows, and large ones as files in `payloads/`.
-
-    It has its own connection, because backends save and load from worker threads.
-    """
-
-    def __init__(self, folder: Path, current: CurrentTransaction) -> None:
-        self._folder = folder
-        self._current = current
-        self._location = str(folder / FILE_NAME)
-        self._lock = threading.Lock()
-        self._db: _Database | None = None
-
-    @contextmanager
-    def database(self) -> Iterator[_Database]:
-        with self._lock, _as_failures(self._location):
-            if self._db is None:
-                self._db = _connect(self._folder)
-                self._db.execute("PRAGMA synchronous = NORMAL")
-            yield self._db
-
-    def _path(self, digest: str) -> Path:
-        return self._folder / "payloads" / digest
-
-    def load(self, digest: str) -> BinaryIO | None:
-        if (data := self.load_rows([digest]).get(digest)) is not None:
-            return io.BytesIO(data)
-        with suppress(FileNotFoundError):
-            return self._path(digest).open("rb")
-        return None
-
-    def load_rows(self, digests: Sequence[str]) -> dict[str, bytes]:
-        query = (
-            f"SELECT digest, CAST(data AS BLOB) FROM payloads WHERE digest IN ({marks(digests)})"
-        )
-        with nullcontext(self._current.sql) if self._current.sql else self.database() as sql:
-            return {row[0]: row[1] for row in sql.execute(query, digests) if row[1] is not None}
-
-    def store_large(self, digest: str, source: BinaryIO, work: str) -> None:
-        path = self._path(digest)
-        with _as_failures(str(path.parent)):
-            _write_payload(path, source, self._path(f"incoming-{work}"))
-
-    def has_large(self, digest: str) -> bool:
-        return self._path(digest).exists()
-
-    def drop_large(self, digests: Iterable[str]) -> None:
-        for digest in filter(_PAYLOAD_NAME.fullmatch, digests):
-            # Windows refuses while a reader has the file open. `verify` then lists the file.
-            with suppress(FileNotFoundError, PermissionError):
-                self._path(digest).unlink()
-
-    def drop_unfinished(self, work: str) -> None:
-        if re.fullmatch(r"\w+", work):
-            self._path(f"incoming-{work}").unlink(missing_ok=True)
-
-    def unlisted(self) -> list[str]:
-        assert self._current.sql is not None
-        query = "SELECT digest FROM payloads WHERE data IS NULL UNION SELECT digest FROM discarded"
-        known = {row[0] for row in self._current.sql.execute(query)}
-        return [name for name in _payload_names(self._folder) if name not in known]
-
-    def close(self) -> None:
-        with self._lock:
-            if self._db is not None:
-                self._db.close()
-
-
-def _payload_names(folder: Path) -> Iterator[str]:
-    # Skip any files that someone else has put in the folder.
-    return filter(_PAYLOAD_NAME.fullmatch, (path.name for path in (folder / "payloads").glob("*")))
-
-
-def _write_payload(path: Path, source: BinaryIO, scratch: Path) -> None:
-    try:
-        descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600)
-        try:
-            copy_sparsely(source, descriptor)
-            sync_file(descriptor)
-        finally:
-            os.close(descriptor)
-        patiently(os.replace, scratch, path)
-    finally:
-        scratch.unlink(missing_ok=True)
-    sync_folder(str(path.parent))
-
-
-def _transact(db: _Database, begin: str, work: Callable[[Sql], T]) -> T:
+def _transact(db: Database, begin: str, work: Callable[[Sql], T]) -> T:
     db.execute(begin)
     try:
         result = work(db)
@@ -324,10 +226,10 @@ def _transact(db: _Database, begin: str, work: Callable[[Sql], T]) -> T:
     return result
 
 
-def _connect(folder: Path) -> _Database:
+def _connect(folder: Path) -> Database:
     # SQLite would create an empty file in place of a missing one.
     (folder / FILE_NAME).stat()
-    db = _Database(
+    db = Database(
         folder / FILE_NAME, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )
     db.execute("PRAGMA fullfsync = ON")
@@ -338,15 +240,15 @@ def _lenient_text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def _connect_empty() -> _Database:
-    db = _Database(":memory:", isolation_level=None, check_same_thread=False)
+def _connect_empty() -> Database:
+    db = Database(":memory:", isolation_level=None, check_same_thread=False)
     _migrate(db, 0)
     return db
 
 
 def columns(format_number: int) -> dict[str, dict[str, str]]:
     """Return the tables of a format, each with its columns and their types."""
-    with closing(_Database(":memory:", isolation_level=None)) as db:
+    with closing(Database(":memory:", isolation_level=None)) as db:
         for migration in MIGRATIONS[:format_number]:
             db.executescript(";".join(migration))
         names = [
@@ -362,7 +264,7 @@ def _create(folder: Path) -> None:
         leftover.unlink()
     # SQLite gives its side files the mode of this one.
     new.touch(mode=0o600)
-    with closing(_Database(new, isolation_level=None)) as db:
+    with closing(Database(new, isolation_level=None)) as db:
         # Only the finished file needs a sync, since an unfinished one is made again.
         db.executescript("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF")
         # This makes pruning shrink the file. It can be set only on an empty database.
@@ -392,7 +294,7 @@ def _refuse_if_lost(folder: Path) -> None:
         if (folder / FILE_NAME).stat().st_size == 0:
             raise _lost(folder, "is empty")
     except (FileNotFoundError, NotADirectoryError):
-        if any(_payload_names(folder)) and not (folder / FILE_NAME).exists():
+        if any(payload_names(folder)) and not (folder / FILE_NAME).exists():
             raise _lost(folder, "is missing, although its saved copies are there") from None
 
 
@@ -402,17 +304,3 @@ def _lost(folder: Path, how: str) -> Damaged:
         hint=f"Restore it from a backup. To start afresh, move {folder} aside: "
         "its `payloads` hold copies of what was deleted or replaced, which `zstd -d` unpacks.",
     )
-
-
-@contextmanager
-def _as_failures(location: str) -> Iterator[None]:
-    """Turn errors from SQLite and the file system into `ledger_unavailable` failures."""
-    try:
-        yield
-    except (sqlite3.DatabaseError, OSError) as error:
-        code = getattr(error, "sqlite_errorname", None) or getattr(error, "errno", None)
-        if code in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
-            hint = "Restore it from a backup. `counterfoil verify` checks what is still readable."
-            raise Damaged(f"{location} cannot be read: {error}.", hint) from error
-        full = code in ("SQLITE_FULL", errno.ENOSPC, errno.EDQUOT)
-        raise unusable(location, DISK_FULL if full else error) from error

@@ -9,16 +9,22 @@ version cap in `pyproject.toml`.
 """
 
 import sqlite3
-from collections.abc import Callable
-from typing import Generic, TypeVar, cast
+from collections.abc import Callable, Iterable
+from typing import cast
 
 import aiosqlite
 
-Database = TypeVar("Database", bound=sqlite3.Connection)
-T = TypeVar("T")
+from counterfoil.ledger.store import Row, T
 
 
-class SqliteThread(aiosqlite.Connection, Generic[Database]):
+class Database(sqlite3.Connection):
+    """A connection that implements `Sql`."""
+
+    def scan(self, statement: str, parameters: Row = (), /) -> Iterable[Row]:
+        return self.execute(statement, parameters)
+
+
+class SqliteThread(aiosqlite.Connection):
     """A connection that lives on its own thread. Await it to connect."""
 
     def __init__(self, connect: Callable[[], Database]) -> None:

@@ -113,5 +113,11 @@ def digest_stream(source: BinaryIO) -> str:
 
 
 def digest_file(path: str) -> str:
-    with open(path, "rb", buffering=0, opener=open_patiently) as source:
-        return digest_stream(source)
+    """Like `digest_stream`. A file object would cost as much as reading a small file does."""
+    digest, descriptor = hashlib.sha256(), open_patiently(path, os.O_RDONLY | BINARY)
+    try:
+        while chunk := os.read(descriptor, 1 << 16):
+            digest.update(chunk)
+    finally:
+        os.close(descriptor)
+    return digest.hexdigest()
