@@ -116,3 +116,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # The client waits for the exit, and Python's own clearing up would add a tenth to the time.
+    sys.stdout.flush()
+    _os._exit(0)

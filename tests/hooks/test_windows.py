@@ -64,7 +64,7 @@ def long_command(rig, hooked):
 class TestASaveDuringALongCommand:
     def test_it_is_listed_apart_and_yes_leaves_it(self, rig):
         output = rig.cli("rollback", "last", "--yes", exits=3).output
-        assert "may be someone else's" in output and "it ran for 11 s" in output
+        assert "may be someone else's" in output and "its call took 11 s" in output
         assert os.listdir(rig.root) == ["saved-by-a-person"]
         rig.cli("rollback", "last", "--yes", "--uncertain")
         assert os.listdir(rig.root) == []

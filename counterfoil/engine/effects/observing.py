@@ -25,6 +25,7 @@ from counterfoil.support.values import clip
 
 CERTAIN_SECONDS = 10.0
 """A command's window may last this long before a person's save in it becomes likely."""
+_BRIEF_EFFECTS = 10
 _MOST_NOTES = 50
 _MOST_OUTSIDE = 200
 _BASELINE_LOST = "What it changed is not saved: the baseline was lost meanwhile."
@@ -143,7 +144,8 @@ class Watch:
                 return observed, tx.effects.last_seq()
 
             # The ledger comes first: once the baseline has moved on, the old contents are gone.
-            observed, position = await ledger.write(record)
+            is_brief = sum(len(own) for _, own in prepared) <= _BRIEF_EFFECTS
+            observed, position = await ledger.write(record, brief=is_brief)
             await scan.finish(position)
         return observed
 
@@ -279,7 +281,7 @@ def _doubt(
     if window.foreseen and window.is_exact:
         return "it is not just what the edit asked for, so someone else may have saved the file"
     if (seconds := now - window.began_at) > CERTAIN_SECONDS:
-        return f"it ran for {seconds:,.0f} s, in which anyone may have made this change"
+        return f"its call took {seconds:,.0f} s, in which anyone may have made this change"
     others = (other for other in windows if other.kind == "command" and other.run != window.run)
     if window.kind == "command" and any(others):
         return "another run's command was running too"

@@ -38,7 +38,7 @@ async def settle(
     """
     await delayed_receipts.deliver(engine)
     unsettled, sources = await engine.ledger.read(
-        lambda tx: (found := engine.unsettled(tx), sources_of(tx, found))
+        lambda tx: (found := engine.unsettled(tx), sources_of(tx, found)), brief=True
     )
     units = {effect.intent.unit for effect in unsettled if wanted(effect)}
     chosen = [effect for effect in unsettled if effect.intent.unit in units]

@@ -139,7 +139,7 @@ async def begin_call(
             tx.observations.put(window)
         return window
 
-    window = await engine.ledger.write(admit, durable=False)
+    window = await engine.ledger.write(admit, durable=False, brief=True)
     if call.kind not in ("command", "edit"):
         return ()
     seen = await _advance(watch, Turn(opens=window))
@@ -183,7 +183,7 @@ async def end_call(engine: Engine, call: ClientCall, *, may_live_on: bool = Fals
     if call.kind == "other_call":
         return CallObserved()
     watch = Watch.of_server(engine)
-    window = await engine.ledger.read(lambda tx: _open_window(engine, tx, call))
+    window = await engine.ledger.read(lambda tx: _open_window(engine, tx, call), brief=True)
     if window is None or call.kind == "own_call":
         window = await engine.ledger.write(lambda tx: _reopened(watch, tx, call), durable=False)
     if window is None:
