@@ -72,16 +72,28 @@ class FileEffects:
         for tops in made:
             tops += [gone.pop(fold(top)) for top in tuple(tops) if fold(top) in gone]
         grouped = {top for tops in made for top in tops}
+        # Innermost first, so that an undo opens a folder up before it works inside.
+        edited = [path for path in reversed(nodes) if path not in in_trees]
+        naming = [_settings_for(tops, edited) for tops in made]
+        first = dict.fromkeys(path for paths in naming for path in paths)
         return [
             *self._modes(opened, "Made {} writable"),
-            *(self._tree(tops, trees, nodes) for tops in made),
+            *(self._edit(path, *nodes[path]) for path in first),
+            *(
+                self._relying_on(paths, self._tree(tops, trees, nodes))
+                for tops, paths in zip(made, naming, strict=True)
+            ),
             *(self._move(*ends) for ends in moves),
             *(self._tree([top], trees, nodes) for top in trees if top not in grouped),
-            # Innermost first, so that an undo opens a folder up before it works inside.
-            *(self._edit(path, *nodes[path]) for path in reversed(nodes) if path not in in_trees),
+            *(self._edit(path, *nodes[path]) for path in edited if path not in first),
             *self._modes(closed, "Changed the mode of {}"),
             *self._unsaved,
         ]
+
+    def _relying_on(self, paths: list[str], found: Found) -> Found:
+        """Tie an effect to the earlier ones on some paths, so that they stay if it has to."""
+        resources = (*found.change.resources, *map(self._paths.resource, paths))
+        return found._replace(change=replace(found.change, resources=resources))
 
     def _unlock(self, nodes: dict[str, _Nodes], tops: list[str]) -> tuple[_Modes, _Modes]:
         """Make read-only folders writable in `nodes`, as they were while they were being filled.
@@ -183,12 +195,17 @@ class FileEffects:
     def _made_together(self, trees: _Trees, nodes: Mapping[str, _Nodes]) -> Iterable[list[str]]:
         """Group the new trees, so that a submodule or a linked tree goes with its git folder."""
         groups = {top: [top] for top in trees if nodes[top][1]}
-        for top in list(groups):
+        for top in (top for top in list(groups) if top in groups):
             pointers = (path for path in trees[top] if os.path.basename(path) == ".git")
             folders = [self._paths.protection.git.folders(os.path.dirname(p))[0] for p in pointers]
             holders = (other for folder in folders for other in groups if within(folder, other))
             if holder := next((other for other in holders if other != top), None):
-                groups[holder] = [*groups.pop(top), *groups[holder]]
+                # A submodule's folder is there, empty, before it is checked out.
+                around, name = os.path.split(top)
+                beside = [t for t in groups if t != holder and os.path.dirname(t) == around]
+                keys = beside if name == ".git" else [top]
+                members = [each for key in keys for each in groups.pop(key)]
+                groups[holder] = [*members, *groups[holder]]
         return groups.values()
 
     def _tree(self, tops: list[str], trees: _Trees, nodes: Mapping[str, _Nodes]) -> Found:
@@ -254,6 +271,13 @@ class FileEffects:
         except Failure:
             return True
         return bool(subjects and self._paths.loaded.concerns(script.ops, script.subjects))
+
+
+def _settings_for(tops: list[str], edited: list[str]) -> list[str]:
+    """Return the edited settings of the repository, if any, of which new trees are a submodule."""
+    folders = {top.rpartition(f"{os.sep}modules")[0] for top in tops} if len(tops) > 1 else set()
+    paths = (os.path.join(folder, "config") for folder in folders if ".git" in folder.split(os.sep))
+    return [path for path in paths if path in edited]
 
 
 def _is_obeyed_by_git(path: str) -> bool:

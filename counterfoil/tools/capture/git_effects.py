@@ -10,7 +10,7 @@ from counterfoil.tools.capture.differences import Pair
 from counterfoil.tools.capture.entries import Kept
 from counterfoil.tools.capture.remote_refs import RemoteRefs
 from counterfoil.tools.files.extension import Script
-from counterfoil.tools.git import observed
+from counterfoil.tools.git import config_files, observed
 from counterfoil.tools.git.backend import Git
 from counterfoil.tools.git.git_state import OWN_REFS, SYMBOLIC, GitState
 from counterfoil.tools.git.record import Kind, Record
@@ -153,7 +153,11 @@ class GitEffects:
         kind: Kind = "branch" if ref.startswith(BRANCHES) else "ref"
         verb = "Moved" if old and new else "Created" if new else "Deleted"
         noun = "the branch " * ref.startswith(BRANCHES) + "the tag " * ref.startswith(TAGS)
-        return self._record(kind, branch=ref, old=old, new=new), f"{verb} {noun}{short(ref)}"
+        record = self._record(kind, branch=ref, old=old, new=new)
+        if kind == "branch" and not old:
+            settings = self._new.read("config")
+            record.trackers = config_files.tracking_around(self._repo.stage, settings, ref)
+        return record, f"{verb} {noun}{short(ref) if noun else ref}"
 
     def _stash(self) -> tuple[Record, str]:
         was, now = self._old.stash, self._new.stash

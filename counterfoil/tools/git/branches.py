@@ -6,6 +6,7 @@ from counterfoil.support.errors import Failure, did_you_mean
 from counterfoil.support.values import clip, counted
 from counterfoil.tools.files.extension import Builder
 from counterfoil.tools.git import config_files, history, lookup, plumbing
+from counterfoil.tools.git.git_state import GitState
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import BRANCHES, Repository
 from counterfoil.tools.git.runner import Runner
@@ -92,12 +93,22 @@ def undo_branch_change(repo: Repository, done: Record, record: Record) -> list[s
         return [f"The branch {short(branch)} stays: it has moved on."]
     elif user := repo.top if repo.head == branch else lookup.checked_out_elsewhere(repo, branch):
         return [f"The branch {short(branch)} stays: it is checked out in {user}."]
-    elif followers := config_files.branches_tracking(repo.stage, repo.shared, branch):
-        return [f"The branch {short(branch)} stays: {followers[0]} tracks it."]
+    elif use := _tracking_since(repo, done):
+        return [f"The branch {short(branch)} stays: {use}."]
     elif not (tip == repo.head or done.is_observed or repo.is_reachable(tip, besides=branch)):
         return [f"The branch {short(branch)} stays: no other branch or tag holds {short(tip)}."]
     record.branch, record.old, record.new = branch, tip, done.old
     return []
+
+
+def _tracking_since(repo: Repository, done: Record) -> str:
+    """Say how a new branch has since come to track another, or to be tracked, if it has."""
+    # A redo comes before that of the settings, so it would find the command's own.
+    text = b"" if done.is_undo else GitState.in_view(repo).read("config")
+    names = set(config_files.tracking_around(repo.stage, text, done.branch)) - set(done.trackers)
+    if short(done.branch) in names:
+        return "it has been given an upstream since"
+    return f"{min(names)} tracks it" if names else ""
 
 
 def prepare_switch(repo: Repository, build: Builder, call: Call) -> Change:

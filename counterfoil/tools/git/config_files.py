@@ -16,7 +16,7 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.support.errors import Failure
 from counterfoil.tools.files.extension import Op, Script, Unmergeable, merge, saved_contents
 from counterfoil.tools.git.stage import Stage
-from counterfoil.tools.git_cli.entries import split_nul
+from counterfoil.tools.git_cli.entries import short, split_nul
 
 Values = dict[str, list[str]]
 """The values of each key, in order."""
@@ -35,13 +35,17 @@ def parse(stage: Stage, text: bytes) -> Values | None:
     return found if ran.status == 0 else None
 
 
-def branches_tracking(stage: Stage, shared: str, branch: str) -> list[str]:
-    """Return the names of the branches whose upstream is a local one, after the prepared steps."""
-    path = os.path.join(shared, "config")
-    text = stage.view.read(path) if stage.view.kind(path) == "file" else b""
-    settings = (os.fsencode(branch) in text and parse(stage, text)) or {}
-    merging = (re.fullmatch(r"branch\.(.+)\.merge", k) for k, v in settings.items() if branch in v)
-    return [m[1] for m in merging if m and settings.get(f"branch.{m[1]}.remote") == ["."]]
+def tracking_around(stage: Stage, text: bytes, branch: str) -> list[str]:
+    """Return the names of the branches that track a local one, with its own if it tracks any."""
+    name = short(branch)
+    settings = (os.fsencode(name) in text and parse(stage, text)) or {}
+    merging = (re.fullmatch(r"branch\.(.+)\.merge", key) for key in settings)
+    return [
+        found[1]
+        for found in filter(None, merging)
+        if found[1] == name
+        or (branch in settings[found[0]] and settings.get(f"branch.{found[1]}.remote") == ["."])
+    ]
 
 
 def is_edited_by(script: Script) -> bool:

@@ -111,6 +111,8 @@ class Record:
     """The values of remote-tracking refs before and after."""
     new_remotes: dict[str, str] = field(default_factory=dict)
     """The remotes that were added, each with its earlier name if it was renamed."""
+    trackers: list[str] = field(default_factory=list)
+    """The branches that already tracked a new one, with itself if it was made to track any."""
 
     @property
     def effect(self) -> str:

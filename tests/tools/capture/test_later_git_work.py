@@ -106,6 +106,33 @@ def test_a_branch_that_a_persons_branch_tracks_stays(rig, hooked, project):
     assert shell(project, "git rev-parse --abbrev-ref mine@{upstream}") == "base\n"
 
 
+def test_a_branch_that_a_person_has_published_stays(rig, hooked, project):
+    shell(project, ORIGIN)
+    hooked.bash("git branch n; git branch -qt own origin/feat")
+    shell(project, "git push -qu origin n")
+    assert "given an upstream since" in rig.cli("rollback", "last", "--yes").output
+    assert shell(project, "git branch --format='%(refname:short)' -l n own") == "n\n"
+
+
+def test_the_deletion_of_branches_that_track_others_can_be_redone(rig, hooked, project):
+    shell(project, "git branch -qt one feat")
+    hooked.bash("git branch -qD one feat")
+    after = everything(project)
+    rig.cli("rollback", rig.cli_json("rollback", "last", "--yes")["run"], "--yes")
+    assert everything(project) == after
+
+
+@pytest.mark.parametrize("work", [":", "git -C sub branch mine"])
+def test_a_submodules_checkout_goes_whole_or_stays_whole(rig, hooked, project, work):
+    shell(project, f"{SUB}; git submodule -q deinit sub; rm -rf .git/modules")
+    before = everything(project)
+    hooked.bash("git -c protocol.file.allow=always submodule -q update --init")
+    shell(project, work)
+    wanted, status = (before, 0) if work == ":" else (everything(project), 3)
+    rig.cli("rollback", "last", "--yes", "--partial", exits=status)
+    assert everything(project) == wanted
+
+
 @pytest.mark.parametrize("work", ["git switch -q w", "git branch -qD w"])
 def test_a_removed_tree_does_not_return_to_a_branch_that_is_taken_or_gone(
     rig, hooked, project, work
