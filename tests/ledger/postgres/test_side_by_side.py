@@ -3,14 +3,17 @@
 import os
 import threading
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
 
 import pytest
 
 from counterfoil.engine.operations import background_work
+from counterfoil.ledger.effects import Effects
 from counterfoil.ledger.pauses import Pause
 from counterfoil.ledger.postgres import narrow_writes
 from counterfoil.ledger.postgres.connection import Connection
-from counterfoil.ledger.transactions import LedgerTransaction, no_queries
+from counterfoil.ledger.transactions import Definition, LedgerTransaction, no_queries
 from tests.harness.outbox import eventually
 from tests.harness.provider import Answer
 from tests.harness.rig import ToolError
@@ -166,6 +169,22 @@ def test_the_last_unit_of_a_budget_is_spent_once(two, held_open, database, provi
     assert_sound(first, database)
 
 
+def test_two_calls_that_add_up_a_budget_at_once_count_each_effect_once(two, monkeypatch):
+    rig, _ = two('[[budgets]]\ntool = "billing_charge"\nlimit = 3\nthen = "deny"\n')
+    charge(rig, 1, run=(run := rig.begin()))
+    real, both_have_read, readers = Effects.of_run, threading.Barrier(2, timeout=30), count()
+
+    def of_run(*arguments):
+        if (found := real(*arguments)) and next(readers) < 2:
+            both_have_read.wait()
+        return found
+
+    monkeypatch.setattr(Effects, "of_run", of_run)
+    calls = [charging(rig, amount, run=run)() for amount in (2, 3)]
+    assert [call.result(30)["status"] for call in calls] == ["applied", "applied"]
+    assert refusal(charging(rig, 4, run=run)()) == "denied"
+
+
 def test_two_runs_that_write_one_resource_each_save_what_they_replace(
     two, held_open, database, provider
 ):
@@ -252,33 +271,27 @@ def test_a_prune_waits_for_a_new_hold_and_then_keeps_its_payload(two, held_open,
     assert second.engine.ledger.payloads().get(digest) == data
 
 
-@pytest.mark.parametrize(
-    "work",
-    [
-        lambda tx: tx.sql.execute("DELETE FROM aliases"),
-        lambda tx: tx.entries.head("r_other"),
-        lambda tx: tx.effects.with_key("someone", "tool", "key"),
-        lambda tx: tx.effects.last_seq(),
-        lambda tx: list(tx.effects.after(0)),
-        lambda tx: (
-            tx.sql.execute("INSERT INTO definitions VALUES ('a', '1')"),
-            tx.definition("a"),
-        ),
-    ],
+UNDECLARED = (
+    lambda tx: tx.sql.execute("DELETE FROM aliases"),
+    lambda tx: tx.entries.head("r_other"),
+    lambda tx: tx.effects.with_key("someone", "tool", "key"),
+    lambda tx: tx.effects.last_seq(),
+    lambda tx: list(tx.effects.after(0)),
+    lambda tx: (tx.define(new := Definition(1)), tx.definition(new.digest)),
 )
+
+
 def test_a_transaction_that_does_more_than_it_declared_waits_for_the_whole_ledger(
-    two, held_open, database, work
+    two, held_open, database
 ):
     first, second = two()
-
-    async def write():
-        await second.engine.ledger.write(work, narrow=no_queries)
-
-    with held_open(charging(first)) as held:
-        writing = second.portal.start_task_soon(write)
-        until_one_waits(database)
-        assert not writing.done()
-    writing.result(30), held.result(30)
+    write = partial(second.engine.ledger.write, narrow=no_queries)
+    for amount, work in enumerate(UNDECLARED):
+        with held_open(charging(first, amount)) as held:
+            writing = second.portal.start_task_soon(write, work)
+            until_one_waits(database)
+            assert not writing.done()
+        writing.result(30), held.result(30)
 
 
 def test_a_replica_that_has_lost_only_its_lock_writes_no_more_under_that_name(two, database):
