@@ -3,6 +3,7 @@
 import inspect
 import re
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -30,7 +31,7 @@ def public(kind):
 
 
 def groups_of(api):
-    names = (name for name, member in public(Api).items() if isinstance(member, property))
+    names = (name for name, member in public(Api).items() if isinstance(member, cached_property))
     return [getattr(api, name) for name in names if name != "caller"]
 
 
