@@ -1,4 +1,10 @@
-"""Rewriting and reading one small file, from a new server's first call, against the reference."""
+"""Rewriting and reading one small file, from a new server's first call, against the reference.
+
+One client sends raw JSON lines over stdio, so no client library's time pads both sides of a ratio.
+For the quota, one server has 2 MiB, filled beforehand. Those figures are means, because room is
+made for several writes at once. Syncs are counted by `strace` over two servers' lives, which differ
+by 300 writes.
+"""
 
 from statistics import mean, median
 

@@ -1,4 +1,10 @@
-"""What a client waits for its hooks, beside a shadow git repository, and what is stored."""
+"""What a client waits for its hooks, beside a shadow git repository, and what is stored.
+
+The hook's real command is run as a client runs it, with its resident process already started. Files
+hold 10 to 400 lines of Python's standard library. Shadow git is `add -A` and `write-tree` into a
+repository outside the tree, before and after. The first baseline is measured once. The state folder
+is measured at rest, without its fixed `reserve` file.
+"""
 
 import json
 import os

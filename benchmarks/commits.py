@@ -1,4 +1,8 @@
-"""One small commit in a repository of 1,000 files, against the reference git server."""
+"""One small commit in a repository of 1,000 files, against the reference git server.
+
+One file is changed, then committed by one `git_commit` here, and by `git_add` and `git_commit` on
+mcp-server-git, which is installed in `.ci/git-server`.
+"""
 
 import os
 import subprocess

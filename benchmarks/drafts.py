@@ -1,4 +1,8 @@
-"""What adding a step to a long draft costs, against adding one to a short draft."""
+"""What adding a step to a long draft costs, against adding one to a short draft.
+
+One `stage_draft` call adds each 4 KiB file. The figures are medians of the ten additions around the
+10th and the 1,000th. Drafts of 200 and of 20 steps are built in turn.
+"""
 
 from statistics import median
 

@@ -1,4 +1,8 @@
-"""The same work on a ledger of a million effects, and on an empty one."""
+"""The same work on a ledger of a million effects, and on an empty one.
+
+The full ledger has 10,000 runs of 100 copies of a real effect, each with a payload of its own,
+added through the ledger's code. The rollback includes its plan.
+"""
 
 import os
 import subprocess

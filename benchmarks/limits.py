@@ -1,4 +1,7 @@
-"""What a request costs near its limits and past them, in a server capped at 1 GiB."""
+"""What a request costs near its limits and past them, in a server capped at 1 GiB.
+
+Each peak is a new server's `VmHWM`, and edits are dry runs.
+"""
 
 from statistics import median
 

@@ -1,4 +1,7 @@
-"""The server's peak memory while it deletes and restores something large."""
+"""The server's peak memory while it deletes and restores something large.
+
+A new server works on 1 GiB of random bytes, or on 20,000 distinct files of 4 KiB.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,7 @@
-"""What it costs to take one deleted line back in a large file that was edited beside it."""
+"""What it costs to take one deleted line back in a large file that was edited beside it.
+
+The file is generated Python, and the merge runs in this process.
+"""
 
 from statistics import median
 

@@ -1,4 +1,8 @@
-"""Whether a long run or a large diff stalls the review page."""
+"""Whether a long run or a large diff stalls the review page.
+
+The figure is the longest gap between the ticks of a 5 ms timer in headless Chromium, from following
+a link until half a second after the page shows. Each is opened once.
+"""
 
 import json
 import shutil

@@ -1,4 +1,9 @@
-"""A read of another MCP server's tool, against the same read through fastmcp's proxy."""
+"""A read of another MCP server's tool, against the same read through fastmcp's proxy.
+
+The call is `open_nodes` for one of 50 entities of the real server-memory. The other proxy is given
+a connected client, its quickest form, with its update check and telemetry off. It is installed in
+an environment of its own, unless `COUNTERFOIL_FASTMCP_PYTHON` names a Python that has it.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""How a server's memory grows with the JSON replies of an API."""
+"""How a server's memory grows with the JSON replies of an API.
+
+A provider on loopback answers with a list of customers. The figure is what that adds to the `VmHWM`
+of a server that has done the same with an empty list.
+"""
 
 import json
 

@@ -1,4 +1,8 @@
-"""Rolling back a run that overwrote many files, against `git reset --hard`."""
+"""Rolling back a run that overwrote many files, against `git reset --hard`.
+
+The run overwrites every 4 KiB file, with one call each. The same files are changed in a git
+repository, and each side is timed after a `sync`.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,7 @@
-"""`search_text` in a repository of 50,000 files, against ripgrep."""
+"""`search_text` in a repository of 50,000 files, against ripgrep.
+
+The files are those of `capture`, cached, with a `.gitignore`. Both sides must give the same lines.
+"""
 
 import shutil
 import subprocess

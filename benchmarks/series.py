@@ -1,4 +1,7 @@
-"""Rolling back many edits of the same files, with the plan included."""
+"""Rolling back many edits of the same files, with the plan included.
+
+`strace` lists the calls from the plan's request to the rollback's answer.
+"""
 
 import re
 from statistics import median

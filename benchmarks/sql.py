@@ -1,4 +1,17 @@
-"""Capturing and undoing rows, against the plain statement and against a larger database."""
+"""Capturing and undoing rows, against the plain statement and against a larger database.
+
+The plain statement runs in this process, on a copy of the database, and commits. Ours is a call
+over stdio. The table has three columns and an integer key. One without a key, or with a COLLATE or
+ON CONFLICT clause, or that others have edited since, is undone row by row and more slowly.
+
+PostgreSQL runs on loopback with `fsync` on. Version 0.1.0 serves the same table, and the two take
+turns. While four ALTERs are staged, another session reads one row in a loop; "in use" adds an open
+transaction that has read the table.
+
+A column's time covers `sql_execute`, `plan_rollback` and `rollback`. The copy takes the key too,
+and is committed and synced on an open connection. By hand is two transactions: copy and drop, then
+add, update and drop the copy.
+"""
 
 import sqlite3
 import tarfile

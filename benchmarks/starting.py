@@ -1,4 +1,7 @@
-"""How long a server takes to list its tools, and a command to answer, from a cold process."""
+"""How long a server takes to list its tools, and a command to answer, from a cold process.
+
+`status` runs on a ledger of 100 effects, against `python -c "import mcp"`.
+"""
 
 import os
 import subprocess

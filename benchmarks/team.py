@@ -1,4 +1,10 @@
-"""Agents that write through `serve --http`, on each kind of ledger."""
+"""Agents that write through `serve --http`, on each kind of ledger.
+
+Each client has a token, a run and a connection, and sends keyed calls of a declared HTTP tool back
+to back, to a provider that answers at once, or after 2 s for the slow calls. The clients, the
+provider and PostgreSQL share the machine. Distance is a proxy on loopback, which holds each of the
+database's replies back for 5 ms or not at all.
+"""
 
 import sys
 import time
