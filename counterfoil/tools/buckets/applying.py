@@ -77,7 +77,7 @@ class Applying:
         keys = [edit.key for edit in edits if not self._writer.is_guarded(edit)]
         if not (keys and self._view.versioned):
             return {}
-        listed = listed or versions_of(self._store, keys)
+        listed = {**versions_of(self._store, [key for key in keys if key not in listed]), **listed}
         return {key: list(listed[key].versions) for key in keys}
 
     def _make(self, turn: tuple[str, Edit]) -> Result:

@@ -4,7 +4,7 @@ What is found here may be out of date, so `applying` looks at each object again 
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,42 +22,46 @@ class _Sighting(NamedTuple):
     """Kept in an undo's notes, so that carrying out a plan need not repeat the plan's reads."""
 
     at: float
-    item: Object
-
-    def is_borne_out_by(self, listed: Listed) -> bool:
-        return time.monotonic() - self.at < _FRESH_SECONDS and listed.holds(self.item)
+    item: Object | None
+    listed: Listed
 
 
 def read_ahead(view: View, undos: Sequence[tuple[Undo, Sequence[Edit]]]) -> None:
     """Tell the view what the keys hold. Each undo comes with its effect's edits. This blocks."""
     newest = {edit.key: (step, edit) for step, edits in reversed(undos) for edit in edits}
-    view.listed = list_together(view.store, newest, versions=view.versioned)
-
-    asked = []
-    for key, (step, edit) in newest.items():
-        listed, noted = None if edit.is_marker else view.listed.get(key), step.notes.get(key)
-        if listed and listed.current is None and edit.after is None:
-            view.seen[key] = None
-        elif listed and isinstance(noted, _Sighting) and noted.is_borne_out_by(listed):
-            view.seen[key] = noted.item
-        else:
-            asked.append(key)
+    _recall(view, {key: step.notes.get(key) for key, (step, _) in newest.items()})
+    keys = [key for key in newest if key not in view.seen]
+    view.listed |= list_together(view.store, keys, versions=view.versioned)
 
     def look(key: str) -> None:
-        step, edit = newest[key]
+        (step, edit), listed = newest[key], view.listed.get(key)
         # A key that cannot be read is tried again by its own undo, which alone then fails.
         with suppress(Failure):
-            item = _as_left(view.store, edit.after, view.listed.get(key)) or view.store.look(key)
-            view.seen[key] = item
-            step.notes[key] = item and _Sighting(time.monotonic(), item)
+            if listed is None or edit.is_marker:
+                view.seen[key] = view.store.look(key)
+                return
+            is_free = listed.current is None and edit.after is None
+            item = _as_left(view.store, edit.after, listed)
+            item = item or (None if is_free else view.store.look(key))
+            view.seen[key], step.notes[key] = item, _Sighting(time.monotonic(), item, listed)
 
-    in_parallel(look, asked)
+    in_parallel(look, keys)
 
 
-def _as_left(store: Store, left: Object | None, listed: Listed | None) -> Object | None:
+def _recall(view: View, notes: Mapping[str, object]) -> None:
+    """Take up the recent sightings that a plain listing, which is much quicker, bears out."""
+    since = time.monotonic() - _FRESH_SECONDS
+    recent = {
+        k: note for k, note in notes.items() if isinstance(note, _Sighting) and note.at > since
+    }
+    for key, now in list_together(view.store, recent, versions=False).items():
+        _, item, listed = recent[key]
+        if [*now.versions.values()] == ([item.etag] if item else []):
+            view.seen[key], view.listed[key] = item, listed
+
+
+def _as_left(store: Store, left: Object | None, listed: Listed) -> Object | None:
     """If the version that an effect wrote is still on top, only its tags can have changed."""
-    if not (left and left.modified and listed) or left.version_id == NO_VERSION:
-        return None
-    if not listed.holds(left):
+    if not (left and left.modified and left.version_id != NO_VERSION and listed.holds(left)):
         return None
     return replace(left, tags=store.tags(left.key, left.version), grants={}, blob="", restores="")

@@ -1,18 +1,18 @@
 """The two small reads that a rollback makes for each object, at half of their usual cost.
 
-botocore's client spends longer on such a request than a store does. These use only its signer, its
-connections and its parser. The client is left to retry, to follow redirects and to word errors.
+botocore's client spends longer on such a request than a store does. These use only its signer and
+its parser. The client is left to retry, to follow redirects and to word errors.
 """
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
+import urllib3
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from botocore.exceptions import BotoCoreError
-from botocore.httpsession import URLLib3Session
+from botocore.httpsession import get_cert_path
 from botocore.parsers import create_parser
 
 from counterfoil.backend import Json
@@ -26,41 +26,42 @@ class QuickReads:
     def __init__(self, settings: BucketSettings, client: Any) -> None:
         keys = (settings.access_key_id, settings.secret_access_key, settings.session_token)
         self._signer = S3SigV4Auth(Credentials(*keys), "s3", settings.region)
-        self._session = URLLib3Session(
-            verify=settings.ca_file or True,
-            proxies={},
-            timeout=client.meta.config.connect_timeout,
-            max_pool_connections=CONNECTIONS,
-        )
         self._parser = create_parser("rest-xml")
         self._tagging = client.meta.service_model.operation_model("GetObjectTagging").output_shape
         # The client knows whether the bucket's name goes in the host or in the path.
         url = client.generate_presigned_url("head_object", {"Bucket": settings.bucket, "Key": "k"})
         self._bucket_url: str = url.partition("?")[0].removesuffix("k")
+        self._bucket_path = urlsplit(self._bucket_url).path
+        self._pool = urllib3.PoolManager(
+            maxsize=CONNECTIONS,
+            timeout=client.meta.config.connect_timeout,
+            ca_certs=get_cert_path(settings.ca_file or True),
+        ).connection_from_url(self._bucket_url)
 
     def headers(self, key: str, version: str) -> Mapping[str, str] | None:
         """Return an object's headers by their names in lower case, or none if it is missing."""
         reply = self._send("HEAD", key, version)
-        if reply is None or reply.status_code not in (200, 404):
+        if reply is None or reply.status not in (200, 404):
             return None
-        found = reply.headers.items() if reply.status_code == 200 else ()
+        found = reply.headers.items() if reply.status == 200 else ()
         return {name.lower(): value for name, value in found}
 
     def tags(self, key: str, version: str) -> dict[str, str] | None:
         reply = self._send("GET", key, version, tagging="")
-        if reply is None or reply.status_code != 200:
+        if reply is None or reply.status != 200:
             return None
-        parts = {"status_code": 200, "headers": {}, "body": reply.content}
+        parts = {"status_code": 200, "headers": {}, "body": reply.data}
         return tags_in(self._parser.parse(parts, self._tagging))
 
     def _send(self, method: str, key: str, version: str, **query: str) -> Any:
         query |= {"versionId": version} if version else {}
-        url = f"{self._bucket_url}{quote(key)}?{urlencode(query, quote_via=quote)}"
-        request = AWSRequest(method, url.removesuffix("?"))
+        rest = f"{quote(key)}?{urlencode(query, quote_via=quote)}".removesuffix("?")
+        request = AWSRequest(method, self._bucket_url + rest)
         self._signer.add_auth(request)
+        path, headers = self._bucket_path + rest, dict(request.headers.items())
         try:
-            return self._session.send(request.prepare())
-        except BotoCoreError:
+            return self._pool.urlopen(method, path, headers=headers, retries=False, redirect=False)
+        except urllib3.exceptions.HTTPError:
             return None
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from botocore.httpsession import URLLib3Session
+from urllib3 import HTTPConnectionPool
 
 from counterfoil.tools.buckets import listing, unit
 from tests.harness.seaweedfs import versioned
@@ -38,13 +38,13 @@ def tag(bucket, key):
 def test_each_object_costs_few_requests(rig, bucket, monkeypatch, tool, more, each):
     for key in BEFORE:
         run = rig.call(tool, key=key, **more)["run"]
-    sent, send = Counter(), URLLib3Session.send
+    sent, send = Counter(), HTTPConnectionPool.urlopen
 
-    def counting(session, request):
-        sent[request.url.partition("?")[0].partition(f"{bucket.name}/")[2]] += 1
-        return send(session, request)
+    def counting(pool, method, url, **options):
+        sent[url.partition("?")[0].partition(f"{bucket.name}/")[2]] += 1
+        return send(pool, method, url, **options)
 
-    monkeypatch.setattr(URLLib3Session, "send", counting)
+    monkeypatch.setattr(HTTPConnectionPool, "urlopen", counting)
     assert rig.roll_back(run)["status"] == "recovered"
     # The first batch also finds out whether the store heeds conditions.
     assert sent["in/0"] == sent["in/1"] == each and sent[""] <= 5
@@ -63,6 +63,13 @@ def test_later_work_is_a_conflict_of_its_own_call_and_the_rest_is_redone(rig, bu
     assert bucket.texts() == {"in/0": "mine", "in/1": "new", "in/3": "old", "in/4": "old"}
     rig.cli("redo", "--yes")
     assert bucket.everything() == after
+
+
+def test_a_plan_is_refused_whole_once_an_object_is_replaced(rig, bucket):
+    plan = rig.call("plan_rollback", target=replace_all(rig))["plan"]
+    bucket.put("in/3", "mine")
+    assert "no longer be undone as planned" in rig.refused("rollback", plan=plan).text
+    assert "old" not in bucket.texts().values()
 
 
 def test_what_changes_after_the_plan_is_not_overwritten(rig, bucket):

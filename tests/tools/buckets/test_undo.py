@@ -230,3 +230,14 @@ def test_an_object_comes_back_where_the_agent_made_a_folder(rig, bucket):
     rig.call("s3_delete", key="a")
     run = rig.call("s3_put", key="a/b", content="new")["run"]
     assert rig.roll_back(run)["status"] == "recovered" and bucket.texts() == {"a": "old"}
+
+
+@versioned
+def test_work_from_before_and_after_versioning_was_suspended_is_undone(rig, bucket):
+    bucket.put("a", "old", **DESCRIBED)
+    before = bucket.everything()
+    rig.call("s3_put", key="a", content="one")
+    bucket.set_versioning("Suspended")
+    rig.call("s3_put", key="a", content="two")
+    run = rig.call("s3_delete", key="a")["run"]
+    assert rig.roll_back(run)["status"] == "recovered" and bucket.everything() == before
