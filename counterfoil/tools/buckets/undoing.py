@@ -122,10 +122,10 @@ class Undoing:
             return ERASES_VERSION
         if now is None and (above := view.object_above(key)):
             return f"is under {above}, which is an object that some stores would turn into a folder"
-        if now and edit.after and view.why_not_saved([now]):
+        if now and edit.after and not view.versioned and view.why_not_saved([now]):
             source, etag = edit.after.source or ("", "")
             if not (source and (original := view.look([source])[0]) and original.etag == etag):
-                return "is too large to save, and may be the only copy of its contents"
+                return "cannot be saved first, and may be the only copy of its contents"
         return ""
 
     def _restorable(self, item: Object) -> Object:

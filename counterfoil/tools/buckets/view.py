@@ -72,7 +72,8 @@ class View:
         return old is not None and not (edit.after and edit.after.etag == old.etag)
 
     def stage(self, edits: Sequence[Edit]) -> None:
-        for key, _, after in edits:
+        """Only in a preview do a unit's steps build on one another."""
+        for key, _, after in edits if self.is_preview else ():
             self.staged[key] = after and replace(after, key=key, modified="")
 
     def put(self, data: bytes) -> str:

@@ -198,7 +198,8 @@ class RemoteBackend:
     async def record_new_records(self, effect: Recorded, blobs: Blobs, *, always: bool) -> None:
         record = EffectRecord.of(effect, blobs)
         for part in record.parts:
-            origin = part.origin if always and part.origin else origins.DOUBTED
+            usual = "likely" if part.seems_new else "unknown"
+            origin = usual if always else origins.DOUBTED
             await self.proofs.record_origin(record.manifest, part.tool, origin)
 
     def parts_of(self, effect: Recorded, blobs: Blobs, *, finest: bool) -> Sequence[Resource]:

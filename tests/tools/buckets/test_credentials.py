@@ -1,16 +1,20 @@
 """Credentials come from the configuration, and from nowhere else."""
 
 import socket
+import ssl
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
 from counterfoil.tools.buckets import backend
 from counterfoil.tools.buckets.client import new_clients
+from counterfoil.tools.buckets.quick_reads import QuickReads
 from counterfoil.tools.buckets.settings import BucketSettings
 from tests.harness.processes import PROGRAM
+from tests.harness.provider import Provider
 from tests.harness.seaweedfs import KEY, SECRET, unversioned, versioned
 
 pytestmark = pytest.mark.slow
@@ -120,3 +124,18 @@ def test_a_server_imports_botocore_only_when_a_bucket_is_used(rig):
     command += ["--state", rig.state, "--config", rig.config]
     imported = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
     assert "counterfoil.tools.buckets.backend" in imported and "botocore" not in imported
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_only_a_trusted_server_is_sent_a_read(tmp_path, trusted):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(ca_file := str(tmp_path / "ca.pem"))
+    with Provider(context) as server:
+        keys = {"access_key_id": "id", "secret_access_key": "secret"}
+        settings = BucketSettings(
+            bucket="b", endpoint=server.url, ca_file=ca_file if trusted else None, **keys
+        )
+        headers = QuickReads(settings, new_clients(settings)[0]).headers("a b", "")
+    assert headers == ({} if trusted else None)
+    assert [each.target for each in server.received] == ["/v1/b/a%20b"] * trusted

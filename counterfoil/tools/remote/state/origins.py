@@ -66,7 +66,7 @@ def address(record: EffectRecord, part: Part) -> str:
 def objection(tool: DeclaredTool, part: Part, drilled: str | None) -> str | None:
     """Say why a part's record must not be deleted, or return None.
 
-    `drilled` is `DOUBTED`, or the origin of a record that a drill found to be new.
+    `drilled` is `DOUBTED`, or the origin of a drill's new record, leaving its date aside.
     """
     if part.origin in (None, "new"):
         return None
