@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from counterfoil.ledger.effect_records import Effect, Intent, Receipt, ReceiptMove
 from counterfoil.ledger.entries import Entries
 from counterfoil.ledger.expiry import RetentionTerms
-from counterfoil.ledger.narrow import NarrowSql, claim, claim_everything
+from counterfoil.ledger.narrow import NarrowSql, claim
 from counterfoil.ledger.projects import EVERY_RUN, Scope
 from counterfoil.ledger.states import NEXT, Event, State
 from counterfoil.ledger.store import Row, Sql, all_of, first, in_chunks, indexed, marks
@@ -63,14 +63,13 @@ class Effects:
         self._sql.executemany(statement, rows)
 
     def last_seq(self) -> int:
-        """Return the newest effect's `seq`, or 0 if there is none."""
-        claim_everything(self._sql)
+        """Return the newest effect's `seq`, or 0. Whatever commits later gets a higher one."""
         return sum(row[0] for row in self._sql.execute(_LAST_SEQ))
 
     def claim(self, resources: Iterable[Resource]) -> None:
-        """Keep others from recording an intent on these resources until this transaction ends."""
+        """Keep others from recording an intent that overlaps these, until this transaction ends."""
         for key, _ in resources:
-            claim(self._sql, "resource", key)
+            claim(self._sql, "resource", key, within=enclosing(key))
 
     def add(
         self, run: str, intents: Iterable[tuple[str, Intent]], terms: RetentionTerms
@@ -306,8 +305,9 @@ class Effects:
         `before`.
         """
         found: dict[str, Effect] = {}
-        for key, _ in resources:
-            claim(self._sql, "resource", key)
+        for resource in resources:
+            self.claim([resource])
+            key = resource.key
             around = list({indexed(outer) for outer in (key, *enclosing(key))})
             # "0" is the character after "/", so the range is all that lies inside the key.
             near = self._where(

@@ -28,6 +28,7 @@ _NARROW_CHANGES = (
     # Rows of a run. Each such change appends an entry, which claims the run.
     *("INSERT INTO chains ", "INSERT INTO entries "),
     *("INSERT INTO runs ", "INSERT INTO run_projects ", "UPDATE runs "),
+    "INSERT INTO checkpoints ",
     *("INSERT INTO effects ", "INSERT INTO touches ", "INSERT INTO dependencies "),
     "UPDATE effects SET state = ?, receipt = ? ",
     # Rows under a claim of their own.
@@ -49,6 +50,8 @@ class Rehearsal:
 
     def __init__(self, reads: Callable[[Sql], object]) -> None:
         self.claims: set[str] = set()
+        self.around: set[str] = set()
+        """The things that contain what is claimed. Nobody else may claim one of them whole."""
         self.queries: dict[Query, None] = {}
         # A look-up by id refuses when it finds nothing. That ends the rehearsal.
         with suppress(Failure):
@@ -99,10 +102,14 @@ class NarrowSql:
         raise WholeLedgerNeeded
 
 
-def claim(sql: Sql, kind: str, name: str) -> None:
-    """Say that the transaction relies on no other one changing this thing before it ends."""
+def claim(sql: Sql, kind: str, name: str, within: Iterable[str] = ()) -> None:
+    """Say that the transaction relies on no other one changing this thing before it ends.
+
+    The claim also excludes those on the things that it lies `within`, and on what lies in it.
+    """
     if isinstance(sql, Rehearsal):
         sql.claims.add(f"{kind} {name}")
+        sql.around.update(f"{kind} {outer}" for outer in within)
     elif isinstance(sql, NarrowSql) and f"{kind} {name}" not in sql.claims:
         raise WholeLedgerNeeded
 

@@ -34,9 +34,12 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.delay_seconds = 0
         """How long each reply is held back, which is what a round trip then takes more."""
+        self.lingers = False
+        """After a fault the server is not told that its client has gone, until the proxy closes."""
         self._faults = []
         self._lock = threading.Lock()
         self._open = set()
+        self._lingering = []
         self._closed = False
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -66,6 +69,8 @@ class Proxy:
         # Closing a socket does not wake a thread that is waiting on it.
         socket.create_connection(("127.0.0.1", self.port)).close()
         self._listener.close()
+        for each in self._lingering:
+            each.close()
         for each in list(self._open):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
@@ -102,6 +107,8 @@ class Proxy:
                     pass
                 if fault:
                     client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                if fault and self.lingers:
+                    self._lingering.append(server.dup())
         self._open.discard(client)
 
     def _relay(self, client, server):

@@ -1,8 +1,9 @@
 """Who is asking: an agent or a person, with a token or without."""
 
 import re
+import threading
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from counterfoil.ledger.tokens import Role
@@ -30,12 +31,24 @@ class CallerName(NamedTuple):
         return cls(name.partition(":")[0], _TOKEN_NAME.fullmatch(name) is not None)
 
 
-@dataclass
 class Conversation:
-    """The work of the one agent that a server without tokens serves."""
+    """The work of the one agent that a server without tokens serves. Any thread may use it."""
 
-    runs: dict[str, float] = field(default_factory=dict)
-    """When the agent last used each run, by the run's id. The most recently used run is last."""
+    def __init__(self) -> None:
+        self._runs: dict[str, float] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def runs(self) -> dict[str, float]:
+        """A copy of when the agent last used each run, by the run's id. The latest is last."""
+        with self._lock:
+            return self._runs.copy()
+
+    def note_use(self, run: str, now: float) -> None:
+        """Make a run the most recently used one."""
+        with self._lock:
+            self._runs.pop(run, None)
+            self._runs[run] = now
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -82,7 +83,16 @@ async def checkpoint(
         tx.runs.add_checkpoint(made)
         return CheckpointMade(checkpoint=made.id, run=joined)
 
-    return await engine.ledger.write(mark)
+    return await engine.ledger.write(mark, narrow=partial(rehearse_change, run=run))
+
+
+def rehearse_change(tx: LedgerTransaction, run: str) -> None:
+    """Claim a run, and make the queries that marking or ending it makes."""
+    tx.entries.head(run)
+    tx.effects.last_seq()
+    tx.effects.doubtful_states(run)
+    tx.runs.get(run)
+    tx.complete(run, "run")
 
 
 def join(
@@ -156,9 +166,7 @@ def _note_use(engine: Engine, tx: LedgerTransaction, run: Run) -> Run:
     """Record that the caller's conversation, if it has one, has just used a run."""
     if engine.caller.conversation is None:
         return run
-    # Move the run to the end, because a write joins the most recently used automatic run.
-    engine.caller.conversation.runs.pop(run.id, None)
-    engine.caller.conversation.runs[run.id] = tx.now
+    engine.caller.conversation.note_use(run.id, tx.now)
     return tx.runs.update(run, conversation=engine.ledger.process)
 
 

@@ -1,6 +1,7 @@
 """Ending a run."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from counterfoil.engine.core import alerts, runs
@@ -35,7 +36,7 @@ async def end_run(
                 alerts.queue(tx, "run_failed", found.id, found.id, text)
         return found.id
 
-    identifier = await engine.ledger.write(end)
+    identifier = await engine.ledger.write(end, narrow=partial(runs.rehearse_change, run=run))
     await reconcile.settle(engine, lambda effect: effect.run == identifier)
     await invariants.check(engine, identifier)
     ended = await engine.ledger.read(lambda tx: tx.runs[identifier])

@@ -2,7 +2,7 @@
 
 Writers take theirs in this order, so that they cannot deadlock:
 
-1. A narrow transaction's claims, in the order of their keys.
+1. A narrow transaction's claims, and shares of what is around them, in the order of their keys.
 2. The ledger's lock, which narrow transactions share and any other has alone.
 3. The lock for applying a narrow transaction's changes. It is sent with them and with the COMMIT,
    so nobody holds it across a round trip.
@@ -12,7 +12,7 @@ import hashlib
 import secrets
 from collections.abc import Iterable
 
-from counterfoil.ledger.narrow import Query
+from counterfoil.ledger.narrow import Query, Rehearsal
 from counterfoil.ledger.postgres.connection import Connection
 from counterfoil.ledger.store import CurrentTransaction
 
@@ -21,10 +21,19 @@ STALL_SECONDS = 20
 
 # A shared lock, so that two processes that ask at once do not mistake each other for the owner.
 _IS_DEAD = "SELECT pg_try_advisory_xact_lock_shared(?)"
+_CLAIM = (
+    "SELECT count(CASE WHEN alone THEN pg_advisory_xact_lock(key) "
+    "ELSE pg_advisory_xact_lock_shared(key) END) "
+    "FROM unnest(?::bigint[], ?::boolean[]) wanted (key, alone)"
+)
 
 
 def _key(name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"counterfoil {name}".encode()).digest()[:8]) >> 1
+
+
+def _array(values: Iterable[object]) -> str:
+    return "{" + ",".join(map(str, values)) + "}"
 
 
 def begin_saving(connection: Connection, *, lengthy: bool = False) -> None:
@@ -43,14 +52,13 @@ def begin_write(connection: Connection, *, lengthy: bool = False) -> None:
     connection.queue("SELECT pg_advisory_xact_lock(?) IS NULL", (_key("writing"),))
 
 
-def begin_narrow_write(connection: Connection, claims: Iterable[str], process: str) -> None:
+def begin_narrow_write(connection: Connection, rehearsal: Rehearsal, process: str) -> None:
     """Queue a BEGIN, and a wait for the claims and for a share of the ledger."""
     begin_saving(connection)
     connection.confirm_session()
-    keys = ",".join(map(str, sorted(map(_key, claims))))
-    connection.queue(
-        "SELECT count(pg_advisory_xact_lock(key)) FROM unnest(?::bigint[]) key", (f"{{{keys}}}",)
-    )
+    alone = set(map(_key, rehearsal.claims))
+    keys = sorted(alone.union(map(_key, rehearsal.around)))
+    connection.queue(_CLAIM, (_array(keys), _array(key in alone for key in keys)))
     # The second lock keeps nobody out. It lets `SessionLocks.register` find this session.
     connection.queue(
         "SELECT pg_advisory_xact_lock_shared(?) IS NULL, pg_advisory_xact_lock_shared(?) IS NULL",
@@ -83,6 +91,7 @@ class SessionLocks:
         """The names under which a narrow transaction has lost its connection."""
         self._current = current
         self._names: list[str] = []
+        self._session: Connection | None = None
 
     def announce(self) -> None:
         """Do nothing: `register` took the lock when the writer connected."""
@@ -103,7 +112,15 @@ class SessionLocks:
         name = secrets.token_hex(8)
         connection.execute("SELECT pg_advisory_lock(?) IS NULL", (_key(name),))
         self._names.append(name)
-        self.process = name
+        self.process, self._session = name, connection
+
+    def is_current(self, process: str) -> bool:
+        """Whether this process has that name, and has noticed the loss of none of its sessions.
+
+        The server can keep a lost session for a while, so the name's lock does not show that.
+        """
+        is_connected = self._session is not None and not self._session.broken
+        return is_connected and process == self.process and process not in self.given_up
 
     def is_own(self, process: str) -> bool:
         return process in self._names

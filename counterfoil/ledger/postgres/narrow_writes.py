@@ -1,7 +1,7 @@
 """Running a narrow transaction: one round trip to lock and read, and one to change and commit."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from weakref import WeakValueDictionary
 
 import anyio
@@ -14,7 +14,7 @@ from counterfoil.ledger.schema import refuse_newer
 from counterfoil.ledger.store import CurrentTransaction, Disconnected, Row, Sql, T
 from counterfoil.support.errors import Failure
 
-_MOST_CLAIMS = 48
+_MOST_LOCKS = 48
 """PostgreSQL's table of locks has room for 64 for each session, by default."""
 # Only an error keeps the COMMIT that follows from taking effect. The server logs this text.
 _UNMET = "no fault: Counterfoil repeats this write with the whole ledger locked"
@@ -49,37 +49,45 @@ class NarrowWriter:
     def write(self, work: Callable[[Sql], T], rehearsal: Rehearsal) -> T:
         """Run `work`, or raise `WholeLedgerNeeded` having changed nothing."""
         process = self._liveness.process
-        if len(rehearsal.claims) > _MOST_CLAIMS or process in self._liveness.given_up:
+        needed_locks = len(rehearsal.claims | rehearsal.around)
+        if needed_locks > _MOST_LOCKS or not self._liveness.is_current(process):
             raise WholeLedgerNeeded
         fetched: dict[Query, list[Row]] = {}
         is_dead = locks.is_dead(process)
 
         def begin(connection: Connection) -> None:
-            locks.begin_narrow_write(connection, rehearsal.claims, process)
+            locks.begin_narrow_write(connection, rehearsal, process)
             fetched.update(connection.fetch([tables.FORMAT, is_dead, *rehearsal.queries]))
 
         try:
-            with self._pool.transaction(begin) as connection:
+            with (
+                self._pool.transaction(begin) as connection,
+                self._noting_loss(connection, process),
+            ):
                 refuse_newer(self._location, fetched[tables.FORMAT][0][0])
                 if fetched[is_dead][0][0]:
                     raise WholeLedgerNeeded
                 sql = NarrowSql(connection, rehearsal.claims, fetched)
                 with self._current.of(sql, writes=True):
                     result = work(sql)
-                if self._liveness.process != process:
+                if not self._liveness.is_current(process):
                     raise WholeLedgerNeeded
                 _commit(connection, sql)
-        except Disconnected:
-            if fetched:
-                # Taking a new name ends the session, so that it is certain whether it committed.
-                self._liveness.given_up.add(process)
-            raise
-        except Failure:
-            if not fetched:
+        except Failure as failure:
+            if not (fetched or isinstance(failure, Disconnected)):
                 # The queries may have failed because a newer replica has changed the tables.
                 refuse_newer(self._location, self._pool.query(*tables.FORMAT)[0][0])
             raise
         return result
+
+    @contextmanager
+    def _noting_loss(self, connection: Connection, process: str) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if connection.broken:
+                # Taking a new name ends the session, so that it is certain whether it committed.
+                self._liveness.given_up.add(process)
 
 
 def _commit(connection: Connection, sql: NarrowSql) -> None:

@@ -124,6 +124,8 @@ class Pool:
             self._lent -= 1
             if self._closed or connection.broken:
                 connection.close()
+                # A refusal may have been due to the same outage, and not to a full server.
+                self._refused_at = -_FULL_SECONDS
                 self._changed.notify_all()
                 return
             self._idle.append((now := time.monotonic(), connection))

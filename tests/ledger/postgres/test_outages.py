@@ -3,7 +3,8 @@
 import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 
@@ -11,7 +12,11 @@ from counterfoil.engine.effects import delayed_receipts
 from counterfoil.engine.operations import background_work
 from counterfoil.ledger.postgres import connection, locks, pool
 from counterfoil.ledger.postgres.connection import Connection
+from counterfoil.ledger.store import Disconnected
+from counterfoil.ledger.transactions import Definition, no_queries
+from counterfoil.support.postgres_urls import Address
 from counterfoil.support.values import digest_of
+from tests.harness.outbox import eventually
 from tests.harness.provider import Answer
 from tests.harness.rig import ToolError, step
 from tests.tools.http.apis import CHARGES, charge, configuration, failed_charge, latest, without
@@ -256,6 +261,62 @@ def test_a_replica_that_stalls_while_saving_a_copy_does_not_keep_others_from_it(
         finally:
             go_on.set()
     assert saving.exception().code == "ledger_unavailable"
+
+
+@pytest.mark.parametrize("narrow", [None, no_queries])
+@pytest.mark.parametrize("loses", ["request", "reply"])
+def test_a_replica_ends_a_lost_session_that_the_server_still_keeps(
+    pair, link, monkeypatch, loses, narrow
+):
+    rig, link.lingers = pair[0], True
+    monkeypatch.setattr(locks, "STALL_SECONDS", 600)
+    ledger, other, run = rig.engine.ledger, pair[1].engine.ledger, rig.begin()
+    name = ledger.process
+    lose_commit(link, monkeypatch, "INSERT INTO definitions", loses=loses)
+    write = partial(ledger.write, lambda tx: tx.define(Definition(1)), narrow=narrow)
+    assert rig.portal.start_task_soon(write).exception(30).code == "ledger_unavailable"
+    made = rig.start("billing_charge", customer="ana", amount=1, run=run).result(15)["effect"]
+    assert rig.portal.call(other.read, lambda tx: tx.effects[made].intent.process) != name
+    eventually(lambda: not rig.portal.call(other.read, lambda tx: other.alive(name)))
+
+
+def test_refusing_work_of_a_former_name_does_not_cost_the_present_one(pair, database):
+    rig = pair[0]
+    ledger = rig.engine.ledger
+    write = partial(ledger.pinned().write, no_queries, narrow=no_queries)
+    rig.portal.call(write)
+    database.cut_off()
+    charge(rig, 1)
+    name = ledger.process
+    assert rig.portal.start_task_soon(write).exception(30).code == "ledger_unavailable"
+    charge(rig, 2)
+    assert ledger.process == name
+
+
+def test_after_an_outage_calls_get_connections_of_their_own_again(link, database):
+    address = Address(database.server.url(database.name, port=link.port), "the test", "url")
+    refused = threading.Event()
+
+    def connect(is_spare):
+        try:
+            return Connection(address, is_spare)
+        except Disconnected:
+            refused.set()
+            raise
+
+    with closing(pool.Pool(connect, 2)) as shared, ThreadPoolExecutor() as apart:
+        lend = partial(shared.transaction, Connection.flush)
+        ask = partial(shared.query, "SELECT 1", ())
+        with pytest.raises(Disconnected), lend() as only:
+            link.drop_request(times=ALWAYS)
+            waiting = apart.submit(ask)
+            assert refused.wait(30)
+            eventually(lambda: not shared._connecting)
+            only.execute("SELECT 1")
+        assert isinstance(waiting.exception(30), Disconnected)
+        link.heal()
+        with lend():
+            assert apart.submit(ask).result(10) == [(1,)]
 
 
 def test_a_replica_stops_writing_once_a_newer_one_has_migrated_the_ledger(pair, database, provider):

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -13,6 +14,7 @@ from counterfoil.ledger.effects import Effects
 from counterfoil.ledger.pauses import Pause
 from counterfoil.ledger.postgres import narrow_writes
 from counterfoil.ledger.postgres.connection import Connection
+from counterfoil.ledger.runs import Runs
 from counterfoil.ledger.transactions import Definition, LedgerTransaction, no_queries
 from tests.harness.outbox import eventually
 from tests.harness.provider import Answer
@@ -203,6 +205,59 @@ def test_two_runs_that_write_one_resource_each_save_what_they_replace(
     assert provider.writes == ["PUT /documents/d"] * 3
 
 
+@pytest.mark.parametrize("tools", [("put", "inner_put"), ("inner_put", "put")])
+def test_two_runs_do_not_both_schedule_changes_of_which_one_lies_in_the_other(
+    two, held_open, database, tools
+):
+    inner = DOCUMENTS.replace("[tools.", "[apis.billing.tools.inner_")
+    inner = inner.replace('tool = "', 'tool = "inner_').replace("/documents/", "/documents/d/")
+    first, second = two(inner + '[[policy]]\ntool = "*put"\nthen = "allow"\ndelay = "1h"\n')
+    starts = [
+        partial(rig.start, f"billing_{tool}", name="d", value={}, run=rig.begin())
+        for rig, tool in zip((first, second), tools, strict=True)
+    ]
+    with held_open(starts[0]) as held:
+        rival = starts[1]()
+        eventually(lambda: rival.done() or database.run("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    assert (held.result(30)["status"], refusal(rival)) == ("scheduled", "conflict")
+
+
+def test_marking_and_ending_a_run_wait_only_for_that_run(two, held_open, database, provider):
+    first, second = two()
+    slow, quick = first.begin(), second.begin()
+    with held_open(charging(first, 1, run=slow)) as held:
+        second.start("checkpoint", run=quick, label="start").result(10)
+        ended = second.start("end_run", run=quick, outcome="completed").result(10)
+        marking = second.start("checkpoint", run=slow, label="charged")
+        until_one_waits(database)
+    assert (ended["status"], held.result(30)["status"]) == ("completed", "applied")
+    checkpoint = marking.result(30)["checkpoint"]
+    later = charge(first, 2, run=slow)["effect"]
+    second.cli("rollback", checkpoint, "--yes")
+    undone = "SELECT id FROM effects WHERE state = 'compensated'"
+    assert database.run(undone) == [(later,)]
+    ending = partial(second.start, "end_run", run=(last := first.begin()), outcome="completed")
+    with held_open(ending, "UPDATE runs"):
+        late = charging(first, 3, run=last)()
+        until_one_waits(database)
+    assert refusal(late) == "run_closed"
+    assert_sound(first, database)
+
+
+def test_a_call_finds_its_run_while_its_conversation_begins_another(two, monkeypatch):
+    rig, _ = two()
+    run, real, calls = charge(rig, 1)["run"], Runs.get, count()
+
+    def get(runs, name):
+        if (found := real(runs, name)) and next(calls) == 0:
+            with ThreadPoolExecutor() as apart:
+                apart.submit(rig.begin).result(10)
+        return found
+
+    monkeypatch.setattr(Runs, "get", get)
+    assert charge(rig, 2)["run"] != run
+
+
 def test_a_pause_waits_for_what_was_admitted_and_stops_what_was_only_screened(
     two, held_open, database, provider
 ):
@@ -275,7 +330,6 @@ UNDECLARED = (
     lambda tx: tx.sql.execute("DELETE FROM aliases"),
     lambda tx: tx.entries.head("r_other"),
     lambda tx: tx.effects.with_key("someone", "tool", "key"),
-    lambda tx: tx.effects.last_seq(),
     lambda tx: list(tx.effects.after(0)),
     lambda tx: (tx.define(new := Definition(1)), tx.definition(new.digest)),
 )
