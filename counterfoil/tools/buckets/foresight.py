@@ -5,12 +5,14 @@ What is found here may be out of date, so `applying` looks at each object again 
 
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from counterfoil.backend import Failure, Undo
-from counterfoil.tools.buckets.listing import Listed, list_together
+from counterfoil.tools.buckets.listing import FEWEST_KEYS, Listed, list_together
 from counterfoil.tools.buckets.records import NO_VERSION, Edit, Object
 from counterfoil.tools.buckets.store import Store, in_parallel
 from counterfoil.tools.buckets.view import View
@@ -31,7 +33,13 @@ def read_ahead(view: View, undos: Sequence[tuple[Undo, Sequence[Edit]]]) -> None
     newest = {edit.key: (step, edit) for step, edits in reversed(undos) for edit in edits}
     _recall(view, {key: step.notes.get(key) for key, (step, _) in newest.items()})
     keys = [key for key in newest if key not in view.seen]
-    view.listed |= list_together(view.store, keys, versions=view.versioned)
+    with ThreadPoolExecutor(1) as aside:
+        listing = aside.submit(list_together, view.store, keys, versions=view.versioned)
+        written = [newest[key][1].after for key in keys] if len(keys) >= FEWEST_KEYS else []
+        as_left = in_parallel(partial(_with_present_tags, view.store), written)
+        view.listed |= listing.result()
+    # If the version that an effect wrote is still on top, only its tags can have changed.
+    on_top = {i.key: i for i in as_left if i and view.listed.get(i.key, Listed()).holds(i)}
 
     def look(key: str) -> None:
         (step, edit), listed = newest[key], view.listed.get(key)
@@ -41,8 +49,7 @@ def read_ahead(view: View, undos: Sequence[tuple[Undo, Sequence[Edit]]]) -> None
                 view.seen[key] = view.store.look(key)
                 return
             is_free = listed.current is None and edit.after is None
-            item = _as_left(view.store, edit.after, listed)
-            item = item or (None if is_free else view.store.look(key))
+            item = on_top.get(key) or (None if is_free else view.store.look(key))
             view.seen[key], step.notes[key] = item, _Sighting(time.monotonic(), item, listed)
 
     in_parallel(look, keys)
@@ -60,8 +67,10 @@ def _recall(view: View, notes: Mapping[str, object]) -> None:
             view.seen[key], view.listed[key] = item, listed
 
 
-def _as_left(store: Store, left: Object | None, listed: Listed) -> Object | None:
-    """If the version that an effect wrote is still on top, only its tags can have changed."""
-    if not (left and left.modified and left.version_id != NO_VERSION and listed.holds(left)):
-        return None
-    return replace(left, tags=store.tags(left.key, left.version), grants={}, blob="", restores="")
+def _with_present_tags(store: Store, written: Object | None) -> Object | None:
+    """Return a version that an effect wrote as it is now, or None if it takes a look to tell."""
+    with suppress(Failure):
+        if written and written.modified and written.version_id != NO_VERSION:
+            tags = store.tags(written.key, written.version)
+            return replace(written, tags=tags, grants={}, blob="", restores="")
+    return None

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from urllib3 import HTTPConnectionPool
 
-from counterfoil.tools.buckets import listing, unit
+from counterfoil.tools.buckets import foresight, listing, unit
 from tests.harness.seaweedfs import versioned
 
 pytestmark = pytest.mark.slow
@@ -15,7 +15,8 @@ BEFORE = {f"in/{number}": "old" for number in range(5)}
 
 @pytest.fixture(autouse=True)
 def filled(bucket, monkeypatch):
-    monkeypatch.setattr(listing, "FEWEST_KEYS", 3)
+    for module in (foresight, listing):
+        monkeypatch.setattr(module, "FEWEST_KEYS", 3)
     monkeypatch.setattr(unit, "BATCH_STEPS", 3)
     for key, text in BEFORE.items():
         bucket.put(key, text)
