@@ -1,9 +1,12 @@
 """A FUSE volume that keeps names as given but ignores their case and Unicode form, as APFS does.
 
-python folding_volume.py BACKING_FOLDER MOUNT_POINT
+python folding_volume.py BACKING_FOLDER MOUNT_POINT [--undated]
+
+With `--undated` the times of its folders never change, as on FAT's top folder or a mounted bucket.
 """
 
 import os
+import stat
 import sys
 import unicodedata
 
@@ -43,6 +46,8 @@ class Volume(mfusepy.Operations):
     def getattr(self, path, fh=None):
         info = os.lstat(self.find(path))
         times = {f"st_{kind}time": getattr(info, f"st_{kind}time_ns") for kind in "amc"}
+        if "--undated" in sys.argv and stat.S_ISDIR(info.st_mode):
+            times = dict.fromkeys(times, 123_456_789)
         return times | {f"st_{fact}": getattr(info, f"st_{fact}") for fact in _FACTS}
 
     def readdir(self, path, fh):

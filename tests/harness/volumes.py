@@ -1,4 +1,4 @@
-"""Real volumes: one that can be filled up, and one that ignores case."""
+"""Real volumes: one that can be filled up, one that ignores case, and one that dates no folder."""
 
 import os
 import subprocess
@@ -38,15 +38,30 @@ def ignoring_case(folder):
     if (folder / "VOLUME").exists():
         yield top
         return
+    with _fuse_volume(folder, top):
+        yield top
+
+
+@contextmanager
+def with_undated_folders(folder):
+    """Yield a folder on a volume that never changes the times of its folders."""
+    require("Linux")
+    (top := folder / "volume").mkdir()
+    with _fuse_volume(folder, top, "--undated"):
+        yield top
+
+
+@contextmanager
+def _fuse_volume(folder, top, *options):
     (backing := folder / "backing").mkdir()
     command = [sys.executable, Path(__file__).with_name("folding_volume.py"), backing, top]
     # With libfuse 3, mfusepy would take an exchange of two names for a plain rename.
     environment = {**os.environ, "FUSE_LIBRARY_NAME": "fuse"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as server:
+    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, env=environment) as server:
         if not server.stdout.readline():
             pytest.skip("Needs libfuse 2, and the right to mount a FUSE volume.")
         try:
-            yield top
+            yield
         finally:
             subprocess.run(["fusermount", "-u", "-z", top], check=True)
             server.kill()

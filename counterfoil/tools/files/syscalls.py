@@ -11,6 +11,7 @@ from counterfoil.support.held_files import patiently
 _LIBC = None if sys.platform == "win32" else ctypes.CDLL(None, use_errno=True)
 _RENAME = getattr(_LIBC, "renameatx_np" if sys.platform == "darwin" else "renameat2", None)
 _STATX = getattr(_LIBC, "statx", None)
+_STATFS = getattr(_LIBC, "statfs$INODE64", None) or getattr(_LIBC, "statfs", None)
 
 _CURRENT_FOLDER, _NO_REPLACE = (-2, 4) if sys.platform == "darwin" else (-100, 1)
 _EXCHANGE = 2
@@ -20,6 +21,19 @@ _NO_FOLLOW = 0x100
 _BIRTH_TIME = 0x800
 _STATX_BYTES = 256
 _MASK_AND_BIRTH = struct.Struct("=I76xqI")
+
+_STATFS_BYTES = 4096
+_MACOS_TYPE_AT = 72
+_DATING_VOLUMES = {
+    0xEF53: "ext4",
+    0x58465342: "xfs",
+    0x9123683E: "btrfs",
+    0x2FC12FC1: "zfs",
+    0xF2F52010: "f2fs",
+    0xCA451A4E: "bcachefs",
+    0x01021994: "tmpfs",
+    0x794C7630: "overlay",
+}
 
 
 def exchange(one: str, other: str) -> bool:
@@ -43,6 +57,19 @@ def _rename(source: str, destination: str, flag: int) -> bool:
     if (number := ctypes.get_errno()) in _UNSUPPORTED:
         return False
     raise OSError(number, os.strerror(number), source, None, destination)
+
+
+def dates_every_change(path: str) -> bool:
+    """Whether a path's volume is known to give each change a time, by this machine's clock.
+
+    FAT and mounted buckets leave some folders undated, and a network volume has its own clock.
+    """
+    facts = ctypes.create_string_buffer(_STATFS_BYTES)
+    if not _STATFS or _STATFS(os.fsencode(path), facts) != 0:
+        return False
+    if sys.platform == "darwin":
+        return facts.raw.startswith(b"apfs\0", _MACOS_TYPE_AT)
+    return ctypes.c_uint32.from_buffer(facts).value in _DATING_VOLUMES
 
 
 def identity(path: str) -> str:

@@ -4,23 +4,26 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Collection
-from typing import Generic, TypeVar
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, Generic, TypeVar
 
 from counterfoil.support.letter_case import existing, fold
 from counterfoil.tools.files.nodes import Kind
+from counterfoil.tools.files.syscalls import dates_every_change
 from counterfoil.tools.files.view import View
 
 CAN_WATCH = sys.platform != "win32"
 """Windows follows links itself, where no view sees them, and keeps no time of change."""
 
 _SECOND_NS = 10**9
-_FINE_TICK_NS, _COARSE_TICK_NS = _SECOND_NS // 20, 3 * _SECOND_NS
+_TICK_NS = _SECOND_NS // 20
+"""Changes that are closer together than this may be given the same time."""
 
 _MOST_ANSWERS = 1000
 
 T = TypeVar("T")
-_Stamp = tuple[int | None, int | None, str] | tuple[()]
+_Stamp = tuple[int, int, str] | tuple[()]
 """A path's times of modification and change, and its inode. It is empty if the path is missing."""
 
 
@@ -29,7 +32,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.stamps: dict[str, _Stamp | None] = {}
-        """`None` is for a path that had only just changed, so that a stamp would prove nothing."""
+        """`None` is for a path whose stamp would prove nothing, as when it had just changed."""
         self.sought: dict[str, dict[str, bool]] = {}
         """For each folder that was not listed: the names sought in it, and whether they existed."""
 
@@ -78,16 +81,37 @@ class WatchedView(View):
             if self.kind(path) == "folder":
                 self.watch.sought[path] = {}
 
+    def _distrust(self, path: str) -> None:
+        """Make the answer good for one call only."""
+        self.watch.stamps[path] = None
+        self.watch.sought.pop(path, None)
+
     def existing_names(self, folder: str, names: Collection[str]) -> list[str]:
         self._note(folder)
         found = super().existing_names(folder, names)
-        self.watch.sought.get(folder, {}).update((name, name in found) for name in names)
+        sought = self.watch.sought.get(folder, {})
+        if any(sought.setdefault(name, name in found) != (name in found) for name in names):
+            self._distrust(folder)
         return found
 
     def listing(self, path: str) -> dict[str, Kind]:
         self._note(path)
         self.watch.sought.pop(path, None)
-        return super().listing(path)
+        with self._reading(path):
+            return super().listing(path)
+
+    def open(self, path: str) -> BinaryIO:
+        with self._reading(path):
+            return super().open(path)
+
+    @contextmanager
+    def _reading(self, path: str) -> Iterator[None]:
+        """An error such as "too many open files" passes without any change to the disk."""
+        try:
+            yield
+        except OSError:
+            self._distrust(path)
+            raise
 
     def spelling(self, parent: str, name: str) -> str:
         # Following a path asks this of each name in it. Its folder's stamp covers a missing one.
@@ -131,9 +155,11 @@ def _stamp(path: str) -> _Stamp:
 
 def _settled_stamp(path: str, since_ns: int) -> _Stamp | None:
     """Return a stamp, if any change after `since_ns` is sure to give another."""
-    stamp, now_ns = _stamp(path), time.time_ns()
-    for time_ns in filter(None, stamp[:2]):
-        tick_ns = _FINE_TICK_NS if time_ns % _SECOND_NS else _COARSE_TICK_NS
-        if since_ns - tick_ns < time_ns < now_ns + tick_ns:
+    if stamp := _stamp(path):
+        changed_ns = stamp[1]
+        # Some volumes keep only whole seconds.
+        if changed_ns > since_ns - _TICK_NS or changed_ns % _SECOND_NS == 0:
+            return None
+        if not dates_every_change(os.path.dirname(path) if os.path.islink(path) else path):
             return None
     return stamp

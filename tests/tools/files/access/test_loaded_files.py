@@ -1,6 +1,7 @@
 """A change to what a coding client would run waits for a person. Ordinary files do not."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -97,6 +98,17 @@ def test_start_up_files_wait_only_in_the_home_folder(rig, monkeypatch):
     (rig.root / ".zshrc").symlink_to("dotfiles/zshrc")
     names = [".bashrc", ".ssh/config", "dotfiles/zshrc", ".config/autostart/a.desktop"]
     assert waiting(rig, *names, "image/.bashrc", ".config/app.toml") == names
+
+
+@pytest.mark.parametrize("name", [".bashrc", ".ssh/config"])
+@pytest.mark.parametrize("target", ["rc", "new/rc"])
+def test_creating_the_target_of_a_dangling_start_up_link_waits(rig, name, target):
+    (link := Path.home() / name).parent.mkdir(exist_ok=True)
+    link.symlink_to(rig.root / target)
+    assert waiting(rig, "notes", target) == [target]
+    assert waits(rig, "move_file", source="notes", destination=target)
+    rig.approve(rig.write(target, "echo hello")["draft"])
+    assert link.read_text(encoding="utf-8") == "echo hello"
 
 
 def test_undoing_a_move_does_not_put_a_plugin_in_place_unasked(rig):

@@ -1,5 +1,6 @@
 """A file that was written as an ordinary one is guarded from the moment that it stops being one."""
 
+import errno
 import json
 import os
 from pathlib import Path
@@ -8,8 +9,10 @@ import pytest
 
 from counterfoil.tools.files import watched_view
 from counterfoil.tools.files.access.protection import Protection
+from counterfoil.tools.files.view import View
 from tests.harness.platforms import needs
 from tests.harness.rig import ToolError, writing
+from tests.harness.volumes import with_undated_folders
 
 pytestmark = needs("symbolic links")
 
@@ -59,7 +62,7 @@ WAYS = {
 @pytest.fixture(autouse=True)
 def project(rig, monkeypatch):
     # Every stamp is trusted, as it is on a disk that has been quiet for a moment.
-    monkeypatch.setattr(watched_view, "_FINE_TICK_NS", 0)
+    monkeypatch.setattr(watched_view, "_TICK_NS", 0)
     rig.put(TARGET, "")
     rig.put("app/.git/config", "[include]\npath = ../more\n")
     rig.put("app/other/config", "[include]\npath = ../tools/run\n")
@@ -93,6 +96,35 @@ def test_a_file_that_its_new_contents_would_make_a_hooks_script_waits(rig):
     (rig.root / TARGET).unlink()
     assert is_written(rig, "four", "app/tools/notes")
     assert not is_written(rig, "#!five")
+
+
+def test_it_counts_on_a_volume_that_does_not_date_its_folders(rig):
+    with with_undated_folders(rig.folder) as rig.root:
+        rig.put(TARGET, "")
+        assert is_written(rig, "#!one") and is_written(rig, "#!two")
+        WAYS["a hook's script"](rig)
+        assert not is_written(rig, "#!three")
+        rig.restart()
+
+
+@pytest.mark.parametrize(("way", "read"), [("hooks path", "open"), ("git's hook", "listing")])
+def test_what_could_not_be_read_once_counts_at_the_next_write(rig, monkeypatch, way, read):
+    def fail(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    WAYS[way](rig)
+    with monkeypatch.context() as failing:
+        failing.setattr(View, read, fail)
+        assert is_written(rig, "one", "app/tools/notes")
+    assert not is_written(rig, "two")
+
+
+def test_a_name_that_appears_between_two_looks_is_looked_for_again(rig):
+    view, folder = watched_view.WatchedView(), str(rig.root)
+    assert view.existing_names(folder, [".git"]) == []
+    (rig.root / ".git").mkdir()
+    assert view.existing_names(folder, [".git"]) == [".git"]
+    assert not view.watch.holds(View())
 
 
 def test_an_earlier_step_of_a_draft_counts(rig):
