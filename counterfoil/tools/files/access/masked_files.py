@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from counterfoil.support.letter_case import fold
+from counterfoil.support.paths import within
 from counterfoil.tools.files.access import linked_settings
 from counterfoil.tools.files.access.client_files import WITH_CREDENTIALS, is_for_settings
 from counterfoil.tools.files.access.credentials import is_credential_file
@@ -42,8 +43,8 @@ class MaskedFiles(NamedTuple):
             names = [name for name in names if fold(name).startswith(starts)]
         return [path for name in names if here._masks(path := os.path.join(folder, name))], here
 
-    def under(self, top: str) -> Iterator[str]:
-        """Yield the masked paths at any depth in the folder."""
+    def under(self, top: str, links: list[str]) -> Iterator[str]:
+        """Yield the masked paths at any depth in the folder, and add its links to `links`."""
         pending = [(top, self)]
         while pending:
             folder, outer = pending.pop()
@@ -51,11 +52,33 @@ class MaskedFiles(NamedTuple):
                 listing = self.paths.view.listing(folder)
                 found, here = outer.among(folder, listing)
                 yield from found
-                inner = (name for name, kind in listing.items() if kind == "folder")
-                pending += ((os.path.join(folder, name), here) for name in inner)
+                for name, kind in listing.items():
+                    if kind == "folder":
+                        pending.append((os.path.join(folder, name), here))
+                    elif kind == "link":
+                        links.append(os.path.join(folder, name))
 
     def _masks(self, path: str) -> bool:
         if is_credential_file(path) or self.linked.covers(path):
             return True
         node = self.paths.view.node(path) if self.inodes else None
         return node is not None and node.inode in self.inodes
+
+
+def within_or_behind(paths: Paths, top: str) -> Iterator[str]:
+    """Yield the masked paths in a folder, and those in the roots that its links lead to.
+
+    `top` may itself be a link.
+    """
+    links = [top] if paths.view.kind(top) == "link" else []
+    if paths.view.kind(top) == "folder":
+        yield from MaskedFiles.at(paths, top).under(top, links)
+    for target in set(map(paths.real_path, links)):
+        if within(target, top) or not paths.root_of(target):
+            continue
+        linked = linked_settings.find(paths, target)
+        if linked.covers(target):
+            yield target
+        overlaps = names_leading_to((real for real, _ in linked.links), target) != set()
+        if overlaps and paths.view.kind(target) == "folder":
+            yield from MaskedFiles.at(paths, target).under(target, [])

@@ -12,9 +12,8 @@ from counterfoil.support.errors import Failure
 from counterfoil.support.letter_case import fold
 from counterfoil.support.paths import within
 from counterfoil.tools.files import diffs
-from counterfoil.tools.files.access import credentials, linked_settings
+from counterfoil.tools.files.access import credentials, linked_settings, masked_files
 from counterfoil.tools.files.access.credentials import MAX_MASKED_BYTES
-from counterfoil.tools.files.access.masked_files import MaskedFiles
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.script import Script
 
@@ -85,32 +84,29 @@ def _refuse_if_secret(paths: Paths, path: str, name: str) -> None:
 
 def refuse_unmasking(paths: Paths, source: str, destination: str) -> None:
     """Raise if a move, copy or deletion would expose credentials, under a new name or in a diff."""
-    if (kind := paths.view.kind(source)) == "link":
-        # It may be all that marks its target as settings.
-        target = paths.real_path(source)
-        if paths.root_of(target) and not credentials.is_credential_file(target):
-            refuse_if_masked(paths, target)
-    elif kind != "folder":
+    if paths.view.kind(source) != "folder":
         refuse_if_masked(paths, source)
     elif _causes_masking(paths, source):
         for inside in paths.view.walk(source):
-            if not credentials.is_credential_file(destination + inside[len(source) :]):
+            node, arrived = paths.view.node(inside), destination + inside[len(source) :]
+            if (node and node.links > 1) or not credentials.is_credential_file(arrived):
                 refuse_if_masked(paths, inside)
 
 
 @contextmanager
 def staying_masked(paths: Paths, source: str, destination: str) -> Iterator[None]:
-    """Raise if the block moves or copies a folder, and credentials in it arrive unmasked.
+    """Raise if the block moves, copies or deletes a path, and that leaves credentials unmasked.
 
-    A relative link goes along with its target. An absolute link or a hard link may not.
+    A link may be all that marks its target as settings. A relative link goes along with a target
+    in the same folder, but an absolute link or a hard link may not.
     """
-    is_folder = paths.view.kind(source) == "folder"
-    masked = list(MaskedFiles.at(paths, source).under(source)) if is_folder else []
+    masked = masked_files.within_or_behind(paths, source)
+    linked = [path for path in masked if not credentials.is_credential_file(path)]
     yield
-    if linked := [path for path in masked if not credentials.is_credential_file(path)]:
+    if linked:
         paths.forget()
     for path in linked:
-        arrived = destination + path[len(source) :]
+        arrived = destination + path[len(source) :] if within(path, source) else path
         if paths.view.kind(arrived) == "file" and not applies(paths, arrived):
             _refuse_if_secret(paths, arrived, path)
 

@@ -105,11 +105,16 @@ def delete_path(build: Builder, arguments: JsonObject) -> Change:
             f"{path} is a folder that is not empty.",
             hint="List it first. Pass recursive=true only if all of it should go.",
         )
-    masking.refuse_unmasking(build.paths, path, path)
-    build.remove_tree(path)
+    _remove(build, path)
     removed = len(build.script.ops)
     summary = f"Delete {name} ({counted(removed - 1, 'item')} inside)" if full else f"Delete {name}"
     return build.change(summary, _result(path, removed=removed))
+
+
+def _remove(build: Builder, path: str) -> None:
+    masking.refuse_unmasking(build.paths, path, path)
+    with masking.staying_masked(build.paths, path, path):
+        build.remove_tree(path)
 
 
 def move_file(build: Builder, arguments: JsonObject) -> Change:
@@ -157,8 +162,7 @@ def _respelt(build: Builder, given: str, source: str) -> str | None:
 def _delete_to_make_way(build: Builder, path: str) -> None:
     """Remove what a move overwrites. The policy rules for `delete_path` apply to this too."""
     arguments = {"path": build.paths.name(path), "recursive": build.view.kind(path) == "folder"}
-    masking.refuse_unmasking(build.paths, path, path)
-    build.remove_tree(path)
+    _remove(build, path)
     names = dict.fromkeys((build.paths.name(path), *build.names_inside()))
     build.implies.append(Implied("delete_path", arguments, list(names), build.measures()))
 

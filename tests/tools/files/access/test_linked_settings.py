@@ -112,6 +112,55 @@ def test_the_link_that_marks_it_is_not_taken_away(rig):
     assert rig.refused("move_file", source="app/step.1", destination="b").code == "protected_path"
 
 
+def by_a_linked_folder(rig):
+    link(rig.root / "app/way", rig.root / "app/shared")
+    link(rig.root / "app/.mcp.json", rig.root / "app/way/x.data")
+    return "app/way"
+
+
+def by_a_link_in_a_folder(rig):
+    link(rig.root / "app/way/step.1", rig.root / TARGET)
+    link(rig.root / "app/.mcp.json", rig.root / "app/way/step.1")
+    return "app/way"
+
+
+def by_a_clients_folder(rig):
+    WAYS["link in a folder"](rig)
+    return "app/.gemini"
+
+
+def by_a_hard_link_in_a_folder(rig):
+    (rig.root / "app/.gemini").mkdir()
+    os.link(rig.root / TARGET, rig.root / "app/.gemini/settings.json")
+    return "app/.gemini"
+
+
+@pytest.mark.parametrize(
+    "way",
+    [by_a_linked_folder, by_a_link_in_a_folder, by_a_clients_folder, by_a_hard_link_in_a_folder],
+)
+def test_nothing_on_the_way_to_it_is_taken_away_even_in_a_draft(rig, way):
+    rig.put(TARGET, TEXT)
+    rig.put("some/file", "")
+    path = way(rig)
+    for call in (
+        step("delete_path", path=path, recursive=True),
+        step("move_file", source=path, destination="app/deeper/away"),
+        step("move_file", source="some", destination=path, overwrite=True),
+    ):
+        assert rig.refused(call["tool"], **call["arguments"]).code == "protected_path"
+        assert "protected" in rig.refused("stage_draft", steps=[call]).text
+    assert "dummy" not in read(rig)
+
+
+def test_a_link_that_does_not_mark_it_may_go(rig):
+    rig.put(TARGET, TEXT)
+    WAYS["link"](rig)
+    for name, target in (("file", TARGET), ("folder", "app")):
+        link(rig.root / name, rig.root / target)
+        assert rig.call("delete_path", path=name)["status"] == "applied"
+
+
 def test_it_is_masked_where_a_draft_has_moved_its_project(rig):
     rig.put(TARGET, TEXT)
     WAYS["link"](rig)
@@ -122,7 +171,7 @@ def test_it_is_masked_where_a_draft_has_moved_its_project(rig):
 
 def test_a_link_that_is_made_after_a_read_counts_at_the_next(rig, monkeypatch):
     # Every stamp is trusted, as it is on a disk that has been quiet for a moment.
-    monkeypatch.setattr(watched_view, "_FINE_TICK_NS", 0)
+    monkeypatch.setattr(watched_view, "_TICK_NS", 0)
     rig.put(TARGET, TEXT)
     rig.put("app/.git/config", "")
     rig.put("app/.gemini/other", "")
