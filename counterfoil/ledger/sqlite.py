@@ -2,9 +2,10 @@
 
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from counterfoil.ledger.liveness import LockFiles
 from counterfoil.ledger.reserve import Reserve
 from counterfoil.ledger.schema import MIGRATIONS, SQLITE_FENCE, refuse_newer
 from counterfoil.ledger.sqlite_errors import as_failures
-from counterfoil.ledger.sqlite_payloads import SqlitePayloadStore, payload_names
+from counterfoil.ledger.sqlite_payloads import SharedConnection, SqlitePayloadStore, payload_names
 from counterfoil.ledger.sqlite_thread import Database, SqliteThread
 from counterfoil.ledger.store import (
     CurrentTransaction,
@@ -34,6 +35,10 @@ _SET_UP_SECONDS = 600.0
 """Another process may be upgrading a large ledger."""
 
 
+class _NeedsThread(Exception):
+    """Work on the event loop came to a transaction, which might wait for another process."""
+
+
 class SqliteStore:
     """The `Store` that keeps a ledger in the state folder."""
 
@@ -42,9 +47,11 @@ class SqliteStore:
         self.reserve: Reserve | None = Reserve(folder / FILE_NAME)
         self._folder = folder
         self._current = CurrentTransaction()
-        self.payload_store = SqlitePayloadStore(
-            folder / FILE_NAME, partial(_connect, folder), self._current
-        )
+        self._reader = SharedConnection(self.location, partial(_connect, folder))
+        self._writer = SharedConnection(self.location, partial(_connect, folder))
+        self._must_not_wait: int | None = None
+        """The event loop's thread, while it is in `with_payloads`."""
+        self.payload_store = SqlitePayloadStore(folder, self._reader, self._current)
         self.liveness = LockFiles(folder / "processes")
         self._connection = SqliteThread(partial(_connect, folder))
         self._pragmas: dict[str, object] = {}
@@ -166,11 +173,19 @@ class SqliteStore:
 
     def write_blocking(self, work: Callable[[Sql], T], *, narrow: Reads | None = None) -> T:
         assert self._current.sql is None, "It would wait for its own thread's transaction."
-        with self.payload_store.database() as db:
+        if self._must_not_wait == threading.get_ident():
+            raise _NeedsThread
+        with self._writer.taken() as db:
             return self._run(db, work, writes=True)
 
     async def with_payloads(self, work: Callable[[], T]) -> T:
-        return work()
+        self._must_not_wait = threading.get_ident()
+        try:
+            with suppress(_NeedsThread):
+                return work()
+        finally:
+            self._must_not_wait = None
+        return await anyio.to_thread.run_sync(work)
 
     async def give_back_space(self) -> None:
         def truncate_the_log() -> None:
@@ -208,7 +223,8 @@ class SqliteStore:
         return [row[0] for row in rows if row[0] != "ok"]
 
     async def close(self) -> None:
-        self.payload_store.close()
+        self._reader.close()
+        self._writer.close()
         await self._connection.close()
         self.liveness.retire()
         if self.reserve:

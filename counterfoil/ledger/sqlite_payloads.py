@@ -21,29 +21,39 @@ from counterfoil.support.held_files import patiently
 _PAYLOAD_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
 
 
-class SqlitePayloadStore:
-    """Keeps small payloads as rows, and large ones as files in `payloads/`.
+class SharedConnection:
+    """A connection that threads take turns to use. It is opened when it is first needed."""
 
-    It has its own connection, because backends save and load from worker threads.
-    """
-
-    def __init__(
-        self, database: Path, connect: Callable[[], Database], current: CurrentTransaction
-    ) -> None:
-        self._folder = database.parent
+    def __init__(self, location: str, connect: Callable[[], Database]) -> None:
+        self._location = location
         self._connect = connect
-        self._current = current
-        self._location = str(database)
         self._lock = threading.Lock()
         self._db: Database | None = None
 
     @contextmanager
-    def database(self) -> Iterator[Database]:
+    def taken(self) -> Iterator[Database]:
         with self._lock, as_failures(self._location):
             if self._db is None:
                 self._db = self._connect()
                 self._db.execute("PRAGMA synchronous = NORMAL")
             yield self._db
+
+    def close(self) -> None:
+        with self._lock:
+            if self._db is not None:
+                self._db.close()
+
+
+class SqlitePayloadStore:
+    """Keeps small payloads as rows, and large ones as files in `payloads/`.
+
+    It loads on a connection of its own, so that a load never queues behind a waiting write.
+    """
+
+    def __init__(self, folder: Path, reader: SharedConnection, current: CurrentTransaction) -> None:
+        self._folder = folder
+        self._reader = reader
+        self._current = current
 
     def _path(self, digest: str) -> Path:
         return self._folder / "payloads" / digest
@@ -59,7 +69,7 @@ class SqlitePayloadStore:
         query = (
             f"SELECT digest, CAST(data AS BLOB) FROM payloads WHERE digest IN ({marks(digests)})"
         )
-        with nullcontext(self._current.sql) if self._current.sql else self.database() as sql:
+        with nullcontext(self._current.sql) if self._current.sql else self._reader.taken() as sql:
             return {row[0]: row[1] for row in sql.execute(query, digests) if row[1] is not None}
 
     def store_large(self, digest: str, source: BinaryIO, work: str) -> None:
@@ -85,11 +95,6 @@ class SqlitePayloadStore:
         query = "SELECT digest FROM payloads WHERE data IS NULL UNION SELECT digest FROM discarded"
         known = {row[0] for row in self._current.sql.execute(query)}
         return [name for name in payload_names(self._folder) if name not in known]
-
-    def close(self) -> None:
-        with self._lock:
-            if self._db is not None:
-                self._db.close()
 
 
 def payload_names(folder: Path) -> Iterator[str]:

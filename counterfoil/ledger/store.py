@@ -177,7 +177,10 @@ class Store(Protocol):
         """Like `write` without `durable`, for any thread that is not in a transaction."""
 
     async def with_payloads(self, work: Callable[[], T]) -> T:
-        """Call `work`, which reads or saves a few payloads, in a thread if they are far away."""
+        """Call `work`, which reads or saves a few payloads, in a thread if it might have to wait.
+
+        It may be interrupted at a save, and called again from its start.
+        """
 
     async def give_back_space(self) -> None:
         """Shrink the database's own files, after much was written and removed again."""

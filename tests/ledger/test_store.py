@@ -352,6 +352,27 @@ def test_an_older_format_is_migrated_whole_or_not_at_all(place):
         place.open()
 
 
+def test_payloads_never_block_the_event_loop_on_another_writer(tmp_path):
+    async def main():
+        async with LedgerLocation(tmp_path, "here", None).open(create=True) as ledger:
+            small, large = b"small", bytes(INLINE_BYTES + 1)
+            async with ledger.saving() as payloads, anyio.create_task_group() as savers:
+                assert await ledger.with_payloads(threading.get_ident) == threading.get_ident()
+                payloads.put(small)
+                payloads.spill()
+                with closing(sqlite3.connect(tmp_path / "ledger.sqlite3")) as other:
+                    other.execute("BEGIN IMMEDIATE")
+                    savers.start_soon(ledger.with_payloads, partial(payloads.put, large))
+                    await anyio.wait_all_tasks_blocked()
+                    assert ledger.payloads().get(digest_of(small)) == small
+                    other.rollback()
+                await anyio.to_thread.run_sync(
+                    eventually, partial(ledger.payloads().is_intact, digest_of(large))
+                )
+
+    anyio.run(main)
+
+
 def test_brief_work_needs_no_thread_and_never_blocks_the_event_loop_on_another_writer(tmp_path):
     def add_and_tell_the_thread(tx):
         add_one(tx)

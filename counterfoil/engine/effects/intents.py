@@ -44,8 +44,8 @@ async def build(engine: Engine, batch: Sequence[Step], payloads: PayloadWriter) 
     def build_all() -> list[Intent]:
         return [_intent_for(engine, step, unit, at, payloads) for at, step in enumerate(batch)]
 
-    if len(batch) == 1:
-        # A single step is too little work to be worth a thread.
+    if len(batch) == 1 and payloads.is_small:
+        # One small step is too little work to be worth a thread.
         return await engine.ledger.with_payloads(build_all)
     return await to_thread.run_sync(build_all)
 
