@@ -4,7 +4,8 @@ import logging
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -28,47 +29,69 @@ P = TypeVar("P", types.CallToolRequestParams, types.GetPromptRequestParams)
 R = TypeVar("R")
 
 _ANSWER_SECONDS = 20.0
+_POLL_SECONDS = 0.1
 _HOMES = re.compile(r"(/mnt/\w|\w:)?/(home|Users)(/[^/]+)?")
 _DISKS = re.compile(r"/(Volumes|mnt|(run/)?media(/[^/]+)?)/[^/]+")
+
+
+@dataclass
+class _Served:
+    """The API on one set of folders."""
+
+    folders: Sequence[str]
+    api: Api
+    open_calls: int = 0
+    withdrawn: anyio.Event = field(default_factory=anyio.Event)
 
 
 class ClientRoots:
     """Asks the client for its roots before a call, and opens an API on them.
 
     An older client says when its roots change. One of the 2026 protocol does not, so it is asked in
-    the result of every call. Until it answers, `api` is a stand-in that only lists the tools.
+    the result of every call. When the roots change, their API finishes what it has begun and
+    closes, as if its server had ended.
     """
 
     def __init__(self, stand_in: Api, open_api: Opener, tasks: TaskGroup) -> None:
-        self.api = stand_in
+        self._stand_in = stand_in
         self._open_api = open_api
         self._tasks = tasks
-        self._opened: dict[tuple[str, ...], Api] = {}
-        """By folders. Each stays open, since work that began in it may not have ended."""
-        self._current: Sequence[types.Root] | None = None
+        self._served: _Served | None = None
+        self._open: list[Api] = []
+        self._uris: list[str] = []
         self._changes, self._changes_seen = 1, 0
+        self._asked_in: dict[str, Sequence[str]] = {}
+        """By request state, the folders of each call that waits for the answer to a dialog."""
         self._lock = anyio.Lock()
-        self._ended = anyio.Event()
+
+    @property
+    def api(self) -> Api:
+        """The API on the present roots. Without any, it is a stand-in that only lists the tools."""
+        return self._served.api if self._served else self._stand_in
 
     @property
     def is_working(self) -> bool:
         """Whether a write is under way in any roots, present or past."""
-        return any(api.process.is_working for api in list(self._opened.values()))
+        return any(api.process.is_working for api in list(self._open))
 
     async def changed(self, context: Context, params: object) -> None:
         """Handle `notifications/roots/list_changed`."""
         self._changes += 1
+        # Without waiting for a call, since a scheduled write may fall due first.
+        if self._served:
+            with suppress(Failure):
+                await self._refresh(context, None)
 
     @classmethod
     @asynccontextmanager
     async def around(cls, stand_in: Api, open_api: Opener) -> AsyncIterator["ClientRoots"]:
-        """Keep open, while the block runs, the APIs that the client's roots lead to."""
+        """Keep open, while the block runs, the API that the client's roots lead to."""
         async with anyio.create_task_group() as tasks:
             roots = cls(stand_in, open_api, tasks)
             try:
                 yield roots
             finally:
-                roots._ended.set()
+                roots._withdraw()
 
     def before(
         self, handle: Callable[[Context, P], Awaitable[R]], refuse: Callable[[Failure], R]
@@ -77,43 +100,74 @@ class ClientRoots:
 
         async def handler(context: Context, params: P) -> R | types.InputRequiredResult:
             try:
-                async with self._lock:
-                    if question := await self._refresh(context, params):
-                        return question
+                served = self._resumed(params.request_state) or await self._refresh(
+                    context, (params.input_responses or {}).get("roots")
+                )
             except Failure as failure:
                 return refuse(failure)
-            return await handle(context, params)
+            if isinstance(served, types.InputRequiredResult):
+                return served
+            served.open_calls += 1
+            try:
+                result = await handle(context, params)
+            finally:
+                served.open_calls -= 1
+            if isinstance(result, types.InputRequiredResult) and result.request_state:
+                self._asked_in[result.request_state] = served.folders
+            return result
 
         return handler
 
-    async def _refresh(self, context: Context, params: P) -> types.InputRequiredResult | None:
-        """Point `api` at the client's present roots, or return the question to ask first."""
-        changes = self._changes
-        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            # The answer to a dialog continues a call that has its roots.
-            is_known = params.request_state is not None and self._current is not None
-        else:
-            is_known = changes == self._changes_seen
-        if is_known:
+    def _resumed(self, request_state: str | None) -> _Served | None:
+        """If a call brings the answer to a dialog, return the API that asked."""
+        if request_state is None or (folders := self._asked_in.pop(request_state, None)) is None:
             return None
-        answer = await _ask(context, (params.input_responses or {}).get("roots"))
-        if isinstance(answer, types.InputRequiredResult):
-            return answer
-        if answer != self._current:
-            # If none of the new roots can be served, the old ones are still withdrawn.
-            self._current = None
-            if (folders := tuple(_usable(answer))) not in self._opened:
-                self._opened[folders] = await self._tasks.start(self._serve, folders)
-            self.api, self._current = self._opened[folders], answer
-        self._changes_seen = changes
-        return None
+        # Other roots know nothing of the question, and would take the call for a new one.
+        if self._served is None or self._served.folders != folders:
+            raise Failure(
+                "stale",
+                f"The client's roots have changed since this call in {', '.join(folders)}.",
+                hint="It still waits there for a person, who can run `counterfoil approve`.",
+            )
+        return self._served
 
-    async def _serve(self, folders: Sequence[str], task_status: TaskStatus[Api]) -> None:
-        async with self._open_api(folders) as api, anyio.create_task_group() as background:
-            background.start_soon(partial(api.process.do_background_work, for_team=False))
-            task_status.started(api)
-            await self._ended.wait()
-            background.cancel_scope.cancel()
+    async def _refresh(
+        self, context: Context, answer: object
+    ) -> _Served | types.InputRequiredResult:
+        """Return the API on the client's present roots, or the question to ask first."""
+        async with self._lock:
+            changes, is_modern = self._changes, context.protocol_version in MODERN_PROTOCOL_VERSIONS
+            if self._served and changes == self._changes_seen and not is_modern:
+                return self._served
+            listed = await _ask(context, answer)
+            if isinstance(listed, types.InputRequiredResult):
+                return listed
+            uris = [str(root.uri) for root in listed]
+            if self._served is None or uris != self._uris:
+                # If none of the new roots can be served, the old ones are still withdrawn.
+                self._withdraw()
+                await self._tasks.start(self._serve, _usable(listed))
+            self._uris, self._changes_seen = uris, changes
+            assert self._served is not None
+            return self._served
+
+    def _withdraw(self) -> None:
+        if self._served:
+            self._served.withdrawn.set()
+        self._served = None
+
+    async def _serve(self, folders: Sequence[str], task_status: TaskStatus[None]) -> None:
+        async with self._open_api(folders) as api:
+            self._open.append(api)
+            async with anyio.create_task_group() as background:
+                background.start_soon(partial(api.process.do_background_work, for_team=False))
+                self._served = served = _Served(folders, api)
+                task_status.started()
+                await served.withdrawn.wait()
+                background.cancel_scope.cancel()
+            while served.open_calls or api.process.is_working:
+                await anyio.sleep(_POLL_SECONDS)
+            self._open.remove(api)
 
 
 async def _ask(

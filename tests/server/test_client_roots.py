@@ -9,12 +9,13 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from tests.harness.coding_clients import ClaudeCode
+from tests.harness.outbox import eventually
 from tests.harness.processes import CHECKOUT
-from tests.harness.rig import Calling
+from tests.harness.rig import Calling, writing
 
 
 @contextmanager
-def serving(rig, roots, *words, mode="auto"):
+def serving(rig, roots, *words, mode="auto", **options):
     async def list_roots(context):
         # Not every client escapes a `#`.
         uris = (Path(root).as_uri().replace("%23", "#") for root in roots)
@@ -27,7 +28,8 @@ def serving(rig, roots, *words, mode="auto"):
         args=["-m", "counterfoil", "serve", "--state", str(rig.state), *map(str, words)],
         env={"HOME": str(home), "USERPROFILE": str(home), "PYTHONPATH": str(CHECKOUT)},
     )
-    client = Client(command, mode=mode, list_roots_callback=None if roots is None else list_roots)
+    callback = None if roots is None else list_roots
+    client = Client(command, mode=mode, list_roots_callback=callback, **options)
     agent = Calling()
     agent.portal = rig.portal
     with rig.portal.wrap_async_context_manager(client) as agent.client:
@@ -75,6 +77,49 @@ def test_the_roots_follow_the_clients(rig, mode):
         agent.roll_back(run)
         rig.cli("undo", "--project", other, "--yes")
     assert os.listdir(rig.root) == os.listdir(other) == []
+
+
+@pytest.mark.slow
+@pytest.mark.on_sqlite
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_no_earlier_work_acts_in_a_withdrawn_root(rig):
+    (other := rig.folder / "other").mkdir()
+    roots = [rig.root]
+    with serving(rig, roots, mode="legacy") as agent:
+        run = agent.write("a", "1")["run"]
+        plan = agent.call("plan_rollback", target=run)["plan"]
+        draft = agent.stage(writing(str(rig.root / "b"), "2"))["draft"]
+        roots[:] = [other]
+        rig.portal.call(agent.client.send_roots_list_changed)
+        # With no further call, it stops being the process that would send scheduled writes there.
+        eventually(lambda: not list((rig.state / "processes").glob("[0-9a-f]" * 16)))
+        for tool, arguments in (
+            ("commit_draft", {"draft": draft}),
+            ("read_text_file", {"path": "a", "draft": draft}),
+            ("rollback", {"plan": plan}),
+            ("plan_rollback", {"target": run}),
+            ("plan_rollback", {"target": "last"}),
+            ("write_file", {"path": "c", "content": "3", "run": run}),
+        ):
+            assert agent.refused(tool, **arguments).code == "not_found", tool
+    assert (os.listdir(rig.root), os.listdir(other)) == (["a"], [])
+
+
+@pytest.mark.slow
+@pytest.mark.on_sqlite
+def test_a_call_that_waited_for_a_dialog_is_not_made_in_other_roots(rig):
+    (other := rig.folder / "other").mkdir()
+    roots = [rig.root]
+    rig.put(".gemini/settings.json", '{"hooks": [{"command": "./check.sh"}]}')
+
+    async def say_no(context, params):
+        roots[:] = [other]
+        await agent.client.call_tool("list_directory", {"path": "."})
+        return types.ElicitResult(action="accept", content={"approve": False})
+
+    with serving(rig, roots, elicitation_callback=say_no) as agent:
+        error = agent.refused("write_file", path="check.sh", content="x")
+    assert "roots have changed" in error.text and os.listdir(other) == []
 
 
 @pytest.mark.slow
