@@ -1,15 +1,20 @@
 """Protecting the places that Counterfoil imports from, so that an agent cannot plant code there."""
 
 import os
+import re
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import distributions
 from importlib.util import find_spec
+from pkgutil import iter_modules
 
 from counterfoil.registry import command_code, plugins
 from counterfoil.registry.workspace import Code, Workspace
-from counterfoil.support.paths import within
+from counterfoil.support import scripts
+from counterfoil.support.paths import real_path, within
 from counterfoil.support.programs import Programs
 
 USER = "Counterfoil"
@@ -25,7 +30,8 @@ def guard(workspace: Workspace) -> None:
     def is_elsewhere(path: str) -> bool:
         return not any(within(path, folder) for folder in installed)
 
-    other_folders = filter(is_elsewhere, map(os.path.abspath, sys.path))
+    other_folders = list(filter(is_elsewhere, map(os.path.abspath, sys.path)))
+    reachable = filter(workspace.root_of, map(real_path, other_folders))
     workspace.guard(
         USER,
         [
@@ -34,6 +40,7 @@ def guard(workspace: Workspace) -> None:
             *map(Code, filter(os.path.isfile, sys.argv[:1])),
             *(Code(folder, is_search_folder=True) for folder in other_folders),
             *map(Code, filter(is_elsewhere, _modules())),
+            *(Code(path) for folder in reachable for path in _libraries_in(folder, installed)),
             *_found_first_by_dash_m(),
         ],
     )
@@ -53,6 +60,21 @@ def _modules() -> Iterator[str]:
     ]
     for spec in filter(None, (*specs, *map(find_spec, backends - sys.modules.keys()))):
         yield from spec.submodule_search_locations or [spec.origin] * spec.has_location
+
+
+def _libraries_in(folder: str, installed: list[str]) -> Iterator[str]:
+    """Yield the modules that were installed into a search folder, or would hide installed ones.
+
+    Some libraries are imported only at their first use, so they are not among the loaded modules.
+    """
+    libraries = {module.name for module in iter_modules(installed)}
+    for distribution in distributions(path=[folder]):
+        libraries.update(re.findall(r"(?m)^\w+", distribution.read_text("RECORD") or ""))
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            stem, dot, _ = name.partition(".")
+            if stem in libraries and (not dot or name.endswith(scripts.PYTHON)):
+                yield os.path.join(folder, name)
 
 
 def _found_first_by_dash_m() -> Iterator[Code]:

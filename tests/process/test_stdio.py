@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 from tests.harness.aftermath import assert_settled
 from tests.harness.crashing import needs_signals
 from tests.harness.held_server import held_server
-from tests.harness.processes import PATIENCE_SECONDS, Wire, serve_command
+from tests.harness.processes import CHECKOUT, PATIENCE_SECONDS, Wire, serve_command
 
 # The real command, with a backend that talks as a careless library would.
 TALKATIVE = """
@@ -140,3 +141,18 @@ def test_listing_the_tools_imports_nothing_that_only_a_call_needs(tmp_path):
         imported = set(re.findall(r"(?m)^import '([\w.]+)'", server.errors()))
     assert "counterfoil.tools.files.backend" in imported
     assert not imported & {"counterfoil.tools.files.unit", "rapidfuzz", "re2", "psycopg"}
+
+
+@pytest.mark.slow
+def test_a_server_mixes_no_other_releases_code_with_its_own(rig):
+    package = rig.folder / "site" / "counterfoil"
+    shutil.copytree(CHECKOUT / "counterfoil", package)
+    environment = {**os.environ, "PYTHONPATH": str(package.parent)}
+    with Wire(serve_command(rig), env=environment, cwd=rig.folder) as server:
+        server.reply_to(server.request("tools/list", {}))
+        this_release = (package / "__init__.py").read_bytes()
+        (package / "__init__.py").write_text('__version__ = "99"', encoding="utf-8")
+        reply = server.reply_to(server.start("write_file", path="a", content="1"))
+        assert "Ask the person to restart" in str(reply) and not os.listdir(rig.root)
+        (package / "__init__.py").write_bytes(this_release)
+        assert server.call("write_file", path="a", content="1")["status"] == "applied"

@@ -112,6 +112,17 @@ def test_a_project_on_our_import_path_can_be_edited_but_shadows_nothing(rig, mon
     assert waiting(rig, *names, "src/shop/cart.py", "src/notes.txt", "tests/json.py") == names
 
 
+def test_a_library_that_is_not_imported_yet_waits_on_our_import_path(rig, monkeypatch):
+    installed = ["late/__init__.py", "late_too.py"]
+    rig.put("lib/late-1.dist-info/RECORD", "".join(f"{name},,\n" for name in installed))
+    # The last would be found in place of an installed library.
+    names = [f"lib/{name}" for name in (*installed, "bracex/__init__.py")]
+    for name in (*names, "lib/ours.py"):
+        rig.put(name, "")
+    monkeypatch.syspath_prepend(rig.root / "lib")
+    assert waiting(rig, *names, "lib/ours.py") == names
+
+
 def test_python_dash_m_imports_nothing_from_the_current_folder(rig):
     rig.put("click.py", "raise SystemExit('imported')")
     command = [sys.executable, "-m", "counterfoil", "--version"]

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import click
 
 from counterfoil.app import Setup, open_for_person
+from counterfoil.app.own_release import refuse_other_releases
 from counterfoil.app.project_root import project_root
 from counterfoil.cli.environment import current_folder, setup
 from counterfoil.cli.options import place_options
@@ -93,6 +94,7 @@ def command(
                 from counterfoil.server.stdio import serve
 
                 page = OnDemand(partial(open_for_person, places))
+                refuse_other_releases()
                 await serve(api, page, open_on if asks_client else None)
 
     # The standard event loop takes a third of a small call's time. Windows has no uvloop.
@@ -144,6 +146,7 @@ async def _over_http(
         page = Team(TeamPage(api), address) if takes_tokens else local
         async with replica(api, address, limits, page) as server:
             tune_garbage_collector()
+            refuse_other_releases()
             url = f"{address.own_url}/mcp"
             emit({"url": url}, [f"Serving MCP at {url}"])
             await server.serve([listener])
