@@ -27,6 +27,7 @@ from counterfoil.tools.git import (
     new_repositories,
     observed,
     pushes,
+    switch_history,
     worktrees,
 )
 from counterfoil.tools.git.execution import Execution, prepare_undo
@@ -64,7 +65,8 @@ class GitSteps:
         self._stage_index_changes()
         build = Builder(step.effect, stage.paths)
         if isinstance(step, Undo):
-            return prepare_undo(stage, build, Record.from_json(step.of.undo), step.force)
+            change = prepare_undo(stage, build, Record.from_json(step.of.undo), step.force)
+            return switch_history.checked(step, change)
         if step.tool == "git_push":
             earlier = from_thread.run(step.history.earlier_in_draft)
             records = (Record.from_json(effect.undo) for effect in earlier)

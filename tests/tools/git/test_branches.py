@@ -336,3 +336,25 @@ def test_a_branch_that_was_merged_and_tidied_away_wound_up(rig, person):
     assert person.text("a.txt") == LINES and not person.status()
     recover(rig, undone["run"])
     assert person.subjects() == ["Bot", "Start"] and not person.status()
+
+
+def test_a_switch_is_not_undone_while_a_later_one_has_come_back_to_its_branch(rig, person, side):
+    before, first = person.state(), rig.call("git_switch", branch="side", run=rig.begin())
+    later = rig.begin()
+    rig.call("git_switch", branch="main", run=later)
+    again = rig.call("git_switch", branch="side", run=later)
+    assert again["effect"] in conflict_of(rig, first["run"])["changed_by"]
+    for run in (later, first["run"]):
+        recover(rig, run)
+    assert person.state() == before
+
+
+@pytest.mark.parametrize("switches", [["work"], ["work", "main"]])
+def test_an_edit_that_was_committed_before_a_switch_back_is_named(rig, person, switches):
+    person.git("branch", "work")
+    for branch in switches:
+        rig.call("git_switch", branch=branch)
+    rig.edit("a.txt", "line 2\n", "bot 2\n")
+    person.commit({"a.txt": person.text("a.txt")})
+    assert "of the undone work. They change a.txt." in residue_of(recover(rig))
+    assert "bot" in person.git("show", f"{switches[-1]}:a.txt")
