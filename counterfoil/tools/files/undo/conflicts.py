@@ -87,6 +87,10 @@ class IndirectConflicts:
             if self._view.kind(op.path) and any(later_op.after is None for _, later_op in later):
                 message = f"{name} has been replaced by another file. {_LATER_FIRST}"
                 yield op.path, self._conflict(message, op.path)
+            elif op.before is None and self._view.kind(op.path) and any(o.source for _, o in later):
+                # Removing it would leave that move with nothing to take back.
+                message = f"{name} has been moved away and back. {_LATER_FIRST}"
+                yield op.path, self._conflict(message, op.path)
 
     def _moved_to(self, path: str, later: list[tuple[float, Op]], since: float = 0) -> str:
         for at, op in later:
@@ -185,7 +189,9 @@ class IndirectConflicts:
             if op.source is None or op.after is None:
                 continue
             current, occupant = self._view.node(op.path), self._view.node(op.source)
-            if current is None or current.kind != op.after.kind or self._is_same(done, op, current):
+            if current is None or current.kind != op.after.kind:
+                continue
+            if self._is_same(done, op, current) and not self._has_a_stand_in(op.path):
                 continue
             if occupant is not None and is_moved_back(occupant, op.after, alone=False):
                 continue
@@ -206,6 +212,15 @@ class IndirectConflicts:
                     f"there from {self._name(op.source)}."
                 )
                 yield op.path, self._conflict(message, op.path)
+
+    def _has_a_stand_in(self, path: str) -> bool:
+        """Whether later calls have taken a file away, and put another in its place."""
+        if not self._step.history.may_have_later_calls(self._paths.resource(path)):
+            return False
+        later = list(self._later_ops(path))
+        ops = [op for _, op in later if path in (op.path, op.source)]
+        has_gone = self._moved_to(path, later) != path or any(op.after is None for op in ops)
+        return has_gone and bool(ops) and ops[-1].path == path and ops[-1].after is not None
 
     def _is_same(self, done: Script, op: Op, current: Node) -> bool:
         assert op.after is not None

@@ -345,3 +345,22 @@ def test_the_quota_does_not_take_what_a_rollback_removed_of_a_persons(rig, how):
         rig.write("draft", os.urandom(50_000).hex())
     rig.cli("rollback", removal["run"], "--yes")
     assert rig.text("thesis") == thesis
+
+
+def test_a_new_file_that_a_later_run_moved_away_and_back_is_not_removed_under_it(rig):
+    first = rig.write("a", PROSE, run=rig.begin())
+    later = [move(rig, "a", "b"), move(rig, "b", "a")]
+    assert "moved away and back" in only_conflict(rig, first["run"])
+    for each in (*reversed(later), first):
+        recover(rig, each["run"])
+    assert os.listdir(rig.root) == []
+
+
+def test_a_later_copy_in_the_place_of_a_moved_file_is_not_moved_back(rig):
+    rig.put("a", PROSE)
+    before, first, later = snapshot(rig.root), move(rig, "a", "b"), move(rig, "b", "c")
+    rig.call("copy_path", source="c", destination="b", run=later["run"])
+    assert "b is no longer what was moved there" in only_conflict(rig, first["run"])
+    for each in (later, first):
+        recover(rig, each["run"])
+    assert snapshot(rig.root) == before
