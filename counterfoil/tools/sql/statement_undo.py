@@ -1,8 +1,10 @@
 """Undoing one statement inside a transaction, either for real or as a trial."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
 from counterfoil.registry.contract import Parts
 from counterfoil.registry.errors import Conflict
@@ -27,8 +29,13 @@ from counterfoil.tools.sql.schema import table_data
 from counterfoil.tools.sql.schema.stored import SchemaChange
 from counterfoil.tools.sql.trial import Trial
 
-LaterRecords = Callable[[str | None], Sequence[UndoRecord]]
-"""Returns the later effects on a table, or with `None` those on the effect's own rows."""
+
+class LaterRecords(Protocol):
+    def __call__(self, table: str | None, *, staying: bool = False) -> Sequence[UndoRecord]:
+        """Return the later effects on a table, or with `None` those on the effect's own rows.
+
+        `staying` leaves out what has been undone, or is about to be, and the undos of that.
+        """
 
 
 def trial(
@@ -162,7 +169,7 @@ def _lost_source(
         )
         saved = pack([change for change in changes if change.after])
     if original.format == 1:
-        return copy_sources.source_loss_format_1(db, original, saved, later)
+        return copy_sources.source_loss_format_1(db, original, saved, partial(later, staying=True))
     for source in original.sources:
         # The undo of a later effect may have changed the source's auto-updated columns.
         if copy_sources.source_loss(db, source, saved, options) and (

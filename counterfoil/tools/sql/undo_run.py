@@ -127,14 +127,17 @@ class UndoRun:
         return False
 
     def _later_records(
-        self, undo: Undo, original: UndoRecord, table: str | None
+        self, undo: Undo, original: UndoRecord, table: str | None, *, staying: bool = False
     ) -> list[UndoRecord]:
-        """Return the later effects on a table, or with `None` those on the effect's own rows."""
+        """See `statement_undo.LaterRecords`."""
         database = self._database
         resources = [inside(database, label(table))] if table else resources_of(original, database)
+        found = from_thread.run(undo.history.later, resources)
+        ids = {later.recorded.effect for later in found}
         return [
             step
-            for later in from_thread.run(undo.history.later, resources)
+            for later in found
+            if not staying or (later.stands and not later.planned and later.undoes not in ids)
             if later.recorded.undo
             for step in UndoRecord.load(later.recorded.undo).leaves
         ]

@@ -140,7 +140,7 @@ def test_a_copy_of_format_1_is_guarded_by_its_words(lite, in_format_1, destructi
         done = lite.execute(COLUMN, run=afresh(lite))
     assert not lite.rig.call("plan_rollback", target=done["run"])["conflicts"]
     if destruction == DROP_COLUMN:
-        lite.rig.approve(lite.execute(destruction)["draft"])
+        lite.rig.approve(lite.execute(destruction, run=lite.rig.begin())["draft"])
     else:
         lite.run(destruction)
     assert "only copy" in lite.conflict(done)
@@ -170,3 +170,11 @@ def test_a_source_that_an_undo_has_auto_updated_is_not_lost(pg):
     pg.undo(pg.execute("UPDATE users SET name = 'x'", run=pg.rig.begin()))
     pg.undo(done)
     assert "copy" not in pg.tables()
+
+
+def test_a_loss_that_has_been_undone_does_not_keep_a_copy_of_format_1(lite, in_format_1):
+    with in_format_1():
+        done = lite.execute(COLUMN, run=afresh(lite))
+    lite.execute("ALTER TABLE users ADD COLUMN age int", run=done["run"])
+    lite.undo(done)
+    assert lite.rows("SELECT * FROM phones") == []
