@@ -44,6 +44,16 @@ class LaterEffects:
             and not (later.intent.undoes or later.intent.idle)
         ]
 
+    def rollbacks_beneath(self, effect: Effect, resources: Sequence[Resource]) -> list[str]:
+        """Return the runs that have since undone earlier calls on these resources, newest first."""
+        runs = (
+            later.run
+            for later in self._tx.effects.overlapping(resources, effect.seq)
+            if later.intent.undoes and later.state in STANDING and not later.intent.idle
+            if len(chain := lineage(self._tx, later)) % 2 == 0 and chain[-1].seq < effect.seq
+        )
+        return [] if effect.intent.undoes else list(filter(self._tx.can_see, dict.fromkeys(runs)))
+
     def describe(self, effect: Effect) -> str:
         """Name an effect in a message, without details that the caller may not see."""
         if foreign := name_if_foreign(self._tx, effect):

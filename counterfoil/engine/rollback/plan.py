@@ -70,6 +70,8 @@ class PlanConflict(TypedDict):
     changed_by: list[str]
     """Later effects on the same resources that the plan leaves in place."""
     forceable: bool
+    redo_first: NotRequired[list[str]]
+    """Later rollbacks that undid what this effect may have been built on, newest first."""
     parts: NotRequired[list[Part]]
     """The first of the parts that conflict."""
     part_count: NotRequired[int]

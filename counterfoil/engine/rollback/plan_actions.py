@@ -263,6 +263,14 @@ class PlanBuilder:
             names = "; ".join(map(self._later.describe, later))
             reason += f" Changed since by {names}."
         advice = _advice_on_hidden(effect, later) if effect.id in self._selection.hidden else ""
+        # Rollbacks that were made out of order can leave no other way through.
+        is_unexplained = conflict and is_plain and not (advice or (later and conflict.forceable))
+        runs = self._later.rollbacks_beneath(effect, resources[:20])[:3] if is_unexplained else []
+        if runs:
+            advice = (
+                " Earlier work on this has been undone since. If that is the cause, redo it by "
+                f"rolling back {', then '.join(runs)}, and undo the newest work first."
+            )
         self._plan.conflicts.append(
             {
                 "effect": effect.id,
@@ -273,6 +281,8 @@ class PlanBuilder:
             }
         )
         entry = self._plan.conflicts[-1]
+        if runs:
+            entry["redo_first"] = runs
         if conflict and conflict.parts:
             entry["parts"], entry["part_count"] = _listed(conflict.parts), len(conflict.parts)
             entry["divisible"] = conflict.divisible

@@ -287,3 +287,18 @@ def test_a_cell_that_a_later_run_set_back_is_undone_again(db, rig):
     for done in (first, later):
         db.undo(done)
         assert db.one("SELECT a + b FROM t") == 0
+
+
+def test_a_conflict_that_an_earlier_rollback_caused_names_what_to_redo(db):
+    db.run(USERS)
+    before = db.state()
+    added = db.execute("ALTER TABLE users ADD COLUMN age int", run=db.rig.begin())
+    deleted = db.execute("DELETE FROM users WHERE id = 3", run=db.rig.begin())
+    db.undo(added)
+    (conflict,) = db.rig.call("plan_rollback", target=deleted["run"])["conflicts"]
+    (rollback,) = conflict["redo_first"]
+    assert f"redo it by rolling back {rollback}" in conflict["reason"]
+    db.undo({"run": rollback})
+    for each in (deleted, added):
+        db.undo(each)
+    assert db.state() == before
