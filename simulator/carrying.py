@@ -4,7 +4,7 @@ A cell holds a file's name, so a move changes every cell of two files. These che
 which stay the same wherever a line is.
 """
 
-from simulator.world import part_of
+from simulator.cells import part_of
 
 
 def marks_in_files(cells):
@@ -14,7 +14,6 @@ def marks_in_files(cells):
 class Carrying:
     def __init__(self, landings):
         self._landings = landings
-        self._renames = []
         self._orphaned = set()
         """The copies whose originals the colleague has deleted."""
         self._left_behind = set()
@@ -36,9 +35,6 @@ class Carrying:
             return [cell]
         return [("files", name, cell[2]) for name in self.names_of(cell[1])]
 
-    def is_carried(self, cell):
-        return cell[0] == "files" and (len(self.names_of(cell[1])) > 1 or cell[1] in self._renames)
-
     def may_carry(self, cell, writes):
         """Whether undoing or redoing these can bring another file's line to this cell."""
         names = self.names_of(cell[1]) if cell[0] == "files" else set()
@@ -52,9 +48,9 @@ class Carrying:
 
     def colleague_left(self, before, after, renamed):
         """`renamed` is the old name of a file or a folder, if that is what they did."""
-        gone = {cell[1] for cell in part_of(before, "files")} - {cell[1] for cell in after}
+        gone = {cell[1] for cell in part_of(before, "files")}
+        gone -= {cell[1] for cell in part_of(after, "files")}
         if renamed:
-            self._renames += gone
             inside = [
                 w for w in self._landings if any(n.startswith(f"{renamed}/") for n in w.names)
             ]
@@ -67,6 +63,8 @@ class Carrying:
         """The marks that a rollback has taken out of the files, and had no right to."""
         allowed = {"base", *(write.mark for write in undo)}
         allowed.update(mark for w in undo if w not in self._orphaned for mark in w.copied)
+        merges = (write for write in undo if write.tool == "git_merge" and write.landed)
+        allowed.update(new for write in merges for _, new in write.landed.values())
         allowed.update(old for write in redo for old, _ in (write.landed or {}).values())
         return marks_in_files(before) - marks_in_files(after) - allowed
 

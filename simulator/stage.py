@@ -1,25 +1,34 @@
-"""Putting one call to the engine, with its fault, and showing the model all that follows."""
+"""Putting one call to a server, with its fault, and showing the model all that follows."""
 
 from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass
+from random import Random
 
-from simulator import claims
-from simulator.model import Broken, Model, Rights
-from simulator.provider import Provider
-from simulator.server import Server
+from simulator.engines.messages import LOCAL_FAULTS, Question, Start
+from simulator.model import Model, Rights
+from simulator.network import Network
+from simulator.processes import Server
+from simulator.promises import Broken
 from simulator.world import World
 
-LOCAL_FAULTS = ("crash", "full disk", "refused call", "prune")
-REMOTE_FAULTS = (
-    "lost request",
-    "lost reply",
-    "late request",
-    "slow reply",
-    "lagging lookup",
-    "refused request",
-    "error after acting",
-    "crash after acting",
-    "reads fail",
-)
+_TOLD = ("error", "message", "status", "conflicts")
+
+
+@dataclass
+class Call:
+    server: Server
+    rights: Rights
+    fault: tuple | None
+    requests: int = 0
+
+
+class _Unjudged:
+    def engine_left(self, cells, rights):
+        pass
+
+    def check_claims(self, claims):
+        pass
 
 
 def _told(claim):
@@ -27,132 +36,134 @@ def _told(claim):
 
 
 class Stage:
-    def __init__(self, folder, seed, sabotage, *, with_git):
-        self.provider = Provider(self._respond)
-        self.world = World(folder, self.provider, with_git=with_git)
-        self.model = None
-        self.claims = []
-        self.is_asking = False
-        self.served = {}
-        """By effect, whether the provider has acted on its request."""
-        self.story = []
-        self.reached = Counter()
-        self.meanwhile = lambda: None
-        """What the colleague does while a reply is slow."""
-        self._seed, self._sabotage = seed, sabotage
-        self._server = None
-        self._late, self._seen = [], []
-        self._rights, self._fault, self._requests = Rights(), None, 0
+    def __init__(self, folder, seed, setting, services):
+        self.world, self.network = World(folder), Network(self)
+        self.model = self.call = None
+        self.claims, self.story, self.reached = [], [str(setting)], Counter()
+        self.meanwhile = {"prune": self._prune}
+        """By fault, what happens while a call waits."""
+        self.is_before_upgrade = setting.is_an_upgrade
+        self._seed, self._setting, self._services = seed, setting, services
+        self._random, self._servers, self._behind = Random(seed), {}, None
 
-    def configure(self, text):
-        self.world.config.write_text(text)
-        self.model = Model(self.world.cells())
+    def open(self):
+        self.world.build(self._setting, self._services, self.network.respond)
+        self.world.configure(
+            self._setting.rules, self._setting.retention * (not self.is_before_upgrade)
+        )
+        self.model = Model(self.world.cells(), self.reached)
 
     def close(self):
-        if self._server:
-            self._server.kill()
-        self.provider.server.server_close()
-        self.world.db.close()
+        for server in self._servers.values():
+            server.kill()
+        self.world.close()
 
-    def ask(self, who, name, rights=Rights(), fault=None, **arguments):  # noqa: B008
-        is_undisturbed = self._server and self._server.alive and not fault
-        if not (self._server and self._server.alive):
-            self._server = Server(self.world, f"{self._seed} {len(self.story)}", self._sabotage)
-        self.story.append(f"{who}: {name} {arguments}" + (f" with {fault}" if fault else ""))
-        self._rights, self._fault, self._requests = rights, fault, 0
-        local = fault if fault and fault[0] in LOCAL_FAULTS else None
-        self.is_asking = True
-        expired = sum(claim.expired for claim in self.claims)
-        answer = self._server.ask(
-            who, name, arguments, local, self.world.ahead_seconds, meanwhile=self._prune
+    def end_servers(self):
+        """As clients do when they are closed."""
+        self._catch_up()
+        for server in self._servers.values():
+            server.end()
+
+    def upgrade(self):
+        """From here on, today's code answers. A server of the release may still be running."""
+        self.story.append("the upgrade")
+        self.is_before_upgrade = False
+        self.world.configure(self._setting.rules, self._setting.retention)
+        self.model.cells = self.world.cells()
+
+    def _server(self, name):
+        if not (name in self._servers and self._servers[name].alive):
+            world, services = self.world, self._services
+            start = Start(
+                world.state, world.configs, world.root, f"{self._seed} {len(self.story)} {name}"
+            )
+            nursery = services.released if name == "released" else services.today
+            self._servers[name] = Server(nursery, start, world.places.get("http"))
+        return self._servers[name]
+
+    def _next_server(self):
+        if self.is_before_upgrade:
+            return "released"
+        if self.call:
+            return "second" if self.call.server is self._servers.get("first") else "first"
+        is_second = self._setting.has_two_processes and self._random.random() < 0.4
+        return "second" if is_second else "first"
+
+    def is_running(self, name):
+        return name in self._servers and self._servers[name].alive
+
+    def _catch_up(self):
+        """A live server does this every few seconds, for receipts that it could not save."""
+        if self._behind:
+            (server, who), self._behind = self._behind, None
+            self.call = Call(server, Rights(), None)
+            server.ask(Question(who, "recover", {}, self.world.ahead_seconds))
+            self.call = None
+
+    def ask(self, who, name, rights=Rights(), fault=None, process=None, **arguments):  # noqa: B008
+        self._catch_up()
+        process, outer = process or self._next_server(), self.call
+        is_undisturbed = self.is_running(process) and not fault
+        self.call = call = Call(self._server(process), rights, fault)
+        self.story.append(
+            f"{who} at {process}: {name} {arguments}" + f" with {fault}" * bool(fault)
         )
-        self.is_asking = False
-        keys = ("error", "message", "status", "conflicts")
-        told = {key: answer[key] for key in keys if key in answer}
-        self.story.append(f"  -> {told}")
-        if answer["struck"] and local:
-            self.reached[f"fault: {local[0]}"] += 1
-            # The error tells a person to remove the lock of a git that died.
-            for lock in self.world.root.glob(".git/**/*.lock"):
-                if local[0] not in ("crash", "prune"):
-                    lock.unlink()
+        local = fault if fault and fault[0] in LOCAL_FAULTS else None
+        expired = sum(claim.expired for claim in self.claims)
+        for place in self.world.places.values():
+            place.arm(fault)
+        question = Question(who, name, arguments, self.world.ahead_seconds, local, bool(outer))
+        answer = call.server.ask(question, lambda: self.meanwhile[fault[0]]())
+        self.call = outer
+        self.story.append(f"  -> { {key: answer[key] for key in _TOLD if key in answer} }")
+        struck = [place.disarm() for place in self.world.places.values()]
+        if any(struck) or (local and answer["struck"]):
+            self._after(fault[0], call.server, who)
         self.reached[f"{name}: {answer.get('error') or answer.get('status', 'done')}"] += 1
-        self._look(rights)
+        self.reached[f"calls to the {process} server"] += 1
+        self.reached["calls on a PostgreSQL ledger"] += self._setting.is_ledger_on_postgres
+        self.look(rights)
         if more := sum(claim.expired for claim in self.claims) - expired:
             self.reached["effect: expired"] += more
             if name == "write" and answer.get("error") == "too_large" and is_undisturbed:
                 raise Broken(1, "a write that was refused has expired undo data.")
         return answer
 
+    def _after(self, fault, server, who):
+        self.reached[f"fault: {fault}"] += 1
+        if fault in ("full disk", "refused call"):
+            self._behind = server, who
+            # The error tells a person to remove the lock of a git that died.
+            for lock in self.world.root.glob(".git/**/*.lock"):
+                lock.unlink()
+
     def _prune(self):
-        """A second server starts in the middle of the first one's call, and prunes."""
-        self._seen = claims.read(self.world.state, self._seen)
-        other = Server(self.world, f"{self._seed} {len(self.story)} other", self._sabotage)
-        try:
-            answer = other.ask("agent", "prune", {}, None, self.world.ahead_seconds)
-        finally:
-            other.kill()
+        """Another server starts in the middle of the call, and prunes."""
+        self.world.ledger.claims()
+        other = self._server("pruning")
+        answer = other.ask(Question("agent", "prune", {}, self.world.ahead_seconds))
+        other.end()
         if "error" in answer:
             raise Broken(1, f"a prune failed: {answer}")
 
-    def _look(self, rights):
+    @contextmanager
+    def unjudged(self):
+        """For a force, which may overwrite anything. The caller checks where it all ends."""
+        model, self.model = self.model, _Unjudged()
+        yield
+        self.model = model
+
+    def look(self, rights):
         self.model.engine_left(self.world.cells(), rights)
-        self._seen = now = claims.read(self.world.state, self._seen)
-        if now != self.claims:
+        if (now := self.world.ledger.claims()) != self.claims:
             moved = [claim for claim in now if claim not in self.claims]
             self.story.append(f"     {[(c.effect, c.mark or c.undoes, _told(c)) for c in moved]}")
             self.reached.update(f"{'undo' if c.undoes else 'effect'}: {c.state}" for c in moved)
             self.claims = now
         self.model.check_claims(self.claims)
 
-    def _respond(self, request):
-        kind, turn = self._fault or (None, 0)
-        if request.method == "GET":
-            if kind == "reads fail" and self._requests >= turn - 1:
-                self.reached[f"fault: {kind}"] += 1
-                return 503, {}, None
-            return self.provider.serve(request)
-        self._requests += 1
-        self.model.engine_left(self.world.cells(), self._rights)
-        self._seen = claims.read(self.world.state, self._seen)
-        flying = [claim.effect for claim in self._seen if claim.state == "in_flight"]
-        if not flying or request.body.get("reference", flying[0]) not in flying:
-            raise Broken(1, f"{request} was sent before its intent was recorded.")
-        effect = request.body.get("reference", flying[-1])
-        self.served.setdefault(effect, False)
-        if kind not in REMOTE_FAULTS[:-1] or turn != self._requests:
-            kind = None
-        else:
-            self.reached[f"fault: {kind}"] += 1
-        if kind == "late request":
-            self._late.append((request, effect, self._rights))
-        if kind in ("lost request", "late request"):
-            return None
-        if kind == "refused request":
-            return 400, {}, None
-        answer = self.provider.serve(request)
-        self.served[effect] |= answer[0] < 300
-        self.model.engine_left(self.world.cells(), self._rights)
-        if kind == "lagging lookup":
-            self.provider.unlisted.add(answer[1].get("id"))
-        elif kind == "slow reply":
-            self.meanwhile()
-        elif kind == "crash after acting":
-            self._server.kill()
-        if kind == "error after acting":
-            return 504, {}, None
-        return answer if kind in (None, "slow reply") else None
-
-    def deliver_late_requests(self):
-        while self._late:
-            request, effect, rights = self._late.pop(0)
-            self.story.append(f"provider: gets {request}")
-            self.served[effect] |= self.provider.serve(request)[0] < 300
-            self._look(rights)
-
     def let_time_pass(self):
         """More than `absent_after`, which is declared as the longest that the provider lags."""
-        self.deliver_late_requests()
-        self.provider.unlisted.clear()
+        self.network.catch_up()
         self.world.ahead_seconds += 300
         self.story.append("five minutes pass")

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl
 
+from simulator.places import Kind, Place
+from simulator.writes import Write
+
 TOOLS = """
 [apis.shop.tools.charge]
 class = "compensatable"
@@ -50,7 +53,7 @@ class Request:
     if_match: str | None
 
 
-class Provider:
+class Provider(Place):
     """`respond` takes each `Request`. It gives a status, body and ETag, or `None` to hang up."""
 
     def __init__(self, respond):
@@ -62,7 +65,11 @@ class Provider:
         self._versions = dict.fromkeys(DOCUMENTS, 0)
         self.server = _Server(("127.0.0.1", 0), _Handler)
         self.server.respond = respond
-        self.url = f"http://127.0.0.1:{self.server.server_address[1]}"
+        url = f"http://127.0.0.1:{self.server.server_address[1]}"
+        self.section = f"[apis.shop]\nbase_url = '{url}'\n{TOOLS}"
+
+    def close(self):
+        self.server.server_close()
 
     def serve(self, request):
         records, name = self.records[request.collection], request.name
@@ -134,3 +141,39 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write((head + body).encode())
 
     do_GET = do_POST = do_PUT = _answer
+
+
+def posting(random, mark, tool, domain, arguments, **more):
+    cell, more["keyed"] = (domain, mark), random.random() < 0.5
+    return Write(mark, tool, arguments, lambda now: {cell: now.get(cell, 0) + 1}, (cell,), **more)
+
+
+def charge(random, mark, cells):
+    return posting(random, mark, "shop_charge", "charges", {"mark": mark})
+
+
+def notify(random, mark, cells):
+    return posting(random, mark, "shop_notify", "notices", {"mark": mark}, needs_yes=True)
+
+
+def put_document(random, mark, cells):
+    cell = ("documents", random.choice(DOCUMENTS))
+    arguments = {"name": cell[1], "value": {"text": mark}}
+    return Write(mark, "shop_put", arguments, lambda _: {cell: mark}, (cell,))
+
+
+def change_document(random, mark, provider):
+    provider.put(random.choice(DOCUMENTS), {"text": mark})
+
+
+def dispute(random, mark, provider):
+    if charges := list(provider.records["charges"].values()):
+        random.choice(charges)["disputed"] = True
+
+
+KINDS = {
+    "http": Kind(
+        (charge, charge, charge, notify, put_document, put_document),
+        (change_document, change_document, dispute),
+    )
+}

@@ -1,0 +1,65 @@
+"""What outlasts a schedule: the nurseries and the real servers. Each starts when first needed."""
+
+import os
+import shutil
+import tarfile
+import tempfile
+from contextlib import ExitStack, closing
+from functools import cached_property
+from pathlib import Path
+
+from simulator.processes import Nursery
+
+SERVERS = ("postgres", "mail", "upstream", "s3")
+_CHECKOUT = Path(__file__).parents[1]
+
+
+class Services(ExitStack):
+    def __init__(self, parent, servers, sabotage):
+        super().__init__()
+        self.servers, self._sabotage = servers, sabotage
+        made = tempfile.TemporaryDirectory(prefix="counterfoil-", dir=parent)
+        self.folder = Path(self.enter_context(made)).resolve()
+        (home := self.folder / "home").mkdir()
+        self.environment = {
+            "PATH": os.pathsep.join({os.path.dirname(shutil.which("git")): 1, "/bin": 1}),
+            "HOME": str(home),
+            "TMPDIR": str(home),
+            "PYTHONPATH": str(_CHECKOUT),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            **{f"GIT_{who}_NAME": "Test" for who in ("AUTHOR", "COMMITTER")},
+            **{f"GIT_{who}_EMAIL": "test@example.test" for who in ("AUTHOR", "COMMITTER")},
+        }
+
+    def _nursery(self, module, code, *words):
+        return self.enter_context(closing(Nursery(module, code, self.environment, *words)))
+
+    @cached_property
+    def today(self):
+        return self._nursery("today", _CHECKOUT, self._sabotage, *self.servers)
+
+    @cached_property
+    def released(self):
+        with tarfile.open(_CHECKOUT / "tests/release/package-1.tar.xz") as package:
+            package.extractall(self.folder / "released", filter="data")
+        return self._nursery("released", self.folder / "released")
+
+    @cached_property
+    def postgres(self):
+        from tests.harness import postgres
+
+        return self.enter_context(postgres.serving())
+
+    @cached_property
+    def portal(self):
+        from anyio.from_thread import start_blocking_portal
+
+        return self.enter_context(start_blocking_portal())
+
+    @cached_property
+    def buckets(self):
+        """Without versioning, and with it."""
+        from tests.harness import seaweedfs
+
+        server = self.enter_context(seaweedfs.serving())
+        return [server.bucket(versioned=each) for each in (False, True)]
