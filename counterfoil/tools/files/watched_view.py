@@ -13,9 +13,6 @@ from counterfoil.tools.files.nodes import Kind
 from counterfoil.tools.files.syscalls import dates_every_change
 from counterfoil.tools.files.view import View
 
-CAN_WATCH = sys.platform != "win32"
-"""Windows follows links itself, where no view sees them, and keeps no time of change."""
-
 _SECOND_NS = 10**9
 _TICK_NS = _SECOND_NS // 20
 """Changes that are closer together than this may be given the same time."""
@@ -133,9 +130,14 @@ class Answers(Generic[T]):
         answer = work_out(view := WatchedView())
         if len(self._known) >= _MOST_ANSWERS:
             self._known.clear()
-        if CAN_WATCH:
-            self._known[folder] = view.watch, answer
+        self._known[folder] = view.watch, answer
         return answer
+
+
+def can_watch(view: View) -> bool:
+    """Whether `Answers` may stand in for a view, which it cannot once steps are staged."""
+    # Windows follows links itself, where no view sees them, and keeps no time of change.
+    return view.is_the_disk and sys.platform != "win32"
 
 
 def _is_folder(path: str) -> bool:

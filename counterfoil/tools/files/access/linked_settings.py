@@ -14,6 +14,7 @@ from counterfoil.tools.files.access import client_files, credentials
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.access.protection import FIRST_NAMES
 from counterfoil.tools.files.shared_state import shared_state
+from counterfoil.tools.files.watched_view import can_watch
 
 TELLING_NAMES = {*client_files.LEADING_NAMES, *FIRST_NAMES, ".git", ".git-credentials", "head"}
 """In a folder that holds none of these, the links that count are those of the folder above."""
@@ -44,7 +45,7 @@ class LinkedSettings(NamedTuple):
 
 def around(paths: Paths, folder: str) -> LinkedSettings:
     """Like `find`, but between calls it only checks that nothing has changed, which is quicker."""
-    if not paths.view.is_the_disk:
+    if not can_watch(paths.view):
         return find(paths, folder)
     links = shared_state(paths.workspace).linked_settings.get(
         folder, paths.view, lambda watched: find(Paths(paths.workspace, watched), folder).links

@@ -262,12 +262,21 @@ class LoadedFiles:
         near: set[str] = set()
         with suppress(OSError):
             for name in self._view.existing_names(self._home, paths):
-                near.update(map(self._real_path, paths[name]))
+                near.update(real for path in paths[name] for real in self._led_to(path, levels=2))
         if any(within(self._home, r) or within(r, self._home) for r in self._workspace.roots):
             near.update(*paths.values())
         return found + [
             _Place(Code(file), *_START_UP) for file in filter(self._workspace.root_of, near)
         ]
+
+    def _led_to(self, path: str, levels: int) -> Iterator[str]:
+        """Yield a path's real one and, for a folder, those of the links some levels inside it."""
+        yield (real := self._real_path(path))
+        with suppress(OSError):
+            if levels and self._view.kind(real) == "folder":
+                for name, kind in self._view.listing(real).items():
+                    if kind == "link" or (kind == "folder" and levels > 1):
+                        yield from self._led_to(os.path.join(real, name), levels - 1)
 
     def _places_around(self, path: str) -> list[_Place]:
         for folder in (folders := self._folders_around(path)):

@@ -12,7 +12,7 @@ from counterfoil.tools.files.access import client_files, linked_settings
 from counterfoil.tools.files.access.paths import Paths
 from counterfoil.tools.files.access.protection import TELLING_NAMES, names_leading_to
 from counterfoil.tools.files.shared_state import shared_state
-from counterfoil.tools.files.watched_view import CAN_WATCH, WatchedView
+from counterfoil.tools.files.watched_view import WatchedView, can_watch
 
 
 def note_if_ordinary(paths: Paths, path: str) -> None:
@@ -20,7 +20,7 @@ def note_if_ordinary(paths: Paths, path: str) -> None:
     view, (folder, name) = paths.view, os.path.split(path)
     node = view.node(path)
     is_plain = node.kind == "file" and node.links == 1 if node else view.kind(folder) == "folder"
-    if not (is_plain and view.is_the_disk and CAN_WATCH):
+    if not (is_plain and can_watch(view)):
         return
     special = shared_state(paths.workspace).special_names.get(
         folder,

@@ -100,10 +100,10 @@ def test_start_up_files_wait_only_in_the_home_folder(rig, monkeypatch):
     assert waiting(rig, *names, "image/.bashrc", ".config/app.toml") == names
 
 
-@pytest.mark.parametrize("name", [".bashrc", ".ssh/config"])
+@pytest.mark.parametrize("name", [".bashrc", ".ssh/config", ".config/fish/conf.d/a.fish"])
 @pytest.mark.parametrize("target", ["rc", "new/rc"])
 def test_creating_the_target_of_a_dangling_start_up_link_waits(rig, name, target):
-    (link := Path.home() / name).parent.mkdir(exist_ok=True)
+    (link := Path.home() / name).parent.mkdir(parents=True, exist_ok=True)
     link.symlink_to(rig.root / target)
     assert waiting(rig, "notes", target) == [target]
     assert waits(rig, "move_file", source="notes", destination=target)
