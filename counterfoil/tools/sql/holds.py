@@ -16,6 +16,8 @@ _WIDENS = re.compile(
     r"^(grant|(create|alter|drop) policy|create extension|alter default privileges .* grant) "
     r"| (disable|no force) row level security | owner to | security definer "
 )
+_DIGIT_OF_A_COUNT = re.compile(r"\d(?=[\d,]*\\ (?:row|value))")
+"""In a reason that has been escaped as a pattern."""
 
 
 def _destroys(what: str) -> Concern:
@@ -83,18 +85,22 @@ def of_records(
         found.append(Concern("long_lock", reason))
     forecast = foreseen(statements, losses) if found else []
     expected = sum(losses.rows.values()), sum(losses.values.values()) + losses.converted
-    if any(
+    is_more = any(
         len(str(count)) > len(str(most)) if losses.estimated and most else count > most
         for count, most in zip((rows, values), expected, strict=True)
-    ):
-        forecast = [each for each in forecast if each.name != "destroys_values"]
-    return [_foretold(concern, forecast) for concern in found]
+    )
+    return [
+        each._replace(foretold_by=re.escape(each.reason))
+        if is_more and each.name == "destroys_values"
+        else _foretold(each, forecast)
+        for each in found
+    ]
 
 
 def _foretold(concern: Concern, forecast: Sequence[Concern] = ()) -> Concern:
-    """Note how a preview may have put a concern. Its table is in use, so the digits may differ."""
+    """Note how a preview may have put a concern. Its table is in use, so a count may differ."""
     reasons = [each.reason for each in (concern, *forecast) if each.name == concern.name]
-    patterns = (re.sub(r"\d", r"\\d", re.escape(reason)) for reason in reasons)
+    patterns = (_DIGIT_OF_A_COUNT.sub(r"\\d", re.escape(reason)) for reason in reasons)
     return concern._replace(foretold_by="|".join(patterns))
 
 

@@ -105,3 +105,10 @@ def test_it_rewrites_a_large_table_only_after_a_yes(pg, monkeypatch):
     assert "it rewrites users" in held["diff"] and "may round or cut 2 values" in held["asked"]
     pg.undo(held)
     assert pg.state() == before
+
+
+@pytest.mark.parametrize("other", ["NULL", "ALTER TABLE users ADD n int"])
+def test_its_notification_waits_for_a_yes_as_a_statements_does(pg, other):
+    pg.run(SHOP)
+    held = pg.execute(block(f"{other}; NOTIFY pgrst, 'reload schema'"))
+    assert held["class"] == "irreversible" and "NOTIFY" in held["approval_reasons"][0]

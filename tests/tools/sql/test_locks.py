@@ -99,6 +99,18 @@ def test_a_loss_beyond_the_forecast_needs_another_yes(pg, large_tables):
     assert "destroys 2 rows and 1 value" in pg.rig.approve(held["draft"], exits=3).output
 
 
+def test_a_larger_loss_needs_another_yes_though_it_is_worded_alike(pg, large_tables):
+    pg.run(f"{TABLE} CREATE TABLE w AS TABLE t; CREATE TABLE u AS SELECT generate_series(1, 7)")
+    held = pg.execute(
+        "CREATE INDEX ON t (id); DROP TABLE w; ALTER TABLE u RENAME TO v; DROP TABLE v"
+    )
+    assert "destroys 2 rows" in held["approval_reasons"][0]
+    assert "destroys 9 rows" in pg.rig.approve(held["draft"], exits=3).output
+    assert pg.one("SELECT count(*) FROM u") == 7
+    pg.rig.approve(held["draft"])
+    assert pg.tables() == ["t"]
+
+
 def test_a_rewrite_that_has_a_delay_is_not_made_before_it_is_due(pg, brisk, large_tables):
     pg.run(TABLE)
     pg.server.admin(REWRITES, database=pg.name)

@@ -64,6 +64,7 @@ class References:
     """The opening words of the statements that change the schema or lock a table."""
     sets: bool = False
     """It has a statement that changes the session's settings or prepared statements."""
+    notifies: bool = False
     unknowns: list[str] = field(default_factory=list)
     """What the SQL does that cannot be analysed. Each completes the sentence "It ..."."""
 
@@ -166,6 +167,8 @@ def _note_command(word: str, statement: Sequence[Token], pos: int, into: Referen
         _note_block(statement[pos:], into)
     elif word in ("set", "reset", "prepare", "deallocate", "discard"):
         into.sets = True
+    elif word == "notify":
+        into.notifies = True
     elif word in ("copy", "load"):
         into.unknowns.append(f"uses {word.upper()}, which reaches the server's files and programs")
     elif word in ("alter", "import") or (word == "create" and not _CREATES_NO_CODE.match(opening)):

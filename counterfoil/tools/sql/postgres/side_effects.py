@@ -190,7 +190,7 @@ class SideEffectFinder:
         # In a trigger a notification is ordinary, and is allowed: only a COMMIT sends it.
         if any(name == "pg_notify" for _, name in own.calls):
             self._report("it calls pg_notify(), whose message cannot be recalled")
-        if statement.verb == "notify":
+        if statement.verb == "notify" or own.notifies:
             self._report("it sends a NOTIFY, whose message cannot be recalled")
         return self._follow()
 
