@@ -11,11 +11,12 @@ from counterfoil.registry.observing import Found
 from counterfoil.registry.tool import EffectClass
 from counterfoil.support.errors import Failure
 from counterfoil.support.letter_case import fold
-from counterfoil.support.paths import within
 from counterfoil.support.values import counted, encodable
+from counterfoil.tools.capture import git_ties
 from counterfoil.tools.capture.baseline import Baseline
 from counterfoil.tools.capture.differences import Pair
 from counterfoil.tools.capture.entries import UNSAVED, Entry, Kept, attributes_differ
+from counterfoil.tools.capture.git_ties import Nodes, Trees
 from counterfoil.tools.files.extension import (
     Builder,
     Files,
@@ -32,9 +33,6 @@ from counterfoil.tools.git.new_repositories import git_folders_among
 TOOL = "observed_change"
 _ORDER = {"folder": 0, "file": 1, "link": 2}
 _LOST = "its copy in the baseline is damaged"
-_Nodes = tuple[Node | None, Node | None]
-_Trees = dict[str, list[str]]
-"""The paths in each tree, by its top."""
 _Modes = dict[str, tuple[int, int]]
 """The old and the new mode, by path."""
 
@@ -55,6 +53,7 @@ class FileEffects:
         self.not_covered: list[str] = []
         self.remarks: list[str] = []
         self._unsaved: list[Found] = []
+        self._pointers: dict[str, str] = {}
 
     def of(self, pairs: Mapping[str, Pair]) -> list[Found]:
         """Return the effects in an order in which they could have happened."""
@@ -63,10 +62,12 @@ class FileEffects:
         saved = {path: self._saved(path, *pair) for path, pair in pairs.items()}
         nodes = {path: pair for path, pair in saved.items() if pair != (None, None)}
         self._paths.view.times_written.update(new.content for _, new in nodes.values() if new)
+        self._pointers = git_ties.removed_pointers(self._paths, nodes, self._baseline.entry)
+        formats = git_ties.take_format_changes(nodes)
         trees = _as_trees(path for path, pair in nodes.items() if _comes_or_goes(*pair))
         in_trees = {path for inside in trees.values() for path in inside}
         opened, closed = self._unlock(nodes, [*trees, *(end for m in moves for end in m[:2])])
-        made = list(self._made_together(trees, nodes))
+        made = list(git_ties.made_together(self._paths, trees, nodes))
         gone = {fold(top): top for top in trees if not nodes[top][1]}
         # Where case is ignored, `log.md` cannot come back until `Log.md` has gone.
         for tops in made:
@@ -74,17 +75,19 @@ class FileEffects:
         grouped = {top for tops in made for top in tops}
         # Innermost first, so that an undo opens a folder up before it works inside.
         edited = [path for path in reversed(nodes) if path not in in_trees]
-        naming = [_settings_for(tops, edited) for tops in made]
-        first = dict.fromkeys(path for paths in naming for path in paths)
+        # An undo has to know what else stays before it decides on git's settings.
+        first = [path for path in edited if config_files.is_for_settings(path)]
+        removed = git_ties.git_folders_last((t for t in trees if t not in grouped), self._pointers)
         return [
             *self._modes(opened, "Made {} writable"),
             *(self._edit(path, *nodes[path]) for path in first),
+            *(self._change_of_format(folder, own) for folder, own in formats.items()),
             *(
-                self._relying_on(paths, self._tree(tops, trees, nodes))
-                for tops, paths in zip(made, naming, strict=True)
+                self._relying_on(git_ties.settings_for(tops, first), self._tree(tops, trees, nodes))
+                for tops in made
             ),
             *(self._move(*ends) for ends in moves),
-            *(self._tree([top], trees, nodes) for top in trees if top not in grouped),
+            *(self._tree([top], trees, nodes) for top in removed),
             *(self._edit(path, *nodes[path]) for path in edited if path not in first),
             *self._modes(closed, "Changed the mode of {}"),
             *self._unsaved,
@@ -95,7 +98,13 @@ class FileEffects:
         resources = (*found.change.resources, *map(self._paths.resource, paths))
         return found._replace(change=replace(found.change, resources=resources))
 
-    def _unlock(self, nodes: dict[str, _Nodes], tops: list[str]) -> tuple[_Modes, _Modes]:
+    def _change_of_format(self, folder: str, nodes: dict[str, Nodes]) -> Found:
+        trees = _as_trees(nodes)
+        found = self._tree([*trees], trees, nodes)
+        summary = f"Changed the format of the refs in {self._paths.name(folder)}"
+        return found._replace(change=replace(found.change, summary=encodable(summary)))
+
+    def _unlock(self, nodes: dict[str, Nodes], tops: list[str]) -> tuple[_Modes, _Modes]:
         """Make read-only folders writable in `nodes`, as they were while they were being filled.
 
         Returns the changes of mode that must have come first, and those that must have come last.
@@ -129,7 +138,7 @@ class FileEffects:
             size = f" ({counted(len(inside), 'folder')})" if len(inside) > 1 else ""
             yield self._found(build, summary.format(self._paths.name(top)) + size)
 
-    def _saved(self, path: str, old: Entry | None, new: Entry | None) -> _Nodes:
+    def _saved(self, path: str, old: Entry | None, new: Entry | None) -> Nodes:
         """Return a path's nodes, with their contents in the ledger. What is not saved is noted."""
         if path.endswith(".lock") and f"{os.sep}.git{os.sep}" in path:
             return None, None
@@ -192,23 +201,7 @@ class FileEffects:
         build.add_subjects(*subjects)
         return build
 
-    def _made_together(self, trees: _Trees, nodes: Mapping[str, _Nodes]) -> Iterable[list[str]]:
-        """Group the new trees, so that a submodule or a linked tree goes with its git folder."""
-        groups = {top: [top] for top in trees if nodes[top][1]}
-        for top in (top for top in list(groups) if top in groups):
-            pointers = (path for path in trees[top] if os.path.basename(path) == ".git")
-            folders = [self._paths.protection.git.folders(os.path.dirname(p))[0] for p in pointers]
-            holders = (other for folder in folders for other in groups if within(folder, other))
-            if holder := next((other for other in holders if other != top), None):
-                # A submodule's folder is there, empty, before it is checked out.
-                around, name = os.path.split(top)
-                beside = [t for t in groups if t != holder and os.path.dirname(t) == around]
-                keys = beside if name == ".git" else [top]
-                members = [each for key in keys for each in groups.pop(key)]
-                groups[holder] = [*members, *groups[holder]]
-        return groups.values()
-
-    def _tree(self, tops: list[str], trees: _Trees, nodes: Mapping[str, _Nodes]) -> Found:
+    def _tree(self, tops: list[str], trees: Trees, nodes: Mapping[str, Nodes]) -> Found:
         top, inside = tops[0], [path for each in tops for path in trees[each]]
         build = self._builder(*tops)
         script = build.script
@@ -222,6 +215,7 @@ class FileEffects:
                 node = node._replace(mode=node.mode | stat.S_IRWXU)
             script.ops.append(Op(path, node, None))
         script.ops += [Op(path, None, node) for path, node in made]
+        script.git_folders = {at: self._pointers[at] for at in inside if at in self._pointers}
         if made and (identity := self._paths.view.identity(top)):
             script.identities[top] = identity
         verb = "Replaced" if gone and made else "Created" if made else "Deleted"
@@ -256,7 +250,8 @@ class FileEffects:
         script.checkouts = {top: at for top, at in around if not (in_git or top in self._restaged)}
         # Only the git backend can tell what anyone has since done in a repository or its settings.
         has_git = git_folders_among(script.before()) or git_folders_among(script.after())
-        target = Git.target if has_git or config_files.is_edited_by(script) else Files.target
+        is_gits = has_git or script.git_folders or config_files.is_edited_by(script)
+        target = Git.target if is_gits else Files.target
         return Found(TOOL, target, replace(change, undo=script.to_json()), runs_code)
 
     def _could_run_code(self, build: Builder) -> bool:
@@ -271,13 +266,6 @@ class FileEffects:
         except Failure:
             return True
         return bool(subjects and self._paths.loaded.concerns(script.ops, script.subjects))
-
-
-def _settings_for(tops: list[str], edited: list[str]) -> list[str]:
-    """Return the edited settings of the repository, if any, of which new trees are a submodule."""
-    folders = {top.rpartition(f"{os.sep}modules")[0] for top in tops} if len(tops) > 1 else set()
-    paths = (os.path.join(folder, "config") for folder in folders if ".git" in folder.split(os.sep))
-    return [path for path in paths if path in edited]
 
 
 def _is_obeyed_by_git(path: str) -> bool:
@@ -305,7 +293,7 @@ def _is_read_only(node: Node) -> bool:
     return node.kind == "folder" and node.mode is not None and not node.mode & stat.S_IWUSR
 
 
-def _as_trees(paths: Iterable[str]) -> _Trees:
+def _as_trees(paths: Iterable[str]) -> Trees:
     """Group sorted paths under the outermost of them."""
     trees: defaultdict[str, list[str]] = defaultdict(list)
     tops: dict[str, str] = {}

@@ -111,6 +111,8 @@ class Script:
     """The digests of new files whose contents the same unit also wrote to another path."""
     samples: dict[str, list[int] | None] = field(default_factory=dict)
     """A sample of the words or names in what is moved, by destination. `None` for a binary file."""
+    git_folders: dict[str, str] = field(default_factory=dict)
+    """For each `.git` file that a command removed: the git folder that it led to, if any."""
     is_loaded: bool = False
     """Whether the script was known, when prepared, to change a file that a program would run."""
 
@@ -217,6 +219,7 @@ class Script:
             emptied=list(map(to, self.emptied)),
             originals={to(copy): to(original) for copy, original in self.originals.items()},
             samples=rekeyed(self.samples),
+            git_folders={to(pointer): to(folder) for pointer, folder in self.git_folders.items()},
             net=None,
         )
 

@@ -17,6 +17,7 @@ from counterfoil.support.errors import Failure
 from counterfoil.tools.files.extension import Op, Script, Unmergeable, merge, saved_contents
 from counterfoil.tools.git.stage import Stage
 from counterfoil.tools.git_cli.entries import short, split_nul
+from counterfoil.tools.git_cli.program import without_credentials
 
 Values = dict[str, list[str]]
 """The values of each key, in order."""
@@ -48,14 +49,19 @@ def tracking_around(stage: Stage, text: bytes, branch: str) -> list[str]:
     ]
 
 
+def is_for_settings(path: str) -> bool:
+    """Whether a path is that of a repository's settings."""
+    *folders, name = path.split(os.sep)
+    return name in ("config", "config.worktree") and ".git" in folders
+
+
 def is_edited_by(script: Script) -> bool:
     """Whether a command's script is a rewrite of a repository's settings."""
     if not script.is_observed or len(script.ops) != 1:
         return False
     path, before, after, *_ = script.ops[0]
-    *folders, name = path.split(os.sep)
     is_rewrite = before is not None and after is not None and before.kind == after.kind == "file"
-    return is_rewrite and name in ("config", "config.worktree") and ".git" in folders
+    return is_rewrite and is_for_settings(path)
 
 
 def prepare_undo(stage: Stage, step: Undo, prepare: Callable[[Undo], Change]) -> Change:
@@ -71,7 +77,8 @@ def prepare_undo(stage: Stage, step: Undo, prepare: Callable[[Undo], Change]) ->
     if was is None or made is None or now is None:
         return prepare(step)
     changed = _differing(was, made)
-    needed = [key for key in changed if _is_needed(key, was, now)]
+    added = (key for key in changed if key in now and key not in was)
+    needed = {key: user for key in added if (user := _what_needs(stage, path, key, was))}
     goal = {**now, **{key: was.get(key, []) for key in changed if key not in needed}}
     goal = {key: values for key, values in goal.items() if values}
     since = set(_differing(now, made)).intersection(_differing(now, was))
@@ -79,7 +86,7 @@ def prepare_undo(stage: Stage, step: Undo, prepare: Callable[[Undo], Change]) ->
     stranded = list(_relying_on_remotes(sorted(since.difference(changed)), now, goal))
     if (clashes or stranded) and not step.force:
         reason = " ".join([*stranded, *clashes][:_MOST_NAMED])
-        raise Conflict(reason, [stage.paths.resource(path)], remains=True)
+        raise Conflict(without_credentials(reason), [stage.paths.resource(path)], remains=True)
     if current.content != after.content or needed:
         text = _text_for(stage, goal, now, texts)
         wanted = before._replace(content=view.blobs.put(text), size=len(text))
@@ -88,7 +95,8 @@ def prepare_undo(stage: Stage, step: Undo, prepare: Callable[[Undo], Change]) ->
     change = prepare(replace(step, of=replace(step.of, undo=done.to_json())))
     notes = [change.summary, "overwriting later settings (which are saved)" * bool(clashes)]
     notes += ["keeping later settings"] * bool(since.difference(changed))
-    residue = [*stranded, *(f"{key} stays: what was fetched needs it." for key in needed)]
+    staying = (f"{key} stays: {user} needs it." for key, user in needed.items())
+    residue = map(without_credentials, (*stranded, *staying))
     summary = ", ".join(filter(None, notes))
     return replace(change, summary=summary, residue=(*change.residue, *residue))
 
@@ -97,10 +105,18 @@ def _differing(one: Values, other: Values) -> list[str]:
     return [key for key in {**one, **other} if one.get(key) != other.get(key)]
 
 
-def _is_needed(key: str, was: Values, now: Values) -> bool:
-    """Whether a key tells git where to get the objects that a filtered fetch left out."""
-    found = _PARTIAL.fullmatch(key)
-    return found is not None and key in now and key not in was and f"{found[1]}.url" in was
+def _what_needs(stage: Stage, path: str, key: str, was: Values) -> str | None:
+    """Name what git could not read without a new key of the settings at a path."""
+    if (found := _PARTIAL.fullmatch(key)) and f"{found[1]}.url" in was:
+        return "what was fetched"
+    if key == "extensions.worktreeconfig":
+        view, shared = stage.view, os.path.dirname(path)
+        trees = os.path.join(shared, "worktrees")
+        linked = view.listing(trees) if view.kind(trees) == "folder" else ()
+        for folder in (shared, *(os.path.join(trees, name) for name in linked)):
+            if view.kind(own := os.path.join(folder, "config.worktree")) == "file":
+                return stage.paths.name(own)
+    return None
 
 
 def _relying_on_remotes(keys: Iterable[str], now: Values, goal: Values) -> Iterable[str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection
 from functools import cached_property
 
+from counterfoil.tools.files.extension import Node, saved_contents
 from counterfoil.tools.git.record import Record
 from counterfoil.tools.git.repository import Repository
 from counterfoil.tools.git.stage import Layout, Stage
@@ -47,6 +48,16 @@ class GitState:
         """Return the state that the prepared steps' changes to files would leave."""
         view = repo.view
         return cls(repo, lambda path: view.read(path) if view.kind(path) == "file" else None)
+
+    @classmethod
+    def saved(cls, repo: Repository, nodes: dict[str, Node], own: str | None = None) -> "GitState":
+        """Return the state that some saved files make up."""
+
+        def contents(path: str) -> bytes | None:
+            node = nodes.get(path)
+            return saved_contents(node, repo.view.blobs) if node and node.kind == "file" else None
+
+        return cls(repo, contents, own)
 
     def read(self, name: str) -> bytes:
         """Return the contents of one of git's files, or none if it is not there."""

@@ -14,10 +14,10 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.support.errors import Failure
 from counterfoil.support.paths import within
 from counterfoil.support.values import fingerprint
-from counterfoil.tools.files.extension import Builder, Node, Op, Script, saved_contents
-from counterfoil.tools.git import git_state, lookup
+from counterfoil.tools.files.extension import Builder, Node, Op, Script
+from counterfoil.tools.git import git_state
 from counterfoil.tools.git.git_state import BY_MEANING, OWN_REFS, PASSING, GitState
-from counterfoil.tools.git.repository import BRANCHES, OURS, REMOTES, Repository
+from counterfoil.tools.git.repository import OURS, REMOTES, Repository
 from counterfoil.tools.git.stage import Stage
 from counterfoil.tools.git_cli.entries import name_in, short
 
@@ -72,26 +72,6 @@ def prepare_undo(stage: Stage, step: Undo, prepare: Callable[[Undo], Change]) ->
     return replace(change, basis=basis, summary=summary)
 
 
-def check_returning_trees(stage: Stage, done: Script) -> None:
-    """Raise a conflict if an undo would bring back a linked tree whose branch is taken or gone."""
-    removed = done.before() if done.is_observed else {}
-    for folder in git_folders_among(removed):
-        trees = os.path.dirname(folder)
-        shared = os.path.dirname(trees)
-        is_linked = os.path.basename(trees) == "worktrees" and stage.view.kind(folder) is None
-        if not is_linked or stage.view.kind(os.path.join(shared, "HEAD")) is None:
-            continue
-        repo = git_state.without_tree(stage, shared)
-        if not (branch := _state_of(repo, removed, folder).head).startswith(BRANCHES):
-            continue
-        is_here = repo.head == branch and not repo.is_on("core.bare")
-        user = os.path.dirname(shared) if is_here else lookup.checked_out_elsewhere(repo, branch)
-        if user or not repo.tip(branch):
-            fate = f"is now checked out in {user}" if user else "has been deleted or renamed"
-            reason = f"The working tree's branch, {short(branch)}, {fate}."
-            raise Conflict(reason, list(map(stage.paths.resource, done.subjects)), remains=True)
-
-
 def _work_in(stage: Stage, done: Script, folder: str) -> str | None:
     try:
         return next(_changes_in(stage, done.after(), folder), None)
@@ -112,19 +92,11 @@ def _is_only_reverted(repo: Repository, tip: str, log: bytes) -> bool:
     )
 
 
-def _state_of(repo: Repository, nodes: dict[str, Node], own: str | None = None) -> GitState:
-    def contents(path: str) -> bytes | None:
-        node = nodes.get(path)
-        return saved_contents(node, repo.view.blobs) if node and node.kind == "file" else None
-
-    return GitState(repo, contents, own)
-
-
 def _changes_in(stage: Stage, made: dict[str, Node], folder: str) -> Iterator[str]:
     """Yield a description of each thing that a git folder has now, and was not made with."""
     view, repo = stage.view, git_state.without_tree(stage, folder)
 
-    then = _state_of(repo, made)
+    then = GitState.saved(repo, made)
     now = GitState.in_view(repo)
     inner = [
         other for other in git_folders_among(made) if other != folder and within(other, folder)

@@ -27,6 +27,7 @@ from counterfoil.tools.git import (
     new_repositories,
     observed,
     pushes,
+    returning_trees,
     switch_history,
     worktrees,
 )
@@ -94,8 +95,7 @@ class GitSteps:
                 prepare = partial(new_repositories.prepare_undo, self._stage, prepare=prepare)
             elif config_files.is_edited_by(done):
                 prepare = partial(config_files.prepare_undo, self._stage, prepare=prepare)
-            if not step.force:
-                new_repositories.check_returning_trees(self._stage, done)
+            returning_trees.check(self._stage, step, done)
             change = prepare(step)
             for top, changes in change.undo.get("restaged", {}).items():
                 self._restaged.setdefault(top, {}).update(changes)

@@ -143,6 +143,88 @@ def test_a_removed_tree_does_not_return_to_a_branch_that_is_taken_or_gone(
     assert "The working tree's branch, w," in rig.cli("rollback", "last", "--yes", exits=3).output
     rig.cli("rollback", "last", "--yes", "--partial", exits=3)
     assert shell(project, "git worktree list").count("\n") == 1
+    assert not (project / "wt").exists()
+    rig.cli("restore", str(project / "wt/src/c"), "--before", "last", "--yes")
+    assert rig.text("wt/src/c") == "c\n" and not (project / "wt/.git").exists()
+
+
+@pytest.mark.parametrize(
+    ("start", "script", "work"),
+    [
+        (TREE, "rm -rf wt", "git worktree prune"),
+        (TREE, "git worktree remove wt", "git worktree add -q ../wt -b mine"),
+        (TREE, "git worktree remove wt", "git clone -q ../up.git wt"),
+        (SUB, "git submodule -q deinit sub", "rm -rf .git/modules"),
+    ],
+)
+def test_a_tree_and_its_git_folder_do_not_return_without_each_other(
+    rig, hooked, project, start, script, work
+):
+    shell(project, start)
+    hooked.bash(script)
+    shell(project, work)
+    asked = "find . -name .git -o -name gitdir | sort; git worktree list; git status >/dev/null"
+    mine = shell(project, asked)
+    rig.cli("rollback", "last", "--yes", "--partial", exits=3)
+    assert shell(project, asked) == mine
+
+
+def test_a_removed_git_folder_is_not_mixed_into_a_new_one(rig, hooked, project):
+    shell(project, "git clone -q --bare ../up.git copy.git; git -C copy.git tag old")
+    hooked.bash("rm -rf copy.git")
+    shell(project, "git init -q --bare -b mine copy.git")
+    rig.cli("rollback", "last", "--yes", "--partial", exits=3)
+    assert shell(project, "git -C copy.git for-each-ref") == ""
+
+
+def test_a_repository_with_a_submodule_returns_before_its_linked_tree(rig, hooked, project):
+    shell(project, f"{SUB}; git clone -q . main; cd main; git worktree add -q ../wt")
+    shell(project / "main", "git -c protocol.file.allow=always submodule -q update --init")
+    before = everything(project)
+    hooked.bash("rm -rf main wt")
+    done = rig.cli_json("rollback", "last", "--yes")
+    assert done["status"] == "recovered" and everything(project) == before
+    rig.cli("rollback", done["run"], "--yes")
+    assert not (project / "main").exists() and not (project / "wt").exists()
+
+
+def test_the_files_of_a_pruned_tree_can_be_had_without_git(rig, hooked, project):
+    shell(project, TREE)
+    hooked.bash("rm -rf wt")
+    shell(project, "git worktree prune")
+    assert "Keep wt/.git" in rig.cli("rollback", "last", "--yes", exits=3).output
+    rig.cli("rollback", "last", "--yes", "--keep", "wt/.git")
+    assert sorted(path.name for path in (project / "wt").iterdir()) == ["a", "src"]
+
+
+def test_a_tree_that_had_lost_its_git_folder_returns_as_it_was(rig, hooked, project):
+    shell(project, TREE)
+    before = everything(project)
+    hooked.bash("rm -rf .git/worktrees")
+    hooked.bash("rm -rf wt")
+    assert rig.cli_json("rollback", "last", "--yes")["status"] == "recovered"
+    assert everything(project) == before
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [("git sparse-checkout set src", 3), ("git config extensions.worktreeConfig true", 0)],
+)
+def test_a_persons_settings_for_one_tree_stay_in_force(rig, hooked, project, script, status):
+    hooked.bash(script)
+    shell(project, "git config --worktree mine.key 1")
+    done = rig.cli("rollback", "last", "--yes", "--partial", exits=status)
+    assert ".git/config.worktree needs it" in done.output
+    assert shell(project, "git config mine.key") == "1\n"
+
+
+def test_a_conflict_does_not_show_the_password_in_a_settings_name(rig, hooked, project):
+    setting = "git config url.https://me:hunter22@example.com/.insteadOf"
+    shell(project, f"echo '{setting} $1' > ../set")
+    hooked.bash("sh ../set a:")
+    shell(project, "sh ../set b:")
+    shown = rig.cli("rollback", "last", "--yes", exits=3).output
+    assert "example.com/.insteadof" in shown and "hunter22" not in shown
 
 
 @pytest.mark.parametrize("how", ["--depth=1", "--filter=blob:none"])

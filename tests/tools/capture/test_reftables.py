@@ -73,3 +73,17 @@ def test_an_edit_is_not_undone_on_another_branch(rig, hooked, project):
 def test_a_push_from_a_new_clone_is_named(rig, hooked, project):
     hooked.bash(f"{CLONE}; cd vendor; {COMMIT}; git push -q")
     assert "was pushed to" in rig.cli_json("rollback", "last", "--yes")["not_covered"][0]
+
+
+@pytest.mark.parametrize("formats", [["files"], ["files", "reftable"]])
+@pytest.mark.parametrize("work", [COMMIT, "git branch mine"])
+def test_a_change_of_format_is_not_half_undone_after_later_work(
+    rig, hooked, project, formats, work
+):
+    *earlier, last = (f"git refs migrate --ref-format={name}" for name in formats)
+    shell(project, "".join(earlier) or ":")
+    hooked.bash(last)
+    shell(project, work)
+    mine = everything(project)
+    rig.cli("rollback", "last", "--yes", "--partial", exits=3)
+    assert everything(project) == mine

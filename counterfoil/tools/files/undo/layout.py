@@ -1,7 +1,7 @@
 """The parts of a script that can be undone separately: its files, links and empty folders.
 
 These are never divided: a move, since half of it would duplicate or lose files; a SQLite file and
-its side files; and a `.git` or read-only folder and its contents.
+its side files; and a git folder or a read-only one, and its contents.
 """
 
 import os
@@ -57,7 +57,13 @@ class Layout:
         is_folder = {node.kind == "folder" for op in ops for node in op[1:3] if node}
         # Once a read-only folder has its mode back, nothing more can be restored in it.
         is_read_only = True in is_folder and path in script.chmods
-        return os.path.basename(path) == ".git" or len(is_folder) > 1 or is_read_only
+        is_gits = os.path.basename(path) == ".git" or (True in is_folder and self._holds_git(path))
+        return is_gits or len(is_folder) > 1 or is_read_only
+
+    def _holds_git(self, folder: str) -> bool:
+        """Whether a folder is a bare repository, or a submodule's or a linked tree's git folder."""
+        head, *others = (f"{folder}{os.sep}{name}" for name in ("HEAD", "objects", "commondir"))
+        return head in self._known and not self._known.isdisjoint(others)
 
     def _part_around(self, path: str) -> str:
         if self._sealed and (
