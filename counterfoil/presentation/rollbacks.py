@@ -86,7 +86,7 @@ def _report_json(report: RollbackReport, page: Page) -> JsonObject:
 
 def why_nothing_changed(report: RollbackReport) -> str:
     """Explain a rollback that met no trouble, and yet changed nothing."""
-    if report.totals.keys() <= {"skipped"}:
+    if report.totals.keys() <= {"skipped"} or report.residue or report.conflicts:
         return "Nothing was undone."
     return (
         "Nothing was changed, because this work was already gone. If it comes back, as from a "

@@ -96,7 +96,8 @@ class Narration:
         for near in () if self._way_back else plan.neighbouring_runs:
             when = "by the same caller at about that time"
             yield from self._once([f'Not included: {near["run"]} "{near["goal"]}", {when}'])
-        if plan.changes_nothing and any("already_gone" in step for step in plan.steps):
+        is_gone = plan.changes_nothing and any("already_gone" in step for step in plan.steps)
+        if is_gone and not (plan.residue or plan.conflicts):
             yield "This work is already gone, so there is nothing to change."
         kinds = Counter(_planned(step, settled) for step in plan.steps)
         yield f"{tally(kinds.items()) or 'Nothing to undo'}. Nothing has changed yet."

@@ -102,7 +102,8 @@ def test_a_plan_says_that_later_fetches_go_with_their_remote(rig, hooked, projec
 def test_a_branch_that_a_persons_branch_tracks_stays(rig, hooked, project):
     hooked.bash("git branch base")
     shell(project, "git branch -q --track mine base")
-    assert "mine tracks it" in rig.cli("rollback", "last", "--yes").output
+    shown = rig.cli("rollback", "last", "--yes").output
+    assert "mine tracks it" in shown and "already gone" not in shown
     assert shell(project, "git rev-parse --abbrev-ref mine@{upstream}") == "base\n"
 
 
