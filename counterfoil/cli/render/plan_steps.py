@@ -56,7 +56,7 @@ def _cells(row: Sequence[PlanStep]) -> tuple[str, ...]:
         return step["status"], what, which, step["detail"]
     acting = [each for each in row if "already_gone" not in each]
     notes = (each.get("note", "") if "verb" in each else each["detail"] for each in acting or row)
-    verb = _verb(acting) if acting else "gone"
+    verb = _verb(acting) if acting else "skip"
     return verb, what, which, "; ".join(dict.fromkeys(filter(None, notes)))
 
 
