@@ -308,7 +308,7 @@ class Inverse:
                 merged, self.replaced_lines[edits.path] = forced
                 return merged
             return None
-        self.partly_undone |= edits.is_partly_undone()
+        self.partly_undone |= edits.is_partly_undone(merged)
         return merged
 
     def _move_back(self, path: str, source: str, moved: Node) -> None:

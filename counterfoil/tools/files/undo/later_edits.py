@@ -53,10 +53,15 @@ class LaterEdits:
             else three_way.merge(*self._versions, path=self.path)
         )
 
-    def is_partly_undone(self) -> bool:
+    def is_partly_undone(self, merged: bytes) -> bool:
         """Whether a file that merges may lack some of the effect's edit already."""
         new, old, now = self._versions
-        return not self._is_torn() and three_way.lacks(now, old, new, path=self.path)
+        if self._is_torn() or not three_way.lacks(now, old, new, path=self.path):
+            return False
+        # Later edits of the next lines leave that in doubt. Making the edit again settles it.
+        with suppress(Unmergeable):
+            return three_way.merge(old, new, merged, path=self.path) != now
+        return True
 
     def are_only_formatting(self) -> bool:
         with suppress(Unmergeable):

@@ -364,3 +364,11 @@ def test_a_later_copy_in_the_place_of_a_moved_file_is_not_moved_back(rig):
     for each in (later, first):
         recover(rig, each["run"])
     assert snapshot(rig.root) == before
+
+
+def test_an_edit_beside_later_ones_is_not_taken_for_partly_gone(rig):
+    rig.put("a", "k0 = m4\nk1 = m5\nk2 = m2\nk3 = m3\nk4 = base\n")
+    first = rig.write("a", "k0 = m6\nk1 = m5\nk2 = m2\nk3 = m3\nk4 = base\n", run=rig.begin())
+    rig.write("a", "k0 = m6\nk1 = base\nk2 = m9\nk3 = base\nk4 = base\n", run=rig.begin())
+    assert rig.cli_json("rollback", first["run"], "--yes")["residue"] == []
+    assert rig.text("a") == "k0 = m4\nk1 = base\nk2 = m9\nk3 = base\nk4 = base\n"
