@@ -378,3 +378,14 @@ def test_a_closing_scan_that_fails_is_made_up_for_by_the_next(rig, hooked, monke
     assert actions(rig) == {"Deleted a": "uncertain"}
     rig.cli("rollback", "last", "--yes", "--uncertain")
     assert rig.text("a") == "1"
+
+
+@pytest.mark.parametrize("lacks", ["its start", "its scan"])
+def test_a_rollback_names_a_first_command_that_was_not_saved(rig, hooked, monkeypatch, lacks):
+    if lacks == "its start":
+        hooked.end(hooked.call("Bash", command="touch b"))
+    else:
+        with monkeypatch.context() as patch:
+            patch.setattr(Baseline, "begin", lambda baseline: os.stat(rig.root / "missing"))
+            hooked.send("PreToolUse", **hooked.call("Bash", command="touch b"))
+    assert "touch b: What it changed is not saved" in rig.cli("rollback", "last", "--yes").output

@@ -85,6 +85,11 @@ class Watch:
             identifier, project=self.project, began_at=now, sources=sources, **details
         )
 
+    def define_sources(self, tx: LedgerTransaction) -> None:
+        """Store what an observation's `sources` name. A rollback scans through them."""
+        for source in self.sources.values():
+            tx.define(source)
+
     async def advance(self, turn: Turn) -> Observed:
         """Scan, record what the open windows did, and open and close windows as `turn` says.
 
@@ -123,8 +128,7 @@ class Watch:
             prepared = await observed_effects.prepare(self.engine, shares, payloads)
 
             def record(tx: LedgerTransaction) -> tuple[Observed, int]:
-                for source in self.sources.values():
-                    tx.define(source)
+                self.define_sources(tx)
                 observed = Observed(too_large=scan.too_large())
                 stored = observed_effects.store(self.engine, tx, prepared, payloads)
                 for window in windows:
@@ -214,6 +218,7 @@ class Watch:
 
     def _note_gap(self, tx: LedgerTransaction, turn: Turn, failure: Failure) -> None:
         note = f"What it changed is not saved. {failure.message}"
+        self.define_sources(tx)
         for window in filter(None, (*tx.observations.open_in(self.project), turn.opens)):
             ends = window.id in turn.ends
             # An edit's paths may be scanned although the whole project cannot be.

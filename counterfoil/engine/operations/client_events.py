@@ -227,6 +227,7 @@ def _reopened(watch: Watch, tx: LedgerTransaction, call: ClientCall) -> Observat
         details = {"kind": call.kind, "what": clip(call.what, 300), "ended_at": tx.now}
         run = run or runs.join(engine, tx, None)
         window = watch.new(tx.now, run=run, not_covered=[_UNSEEN_START], **details)
+        watch.define_sources(tx)
         tx.observations.put(replace(window, has_unsaved=True))
     return None
 
