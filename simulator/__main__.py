@@ -28,7 +28,9 @@ def _play(seed, services):
         failure = traceback.format_exc()
     finally:
         schedule.stage.close()
-        shutil.rmtree(folder)
+        # A server that is killed leaves its temporary folders behind.
+        for each in (folder, *services.home.glob("*/")):
+            shutil.rmtree(each, ignore_errors=True)
     return schedule.stage.reached, schedule.stage.story, failure
 
 

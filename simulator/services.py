@@ -1,9 +1,10 @@
-"""What outlasts a schedule: the nurseries and the real servers. Each starts when first needed."""
+"""What outlasts a schedule: the nurseries and the real servers. Most start when first needed."""
 
 import os
 import shutil
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
@@ -20,16 +21,22 @@ class Services(ExitStack):
         self.servers, self._sabotage = servers, sabotage
         made = tempfile.TemporaryDirectory(prefix="counterfoil-", dir=parent)
         self.folder = Path(self.enter_context(made)).resolve()
-        (home := self.folder / "home").mkdir()
+        self.home = self.folder / "home"
+        self.home.mkdir()
         self.environment = {
             "PATH": os.pathsep.join({os.path.dirname(shutil.which("git")): 1, "/bin": 1}),
-            "HOME": str(home),
-            "TMPDIR": str(home),
+            "HOME": str(self.home),
+            "TMPDIR": str(self.home),
             "PYTHONPATH": str(_CHECKOUT),
             "GIT_CONFIG_NOSYSTEM": "1",
             **{f"GIT_{who}_NAME": "Test" for who in ("AUTHOR", "COMMITTER")},
             **{f"GIT_{who}_EMAIL": "test@example.test" for who in ("AUTHOR", "COMMITTER")},
         }
+
+        if "s3" in servers:
+            # Its first bucket takes many seconds, in which other schedules can be played.
+            self._late = self.enter_context(ExitStack())
+            self.buckets = self.enter_context(ThreadPoolExecutor(1)).submit(self._buckets)
 
     def _nursery(self, module, code, *words):
         return self.enter_context(closing(Nursery(module, code, self.environment, *words)))
@@ -56,10 +63,9 @@ class Services(ExitStack):
 
         return self.enter_context(start_blocking_portal())
 
-    @cached_property
-    def buckets(self):
+    def _buckets(self):
         """Without versioning, and with it."""
         from tests.harness import seaweedfs
 
-        server = self.enter_context(seaweedfs.serving())
+        server = self._late.enter_context(seaweedfs.serving())
         return [server.bucket(versioned=each) for each in (False, True)]

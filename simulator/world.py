@@ -47,7 +47,7 @@ class World(ExitStack):
             "http": lambda: provider.Provider(respond),
             "mail": lambda: mail.Mail(services.portal, folder),
             "upstream": lambda: memory.Memory(folder),
-            "s3": lambda: bucket.Bucket(services.buckets[setting.has_versions]),
+            "s3": lambda: bucket.Bucket(services.buckets.result()[setting.has_versions]),
         }
         for name in filter({"files", *setting.backends}.__contains__, makers):
             self.places[name] = self.enter_context(closing(makers[name]()))

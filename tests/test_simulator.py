@@ -15,7 +15,7 @@ needs_seaweedfs = pytest.mark.skipif(not seaweedfs.program(), reason=seaweedfs.M
 
 # Between them, these reach each thing that is asked for at least twice.
 SEEDS = ",".join(map(str, (*range(25), 28, 32, 37, 45, 49, 60, 144, 199)))
-SERVER_SEEDS = "0,2,4,5,9,16,24,26"
+SERVER_SEEDS = "2,4,5,9,24,26,0,16"
 REACHED = (
     *(f"fault: {each}" for each in ("crash", "full disk", "prune", "other process")),
     *(f"effect: {each}" for each in ("unknown", "compensated", "expired")),
