@@ -9,7 +9,7 @@ from counterfoil.backend import Failure, Json, LostBlob, Outcome, Verdict
 from counterfoil.tools.buckets.client import CONNECTIONS
 from counterfoil.tools.buckets.listing import Listed, versions_of
 from counterfoil.tools.buckets.records import Edit, Object, Record, named
-from counterfoil.tools.buckets.store import Store, in_parallel
+from counterfoil.tools.buckets.store import in_parallel
 from counterfoil.tools.buckets.view import View
 from counterfoil.tools.buckets.writer import WriteFailed, Writer
 
@@ -36,6 +36,8 @@ class Applying:
         self._stopped: set[str] = set()
         """The effects that have had an edit fail."""
         self._failures_in_a_row = 0
+        self._adds_nothing = False
+        """An object that was sent with no tags or access list has been read back with none."""
 
     def run(self, records: Mapping[str, Record]) -> list[Outcome]:
         """Make the edits of each effect."""
@@ -99,7 +101,7 @@ class Applying:
         try:
             # An ETag says nothing of metadata, so only "the key is free" can replace this look.
             must_look = edit.before or not self._writer.is_guarded(edit)
-            if must_look and not _is_unchanged(self._look(edit), edit):
+            if must_look and not _is_unchanged(self._store.look(edit.key), edit):
                 return Result(Verdict.REJECTED, edit, "someone else changed it meanwhile")
             verdict_of_failure = Verdict.UNKNOWN
             return self._read_back(edit, self._writer.send(edit, effect, self._view.open))
@@ -110,21 +112,22 @@ class Applying:
         except Failure as failure:
             return Result(verdict_of_failure, edit, failure.message.removesuffix("."))
 
-    def _look(self, edit: Edit) -> Object | None:
-        return self._store.look(edit.key, expects_tags=bool(edit.before and edit.before.tags))
-
     def _read_back(self, edit: Edit, reply: Json) -> Result:
         if (wanted := edit.after) is None:
-            now = self._look(edit)
+            now = self._store.look(edit.key)
             if now and _is_unchanged(now, edit):
                 verdict = Verdict.REJECTED if edit.is_marker else Verdict.UNKNOWN
                 return Result(verdict, edit, "the store accepted its deletion, but still has it")
             return Result(Verdict.APPLIED, edit)
-        now = self._store.look(edit.key, reply.get("VersionId", ""), expects_tags=bool(wanted.tags))
+        is_plain = not (wanted.tags or wanted.grants)
+        briefly = is_plain and self._adds_nothing
+        now = self._store.look(edit.key, reply.get("VersionId", ""), briefly=briefly)
         etag = reply.get("CopyObjectResult", reply).get("ETag", "").strip('"')
         if now is None or etag not in ("", now.etag):
             return overtaken(edit)
-        return compared(self._store, edit, now)
+        if is_plain and not (now.tags or now.grants):
+            self._adds_nothing = True
+        return compared(edit, now)
 
     def _noting_hidden_work(
         self,
@@ -140,7 +143,7 @@ class Applying:
         older = versions[key]
         if after is not None:
             older = older[older.index(after.version) + 1 :] if after.version in older else []
-        elif older[:1] != known[key][:1] and self._store.look(key, expects_tags=False):
+        elif older[:1] != known[key][:1] and self._store.look(key, briefly=True):
             return result  # It was written after our deletion, and is not hidden.
         # A probe that was not refused has left a version of our own there.
         unknown = takewhile(lambda version: version not in known[key], older)
@@ -148,7 +151,7 @@ class Applying:
         theirs = next((each for each in hidden if each and each.stamp != effect), None)
         if theirs is None:
             return result
-        before = replace(self._store.with_grants(theirs), in_store=True)
+        before = replace(theirs, in_store=True)
         why = "it hides a version that someone else wrote at the same moment; an undo restores that"
         return Result(Verdict.MISMATCHED, result.edit._replace(before=before), why)
 
@@ -161,11 +164,10 @@ def _is_unchanged(now: Object | None, edit: Edit) -> bool:
     return edit.is_marker or now.mark == edit.before.mark
 
 
-def compared(store: Store, edit: Edit, written: Object) -> Result:
+def compared(edit: Edit, written: Object) -> Result:
     """Judge the object that an edit wrote against the one that it should have."""
     wanted = edit.after
     assert wanted is not None
-    written = store.with_grants(written) if wanted.grants else written
     written = replace(written, blob=wanted.blob, restores=wanted.restores, source=wanted.source)
     done = edit._replace(after=written)
     if differences := written.differences_from(wanted):

@@ -64,17 +64,9 @@ def _why_irreversible(view: View, edits: Sequence[Edit]) -> str:
     return view.why_not_saved([edit.before for edit in edits if edit.before])
 
 
-def change_of(
-    view: View,
-    effect: str,
-    summary: str,
-    edits: Sequence[Edit],
-    why_not: str,
-    *,
-    is_undo: bool = False,
-) -> Change:
+def change_of(view: View, effect: str, summary: str, edits: Sequence[Edit], why_not: str) -> Change:
     """Stage some edits, and save what they replace unless `why_not` says why. This blocks."""
-    record = Record(edits if why_not else view.saving(edits, is_undo=is_undo), view.versioned)
+    record = Record(edits if why_not else view.saving(edits), view.versioned)
     view.stage(edits)
     only_replaces = all(edit.after for edit in edits)
     return Change(

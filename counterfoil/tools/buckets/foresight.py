@@ -36,9 +36,9 @@ def read_ahead(view: View, undos: Sequence[tuple[Undo, Sequence[Edit]]]) -> None
     with ThreadPoolExecutor(1) as aside:
         listing = aside.submit(list_together, view.store, keys, versions=view.versioned)
         written = [newest[key][1].after for key in keys] if len(keys) >= FEWEST_KEYS else []
-        as_left = in_parallel(partial(_with_present_tags, view.store), written)
+        as_left = in_parallel(partial(_as_it_is_now, view.store), written)
         view.listed |= listing.result()
-    # If the version that an effect wrote is still on top, only its tags can have changed.
+    # If the version that an effect wrote is still on top, only its tags and access list can differ.
     on_top = {i.key: i for i in as_left if i and view.listed.get(i.key, Listed()).holds(i)}
 
     def look(key: str) -> None:
@@ -67,10 +67,11 @@ def _recall(view: View, notes: Mapping[str, object]) -> None:
             view.seen[key], view.listed[key] = item, listed
 
 
-def _with_present_tags(store: Store, written: Object | None) -> Object | None:
+def _as_it_is_now(store: Store, written: Object | None) -> Object | None:
     """Return a version that an effect wrote as it is now, or None if it takes a look to tell."""
     with suppress(Failure):
         if written and written.modified and written.version_id != NO_VERSION:
-            tags = store.tags(written.key, written.version)
-            return replace(written, tags=tags, grants={}, blob="", restores="")
+            place = written.key, written.version
+            tags, grants = store.tags(*place), store.grants(*place)
+            return replace(written, tags=tags, grants=grants, blob="", restores="")
     return None

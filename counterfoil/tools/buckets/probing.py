@@ -58,10 +58,10 @@ def _judged(
         for item in [now] if newer is None else versions:
             if item and item.stamp == effect:
                 is_edited = newer is None and not _has_contents(store, item, wanted)
-                return overtaken(edit) if is_edited else compared(store, edit, item)
+                return overtaken(edit) if is_edited else compared(edit, item)
         is_untouched |= newer is not None
     elif now and not is_untouched and _has_contents(store, now, wanted):
-        return compared(store, edit, now)
+        return compared(edit, now)
     if is_untouched:
         return Result(Verdict.ABSENT, edit, "the bucket does not show the change")
     return Result(Verdict.UNKNOWN, edit, "someone has changed it, which may hide this change")

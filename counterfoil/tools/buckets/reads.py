@@ -74,7 +74,7 @@ def _get(store: Store, given: JsonObject) -> JsonObject:
 
 def _count(store: Store, given: JsonObject) -> JsonObject:
     if one_of(given, "key", "prefix") == "key":
-        item = store.look(checked_key(given["key"]), expects_tags=False)
+        item = store.look(checked_key(given["key"]), briefly=True)
         sizes = {item.key: item.size} if item else {}
     else:
         sizes = sizes_to_delete(store, given["prefix"])

@@ -33,7 +33,7 @@ class Object:
     """Without the stamp."""
     tags: dict[str, str] = field(default_factory=dict)
     grants: dict[str, str] = field(default_factory=dict)
-    """Its access list, unless that names only the owner. It is read only when it is saved."""
+    """Its access list, unless that names only the owner."""
     etag: str = ""
     version: str = ""
     """Empty if the store names none."""
@@ -46,8 +46,6 @@ class Object:
     """The store can copy the contents, from `key` and `version`."""
     blob: str = ""
     """The digest of a saved copy of the contents."""
-    grants_are_unread: bool = False
-    """The access list stays on the version, and is read only if that is put back."""
     source: list[str] = field(default_factory=list)
     """If a call copied it: the key and the ETag of the original."""
     restores: str = ""
@@ -60,7 +58,7 @@ class Object:
 
     @property
     def mark(self) -> str:
-        """Identifies one write of an object, with the tags that it had when it was seen."""
+        """Identifies one write of an object, with the tags and access list that it had then."""
         write = [self.key, self.version_id, self.etag, self.modified, self.stamp]
         return digest([*write, self._description])
 
@@ -68,7 +66,7 @@ class Object:
     def _description(self) -> Json:
         # A lifecycle rule changes the storage class, which is nobody's work.
         headers = {name: value for name, value in self.headers.items() if name != "StorageClass"}
-        return [self.size, headers, self.metadata, self.tags]
+        return [self.size, headers, self.metadata, self.tags, self.grants]
 
     def is_copy_of(self, other: "Object") -> bool:
         """Whether the two are surely alike. Equal contents can have different ETags."""
@@ -78,8 +76,11 @@ class Object:
         )
 
     def differences_from(self, wanted: "Object") -> list[str]:
-        """Name what a write did not store as it was asked to. A server may add headers."""
-        names = ("size", "metadata", "tags", "grants")
+        """Name what a write did not store as it was asked to. A server may add headers.
+
+        It may also give an access list of its own to an object that was sent with none.
+        """
+        names = ("size", "metadata", "tags", *(["grants"] if wanted.grants else []))
         return [
             *(name for name in names if getattr(self, name) != getattr(wanted, name)),
             *(name for name, value in wanted.headers.items() if self.headers.get(name) != value),

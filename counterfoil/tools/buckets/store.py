@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from threading import current_thread
 from typing import TypeVar
@@ -12,7 +11,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from counterfoil.backend import Failure, Json
 from counterfoil.tools.buckets.client import CONNECTIONS, new_clients
-from counterfoil.tools.buckets.quick_reads import QuickReads, tags_in
+from counterfoil.tools.buckets.quick_reads import QuickReads
 from counterfoil.tools.buckets.records import STAMP, Object
 from counterfoil.tools.buckets.settings import BucketSettings
 
@@ -99,10 +98,11 @@ class Store:
         reply = self.ask("get_bucket_versioning", unless=(403, *_NOT_IMPLEMENTED))
         return str((reply or {}).get("Status", ""))
 
-    def look(self, key: str, version: str = "", *, expects_tags: bool = True) -> Object | None:
+    def look(self, key: str, version: str = "", *, briefly: bool = False) -> Object | None:
         """Describe what a key holds now, or one version of it.
 
-        Unless tags are expected, they are read only if the store says that there are some.
+        `briefly` takes one request: it leaves out the access list, and reads tags only if the store
+        says that there are some, which not every store does.
         """
         head = self._headers(key, version)
         # Stores that are built on folders answer for a folder as if it were an object.
@@ -115,13 +115,14 @@ class Store:
         headers = {parameter: head[name] for name, parameter in _HEADERS.items() if head.get(name)}
         metadata = {n.removeprefix(_METADATA): head[n] for n in head if n.startswith(_METADATA)}
         stamp, version = metadata.pop(STAMP, ""), head.get("x-amz-version-id", "")
-        has_tags = expects_tags or head.get("x-amz-tagging-count", "0") != "0"
+        has_tags = not briefly or head.get("x-amz-tagging-count", "0") != "0"
         return Object(
             key,
             size,
             headers,
             metadata,
             self.tags(key, version) if has_tags else {},
+            {} if briefly else self.grants(key, version),
             etag=etag,
             version=version,
             modified=parsedate_to_datetime(head["last-modified"]).isoformat(),
@@ -138,17 +139,18 @@ class Store:
         reply = self.ask("head_object", unless=unless, **place_of(key, version))
         return reply["ResponseMetadata"]["HTTPHeaders"] if reply else {}
 
-    def tags(self, key: str, version: str) -> dict[str, str]:
-        if (tags := self._quickly.tags(key, version)) is not None:
-            return tags
-        unless = (404, *_NOT_IMPLEMENTED)
-        reply = self.ask("get_object_tagging", unless=unless, **place_of(key, version)) or {}
-        return tags_in(reply)
+    def _about(self, operation: str, key: str, version: str, *unless: int) -> Json:
+        reply = self._quickly.ask(operation, key, version)
+        unless = (*unless, 404, *_NOT_IMPLEMENTED)
+        return reply or self.ask(operation, unless=unless, **place_of(key, version)) or {}
 
-    def with_grants(self, item: Object) -> Object:
-        """Add an object's access list, if the store has those and the credentials may read it."""
-        unless = (400, 403, 404, *_NOT_IMPLEMENTED)
-        reply = self.ask("get_object_acl", unless=unless, **place_of(item.key, item.version)) or {}
+    def tags(self, key: str, version: str) -> dict[str, str]:
+        reply = self._about("get_object_tagging", key, version)
+        return {tag["Key"]: tag["Value"] for tag in reply.get("TagSet", ())}
+
+    def grants(self, key: str, version: str) -> dict[str, str]:
+        """Read an object's access list, if the store has those and the credentials may read it."""
+        reply = self._about("get_object_acl", key, version, 400, 403)
         owner, grantees = f'id="{reply.get("Owner", {}).get("ID", "")}"', dict[str, list[str]]()
         for grant in reply.get("Grants", ()):
             who = grant.get("Grantee", {})
@@ -156,8 +158,8 @@ class Store:
                 name = f'uri="{who["URI"]}"' if "URI" in who else f'id="{who.get("ID", "")}"'
                 grantees.setdefault(parameter, []).append(name)
         if {name for names in grantees.values() for name in names} <= {owner, 'id=""'}:
-            return item
-        return replace(item, grants={kind: ", ".join(sorted(grantees[kind])) for kind in grantees})
+            return {}
+        return {kind: ", ".join(sorted(grantees[kind])) for kind in grantees}
 
     def contents(self, item: Object, **more: str) -> Iterator[bytes]:
         """Stream an object's contents. Raises `conflict` if it has changed since it was seen."""

@@ -71,7 +71,7 @@ class Undoing:
         if why_not and self._overwritten:
             raise Conflict(f"The later work would be lost for good: {why_not}.", forceable=False)
         return replace(
-            change_of(view, self._step.effect, _summary(edits), edits, why_not, is_undo=True),
+            change_of(view, self._step.effect, _summary(edits), edits, why_not),
             resources=tuple(view.resource(edit.key) for edit in edits or made),
             basis=digest(sorted(self._overwritten)),
             already_done=AlreadyDone.of(wholly=not edits, partly=len(to_do) < len(made)),
@@ -132,8 +132,6 @@ class Undoing:
         """Return an earlier object as one to write. Raises `LostBlob` if it is gone."""
         old = replace(item, version=item.version_id, restores=item.mark)
         if item.in_store and self._view.has_version(old):
-            if item.grants_are_unread:
-                return replace(self._view.store.with_grants(old), grants_are_unread=False)
             return old
         if not item.blob:
             raise LostBlob("no longer among the bucket's versions")
@@ -160,6 +158,8 @@ def _later_work(ours: Object | None, now: Object | None) -> str:
         return "has been deleted since"
     if ours and replace(now, tags=ours.tags).mark == ours.mark:
         return "has had its tags changed since"
+    if ours and replace(now, tags=ours.tags, grants=ours.grants).mark == ours.mark:
+        return "has had its access list changed since"
     return "has been written since"
 
 

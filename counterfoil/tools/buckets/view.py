@@ -49,7 +49,7 @@ class View:
         """Whether the store still keeps a version. Another may have taken the id `null`."""
         if (listed := self.listed.get(item.key)) and listed.has(item):
             return True
-        found = self.store.look(item.key, item.version_id, expects_tags=False)
+        found = self.store.look(item.key, item.version_id, briefly=True)
         return found is not None and found.etag == item.etag
 
     def object_above(self, key: str) -> str | None:
@@ -68,7 +68,7 @@ class View:
             return False
         if edit.before and edit.before.version_id == NO_VERSION:
             return False
-        old = self.store.look(edit.key, NO_VERSION, expects_tags=False)
+        old = self.store.look(edit.key, NO_VERSION, briefly=True)
         return old is not None and not (edit.after and edit.after.etag == old.etag)
 
     def stage(self, edits: Sequence[Edit]) -> None:
@@ -101,7 +101,7 @@ class View:
         """Whether the store keeps an object's contents. Not all keep a folder's empty marker."""
         return self.versioned and item.size > 0
 
-    def saving(self, edits: Sequence[Edit], *, is_undo: bool) -> list[Edit]:
+    def saving(self, edits: Sequence[Edit]) -> list[Edit]:
         """Return the edits, with all that it takes to put back what they replace."""
 
         def save(edit: Edit) -> Edit:
@@ -110,11 +110,8 @@ class View:
             item = replace(item, in_store=self._stays(item))
             if len(edits) == 1:
                 item = self.to_show(item)
-            if item.in_store and is_undo:
-                item = replace(item, grants_are_unread=True)
-            elif not self.is_preview:
-                item = self.store.with_grants(item)
-                item = item if item.in_store else self._downloaded(item)
+            if not (item.in_store or self.is_preview):
+                item = self._downloaded(item)
             return edit._replace(before=item)
 
         return in_parallel(save, edits)

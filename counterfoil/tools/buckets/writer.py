@@ -125,7 +125,7 @@ class Writer:
         Stores that are built on folders keep one for a while after its last object has gone.
         """
         try:
-            if self._store.look(key, expects_tags=False):
+            if self._store.look(key, briefly=True):
                 return False
             is_in_use = any(self._store.sizes(f"{key}/", page=1))
         except Failure:

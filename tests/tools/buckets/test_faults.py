@@ -226,12 +226,11 @@ def test_an_archived_object_waits_for_a_person(rig, bucket):
 
 @unversioned
 def test_an_access_list_is_sent_with_the_restored_object(rig, bucket, filled, hooks):
-    everyone = "http://acs.amazonaws.com/groups/global/AllUsers"
-    grants = [{"Grantee": {"URI": everyone}, "Permission": "READ"}]
-    sent = []
-    hooks["before-call.s3.GetObjectAcl"] = lambda **_: answer(200, {"Grants": grants})
+    everyone, sent = "http://acs.amazonaws.com/groups/global/AllUsers", []
+    bucket.ask("put_object_acl", Key="a", ACL="public-read")
     hooks["before-call.s3.PutObject"] = lambda params, **_: sent.append(params["headers"])
-    assert rig.roll_back(rig.call("s3_delete", key="a")["run"])["status"] == "recovered"
+    # This store ignores an access list that comes with an object, and the report has to say so.
+    assert "other grants" in str(rig.roll_back(rig.call("s3_delete", key="a")["run"]))
     assert {headers["x-amz-grant-read"] for headers in sent} == {f'uri="{everyone}"'}
 
 
