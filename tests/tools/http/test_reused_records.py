@@ -23,6 +23,7 @@ call = { method = "PUT", path = "/contacts/{{ args.id }}", json = { name = "Dril
 undo = { tool = "remove", arguments = { id = "{{ args.id }}" } }
 example = { arguments = { id = "1" }, read = { tool = "get_contact", arguments = { id = "1" } } }
 """
+LOOKS_FIRST = PUT + 'before = { path = "/contacts/{{ args.id }}" }'
 LONG_AGO = {"created_at": "2020-01-01T00:00:00Z"}
 
 
@@ -63,8 +64,9 @@ def drill(rig, tool, *, exits):
         (RESOURCE, "delete_contact", LONG_AGO, {}),
         (TOOLS + EXAMPLE, "rename", {}, {}),
         (TOOLS + PUT, "put", {}, {}),
+        (TOOLS + LOOKS_FIRST, "put", {"name": "Ana"}, {}),
     ],
-    ids=["create", "mismatched", "upsert", "update", "delete", "declared", "named"],
+    ids=["create", "mismatched", "upsert", "update", "delete", "declared", "named", "seen"],
 )
 def test_a_drill_deletes_no_record_that_was_there(rig, provider, serve, tools, tool, old, service):
     serve(tools, **service)
@@ -107,6 +109,15 @@ def test_an_undo_deletes_only_what_its_call_made(rig, provider, serve, tools, to
     assert [each["name"] for each in provider.all("/contacts")] == ["Ana"]
     rig.cli("rollback", effect, "--yes", "--force", effect)
     assert not provider.all("/contacts")
+
+
+def test_a_record_that_the_call_saw_beforehand_is_not_deleted(rig, provider, serve):
+    serve(TOOLS + LOOKS_FIRST)
+    provider.put("/contacts/1", {"id": "1", "name": "Ana"})
+    rig.call("crm_put", id="1")
+    rig.call("crm_put", id="2")
+    rig.cli("rollback", "last", "--yes", "--partial", exits=3)
+    assert provider.get("/contacts/1") and not provider.get("/contacts/2")
 
 
 def test_where_no_reply_tells_a_drill_shows_that_records_are_new(rig, provider, serve):

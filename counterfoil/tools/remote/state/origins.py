@@ -12,8 +12,9 @@ from email.utils import parsedate_to_datetime
 from counterfoil.support.expressions import Unevaluable
 from counterfoil.support.values import Json
 from counterfoil.tools.remote.declarations.model import DeclaredTool
+from counterfoil.tools.remote.service import replies
 from counterfoil.tools.remote.service.transport import Transport
-from counterfoil.tools.remote.state.creations import Creation
+from counterfoil.tools.remote.state.creations import Creation, undo_request
 from counterfoil.tools.remote.state.record import EffectRecord, Origin, Part
 from counterfoil.tools.remote.values import comparison, templates
 
@@ -42,12 +43,26 @@ def judge(
         return None
     tool, is_named = record.manifest[part.tool], creation.ids <= comparison.ids_in(part.args)
     if is_named and tool.before:
-        return None  # The declaration has looked at what the name held.
+        # The declaration has looked at what the name held, but it may not heed the answer.
+        return "found" if _deletes_what_it_found(transport, record, part) else None
     # A call that only links two records may well answer with an old one.
     is_dated = not is_named or part.request.sets == "whole"
     if is_dated and (origin := _by_age(creation, record.at, ahead_seconds)):
         return origin
     return "likely" if part.seems_new or any(read.expect for read in tool.before) else "unknown"
+
+
+def _deletes_what_it_found(transport: Transport, record: EffectRecord, part: Part) -> bool:
+    """Whether the call's subject was there, and the undo deletes it whatever `before` showed."""
+    tool, values = record.manifest[part.tool], record.values(part)
+    if not part.found or replies.shows_nothing(part.found) or any(r.expect for r in tool.before):
+        return False
+    requests = (
+        undo_request(transport, record, call.tool, templates.render(call.arguments, values))
+        for call in tool.undo
+        if call.when is None
+    )
+    return any(request and request.subject == part.request.subject for request in requests)
 
 
 def address(record: EffectRecord, part: Part) -> str:
@@ -71,7 +86,7 @@ def objection(tool: DeclaredTool, part: Part, drilled: str | None) -> str | None
     if part.origin in (None, "new"):
         return None
     if part.origin == "found":
-        return "Its record is older than the call, so the service answered with one that it had."
+        return "Its record is older than the call, which did not create it."
     if drilled == DOUBTED:
         return "Its record may be older than the call: no drill has shown that each is new."
     if part.origin == "likely":

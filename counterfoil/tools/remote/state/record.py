@@ -24,8 +24,8 @@ from counterfoil.tools.remote.values import large_values
 FORMAT = 2
 
 Origin = Literal["new", "likely", "unknown", "found"]
-"""Whether a call made its record. It is `new` or `found` by its date, and `likely` new if it
-`seems_new` or a `before` allowed the call."""
+"""Whether a call made its record. It is `new` or `found` by its date, `found` if a `before`
+showed it, and `likely` new if it `seems_new` or a `before` allowed the call."""
 
 _REMOVAL = re.compile(r"(?<![a-z])(delete|remove|destroy|drop|purge|trash)(?![a-z])")
 
