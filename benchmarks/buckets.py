@@ -51,9 +51,12 @@ def _many(folder, bucket, work):
         bucket.ask("copy_object", Key=f"plain/{key}", CopySource=f"{bucket.name}/{key}")
 
     with _serving(folder, bucket) as server:
+        calls = work(keys)
+        if calls[0][0] == "s3_put":
+            in_parallel(copy, keys)  # Like the undos, the timed copies then replace objects.
         plain, _ = timed(in_parallel, copy, keys)
         run = server.call("begin_run", goal="Change them all")["run"]
-        for tool, arguments in work(keys):
+        for tool, arguments in calls:
             assert server.call(tool, **arguments, run=run)["status"] == "applied"
         ours, _ = timed(_roll_back, server, run)
     assert in_parallel(bucket.get, keys) == [text(key).encode() for key in keys]

@@ -1,8 +1,9 @@
 """Undoing many calls at once."""
 
+import re
 import subprocess
 from collections import Counter
-from http.client import HTTPConnection
+from socket import socket
 
 import pytest
 
@@ -42,14 +43,14 @@ def tag(bucket, key):
 def test_each_object_costs_few_requests(rig, bucket, monkeypatch, tool, more, each):
     for key in BEFORE:
         run = rig.call(tool, key=key, **more)["run"]
-    sent, send = Counter(), HTTPConnection.putrequest
+    sent, send = Counter(), socket.sendall
 
-    def counting(connection, method, url, *rest, **options):
-        sent[url.partition("?")[0].partition(f"{bucket.name}/")[2]] += 1
-        return send(connection, method, url, *rest, **options)
+    def counting(connection, data):
+        sent.update(re.findall(rf"^[A-Z]+ /{bucket.name}/?([^ ?]*)", str(data, "latin-1")))
+        return send(connection, data)
 
     monkeypatch.setattr(store, "CONNECTIONS", 1)
-    monkeypatch.setattr(HTTPConnection, "putrequest", counting)
+    monkeypatch.setattr(socket, "sendall", counting)
     assert rig.roll_back(run)["status"] == "recovered"
     # The first writes also find out whether the store heeds conditions, and what it adds.
     assert sent["in-0"] == each and sent[""] <= 5
