@@ -68,6 +68,9 @@ class Model:
     def colleague_left(self, cells, renamed=None):
         self._carrying.colleague_left(self.cells, cells, renamed)
         self.theirs |= self._changes(cells).keys()
+        # A folder that is empty has no cells, and yet an undo may need it.
+        inside = (name for write in self._landings for name in write.names)
+        self.theirs.update(("files", name) for name in inside if name.startswith(f"{renamed}/"))
         self.cells = cells
 
     def engine_left(self, cells, rights):

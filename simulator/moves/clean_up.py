@@ -18,7 +18,7 @@ class CleanUp(Moves):
             self.schedule.person.settles()
         for each in rollbacks.half_redone:
             rollbacks.redo(*each)
-        if self._roll_back_runs():
+        if self._roll_back_runs() or self._has_git_checked_out_a_removed_file():
             self._follow_the_advice()
         answers.check_all_rolled_back(self.model)
         if problems := self.ask("person", "verify")["problems"]:
@@ -26,6 +26,18 @@ class CleanUp(Moves):
         if litter := stage.world.places["files"].litter():
             raise Broken(4, f"{litter} stays behind, and is not named.")
         stage.end_servers()
+
+    def _has_git_checked_out_a_removed_file(self):
+        """A switch or a merge does that if the branches differ in it, and it is then in the way."""
+        landed = [write for write in self.model.writes if write.landed]
+        removed = {
+            cell
+            for write in landed
+            for cell, (_, new) in write.landed.items()
+            if write.names and new is None and not write.taken_back
+        }
+        checkouts = (write for write in landed if write.tool in ("git_switch", "git_merge"))
+        return any(removed.intersection(write.landed) for write in checkouts)
 
     def _roll_back(self, target):
         """Return the rollbacks that its conflicts say to redo first."""
@@ -65,12 +77,12 @@ class CleanUp(Moves):
 
     def _undo(self, effect):
         advice, write = self._roll_back(effect), self.schedule.effects()[effect]
-        has_switch = any(each.tool == "git_switch" for each in self.model.writes)
-        # Once a switch was undone too early, git has checked out files over work yet to be undone.
-        if has_switch and write.names and not (advice or write.taken_back or self.model.theirs):
+        has_checkout = any(each.tool in ("git_switch", "git_merge") for each in self.model.writes)
+        # Git may have checked out a file in the place of work that is yet to be undone.
+        if has_checkout and write.names and not (advice or write.taken_back or self.model.theirs):
             with self.stage.unjudged():
                 plan = self.ask("person", "plan", target=effect, force=[effect], uncertain=True)
                 self.ask("person", "rollback", plan=plan["plan"])
             self.model.cells = self.stage.world.cells()
-            self.stage.reached["forced after a switch that was undone too early"] += 1
+            self.stage.reached["forced past what git checked out"] += 1
         return advice
