@@ -262,7 +262,7 @@ class IndirectConflicts:
                 return script.takes_back and ops[-1].after is None and not creates
         return False
 
-    def _later(self, path: str) -> list[Later]:
+    def _later(self, path: str, *, with_own_redo: bool = True) -> list[Later]:
         """Return the later effects at, in or above a path that have not been undone.
 
         If the effect has been redone, only those after the redo count.
@@ -276,6 +276,8 @@ class IndirectConflicts:
                 makers.add(effect.recorded.effect)
                 if effect.stands:
                     standing.clear()
+                if not with_own_redo:
+                    continue
             if effect.stands:
                 standing.append(effect)
         return standing
@@ -304,7 +306,9 @@ class IndirectConflicts:
                     yield effect.recorded.sent_at, op
 
     def _placed_by_an_effect(self, path: str) -> bool:
-        keys = (key for effect in self._later(path) for key, _ in effect.resources)
+        """Whether another effect put something at a path. A redo of this one is not another."""
+        others = self._later(path, with_own_redo=False)
+        keys = (key for effect in others for key, _ in effect.resources)
         return any(f"{portable(path)}/".startswith(f"{key}/") for key in keys)
 
     def _conflict(

@@ -372,3 +372,13 @@ def test_an_edit_beside_later_ones_is_not_taken_for_partly_gone(rig):
     rig.write("a", "k0 = m6\nk1 = base\nk2 = m9\nk3 = base\nk4 = base\n", run=rig.begin())
     assert rig.cli_json("rollback", first["run"], "--yes")["residue"] == []
     assert rig.text("a") == "k0 = m4\nk1 = base\nk2 = m9\nk3 = base\nk4 = base\n"
+
+
+@pytest.mark.parametrize("was_there", [False, True])
+def test_work_that_was_redone_in_a_renamed_folder_is_not_taken_for_gone(rig, was_there):
+    if was_there:
+        rig.put("src/kept", OTHER)
+    run = rig.write("src/new", PROSE, run=rig.begin())["run"]
+    os.rename(rig.root / "src", rig.root / "lib")
+    rig.cli("rollback", force(rig, run)["run"], "--yes")
+    assert rig.text("lib/new") == PROSE and "moved to lib" in only_conflict(rig, run)
