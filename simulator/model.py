@@ -177,6 +177,9 @@ class Model:
             return all(self.cells.get(line) != new for line, (_, new) in lines)
         if cell in self.cells:
             return False
+        if write.tool == "write_file" and not part_of(self.cells, *cell[:2]):
+            # It left a file, so something else has taken that away, as the redo of a move can.
+            return True
         is_row_gone = write.destroys and cell[1] != "schema" and (*cell[:2], "a") not in self.cells
         return is_row_gone or (cell in write.reverted and cell in self.theirs)
 
