@@ -125,7 +125,7 @@ async def moves_for(
     engine: Engine, effects: Sequence[Effect], outcomes: Sequence[Outcome], payloads: PayloadWriter
 ) -> list[ReceiptMove]:
     """Build each outcome's receipt, and give any new undo data or result to `payloads`."""
-    pairs = zip(effects, outcomes, strict=True)
+    pairs = list(zip(effects, outcomes, strict=True))
     return await engine.ledger.with_payloads(lambda: [move_for(*pair, payloads) for pair in pairs])
 
 
