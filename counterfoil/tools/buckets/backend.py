@@ -57,9 +57,9 @@ class BucketsPlugin:
 
 
 def _settings(name: str, entry: Section) -> BucketSettings:
-    if not (find_spec("botocore") and find_spec("httptools")):
+    if find_spec("botocore") is None:
         hint = "Install Counterfoil with its `s3` extra: in a clone, pipx install --force '.[s3]'"
-        raise misconfigured(entry.origin, entry.name, "buckets need botocore and httptools", hint)
+        raise misconfigured(entry.origin, entry.name, "buckets need botocore", hint)
     settings = parse(BucketSettings, replace(entry, values={"bucket": name, **entry.values}))
     if settings.ca_file is None:
         return settings

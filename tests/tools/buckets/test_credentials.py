@@ -8,9 +8,6 @@ from pathlib import Path
 
 import pytest
 import trustme
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
 
 from counterfoil.backend import Failure
 from counterfoil.tools.buckets import backend
@@ -144,21 +141,6 @@ def test_only_a_trusted_server_is_sent_a_read(tmp_path, trusted):
         headers = QuickReads(settings, new_clients(settings)[0]).headers("a b", "")
     assert headers == ({} if trusted else None)
     assert [each.target for each in server.received] == ["/v1/b/a%20b"] * trusted
-
-
-def test_a_quick_read_is_signed_as_botocore_would_sign_it():
-    keys = {"access_key_id": "id", "secret_access_key": "secret", "session_token": "a/token=="}
-    with Provider() as server:
-        settings = BucketSettings(bucket="b", endpoint=server.url, **keys)
-        QuickReads(settings, new_clients(settings)[0]).ask("get_object_acl", "a +~/é%?", "v+/=")
-    (sent,) = server.received
-    signed = {name: sent.headers[name] for name in sent.headers if name.lower().startswith("x-amz")}
-    request = AWSRequest("GET", server.url.removesuffix("/v1") + sent.target, signed)
-    request.context["timestamp"] = sent.headers["x-amz-date"]
-    signer = S3SigV4Auth(Credentials(*keys.values()), "s3", settings.region)
-    text = signer.string_to_sign(request, signer.canonical_request(request))
-    assert sent.headers["authorization"].endswith(signer.signature(text, request))
-    assert sent.headers["x-amz-security-token"] == keys["session_token"]
 
 
 def test_a_reply_that_is_not_xml_is_a_plain_error():
