@@ -11,6 +11,7 @@ from counterfoil.registry.errors import Conflict
 from counterfoil.registry.resources import Resource
 from counterfoil.tools.sql import copy_sources
 from counterfoil.tools.sql.adapter import Adapter, Refused
+from counterfoil.tools.sql.changes import inside, resources_of
 from counterfoil.tools.sql.merge import UndoOptions, any_in_place, append_only_advice
 from counterfoil.tools.sql.migrations import format_1, obstacles
 from counterfoil.tools.sql.migrations import undo as schema_undo
@@ -23,6 +24,7 @@ from counterfoil.tools.sql.rows import (
     Table,
     TableChanges,
     appended_residue,
+    label,
     pack,
 )
 from counterfoil.tools.sql.schema import table_data
@@ -102,7 +104,9 @@ def undo(
     if lost and (done.made.touched or record.subjects):
         reason = f"What it wrote may be the only copy of its data: {lost}."
         if not options.force:
-            raise Conflict(reason)
+            # With the sources among its resources, the plan can name what took their data.
+            sources = (inside(database, label(source.table)) for source in original.sources)
+            raise Conflict(reason, [*dict.fromkeys((*sources, *resources_of(original, database)))])
         done.made.overwrote = [*done.made.overwrote, Overwritten(reason)]
     return done
 

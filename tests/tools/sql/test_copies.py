@@ -178,3 +178,11 @@ def test_a_loss_that_has_been_undone_does_not_keep_a_copy_of_format_1(lite, in_f
     lite.execute("ALTER TABLE users ADD COLUMN age int", run=done["run"])
     lite.undo(done)
     assert lite.rows("SELECT * FROM phones") == []
+
+
+def test_a_copy_whose_source_a_rollback_took_names_that_rollback(lite):
+    added = lite.execute("INSERT INTO users (id, name) VALUES (4, 'd')", run=afresh(lite))
+    copied = lite.execute(TABLE, run=lite.rig.begin())
+    rollback = lite.rig.roll_back(added["run"])["run"]
+    (conflict,) = lite.rig.call("plan_rollback", target=copied["run"])["conflicts"]
+    assert conflict["redo_first"] == [rollback]
