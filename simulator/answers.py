@@ -46,7 +46,13 @@ def _is_contested(write, theirs):
     prefixes = [*write.relies_on, *write.landed]
     prefixes += [cell[:2] for cell in write.landed] if write.whole else ()
     prefixes += [HEAD] if write.things[0][0] in ("files", "git") else ()
-    return write.expired or any(cell[: len(each)] == each for each in prefixes for cell in theirs)
+    # The release had no undo for some migrations, and asked for a yes instead.
+    had_a_yes = write.is_by_the_release and write.approved and "TRIGGER" in write.kind
+    return (
+        write.expired
+        or had_a_yes
+        or any(cell[: len(each)] == each for each in prefixes for cell in theirs)
+    )
 
 
 def check_all_rolled_back(model):
