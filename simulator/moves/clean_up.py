@@ -46,7 +46,13 @@ class CleanUp(Moves):
         live = tuple(write for write in members if not write.taken_back)
         if all(write.things[0][0] == "notices" for write in live):
             return []
-        plan = self.ask("person", "plan", target=target, partial=True, uncertain=True)
+        request = {"target": target, "partial": True, "uncertain": True}
+        plan = self.ask("person", "plan", **request)
+        standing = {effect for effect, write in effects if not write.taken_back} - {target}
+        hidden = [step["effect"] for step in plan["steps"] if step["effect"] in standing]
+        if hidden and target not in self.schedule.runs:
+            # One effect at a time: older work that this one hid waits for its own turn.
+            plan = self.ask("person", "plan", keep=hidden, **request)
         self.schedule.rollbacks.carry_out(
             "person", Plan(plan["plan"], "person", Rights(undo=members), live)
         )
