@@ -35,6 +35,8 @@ class Found(NamedTuple):
     change: Change
     runs_code: bool = False
     """It is to something that git, a client or Counterfoil runs or obeys."""
+    depends_on: Sequence[str] = ()
+    """The earlier effects of the same scan that may be undone only together with this one."""
 
 
 class Findings(NamedTuple):

@@ -67,6 +67,7 @@ async def prepare(engine: Engine, shares: Sequence[Share], payloads: PayloadWrit
                 **{name: size for name, size in change.measures.items() if size},
             },
             basis=change.basis,
+            depends_on=found.depends_on,
             observed=share.holder.id,
             uncertain=share.doubt,
         )

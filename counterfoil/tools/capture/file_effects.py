@@ -78,6 +78,10 @@ class FileEffects:
         # An undo has to know what else stays before it decides on git's settings.
         first = [path for path in edited if config_files.is_for_settings(path)]
         removed = git_ties.git_folders_last((t for t in trees if t not in grouped), self._pointers)
+        over = _moved_over(nodes, removed, [path for path in edited if path not in first])
+        overwritten = {path: self._edit(path, *nodes[path]) for path in over.values()}
+        causes = {top: [overwritten[path].change.effect] for top, path in over.items()}
+        rest = [path for path in edited if path not in first and path not in overwritten]
         return [
             *self._modes(opened, "Made {} writable"),
             *(self._edit(path, *nodes[path]) for path in first),
@@ -87,8 +91,12 @@ class FileEffects:
                 for tops in made
             ),
             *(self._move(*ends) for ends in moves),
-            *(self._tree([top], trees, nodes) for top in removed),
-            *(self._edit(path, *nodes[path]) for path in edited if path not in first),
+            *overwritten.values(),
+            *(
+                self._tree([t], trees, nodes)._replace(depends_on=causes.get(t, ()))
+                for t in removed
+            ),
+            *(self._edit(path, *nodes[path]) for path in rest),
             *self._modes(closed, "Changed the mode of {}"),
             *self._unsaved,
         ]
@@ -310,6 +318,19 @@ def _in_order(nodes: Mapping[str, Node]) -> list[tuple[str, Node]]:
         return item[0].endswith(f"{os.sep}.git{os.sep}HEAD"), _ORDER[item[1].kind]
 
     return sorted(nodes.items(), key=rank)
+
+
+def _moved_over(
+    nodes: Mapping[str, Nodes], removed: list[str], edited: list[str]
+) -> dict[str, str]:
+    """Return the file that each removed one was renamed over, for those that were.
+
+    That counts as an edit, so that later edits stay where they were made. But it now has the only
+    copy of the removed file, and so may be undone only together with the removal.
+    """
+    holders = {(new.inode, new.content): path for path in edited if (new := nodes[path][1])}
+    gone = {top: (old.inode, old.content) for top in removed if (old := nodes[top][0])}
+    return {top: holders[file] for top, file in gone.items() if file in holders}
 
 
 def _take_moves(pairs: dict[str, Pair]) -> list[tuple[str, str, Node]]:

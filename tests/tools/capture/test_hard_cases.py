@@ -261,3 +261,16 @@ def test_any_series_of_commands_is_undone(rig, hooked, seed):
     assert picture(rig.root) == before
     rig.cli("rollback", undone["run"], "--yes")
     assert picture(rig.root) == after
+
+
+def test_a_rename_over_a_file_is_undone_whole_or_not_at_all(rig, hooked):
+    shell(rig.root, "echo moved > a; echo replaced > b")
+    hooked.bash("mv a b")
+    shell(rig.root, "echo mine > a")
+    rig.cli("rollback", "last", "--yes", "--partial", exits=3)
+    assert (rig.text("a"), rig.text("b")) == ("mine\n", "moved\n")
+    shell(rig.root, "rm a; echo mine >> b")
+    undone = rig.cli_json("rollback", "last", "--yes", "--only", rig.root / "b")
+    assert (rig.text("a"), rig.text("b")) == ("moved\n", "replaced\nmine\n")
+    rig.cli("rollback", undone["run"], "--yes")
+    assert rig.text("b") == "moved\nmine\n" and not (rig.root / "a").exists()
