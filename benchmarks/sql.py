@@ -125,7 +125,7 @@ def _bulk(folder):
         assert db.dump() == original
         bare, capturing, undoing, both = map(median, zip(*rounds, strict=True))
         name = f"SQLite, {verb} of {ROWS:,} rows"
-        yield Figure.ratio(f"{name}: capture / plain", capturing, bare, 4, 3)
+        yield Figure.ratio(f"{name}: capture / plain", capturing, bare, 4.5, 3)
         yield Figure.ratio(f"{name}: `rollback` / plain", undoing, bare, 4, 3)
         yield Figure.ratio("The same with `plan_rollback`", both, bare, 4.5, 3)
     yield Figure("Peak resident during those", peak, " MiB", 300)

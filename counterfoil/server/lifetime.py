@@ -21,7 +21,7 @@ def tune_garbage_collector() -> None:
     scanning them is wasted time.
     """
     gc.freeze()
-    gc.set_threshold(5000, 10, 100)
+    gc.set_threshold(5000)
     gc.enable()
 
 
